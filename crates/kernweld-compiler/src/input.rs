@@ -1,0 +1,85 @@
+//! Everything that a plan depends on, besides the graph.
+
+use kernweld_graph::KernelId;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use crate::kernel::Kernel;
+
+/// The kernels that a graph names. One that is missing runs as it is, with its edges.
+pub type Kernels = BTreeMap<KernelId, Arc<Kernel>>;
+
+/// The device that a plan is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The compute capability, such as 90; `None` for the CPU.
+    pub sm: Option<u32>,
+    /// Multiprocessors, or worker threads.
+    pub processors: u32,
+    /// The most shared memory that a block can have, static and dynamic together.
+    pub shared_bytes: u32,
+}
+
+/// The live allocations. Memory outside them is unidentified, and may alias anything.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryMap {
+    by_start: BTreeMap<u64, Allocation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub range: Range<u64>,
+    /// Pinned, registered or managed: the host may watch it while a graph runs.
+    pub host_visible: bool,
+}
+
+impl MemoryMap {
+    pub fn insert(&mut self, allocation: Allocation) {
+        self.by_start.insert(allocation.range.start, allocation);
+    }
+
+    /// The allocations that a pointer may belong to: the one it points into, and the one it ends.
+    pub fn around(&self, pointer: u64) -> impl Iterator<Item = &Allocation> {
+        let below = self.by_start.range(..=pointer).rev().take(2);
+        below.map(|(_, allocation)| allocation).filter(move |allocation| pointer <= allocation.range.end)
+    }
+}
+
+/// Which passes run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    /// Node for node.
+    Plain,
+    /// Fuse, but honour every edge and assume nothing.
+    Fuse,
+    /// Also drop edges that order nothing.
+    #[default]
+    Full,
+}
+
+/// One way to compile a graph. No strategy always wins, so an executable times several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Strategy {
+    /// Chains where the cost model expects a gain.
+    #[default]
+    Balanced,
+    /// Waves alone.
+    Waves,
+    /// Chains even where the cost model expects a small loss.
+    Chains,
+}
+
+impl Strategy {
+    /// The most promising first.
+    pub const ALL: [Strategy; 3] = [Strategy::Balanced, Strategy::Waves, Strategy::Chains];
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub level: Level,
+    pub target: Target,
+    /// Values that updates have changed before, as (node, byte offset of a 4-byte word of its arguments); a fill's
+    /// value is word 0. They get a place of their own in the arena, so that the plan survives the next change.
+    pub varying: BTreeSet<(u32, u32)>,
+}

@@ -1,0 +1,70 @@
+//! Internal to kernweld, with no stable API: compiles a graph into a plan of fused launches.
+#![forbid(unsafe_code)]
+
+mod guards;
+mod input;
+mod kernel;
+mod plan;
+pub mod segments;
+
+pub use guards::Guards;
+pub use input::*;
+pub use plan::*;
+
+use kernweld_graph::{FlatGraph, FlatNode, Launch, Work};
+use std::ops::Range;
+
+/// Why a graph keeps its plain plan.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct GaveUp(pub String);
+
+/// The plan that runs a graph node for node: each command stands for exactly one node.
+pub fn plain(graph: &FlatGraph) -> Plan {
+    let item = |(node, flat): (u32, &FlatNode)| {
+        let after = graph.dependencies(node).iter().map(|&from| Edge { from, kind: EdgeKind::Full }).collect();
+        match flat {
+            FlatNode::Work(work) => {
+                segments::Item::Command(Command { work: as_it_is(work), after, nodes: [node].into_iter().collect() })
+            }
+            FlatNode::Opaque => segments::Item::Single { node, after },
+        }
+    };
+    let (segments, queues) = segments::cut((0..).zip(&graph.nodes).map(item).collect());
+    Plan { segments, queues, ..Plan::default() }
+}
+
+fn as_it_is(work: &Work) -> Work<Code> {
+    match work.clone() {
+        Work::Kernel(Launch { kernel, grid, block, shared_bytes, args, attributes }) => {
+            Work::Kernel(Launch { kernel: Code::User(kernel), grid, block, shared_bytes, args, attributes })
+        }
+        Work::Copy(copy) => Work::Copy(copy),
+        Work::Fill(fill) => Work::Fill(fill),
+        Work::Empty => Work::Empty,
+    }
+}
+
+/// One plan for each of `strategies` that differs from those before it, each made when the iterator reaches it.
+/// A pure function of its arguments.
+pub fn compile<'a>(
+    graph: &'a FlatGraph,
+    _kernels: &'a Kernels,
+    _memory: &'a MemoryMap,
+    _options: &'a Options,
+    strategies: &'a [Strategy],
+) -> Result<impl Iterator<Item = (Strategy, Plan)> + 'a, GaveUp> {
+    Ok(strategies.iter().take(1).map(|&strategy| (strategy, plain(graph))))
+}
+
+/// The bytes of global memory that a launch may read and write, each sorted and disjoint.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Prediction {
+    pub reads: Vec<Range<u64>>,
+    pub writes: Vec<Range<u64>>,
+}
+
+/// What the compiler takes a launch to touch, or `None` for "anything".
+pub fn predict(_launch: &Launch, _kernel: &Kernel, _memory: &MemoryMap) -> Option<Prediction> {
+    None
+}

@@ -1,0 +1,101 @@
+//! The compiler's output: what a device runs in place of a graph.
+
+use crate::Guards;
+use kernweld_graph::{KernelId, Work};
+use kernweld_ptx::Module;
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// In a topological order.
+    pub segments: Vec<Segment>,
+    /// How many queues the segments use. Queue 0 is the stream that the plan is launched on.
+    pub queues: u32,
+    /// Generated modules of one kernel each, named as [`Code::Fused`] says. Their text holds no addresses.
+    pub kernels: Vec<FusedKernel>,
+    /// The tables that fused kernels read, to be copied to device memory aligned to 256 bytes. The first 8 bytes of
+    /// every fused launch's arguments hold an offset into it, to which the loader adds its address.
+    pub arena: Vec<u8>,
+    /// Which updates the plan survives, and where their values go.
+    pub guards: Guards,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug)]
+pub struct FusedKernel {
+    pub name: String,
+    pub module: Arc<Module>,
+    /// `module`, printed.
+    pub text: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub queue: u32,
+    /// Earlier segments that must finish first.
+    pub after: Vec<u32>,
+    pub body: SegmentBody,
+}
+
+#[derive(Clone, Debug)]
+pub enum SegmentBody {
+    /// Commands to prebuild, in a topological order.
+    Commands(Vec<Command>),
+    /// An opaque node of the flat graph, which the runtime runs.
+    Single(u32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Command<K = Code> {
+    pub work: Work<K>,
+    pub after: SmallVec<[Edge; 2]>,
+    /// The nodes of the flat graph that this command stands for.
+    pub nodes: SmallVec<[u32; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    User(KernelId),
+    /// An index into [`Plan::kernels`].
+    Fused(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    /// An earlier command of the same list.
+    pub from: u32,
+    pub kind: EdgeKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EdgeKind {
+    /// Start when `from` has finished.
+    Full,
+    /// Both ends are fused kernels. The later one may start once every block of `from` has run
+    /// `griddepcontrol.launch_dependents`, and waits for the rest itself. Treating it as `Full` is always right.
+    Dependent,
+}
+
+/// What the compiler did, for people.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// Orderings between the user's nodes that were found to be needed.
+    pub dependencies: usize,
+    /// Nodes of the flat graph that run as they are, or that limit fusion, by reason.
+    pub obstacles: Vec<(String, Vec<u32>)>,
+}
+
+impl Plan {
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.segments.iter().flat_map(|segment| match &segment.body {
+            SegmentBody::Commands(commands) => &commands[..],
+            SegmentBody::Single(_) => &[],
+        })
+    }
+
+    /// How many kernels, copies and fills one run of the plan launches.
+    pub fn launches(&self) -> usize {
+        self.commands().filter(|command| !matches!(command.work, Work::Empty)).count()
+    }
+}

@@ -1,0 +1,1 @@
+//! Internal to kernweld, with no stable API: runs PTX on NVIDIA GPUs.

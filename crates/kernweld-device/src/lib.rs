@@ -1,0 +1,193 @@
+//! Internal to kernweld, with no stable API: the traits that a back end implements.
+//!
+//! A back end validates nothing: the runtime above has checked every address, size and launch shape. Objects are only
+//! given back to the device that made them, so a back end may downcast them. Queued work keeps alive the kernels,
+//! events and prebuilt commands that it uses; the caller keeps memory alive.
+
+pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target};
+pub use kernweld_graph::{Dim3, Extent, Fill, Launch, LaunchAttributes, Pitched, Transfer, Work};
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NoDevice(String),
+    #[error("out of memory: {0}")]
+    OutOfMemory(String),
+    /// The device cannot run this PTX. The text names the instruction and its line.
+    #[error("{0}")]
+    BadCode(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error(transparent)]
+    Fault(Fault),
+    #[error("{0}")]
+    Driver(String),
+}
+
+/// Work that failed while running.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{cause}", .place.as_ref().map_or(String::new(), |place| format!("{place}: ")))]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub cause: String,
+    /// The user's nodes that were running, from a [`Namer`], where the device can tell.
+    pub place: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    IllegalAddress,
+    Trap,
+    Assert,
+    Other,
+}
+
+/// Turns [`Command::nodes`] into words for an error. Called only after a fault.
+pub type Namer = Arc<dyn Fn(&[u32]) -> String + Send + Sync>;
+
+/// A host callback. An error fails the queue as a kernel's fault does.
+pub type HostCall = Arc<dyn Fn() -> Result<()> + Send + Sync>;
+
+pub type KernelRef = Arc<dyn Kernel>;
+
+#[derive(Clone, Debug)]
+pub struct Info {
+    pub name: String,
+    pub target: Target,
+    pub total_memory: u64,
+    pub max_grid: Dim3,
+    pub max_block: Dim3,
+    pub max_block_threads: u32,
+    pub clock_khz: u32,
+    /// From the most urgent to the least.
+    pub priorities: std::ops::RangeInclusive<i32>,
+    /// Changes whenever the same PTX could give other native code. Part of every cache key.
+    pub code_version: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    Device,
+    /// Host memory that kernels reach at the same address.
+    Pinned,
+    Managed,
+}
+
+pub trait Device: Send + Sync {
+    fn info(&self) -> &Info;
+
+    fn free_memory(&self) -> Result<u64>;
+
+    /// At least `bytes`, aligned to 256. May be called from any thread, and waits for no queue.
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64>;
+
+    /// # Safety
+    /// `allocate` returned `address` for `bytes` and `kind`, and no work uses it any more.
+    unsafe fn free(&self, address: u64, bytes: u64, kind: MemoryKind) -> Result<()>;
+
+    /// Pins host memory, and returns the address at which kernels reach it.
+    ///
+    /// # Safety
+    /// The range stays mapped until `unregister`.
+    unsafe fn register(&self, range: Range<u64>) -> Result<u64>;
+
+    fn unregister(&self, address: u64) -> Result<()>;
+
+    /// Loads a verified module, given parsed and as text. With `native`, an earlier [`Module::native`] for the same
+    /// text and `code_version`, the device may skip compiling.
+    fn load(&self, module: &Arc<kernweld_ptx::Module>, text: &str, native: Option<&[u8]>) -> Result<Arc<dyn Module>>;
+
+    /// A queue that is ordered with no other.
+    fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>>;
+
+    fn event(&self, timing: bool) -> Result<Arc<dyn Event>>;
+
+    /// Prepares a DAG of commands, so that running it does no work on the host for each one.
+    fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
+}
+
+pub trait Module: Any + Send + Sync {
+    /// The kernel, ready to launch. It keeps the module alive.
+    fn kernel(&self, name: &str) -> Result<KernelRef>;
+
+    /// Where a `.global` or `.const` variable lives.
+    fn variable(&self, name: &str) -> Result<Range<u64>>;
+
+    /// The compiled code, for the disk cache, where that saves time.
+    fn native(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+pub trait Kernel: Any + Send + Sync + std::fmt::Debug {
+    fn resources(&self) -> Resources;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resources {
+    pub max_block_threads: u32,
+    pub registers: u32,
+    pub static_shared_bytes: u32,
+    pub local_bytes: u32,
+}
+
+/// Runs work in order, asynchronously. After a fault, the work already queued is skipped, though events still fire,
+/// and `synchronize` or `is_idle` returns the fault.
+pub trait Queue: Any + Send + Sync {
+    /// A copy from or to unpinned host memory may block until it is done.
+    ///
+    /// # Safety
+    /// The memory that `work` touches stays live until it has run.
+    unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()>;
+
+    /// Like `submit`, but any access to global memory outside `prediction` is a fault.
+    ///
+    /// # Safety
+    /// As for `submit`.
+    unsafe fn audit(&self, _launch: &Launch<KernelRef>, _prediction: Arc<Prediction>) -> Result<()> {
+        Err(Error::Unsupported("only the CPU device can audit accesses".into()))
+    }
+
+    /// # Safety
+    /// As for `submit`, for each command.
+    unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()>;
+
+    /// Copies `bytes` to device memory in queue order. They are staged before this returns, and it waits for no work.
+    ///
+    /// # Safety
+    /// The destination stays live until the copy has run.
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    fn call(&self, callback: HostCall) -> Result<()>;
+
+    fn record(&self, event: &Arc<dyn Event>) -> Result<()>;
+
+    /// Waits for the event's latest record at the time of this call, if it has one.
+    fn wait(&self, event: &Arc<dyn Event>) -> Result<()>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    fn is_idle(&self) -> Result<bool>;
+}
+
+/// A point in a queue. One that was never recorded is complete.
+pub trait Event: Any + Send + Sync {
+    fn is_complete(&self) -> Result<bool>;
+
+    fn synchronize(&self) -> Result<()>;
+
+    /// Seconds from `start` to this event, both complete and made for timing; negative if this one came first.
+    fn seconds_since(&self, start: &dyn Event) -> Result<f64>;
+}
+
+pub trait Prebuilt: Any + Send + Sync {
+    /// Changes one command for later runs, leaving runs already queued as they were. `false` means that the device
+    /// cannot make this change, and nothing has changed.
+    fn update(&self, command: u32, work: &Work<KernelRef>) -> Result<bool>;
+}

@@ -1,0 +1,1 @@
+//! Internal to kernweld, with no stable API: executables, with their plans, tuning and updates.

@@ -1,0 +1,1 @@
+//! Internal to kernweld, with no stable API: the HIP C ABI and its headers.

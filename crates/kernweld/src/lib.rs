@@ -1,0 +1,1 @@
+//! A GPU task-graph runtime that compiles each graph into a few fused launches.
