@@ -171,6 +171,10 @@ pub trait Queue: Any + Send + Sync {
     /// Waits for the event's latest record at the time of this call, if it has one.
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()>;
 
+    /// A helper queue, made on first use and then kept. It is ordered with no other, but has this queue's priority and
+    /// shares its faults. A plan's side queues are branches of the stream that it is launched on.
+    fn branch(&self, index: usize) -> Result<Arc<dyn Queue>>;
+
     fn synchronize(&self) -> Result<()>;
 
     fn is_idle(&self) -> Result<bool>;
