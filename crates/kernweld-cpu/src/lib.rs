@@ -1,1 +1,21 @@
 //! Internal to kernweld, with no stable API: runs PTX on the CPU.
+
+mod device;
+mod memory;
+mod schedule;
+mod shuffle;
+
+use kernweld_device::{Device, Result};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// How many threads run work at once; 0 means one for each core that the process may use.
+    pub workers: usize,
+    /// Shuffles whatever has no promised order: commands, blocks, and a block's threads between barriers.
+    pub seed: Option<u64>,
+}
+
+pub fn open(config: Config) -> Result<Arc<dyn Device>> {
+    Ok(Arc::new(device::Cpu::new(&config)?))
+}

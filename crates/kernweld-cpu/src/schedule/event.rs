@@ -1,0 +1,124 @@
+//! Points in queues, and the faults that travel along them.
+
+use super::{CpuQueue, ours};
+use kernweld_device::{Error, Event, Result};
+use parking_lot::{Condvar, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+/// Says which of two calls, to any queues, came first.
+pub fn next_serial() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+/// An error that stops the work behind it, in its own queue and in those that wait for that. It stops nothing that was
+/// submitted after the program first heard of it.
+pub struct Failure {
+    error: Error,
+    reported_at: AtomicU64,
+}
+
+impl Failure {
+    pub fn new(error: Error) -> Arc<Failure> {
+        Arc::new(Failure { error, reported_at: AtomicU64::new(u64::MAX) })
+    }
+
+    pub fn stops(&self, serial: u64) -> bool {
+        serial < self.reported_at.load(Relaxed)
+    }
+
+    pub fn report(&self) -> Error {
+        self.reported_at.fetch_min(next_serial(), Relaxed);
+        self.error.clone()
+    }
+}
+
+/// One recording of an event.
+#[derive(Default)]
+pub struct Mark {
+    state: Mutex<State>,
+    reached: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    time: Option<Instant>,
+    failure: Option<Arc<Failure>>,
+    waiting: Vec<Arc<CpuQueue>>,
+}
+
+impl State {
+    fn outcome(&self) -> Result<()> {
+        match &self.failure {
+            Some(failure) if failure.stops(next_serial()) => Err(failure.report()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Mark {
+    pub fn reach(&self, failure: Option<Arc<Failure>>) {
+        let reached = State { time: Some(Instant::now()), failure, waiting: Vec::new() };
+        let before = std::mem::replace(&mut *self.state.lock(), reached);
+        self.reached.notify_all();
+        before.waiting.into_iter().for_each(CpuQueue::resume);
+    }
+
+    /// Whether the mark has been reached. If not, `queue` is resumed when it is.
+    pub fn admits(&self, queue: &Arc<CpuQueue>) -> bool {
+        let mut state = self.state.lock();
+        if state.time.is_none() {
+            state.waiting.push(queue.clone());
+        }
+        state.time.is_some()
+    }
+
+    pub fn failure(&self) -> Option<Arc<Failure>> {
+        self.state.lock().failure.clone()
+    }
+
+    pub fn wait(&self) {
+        self.reached.wait_while(&mut self.state.lock(), |state| state.time.is_none());
+    }
+}
+
+#[derive(Default)]
+pub struct CpuEvent {
+    latest: Mutex<Option<Arc<Mark>>>,
+}
+
+impl CpuEvent {
+    pub(super) fn latest(&self) -> Option<Arc<Mark>> {
+        self.latest.lock().clone()
+    }
+
+    pub(super) fn renew(&self) -> Arc<Mark> {
+        self.latest.lock().insert(Arc::default()).clone()
+    }
+
+    fn time(&self) -> Result<Instant> {
+        let time = self.latest().and_then(|mark| mark.state.lock().time);
+        time.ok_or_else(|| Error::Driver("an event has no time until it has been recorded and reached".into()))
+    }
+}
+
+impl Event for CpuEvent {
+    fn is_complete(&self) -> Result<bool> {
+        let Some(mark) = self.latest() else { return Ok(true) };
+        let state = mark.state.lock();
+        state.outcome().map(|()| state.time.is_some())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let Some(mark) = self.latest() else { return Ok(()) };
+        mark.wait();
+        mark.state.lock().outcome()
+    }
+
+    fn seconds_since(&self, start: &dyn Event) -> Result<f64> {
+        let (start, end) = (ours::<CpuEvent>(start).time()?, self.time()?);
+        Ok(end.duration_since(start).as_secs_f64() - start.duration_since(end).as_secs_f64())
+    }
+}

@@ -1,0 +1,192 @@
+//! Work in order. A queue owns no thread: it is a job whenever its first step can run.
+
+use super::dag::{self, Dag, Snapshot};
+use super::event::{CpuEvent, Failure, Mark, next_serial};
+use super::pool::{Job, Pool, Worker};
+use super::{ours, perform};
+use kernweld_device::*;
+use parking_lot::Mutex;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+enum Step {
+    Work(Work<KernelRef>),
+    Dag(Snapshot),
+    Upload(u64, Box<[u8]>),
+    Call(HostCall),
+    Record(Arc<Mark>),
+    Wait(Arc<Mark>),
+}
+
+pub struct CpuQueue {
+    this: Weak<CpuQueue>,
+    pool: Arc<Pool>,
+    urgent: bool,
+    state: Mutex<State>,
+    /// The failure that has yet to be reported. A queue shares it with its branches.
+    failure: Arc<Mutex<Option<Arc<Failure>>>>,
+    branches: Mutex<Vec<Arc<CpuQueue>>>,
+}
+
+#[derive(Default)]
+struct State {
+    steps: VecDeque<(u64, Step)>,
+    /// Set from when a step is submitted until the last has finished. Meanwhile exactly one party (the pool, a worker, a
+    /// mark or a running DAG) has the duty to carry on.
+    busy: bool,
+}
+
+impl CpuQueue {
+    pub fn new(pool: Arc<Pool>, urgent: bool) -> Arc<CpuQueue> {
+        Self::sharing(pool, urgent, Arc::default())
+    }
+
+    fn sharing(pool: Arc<Pool>, urgent: bool, failure: Arc<Mutex<Option<Arc<Failure>>>>) -> Arc<CpuQueue> {
+        let (state, branches) = Default::default();
+        Arc::new_cyclic(|this| CpuQueue { this: this.clone(), pool, urgent, state, failure, branches })
+    }
+
+    fn report(&self) -> Result<()> {
+        self.failure.lock().take().map_or(Ok(()), |failure| Err(failure.report()))
+    }
+
+    fn stopping(&self, serial: u64) -> Option<Arc<Failure>> {
+        self.failure.lock().clone().filter(|failure| failure.stops(serial))
+    }
+
+    fn push(&self, step: Step) -> Result<()> {
+        let mut state = self.state.lock();
+        let serial = next_serial();
+        if let (false, Step::Record(mark)) = (state.busy, &step) {
+            mark.reach(self.stopping(serial));
+            return Ok(());
+        }
+        state.steps.push_back((serial, step));
+        if !std::mem::replace(&mut state.busy, true) {
+            drop(state);
+            self.this.upgrade().expect("a borrowed queue is alive").resume();
+        }
+        Ok(())
+    }
+
+    pub(super) fn resume(self: Arc<Self>) {
+        self.pool.post(self.clone(), self.urgent);
+    }
+
+    pub(super) fn fail(&self, error: Error) {
+        let mut failure = self.failure.lock();
+        if !failure.as_ref().is_some_and(|earlier| earlier.stops(next_serial())) {
+            *failure = Some(Failure::new(error));
+        }
+    }
+
+    /// The next step to run, or `None` when this thread's duty is over.
+    fn next(self: &Arc<Self>) -> Option<Step> {
+        let mut state = self.state.lock();
+        loop {
+            let Some((serial, step)) = state.steps.pop_front() else {
+                state.busy = false;
+                return None;
+            };
+            let stopping = self.stopping(serial);
+            match step {
+                // Under the lock, so that whoever sees a last mark reached also finds the queue idle.
+                Step::Record(mark) => mark.reach(stopping),
+                Step::Wait(mark) if !mark.admits(self) => {
+                    state.steps.push_front((serial, Step::Wait(mark)));
+                    return None;
+                }
+                Step::Wait(mark) => {
+                    if let Some(failure) = mark.failure().filter(|failure| stopping.is_none() && failure.stops(serial))
+                    {
+                        *self.failure.lock() = Some(failure);
+                    }
+                }
+                // Dropping a step can run the program's code, which may use this queue.
+                _ if stopping.is_some() => parking_lot::MutexGuard::unlocked(&mut state, || drop(step)),
+                _ => return Some(step),
+            }
+        }
+    }
+}
+
+impl Job for CpuQueue {
+    fn run(self: Arc<Self>, worker: &mut Worker) {
+        while let Some(step) = self.next() {
+            let result = match step {
+                // SAFETY: whoever submitted the work keeps its memory live.
+                Step::Work(work) => unsafe { perform(&work, worker) }.map_err(Error::Fault),
+                Step::Dag(snapshot) => {
+                    if !dag::start(snapshot, &self, worker) {
+                        return;
+                    }
+                    Ok(())
+                }
+                Step::Upload(address, bytes) => {
+                    // SAFETY: whoever submitted the upload keeps its destination live.
+                    unsafe { (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                    Ok(())
+                }
+                Step::Call(callback) => self.pool.blocking(|| call(callback)),
+                Step::Record(_) | Step::Wait(_) => unreachable!("`next` deals with marks"),
+            };
+            if let Err(error) = result {
+                self.fail(error);
+            }
+        }
+    }
+}
+
+fn call(callback: HostCall) -> Result<()> {
+    catch_unwind(AssertUnwindSafe(move || callback())).unwrap_or_else(|_| {
+        Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))
+    })
+}
+
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
+        self.push(Step::Work(work.clone()))
+    }
+
+    unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
+        self.push(Step::Dag(ours::<Dag>(&**commands).snapshot()))
+    }
+
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.push(Step::Upload(address, bytes.into()))
+    }
+
+    fn call(&self, callback: HostCall) -> Result<()> {
+        self.push(Step::Call(callback))
+    }
+
+    fn record(&self, event: &Arc<dyn Event>) -> Result<()> {
+        self.push(Step::Record(ours::<CpuEvent>(&**event).renew()))
+    }
+
+    fn wait(&self, event: &Arc<dyn Event>) -> Result<()> {
+        ours::<CpuEvent>(&**event).latest().map_or(Ok(()), |mark| self.push(Step::Wait(mark)))
+    }
+
+    fn branch(&self, index: usize) -> Result<Arc<dyn Queue>> {
+        let mut branches = self.branches.lock();
+        while branches.len() <= index {
+            branches.push(Self::sharing(self.pool.clone(), self.urgent, self.failure.clone()));
+        }
+        Ok(branches[index].clone())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        if self.state.lock().busy {
+            let mark = Arc::<Mark>::default();
+            self.push(Step::Record(mark.clone()))?;
+            mark.wait();
+        }
+        self.report()
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        if self.state.lock().busy { Ok(false) } else { self.report().map(|()| true) }
+    }
+}
