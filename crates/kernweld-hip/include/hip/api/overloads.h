@@ -1,0 +1,102 @@
+/* C++ forms that take typed pointers, kernels and variables without a cast. */
+#pragma once
+
+#include <type_traits>
+
+template <class T> inline hipError_t hipMalloc(T **pointer, size_t bytes) { return hipMalloc((void **)pointer, bytes); }
+
+template <class T> inline hipError_t hipMallocManaged(T **pointer, size_t bytes, unsigned flags = hipMemAttachGlobal) {
+  return hipMallocManaged((void **)pointer, bytes, flags);
+}
+
+template <class T> inline hipError_t hipMallocPitch(T **pointer, size_t *pitch, size_t rowBytes, size_t rows) {
+  return hipMallocPitch((void **)pointer, pitch, rowBytes, rows);
+}
+
+template <class T> inline hipError_t hipHostMalloc(T **pointer, size_t bytes, unsigned flags = hipHostMallocDefault) {
+  return hipHostMalloc((void **)pointer, bytes, flags);
+}
+
+template <class T> inline hipError_t hipHostAlloc(T **pointer, size_t bytes, unsigned flags = hipHostAllocDefault) {
+  return hipHostAlloc((void **)pointer, bytes, flags);
+}
+
+template <class T> inline hipError_t hipMallocAsync(T **pointer, size_t bytes, hipStream_t stream) {
+  return hipMallocAsync((void **)pointer, bytes, stream);
+}
+
+template <class T> inline hipError_t hipMallocAsync(T **pointer, size_t bytes, hipMemPool_t pool, hipStream_t stream) {
+  return hipMallocFromPoolAsync((void **)pointer, bytes, pool, stream);
+}
+
+template <class T>
+inline hipError_t hipMallocFromPoolAsync(T **pointer, size_t bytes, hipMemPool_t pool, hipStream_t stream) {
+  return hipMallocFromPoolAsync((void **)pointer, bytes, pool, stream);
+}
+
+template <class T> inline hipError_t hipGetSymbolAddress(void **address, const T &symbol) {
+  return hipGetSymbolAddress(address, (const void *)&symbol);
+}
+
+template <class T> inline hipError_t hipGetSymbolSize(size_t *bytes, const T &symbol) {
+  return hipGetSymbolSize(bytes, (const void *)&symbol);
+}
+
+template <class T>
+inline hipError_t hipMemcpyToSymbol(const T &symbol, const void *from, size_t bytes, size_t offset = 0,
+                                    hipMemcpyKind kind = hipMemcpyHostToDevice) {
+  return hipMemcpyToSymbol((const void *)&symbol, from, bytes, offset, kind);
+}
+
+template <class T>
+inline hipError_t hipMemcpyToSymbolAsync(const T &symbol, const void *from, size_t bytes, size_t offset,
+                                         hipMemcpyKind kind, hipStream_t stream = 0) {
+  return hipMemcpyToSymbolAsync((const void *)&symbol, from, bytes, offset, kind, stream);
+}
+
+template <class T>
+inline hipError_t hipMemcpyFromSymbol(void *to, const T &symbol, size_t bytes, size_t offset = 0,
+                                      hipMemcpyKind kind = hipMemcpyDeviceToHost) {
+  return hipMemcpyFromSymbol(to, (const void *)&symbol, bytes, offset, kind);
+}
+
+template <class T>
+inline hipError_t hipMemcpyFromSymbolAsync(void *to, const T &symbol, size_t bytes, size_t offset, hipMemcpyKind kind,
+                                           hipStream_t stream = 0) {
+  return hipMemcpyFromSymbolAsync(to, (const void *)&symbol, bytes, offset, kind, stream);
+}
+
+template <class... Params>
+inline hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void (*kernel)(Params...), int blockThreads,
+                                                               size_t sharedBytes) {
+  return hipOccupancyMaxActiveBlocksPerMultiprocessor(blocks, (const void *)kernel, blockThreads, sharedBytes);
+}
+
+template <class Kernel>
+inline hipError_t hipOccupancyMaxPotentialBlockSize(int *blocks, int *blockThreads, Kernel kernel,
+                                                    size_t sharedBytes = 0, int mostThreads = 0) {
+  return hipOccupancyMaxPotentialBlockSize(blocks, blockThreads, (const void *)kernel, sharedBytes, mostThreads);
+}
+
+template <class... Params>
+inline hipError_t hipLaunchCooperativeKernel(void (*kernel)(Params...), dim3 grid, dim3 block, void **args,
+                                             unsigned sharedBytes = 0, hipStream_t stream = 0) {
+  return hipLaunchCooperativeKernel((const void *)kernel, grid, block, args, sharedBytes, stream);
+}
+
+namespace kernweld_detail {
+
+/* The type of one channel: a vector's `x`, or a scalar itself. */
+template <class T> auto channel_of(int) -> decltype(T::x);
+template <class T> auto channel_of(...) -> T;
+
+} // namespace kernweld_detail
+
+template <class T> inline hipChannelFormatDesc hipCreateChannelDesc() {
+  using Channel = decltype(kernweld_detail::channel_of<T>(0));
+  const int bits = 8 * sizeof(Channel), channels = sizeof(T) / sizeof(Channel);
+  const hipChannelFormatKind kind = !std::is_integral<Channel>::value ? hipChannelFormatKindFloat
+                                    : std::is_signed<Channel>::value  ? hipChannelFormatKindSigned
+                                                                      : hipChannelFormatKindUnsigned;
+  return hipCreateChannelDesc(bits, channels > 1 ? bits : 0, channels > 2 ? bits : 0, channels > 3 ? bits : 0, kind);
+}
