@@ -194,7 +194,12 @@ pub enum Initial {
     F32(u32),
     F64(u64),
     /// `name + offset`, perhaps inside `generic(...)`, perhaps one byte of it picked by `0xFF00(...)`.
-    Address { name: Word, offset: i64, generic: bool, byte: Option<u8> },
+    Address {
+        name: Word,
+        offset: i64,
+        generic: bool,
+        byte: Option<u8>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

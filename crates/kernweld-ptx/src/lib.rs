@@ -2,6 +2,15 @@
 #![forbid(unsafe_code)]
 
 mod ast;
+mod error;
+mod lex;
+mod names;
+mod parse;
+mod print;
 mod query;
+mod verify;
 
 pub use ast::*;
+pub use error::Error;
+pub use parse::{MAX_NESTING, MAX_SOURCE_BYTES, parse};
+pub use verify::verify;

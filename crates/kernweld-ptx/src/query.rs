@@ -79,7 +79,44 @@ impl Space {
     }
 }
 
+impl Linkage {
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Linkage::Internal => None,
+            Linkage::Visible => Some("visible"),
+            Linkage::Extern => Some("extern"),
+            Linkage::Weak => Some("weak"),
+            Linkage::Common => Some("common"),
+        }
+    }
+}
+
+impl Operand {
+    /// The symbol whose address this is, in brackets or not.
+    pub fn symbol(&self) -> Option<&Symbol> {
+        match self {
+            Operand::Symbol(symbol, _) | Operand::Address(Base::Symbol(symbol), _) => Some(symbol),
+            _ => None,
+        }
+    }
+
+    fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Operand)) {
+        visit(self);
+        let inner: &[Operand] = match self {
+            Operand::Vector(inner) | Operand::List(inner) | Operand::Bracketed(inner) => inner,
+            Operand::Pair(pair) => &pair[..],
+            _ => &[],
+        };
+        inner.iter().for_each(|operand| operand.visit(visit));
+    }
+}
+
 impl Variable {
+    /// The dimensions, and then the lanes of a vector: how an initialiser nests.
+    pub(crate) fn extents(&self) -> Vec<Option<u64>> {
+        self.dimensions.iter().copied().chain((self.lanes > 1).then_some(Some(self.lanes.into()))).collect()
+    }
+
     /// The size in bytes; 0 for an array of unknown size.
     pub fn bytes(&self) -> u64 {
         let element = u64::from(self.ty.bytes() * self.lanes);
@@ -108,6 +145,11 @@ impl Instruction {
         self.modifiers.iter().any(|word| word == modifier)
     }
 
+    /// Visits every operand, and those inside vectors, lists and pairs.
+    pub fn visit_operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand)) {
+        self.operands.iter().for_each(|operand| operand.visit(visit));
+    }
+
     /// The type modifiers, in order.
     pub fn types(&self) -> impl Iterator<Item = Type> + '_ {
         self.modifiers.iter().filter_map(|word| Type::from_name(word))
@@ -130,6 +172,13 @@ impl Instruction {
 }
 
 impl Function {
+    /// The results, the parameters and the body's variables, in that order.
+    pub fn own_variables(&self) -> impl Iterator<Item = (&Variable, Symbol)> {
+        let locals = self.body.iter().flat_map(|body| &body.variables);
+        let returns = self.returns.iter().zip((0..).map(Symbol::Return));
+        returns.chain(self.params.iter().zip((0..).map(Symbol::Param))).chain(locals.zip((0..).map(Symbol::Local)))
+    }
+
     /// Where each parameter lies in the argument buffer, which ends with the last one.
     pub fn param_layout(&self) -> Vec<std::ops::Range<usize>> {
         let mut end = 0usize;
