@@ -1,0 +1,104 @@
+//! A plan's tables in device memory.
+//!
+//! An executable's launches run one after another, and a new version is uploaded in that order, so one copy on the
+//! device is enough for an update never to reach a launch already made.
+
+use crate::background::{CHORES, GRACE};
+use kernweld_device::{Device, Event, MemoryKind, Queue, Result};
+use std::sync::Arc;
+use std::time::Duration;
+
+const LONGEST_POLL: Duration = Duration::from_millis(250);
+
+/// The unit in which changes are found.
+const LINE: usize = 256;
+
+pub struct Arena {
+    block: Option<Block>,
+    /// What the next launch must find.
+    wanted: Vec<u8>,
+    /// What the device has been sent, kept only once `wanted` has been edited.
+    sent: Vec<u8>,
+    is_sent: bool,
+    last_user: Option<Arc<dyn Queue>>,
+}
+
+struct Block {
+    device: Arc<dyn Device>,
+    address: u64,
+    bytes: u64,
+}
+
+impl Arena {
+    pub fn new(device: &Arc<dyn Device>, contents: Vec<u8>) -> Result<Arena> {
+        let bytes = contents.len() as u64;
+        let address = (bytes > 0).then(|| device.allocate(bytes, MemoryKind::Device)).transpose()?;
+        let block = address.map(|address| Block { device: device.clone(), address, bytes });
+        Ok(Arena { block, wanted: contents, sent: Vec::new(), is_sent: false, last_user: None })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.block.as_ref().map_or(0, |block| block.address)
+    }
+
+    pub fn edit(&mut self) -> &mut [u8] {
+        if std::mem::take(&mut self.is_sent) && self.sent.is_empty() {
+            self.sent.clone_from(&self.wanted);
+        }
+        &mut self.wanted
+    }
+
+    /// Readies the tables for a launch on `queue`, which already waits for the executable's previous launch.
+    pub fn send(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
+        let Some(block) = &self.block else { return Ok(()) };
+        if !self.last_user.as_ref().is_some_and(|last| Arc::ptr_eq(last, queue)) {
+            self.last_user = Some(queue.clone());
+        }
+        if self.is_sent {
+            return Ok(());
+        }
+        let range = if self.sent.is_empty() {
+            0..self.wanted.len()
+        } else {
+            let differs = || self.wanted.chunks(LINE).zip(self.sent.chunks(LINE)).map(|(new, old)| new != old);
+            let lines = differs().position(|differs| differs).zip(differs().rposition(|differs| differs));
+            lines.map_or(0..0, |(first, last)| first * LINE..self.wanted.len().min((last + 1) * LINE))
+        };
+        if !range.is_empty() {
+            // SAFETY: the range is inside the block, which is freed only after all that `last_user` has been given.
+            unsafe { queue.upload(block.address + range.start as u64, &self.wanted[range.clone()])? };
+        }
+        if let Some(sent) = self.sent.get_mut(range.clone()) {
+            sent.copy_from_slice(&self.wanted[range]);
+        }
+        self.is_sent = true;
+        Ok(())
+    }
+}
+
+/// Calls no device and waits for nothing, so that an executable can be destroyed in flight, or in a host callback.
+impl Drop for Arena {
+    fn drop(&mut self) {
+        let (Some(block), last_user) = (self.block.take(), self.last_user.take()) else { return };
+        CHORES.after(GRACE, move || {
+            let mark =
+                |queue: Arc<dyn Queue>| block.device.event(false).and_then(|end| queue.record(&end).map(|()| end));
+            match last_user.map(mark).transpose() {
+                Ok(end) => block.free_after(end, GRACE),
+                Err(error) => tracing::debug!("{} bytes of tables are never freed: {error}", block.bytes),
+            }
+        });
+    }
+}
+
+impl Block {
+    fn free_after(self, end: Option<Arc<dyn Event>>, poll: Duration) {
+        if end.as_ref().is_some_and(|end| matches!(end.is_complete(), Ok(false))) {
+            return CHORES.after(poll, move || self.free_after(end, LONGEST_POLL.min(poll * 2)));
+        }
+        // SAFETY: `Arena::new` allocated this, and the last launch that read it has finished or failed.
+        if let Err(error) = unsafe { self.device.free(self.address, self.bytes, MemoryKind::Device) } {
+            tracing::debug!("{} bytes of tables are never freed: {error}", self.bytes);
+        }
+    }
+}

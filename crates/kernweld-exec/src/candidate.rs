@@ -1,0 +1,68 @@
+//! A fused plan, loaded on the device, and whether it still stands for the graph.
+
+use crate::RunOpaque;
+use crate::arena::Arena;
+use crate::built::{Built, with_kernel};
+use crate::snapshot::Snapshot;
+use kernweld_compiler::{Code, Plan, Strategy};
+use kernweld_device::{Error, KernelRef, Launch, Queue, Result};
+use kernweld_graph::FlatGraph;
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
+
+pub struct Candidate {
+    pub strategy: Strategy,
+    pub plan: Arc<Plan>,
+    built: Built,
+    arena: Arena,
+    /// The nodes whose present state the plan's guards refuse.
+    refused: FxHashSet<u32>,
+}
+
+impl Candidate {
+    /// `fused` holds the plan's kernels, loaded.
+    pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
+        let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
+        let built = Built::new(&*state.engine.device, &plan, &state.namer, |launch| match launch.kernel {
+            Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
+            Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
+        })?;
+        Ok(Candidate { strategy, plan: Arc::new(plan), built, arena, refused: FxHashSet::default() })
+    }
+
+    /// Follows changes to `nodes` of a graph that was `compiled` when the plan was made.
+    pub fn rebind(&mut self, compiled: &FlatGraph, now: &FlatGraph, nodes: &[u32]) {
+        for &node in nodes {
+            let (compiled, now) = (&compiled.nodes[node as usize], &now.nodes[node as usize]);
+            if !self.plan.guards.rebind(node, compiled, now, self.arena.edit()) {
+                self.refused.insert(node);
+            } else if !self.refused.is_empty() {
+                self.refused.remove(&node);
+            }
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.refused.is_empty()
+    }
+
+    /// # Safety
+    /// The memory that the graph touches stays live until it has run, and `stream` waits for the previous launch.
+    pub unsafe fn launch(&mut self, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        self.arena.send(stream)?;
+        // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
+        unsafe { self.built.run(stream, opaque) }
+    }
+}
+
+/// A fused launch with the arena's address added in, once it is known to fit the device.
+fn relocated(mut launch: Launch<KernelRef>, arena: u64) -> Result<Launch<KernelRef>> {
+    let (threads, most) = (launch.block.iter().product::<u32>(), launch.kernel.resources().max_block_threads);
+    if threads > most {
+        return Err(Error::BadCode(format!("a fused kernel needs blocks of {threads} threads, and only {most} fit")));
+    }
+    if let Some(offset) = Arc::make_mut(&mut launch.args).first_chunk_mut() {
+        *offset = (u64::from_le_bytes(*offset) + arena).to_le_bytes();
+    }
+    Ok(launch)
+}

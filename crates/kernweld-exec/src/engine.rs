@@ -1,0 +1,46 @@
+//! What the executables of one device share.
+
+use crate::cache::Cache;
+use crate::loader::Loader;
+use crate::{Settings, background};
+use kernweld_compiler::{Kernel, MemoryMap, Target};
+use kernweld_device::{Device, KernelRef};
+use std::sync::Arc;
+
+/// The runtime's table of allocations. Background threads read it too.
+pub trait Memory: Send + Sync {
+    /// Changes whenever an allocation ends or changes. Read at every launch.
+    fn generation(&self) -> u64;
+
+    /// The live allocations that contain or end at any of `pointers`, which are sorted and distinct.
+    fn around(&self, pointers: &[u64]) -> MemoryMap;
+}
+
+/// A user's kernel, for the compiler and for the device.
+#[derive(Clone, Debug)]
+pub struct LoadedKernel {
+    /// Without its source, a kernel runs as it is.
+    pub source: Option<Arc<Kernel>>,
+    pub code: KernelRef,
+}
+
+pub struct Engine {
+    pub(crate) device: Arc<dyn Device>,
+    pub(crate) memory: Arc<dyn Memory>,
+    pub(crate) settings: Settings,
+    pub(crate) cache: Cache,
+    pub(crate) loader: Loader,
+}
+
+impl Engine {
+    pub fn new(device: Arc<dyn Device>, memory: Arc<dyn Memory>, settings: Settings) -> Arc<Engine> {
+        // Starting threads takes longer than instantiating a small graph, so it is not left to the first one.
+        background::start();
+        let cache = Cache::new(settings.cache.clone());
+        Arc::new(Engine { device, memory, settings, cache, loader: Loader::default() })
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        self.settings.plan_for.as_ref().unwrap_or(&self.device.info().target)
+    }
+}

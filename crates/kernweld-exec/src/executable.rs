@@ -1,0 +1,244 @@
+//! An instantiated graph.
+
+use crate::background::CHORES;
+use crate::job::Job;
+use crate::node_set::NodeSet;
+use crate::order::Order;
+use crate::plain::Plain;
+use crate::recompile::Recompile;
+use crate::snapshot::Snapshot;
+use crate::tuner::Sample;
+use crate::version::Version;
+use crate::{Engine, LoadedKernel, RunOpaque, explain};
+use kernweld_compiler::{Plan, Strategy};
+use kernweld_device::{Namer, Queue, Result};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+/// How many states of its graph an executable keeps plans for.
+const MOST_VERSIONS: usize = 6;
+
+/// Dropping one waits for nothing, and launches already made still run.
+pub struct Executable {
+    state: Snapshot,
+    /// The nodes that have changed since the plans were last told.
+    changed: NodeSet,
+    plain: Plain,
+    /// The most recently used first.
+    versions: Vec<Version>,
+    /// `None` where compiling is off, or has proved of no use.
+    recompile: Option<Recompile>,
+    order: Order,
+    /// When the executable was made, until a fused plan first runs.
+    unfused_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The strategy of the plan that the next launch runs; `None` for the plain plan.
+    pub strategy: Option<Strategy>,
+    pub launches: usize,
+    /// No compiling or tuning is left to do for the graph as it now is.
+    pub settled: bool,
+}
+
+/// What the next launch runs.
+#[derive(Clone, Copy, Default)]
+struct Pick {
+    /// The first version fits the graph.
+    fits: bool,
+    /// One of its plans, or else the plain plan.
+    candidate: Option<usize>,
+    timed: bool,
+}
+
+impl Executable {
+    pub fn new(
+        engine: &Arc<Engine>,
+        graph: FlatGraph,
+        kernels: BTreeMap<KernelId, LoadedKernel>,
+        namer: Namer,
+    ) -> Result<Executable> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let (settings, number) = (&engine.settings, MADE.fetch_add(1, Ordering::Relaxed));
+        let state =
+            Snapshot { engine: engine.clone(), number, graph: Arc::new(graph), kernels: Arc::new(kernels), namer };
+        let mut executable = Executable {
+            recompile: (settings.compiles() && state.work().nth(1).is_some()).then(Recompile::default),
+            state,
+            changed: NodeSet::default(),
+            plain: Plain::default(),
+            versions: Vec::new(),
+            order: Order::default(),
+            unfused_since: Some(Instant::now()),
+        };
+        if settings.waits() {
+            executable.upload()?;
+        } else if !settings.audit {
+            executable.plain.start_building(&executable.state);
+            executable.pick();
+        }
+        if let Some(format) = settings.explain {
+            let plan = executable.plan();
+            let failure = executable.versions.first().and_then(|version| version.failure.as_deref());
+            explain::print(format, &executable.state, &plan, failure);
+        }
+        Ok(executable)
+    }
+
+    /// The graph, with every update applied.
+    pub fn graph(&self) -> &FlatGraph {
+        &self.state.graph
+    }
+
+    pub fn has_kernel(&self, id: KernelId) -> bool {
+        self.state.kernels.contains_key(&id)
+    }
+
+    /// Makes a kernel known, for [`Executable::set_work`] to name.
+    pub fn add_kernel(&mut self, id: KernelId, kernel: LoadedKernel) {
+        if !self.has_kernel(id) {
+            Arc::make_mut(&mut self.state.kernels).insert(id, kernel);
+        }
+    }
+
+    /// Changes what a node does in later launches.
+    ///
+    /// # Panics
+    /// If the node is opaque, or is not in the graph.
+    pub fn set_work(&mut self, node: u32, work: Work) {
+        let FlatNode::Work(old) = &self.state.graph.nodes[node as usize] else { panic!("node {node} is opaque") };
+        if *old != work {
+            Arc::make_mut(&mut self.state.graph).nodes[node as usize] = FlatNode::Work(work);
+            self.changed.insert(node);
+        }
+    }
+
+    /// Builds now what the next launch would.
+    pub fn upload(&mut self) -> Result<()> {
+        if self.pick().candidate.is_none() && !self.state.engine.settings.audit {
+            self.plain.prepare(&self.state)?;
+        }
+        Ok(())
+    }
+
+    /// Enqueues one run of the graph on `queue`, after the executable's previous launch.
+    ///
+    /// # Safety
+    /// The memory that the graph touches stays live until it has run.
+    pub unsafe fn launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        let pick = self.pick();
+        let device = &*self.state.engine.device;
+        self.order.begin(device, queue)?;
+        let sample = match pick.timed {
+            true => Some(Sample { start: device.event(true)?, end: device.event(true)? }),
+            false => None,
+        };
+        sample.iter().try_for_each(|sample| queue.record(&sample.start))?;
+        if let Some(index) = pick.candidate {
+            if let Some(made) = self.unfused_since.take() {
+                tracing::info!(
+                    "graph {}: a fused plan is in use {:.1?} after instantiating",
+                    self.state.number,
+                    made.elapsed()
+                );
+            }
+            // SAFETY: the caller's promise, and `order` has made the queue wait.
+            unsafe { self.versions[0].candidate(index).launch(queue, opaque)? };
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.plain.launch(&self.state, queue, opaque)? };
+        }
+        sample.iter().try_for_each(|sample| queue.record(&sample.end))?;
+        if pick.fits {
+            self.versions[0].launched(sample);
+        }
+        if let Some(recompile) = &mut self.recompile {
+            recompile.count_launch(pick.fits);
+        }
+        self.order.end()
+    }
+
+    /// The plan that the next launch runs.
+    pub fn plan(&mut self) -> Arc<Plan> {
+        match self.pick().candidate {
+            Some(index) => self.versions[0].candidate(index).plan.clone(),
+            None => Arc::new(kernweld_compiler::plain(&self.state.graph)),
+        }
+    }
+
+    pub fn status(&mut self) -> Status {
+        let pick = self.pick();
+        let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { self.recompile.is_none() };
+        match pick.candidate.map(|index| self.versions[0].candidate(index)) {
+            Some(fused) => Status { strategy: Some(fused.strategy), launches: fused.plan.launches(), settled },
+            None => Status { strategy: None, launches: self.state.launches(), settled },
+        }
+    }
+
+    /// Waits until the graph as it now is has been compiled. Tuning still takes some launches.
+    pub fn finish_compiling(&mut self) {
+        self.find_version(true);
+    }
+
+    fn pick(&mut self) -> Pick {
+        if !self.find_version(self.state.engine.settings.waits()) {
+            return Pick::default();
+        }
+        let (candidate, timed) = self.versions[0].pick(&self.state, || !self.plain.is_building());
+        Pick { fits: true, candidate, timed }
+    }
+
+    /// Brings a version that fits the graph to the front. Failing that, sees to it that one is compiled.
+    fn find_version(&mut self, wait: bool) -> bool {
+        self.plain.note_changes(self.changed.as_slice());
+        self.versions.iter_mut().for_each(|version| version.note_changes(self.changed.as_slice()));
+        self.changed.clear();
+        if self.choose_version(wait) {
+            return true;
+        }
+        if self.versions.iter().any(Version::is_compiling) {
+            return false;
+        }
+        // What the compiler could not improve once is not worth compiling for every update.
+        if self.versions.iter().any(Version::is_fruitless) {
+            self.recompile = None;
+        }
+        let Some(recompile) = &mut self.recompile else { return false };
+        if !wait && !recompile.is_due(Instant::now()) {
+            return false;
+        }
+        let job = Job::new(&self.state, recompile.begin(&self.state.graph));
+        self.versions.insert(0, Version::new(&self.state, job));
+        if self.versions.len() > MOST_VERSIONS {
+            discard(self.versions.pop());
+        }
+        wait && self.choose_version(true)
+    }
+
+    fn choose_version(&mut self, wait: bool) -> bool {
+        let state = &self.state;
+        self.versions.iter_mut().for_each(|version| version.receive(state, wait));
+        let mut index = 0;
+        while let Some(version) = self.versions.get_mut(index) {
+            if !version.fits(state) {
+                index += 1;
+            } else if version.memory_holds(state) {
+                self.versions[..=index].rotate_right(1);
+                return true;
+            } else {
+                tracing::info!("graph {}: an allocation that its plan names has changed", state.number);
+                discard(Some(self.versions.remove(index)));
+            }
+        }
+        false
+    }
+}
+
+/// Unloading plans takes time that a launch should not.
+fn discard(version: Option<Version>) {
+    CHORES.after(Duration::ZERO, move || drop(version));
+}

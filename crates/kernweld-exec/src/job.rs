@@ -1,0 +1,181 @@
+//! Compiles one state of a graph and loads its plans, handing each over as it becomes ready.
+
+use crate::background::{self, COMPILES, GRACE};
+use crate::candidate::Candidate;
+use crate::snapshot::{MemoryGuard, Snapshot};
+use crate::tuner::Choice;
+use crate::{fingerprint, loader};
+use blake3::Hash;
+use kernweld_compiler::{Options, Plan, Strategy};
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+/// What a job reports, in this order.
+pub enum News {
+    /// What every plan of the job takes for granted.
+    Memory(MemoryGuard),
+    /// An earlier run timed this graph's plans, and found the plain plan fastest, or else the only one that follows.
+    Remembered(Choice),
+    /// Where the tuner's choice is to be kept.
+    ChoiceKey(Hash),
+    Ready(Box<Candidate>),
+    /// Why the compiler gave up, or a plan could not be loaded.
+    Failed(String),
+    Finished,
+}
+
+/// Dropping it cancels the job.
+pub struct Job {
+    unstarted: Arc<Mutex<Option<Compile>>>,
+    cancelled: Arc<AtomicBool>,
+    news: Receiver<News>,
+}
+
+struct Compile {
+    state: Snapshot,
+    options: Options,
+    cancelled: Arc<AtomicBool>,
+    news: Sender<News>,
+}
+
+impl Job {
+    /// Unless the settings say to wait, the job starts by itself in the background.
+    pub fn new(state: &Snapshot, varying: BTreeSet<(u32, u32)>) -> Job {
+        let engine = &state.engine;
+        let options = Options { level: engine.settings.level, target: engine.target().clone(), varying };
+        let ((sender, news), cancelled) = (channel(), Arc::new(AtomicBool::new(false)));
+        let compile = Compile { state: state.clone(), options, cancelled: cancelled.clone(), news: sender };
+        let unstarted = Arc::new(Mutex::new(Some(compile)));
+        if !engine.settings.waits() {
+            let wanted = Arc::downgrade(&unstarted);
+            COMPILES.after(GRACE, move || {
+                if let Some(compile) = wanted.upgrade().and_then(|unstarted| unstarted.lock().take()) {
+                    compile.run(true);
+                }
+            });
+        }
+        Job { unstarted, cancelled, news }
+    }
+
+    pub fn poll(&self) -> Option<News> {
+        self.news.try_recv().ok()
+    }
+
+    /// The next news. A job that no thread has started runs on this one.
+    pub fn wait(&self) -> News {
+        let unstarted = self.unstarted.lock().take();
+        if let Some(compile) = unstarted {
+            compile.run(false);
+        }
+        loop {
+            match self.news.recv_timeout(Duration::from_millis(100)) {
+                Ok(news) => return news,
+                Err(RecvTimeoutError::Timeout) if !background::is_exiting() => {}
+                Err(_) => return News::Finished,
+            }
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Compile {
+    fn run(self, in_background: bool) {
+        let is_wanted = || !(self.cancelled.load(Ordering::Relaxed) || in_background && background::is_exiting());
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.compile(&is_wanted))) {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+            self.fail(format!("the compiler panicked: {}", text.unwrap_or("no message")));
+        }
+        self.state.engine.cache.trim();
+        self.tell(News::Finished);
+    }
+
+    fn tell(&self, news: News) {
+        // Nobody listens once the executable is destroyed.
+        let _ = self.news.send(news);
+    }
+
+    fn fail(&self, why: String) {
+        tracing::warn!("graph {}: {why}", self.state.number);
+        self.tell(News::Failed(why));
+    }
+
+    fn compile(&self, is_wanted: &(impl Fn() -> bool + Sync)) {
+        let (state, engine) = (&self.state, &self.state.engine);
+        let mut started = Instant::now();
+        let ((memory, guard), sources) = (state.memory(), state.sources());
+        self.tell(News::Memory(guard));
+        let compile =
+            || kernweld_compiler::compile(&state.graph, &sources, &memory, &self.options, engine.settings.strategies());
+        let mut plans = match background::away_from_device(compile) {
+            Ok(plans) => plans,
+            Err(why) => return self.fail(format!("the compiler gave up: {why}")),
+        };
+        let mut next = || is_wanted().then(|| background::away_from_device(|| plans.next())).flatten();
+        let Some(first) = next() else { return };
+
+        let mut remembered = None;
+        if engine.settings.tunes() && engine.cache.is_on() {
+            let key = fingerprint::of_choice(state, &memory, &self.options, &first.1);
+            remembered = engine.cache.get(key).and_then(|name| Choice::named(&name));
+            self.tell(News::ChoiceKey(key));
+        }
+        let mut passed_over = Vec::new();
+        for (strategy, plan) in std::iter::once(first).chain(std::iter::from_fn(next)) {
+            match remembered {
+                Some(Choice::Plain) => return self.tell(News::Remembered(Choice::Plain)),
+                Some(Choice::Fused(chosen)) if chosen != strategy => passed_over.push((strategy, plan)),
+                _ => {
+                    if let Some(candidate) = self.load(strategy, plan, started, is_wanted) {
+                        if let Some(choice) = remembered {
+                            self.tell(News::Remembered(choice));
+                            return self.tell(News::Ready(candidate));
+                        }
+                        self.tell(News::Ready(candidate));
+                    }
+                    (remembered, started) = (None, Instant::now());
+                }
+            }
+        }
+        // The remembered plan was not to be had, so the others compete after all.
+        let others =
+            passed_over.into_iter().filter_map(|(strategy, plan)| self.load(strategy, plan, Instant::now(), is_wanted));
+        others.for_each(|candidate| self.tell(News::Ready(candidate)));
+    }
+
+    fn load(
+        &self,
+        strategy: Strategy,
+        plan: Plan,
+        started: Instant,
+        is_wanted: &(impl Fn() -> bool + Sync),
+    ) -> Option<Box<Candidate>> {
+        let state = &self.state;
+        let compiling = started.elapsed();
+        let kernels = loader::load_all(&state.engine, &plan.kernels, is_wanted).filter(|_| is_wanted())?;
+        let loading = started.elapsed() - compiling;
+        let candidate = kernels.and_then(|kernels| Candidate::new(state, strategy, plan, &kernels));
+        let name = Choice::Fused(strategy);
+        let candidate =
+            candidate.inspect_err(|error| self.fail(format!("the {name} plan cannot be loaded: {error}"))).ok()?;
+        tracing::info!(
+            "graph {}: {name} plan: {} nodes in {} launches of {} generated kernels; compiled in {compiling:.1?}, \
+             loaded in {loading:.1?}, prebuilt in {:.1?}",
+            state.number,
+            state.graph.nodes.len(),
+            candidate.plan.launches(),
+            candidate.plan.kernels.len(),
+            started.elapsed() - compiling - loading,
+        );
+        Some(Box::new(candidate))
+    }
+}

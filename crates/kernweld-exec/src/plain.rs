@@ -1,0 +1,178 @@
+//! Runs a graph node for node: prebuilt once that is done, and until then by submitting each node to a queue.
+
+use crate::RunOpaque;
+use crate::background::{CHORES, GRACE};
+use crate::built::{Built, with_kernel};
+use crate::node_set::NodeSet;
+use crate::schedule::Schedule;
+use crate::snapshot::Snapshot;
+use kernweld_compiler::segments::{Item, cut};
+use kernweld_compiler::{Code, Edge, EdgeKind, SegmentBody};
+use kernweld_device::{Queue, Result};
+use kernweld_graph::{FlatNode, Work};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// Prebuilding fewer nodes than this takes no longer than handing the job to another thread.
+const WORTH_STREAMING: usize = 16;
+
+#[derive(Default)]
+pub struct Plain {
+    prebuilt: Option<Prebuilt>,
+    building: Option<Arc<Mutex<Building>>>,
+    /// The nodes that have changed since the state that is prebuilt, or being so.
+    stale: NodeSet,
+    /// One segment for each node.
+    streamed: Option<Schedule>,
+}
+
+enum Building {
+    Waiting(Snapshot),
+    Running,
+    Done(Result<Prebuilt>),
+}
+
+struct Prebuilt {
+    built: Built,
+    /// Each node's segment, and its index there.
+    places: Vec<(u32, u32)>,
+}
+
+impl Prebuilt {
+    fn new(state: &Snapshot) -> Result<Prebuilt> {
+        let plan = kernweld_compiler::plain(&state.graph);
+        let mut places = vec![(0, 0); state.graph.nodes.len()];
+        for (at, segment) in (0..).zip(&plan.segments) {
+            if let SegmentBody::Commands(commands) = &segment.body {
+                (0..).zip(commands).for_each(|(index, command)| places[command.nodes[0] as usize] = (at, index));
+            }
+        }
+        let built = Built::new(&*state.engine.device, &plan, &state.namer, |launch| match launch.kernel {
+            Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
+            Code::Fused(_) => unreachable!("a plain plan generates no code"),
+        })?;
+        Ok(Prebuilt { built, places })
+    }
+
+    /// Whether the device could change every one of `nodes` in place.
+    fn update(&self, state: &Snapshot, nodes: &[u32]) -> Result<bool> {
+        for &node in nodes {
+            let (segment, command) = self.places[node as usize];
+            if let FlatNode::Work(work) = &state.graph.nodes[node as usize]
+                && !self.built.update(segment, command, &state.on_device(work)?)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Plain {
+    /// Starts prebuilding a graph that is large enough to make a launch wait.
+    pub fn start_building(&mut self, state: &Snapshot) {
+        if state.graph.nodes.len() < WORTH_STREAMING {
+            return;
+        }
+        let building = Arc::new(Mutex::new(Building::Waiting(state.clone())));
+        let wanted = Arc::downgrade(&building);
+        CHORES.after(GRACE, move || {
+            let Some(building) = wanted.upgrade() else { return };
+            let before = std::mem::replace(&mut *building.lock(), Building::Running);
+            if let Building::Waiting(state) = before {
+                let prebuilt = Prebuilt::new(&state);
+                *building.lock() = Building::Done(prebuilt);
+            }
+        });
+        self.building = Some(building);
+    }
+
+    pub fn note_changes(&mut self, nodes: &[u32]) {
+        self.stale.extend(nodes);
+    }
+
+    /// Whether a launch would still go node by node to the queues.
+    pub fn is_building(&mut self) -> bool {
+        let Some(building) = &self.building else { return false };
+        let mut progress = building.lock();
+        if !matches!(*progress, Building::Done(_)) {
+            return true;
+        }
+        // A failure is met again, and reported, by the launch that builds in its place.
+        if let Building::Done(prebuilt) = std::mem::replace(&mut *progress, Building::Running) {
+            self.prebuilt = prebuilt.ok();
+        }
+        drop(progress);
+        (self.building, self.streamed) = (None, None);
+        false
+    }
+
+    /// Brings the prebuilt commands up to date, building them here if need be.
+    pub fn prepare(&mut self, state: &Snapshot) -> Result<&Built> {
+        if self.is_building() {
+            (self.building, self.streamed) = (None, None);
+        }
+        let prebuilt = match self.prebuilt.take() {
+            Some(prebuilt) if prebuilt.update(state, self.stale.as_slice())? => prebuilt,
+            _ => Prebuilt::new(state)?,
+        };
+        self.stale.clear();
+        Ok(&self.prebuilt.insert(prebuilt).built)
+    }
+
+    /// # Safety
+    /// The memory that the graph touches stays live until it has run.
+    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if state.engine.settings.audit || self.is_building() && !copies_unpinned_memory(state) {
+                self.stream(state, stream, opaque)
+            } else {
+                self.prepare(state)?.run(stream, opaque)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn stream(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        let schedule = match self.streamed.take() {
+            Some(schedule) => schedule,
+            None => {
+                let after =
+                    |node| state.graph.dependencies(node).iter().map(|&from| Edge { from, kind: EdgeKind::Full });
+                let nodes = 0..state.graph.nodes.len() as u32;
+                let (segments, queues) =
+                    cut(nodes.map(|node| Item::Single { node, after: after(node).collect() }).collect());
+                Schedule::new(&*state.engine.device, &segments, queues)?
+            }
+        };
+        let audited = state.engine.settings.audit.then(|| state.memory().0);
+        self.streamed.insert(schedule).run(stream, |node, queue| {
+            let FlatNode::Work(work) = &state.graph.nodes[node] else { return opaque(node as u32, queue) };
+            if let (Some(memory), Work::Kernel(launch)) = (&audited, work)
+                && let Some(kernel) = state.kernels.get(&launch.kernel)
+                && let Some(source) = &kernel.source
+                && let Some(prediction) = kernweld_compiler::predict(launch, source, memory)
+            {
+                // SAFETY: the caller's promise.
+                return unsafe { queue.audit(&with_kernel(launch, kernel.code.clone()), Arc::new(prediction)) };
+            }
+            // SAFETY: the caller's promise.
+            unsafe { queue.submit(&state.on_device(work)?) }
+        })
+    }
+}
+
+/// Such a copy, submitted to a queue, may block the launch, or read its source before earlier nodes have written it.
+fn copies_unpinned_memory(state: &Snapshot) -> bool {
+    let ends = state.work().filter_map(|work| match work {
+        Work::Copy(copy) => Some([copy.to.address, copy.from.address]),
+        _ => None,
+    });
+    let mut ends: Vec<u64> = ends.flatten().collect();
+    ends.sort_unstable();
+    ends.dedup();
+    let known = state.engine.memory.around(&ends);
+    ends.iter().any(|end| !known.around(*end).any(|allocation| allocation.range.contains(end)))
+}

@@ -1,0 +1,68 @@
+//! How executables are compiled and run.
+
+use kernweld_compiler::{Level, Strategy, Target};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub level: Level,
+    /// Compile on the calling thread, and always run the first strategy's plan.
+    pub wait: bool,
+    /// The folder of the disk cache.
+    pub cache: Option<PathBuf>,
+    /// Plan for this target and not for the device's own. Implies `wait`.
+    pub plan_for: Option<Target>,
+    /// Compile with this strategy alone, and use its plan without timing it.
+    pub strategy: Option<Strategy>,
+    /// Run node for node, and check every access against the footprint that the compiler predicts.
+    pub audit: bool,
+    /// A folder that gets the PTX of every generated kernel.
+    pub dump: Option<PathBuf>,
+    /// Describe each executable's plan on standard error. Implies `wait`.
+    pub explain: Option<Explain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Explain {
+    Text,
+    /// One line for each graph.
+    Json,
+}
+
+impl Settings {
+    pub(crate) fn waits(&self) -> bool {
+        self.wait || self.plan_for.is_some() || self.explain.is_some()
+    }
+
+    pub(crate) fn compiles(&self) -> bool {
+        self.level != Level::Plain && !self.audit
+    }
+
+    pub(crate) fn tunes(&self) -> bool {
+        !self.waits() && self.strategy.is_none()
+    }
+
+    pub(crate) fn strategies(&self) -> &[Strategy] {
+        match &self.strategy {
+            Some(forced) => std::slice::from_ref(forced),
+            None if self.waits() => &Strategy::ALL[..1],
+            None => &Strategy::ALL,
+        }
+    }
+}
+
+/// The names that [`target_named`] knows.
+pub const TARGET_NAMES: [&str; 5] = ["sm_70", "sm_80", "sm_86", "sm_89", "sm_90"];
+
+/// A well-known GPU of an architecture: V100, A100, RTX 3090, RTX 4090 or H100.
+pub fn target_named(name: &str) -> Option<Target> {
+    let (sm, processors, shared_kib) = match name {
+        "sm_70" => (70, 80, 96),
+        "sm_80" => (80, 108, 163),
+        "sm_86" => (86, 82, 99),
+        "sm_89" => (89, 128, 99),
+        "sm_90" => (90, 132, 227),
+        _ => return None,
+    };
+    Some(Target { sm: Some(sm), processors, shared_bytes: shared_kib << 10 })
+}

@@ -1,0 +1,101 @@
+//! One state of an executable's graph, with what it names.
+
+use crate::built::{bound, with_kernel};
+use crate::{Engine, LoadedKernel};
+use kernweld_compiler::{Allocation, Kernels, MemoryMap};
+use kernweld_device::{Error, KernelRef, Namer, Result};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Cloning one is cheap: the executable copies the graph when it next changes it.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub engine: Arc<Engine>,
+    /// Names the executable in the log.
+    pub number: u64,
+    pub graph: Arc<FlatGraph>,
+    pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
+    pub namer: Namer,
+}
+
+/// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
+pub fn words(args: &[u8]) -> impl Iterator<Item = u64> {
+    args.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word))
+}
+
+impl Snapshot {
+    pub fn work(&self) -> impl Iterator<Item = &Work> {
+        self.graph.nodes.iter().filter_map(|node| match node {
+            FlatNode::Work(work) => Some(work),
+            FlatNode::Opaque => None,
+        })
+    }
+
+    /// How many kernels, copies and fills the plain plan launches.
+    pub fn launches(&self) -> usize {
+        self.work().filter(|work| !matches!(work, Work::Empty)).count()
+    }
+
+    pub fn code(&self, kernel: KernelId) -> Result<KernelRef> {
+        let missing = || Error::Driver(format!("the executable was not given kernel {}", kernel.0));
+        self.kernels.get(&kernel).map(|kernel| kernel.code.clone()).ok_or_else(missing)
+    }
+
+    pub fn on_device(&self, work: &Work) -> Result<Work<KernelRef>> {
+        bound(work, |launch| Ok(with_kernel(launch, self.code(launch.kernel)?)))
+    }
+
+    pub fn sources(&self) -> Kernels {
+        self.kernels.iter().filter_map(|(&id, kernel)| Some((id, kernel.source.clone()?))).collect()
+    }
+
+    /// The allocations that the graph can name, as they now are.
+    pub fn memory(&self) -> (MemoryMap, MemoryGuard) {
+        let mut pointers = FxHashSet::default();
+        for work in self.work() {
+            match work {
+                Work::Kernel(launch) => pointers.extend(words(&launch.args)),
+                Work::Copy(copy) => pointers.extend([copy.to.address, copy.from.address]),
+                Work::Fill(fill) => pointers.extend([fill.to.address]),
+                Work::Empty => {}
+            }
+        }
+        pointers.extend(self.sources().values().flat_map(|kernel| kernel.variables.values()));
+        let mut pointers = Vec::from_iter(pointers);
+        pointers.sort_unstable();
+
+        // Read first, so that a change made meanwhile is noticed at the next launch.
+        let generation = self.engine.memory.generation();
+        let live = self.engine.memory.around(&pointers);
+        let named: BTreeMap<u64, &Allocation> =
+            pointers.iter().flat_map(|&pointer| live.around(pointer)).map(|found| (found.range.start, found)).collect();
+        // The compiler is shown only what is guarded.
+        let mut map = MemoryMap::default();
+        named.values().for_each(|&allocation| map.insert(allocation.clone()));
+        (map, MemoryGuard { generation, allocations: named.into_values().cloned().collect() })
+    }
+}
+
+/// The allocations that a plan takes to be live.
+pub struct MemoryGuard {
+    generation: u64,
+    /// In order of address.
+    allocations: Vec<Allocation>,
+}
+
+impl MemoryGuard {
+    pub fn holds(&mut self, engine: &Engine) -> bool {
+        let generation = engine.memory.generation();
+        if generation != self.generation {
+            let starts: Vec<u64> = self.allocations.iter().map(|allocation| allocation.range.start).collect();
+            let live = engine.memory.around(&starts);
+            if !self.allocations.iter().all(|old| live.around(old.range.start).any(|new| new == old)) {
+                return false;
+            }
+            self.generation = generation;
+        }
+        true
+    }
+}

@@ -1,0 +1,168 @@
+//! The plans compiled from one state of a graph, and which of them to run.
+
+use crate::background::CHORES;
+use crate::candidate::Candidate;
+use crate::job::{Job, News};
+use crate::node_set::NodeSet;
+use crate::snapshot::{MemoryGuard, Snapshot};
+use crate::tuner::{Choice, Sample, Tuner, Turn};
+use blake3::Hash;
+use kernweld_graph::FlatGraph;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Version {
+    compiled: Arc<FlatGraph>,
+    job: Option<Job>,
+    memory: Option<MemoryGuard>,
+    candidates: Vec<Candidate>,
+    /// The nodes that have ever changed since `compiled`, which a plan that arrives later must be told of.
+    changed: NodeSet,
+    /// The nodes that have changed since the plans were last told.
+    untold: NodeSet,
+    stage: Stage,
+    choice_key: Option<Hash>,
+    pub failure: Option<String>,
+}
+
+enum Stage {
+    /// The first valid plan runs.
+    Untimed,
+    Tuning(Tuner),
+    Chosen(Choice),
+}
+
+impl Version {
+    pub fn new(state: &Snapshot, job: Job) -> Version {
+        Version {
+            compiled: state.graph.clone(),
+            job: Some(job),
+            memory: None,
+            candidates: Vec::new(),
+            changed: NodeSet::default(),
+            untold: NodeSet::default(),
+            stage: Stage::Untimed,
+            choice_key: None,
+            failure: None,
+        }
+    }
+
+    pub fn is_compiling(&self) -> bool {
+        self.job.is_some()
+    }
+
+    /// Whether compiling has ended with no plan that beats the plain one.
+    pub fn is_fruitless(&self) -> bool {
+        !self.is_compiling() && self.candidates.is_empty()
+    }
+
+    pub fn is_settled(&self, state: &Snapshot) -> bool {
+        !self.is_compiling() && (matches!(self.stage, Stage::Chosen(_)) || !state.engine.settings.tunes())
+    }
+
+    pub fn note_changes(&mut self, nodes: &[u32]) {
+        self.untold.extend(nodes);
+        if self.is_compiling() {
+            self.changed.extend(nodes);
+        }
+    }
+
+    /// Takes in what the job has finished, or with `wait` all that it will.
+    pub fn receive(&mut self, state: &Snapshot, wait: bool) {
+        while let Some(news) = self.job.as_ref().and_then(|job| if wait { Some(job.wait()) } else { job.poll() }) {
+            match news {
+                News::Memory(guard) => self.memory = Some(guard),
+                News::ChoiceKey(key) => self.choice_key = Some(key),
+                News::Remembered(choice) => {
+                    tracing::info!("graph {}: the cache says that the {choice} plan is fastest", state.number);
+                    self.stage = Stage::Chosen(choice);
+                }
+                News::Ready(mut candidate) => {
+                    candidate.rebind(&self.compiled, &state.graph, self.changed.as_slice());
+                    self.candidates.push(*candidate);
+                }
+                News::Failed(why) => self.failure = Some(why),
+                News::Finished => (self.job, self.changed) = (None, NodeSet::default()),
+            }
+        }
+    }
+
+    /// Whether the allocations that the plans name are as they were.
+    pub fn memory_holds(&mut self, state: &Snapshot) -> bool {
+        self.memory.as_mut().is_none_or(|guard| guard.holds(&state.engine))
+    }
+
+    /// Whether some plan is right for the graph as it now is.
+    pub fn fits(&mut self, state: &Snapshot) -> bool {
+        for candidate in &mut self.candidates {
+            candidate.rebind(&self.compiled, &state.graph, self.untold.as_slice());
+        }
+        self.untold.clear();
+        self.candidates.iter().any(Candidate::is_valid)
+    }
+
+    /// The plan for the next launch, or `None` for the plain one, and whether to time it. The version fits.
+    pub fn pick(&mut self, state: &Snapshot, plain_is_ready: impl FnOnce() -> bool) -> (Option<usize>, bool) {
+        let first_valid = self.candidates.iter().position(Candidate::is_valid);
+        if matches!(self.stage, Stage::Untimed)
+            && !self.is_compiling()
+            && state.engine.settings.tunes()
+            && plain_is_ready()
+        {
+            let valid = self.candidates.iter().filter(|candidate| candidate.is_valid());
+            let mut entrants = valid.map(|candidate| Choice::Fused(candidate.strategy)).chain([Choice::Plain]);
+            self.stage = Stage::Tuning(Tuner::new(entrants.next().unwrap_or(Choice::Plain), entrants));
+        }
+        let (choice, timed) = match &mut self.stage {
+            Stage::Untimed => return (first_valid, false),
+            Stage::Chosen(choice) => (*choice, false),
+            Stage::Tuning(tuner) => match tuner.turn() {
+                Turn::Untimed(choice) => (choice, false),
+                Turn::Timed(choice) => (choice, true),
+                Turn::Decided(times) => {
+                    self.decide(state, &times);
+                    (times[0].0, false)
+                }
+            },
+        };
+        let (plan, is_as_chosen) = self.find(choice);
+        (plan, timed && is_as_chosen)
+    }
+
+    /// The chosen plan, or a stand-in if an update has broken it, and which of the two it is.
+    fn find(&self, choice: Choice) -> (Option<usize>, bool) {
+        let Choice::Fused(strategy) = choice else { return (None, true) };
+        match self.candidates.iter().position(|candidate| candidate.strategy == strategy && candidate.is_valid()) {
+            Some(chosen) => (Some(chosen), true),
+            None => (self.candidates.iter().position(Candidate::is_valid), false),
+        }
+    }
+
+    pub fn candidate(&mut self, index: usize) -> &mut Candidate {
+        &mut self.candidates[index]
+    }
+
+    pub fn launched(&mut self, sample: Option<Sample>) {
+        if let Stage::Tuning(tuner) = &mut self.stage {
+            tuner.launched(sample);
+        }
+    }
+
+    fn decide(&mut self, state: &Snapshot, times: &[(Choice, f64)]) {
+        let winner = times[0].0;
+        let listed =
+            || times.iter().map(|(choice, seconds)| format!("{choice} {:.1} µs", seconds * 1e6)).collect::<Vec<_>>();
+        tracing::info!("graph {}: keeps the {winner} plan; measured {}", state.number, listed().join(", "));
+        self.stage = Stage::Chosen(winner);
+        let losers: Vec<_> =
+            self.candidates.extract_if(.., |candidate| Choice::Fused(candidate.strategy) != winner).collect();
+        let (engine, key) = (state.engine.clone(), self.choice_key.filter(|_| times[0].1.is_finite()));
+        CHORES.after(Duration::ZERO, move || {
+            if let Some(key) = key {
+                engine.cache.put(key, winner.to_string().as_bytes());
+                engine.cache.trim();
+            }
+            drop(losers);
+        });
+    }
+}
