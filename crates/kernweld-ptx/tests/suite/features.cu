@@ -6,9 +6,9 @@
 #define __constant__ __attribute__((constant))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 #include <__clang_cuda_builtin_vars.h>
+extern "C" __device__ int vprintf(const char *, const char *);
 #endif
 extern "C" __device__ int printf(const char *, ...);
-extern "C" __device__ int vprintf(const char *, const char *);
 
 struct Mixed { char tag; double value; int *where; };
 struct __attribute__((aligned(16))) Quad { float x, y, z, w; };

@@ -1,0 +1,168 @@
+/* <cmath> for devices: an instruction where PTX has an exact one, and otherwise libclc, which clang links and inlines.
+ *
+ * This must come before the host's <cmath>. Clang lets a device call a constexpr function, such as std::exp(float),
+ * unless a device function of that signature is already declared, and those bodies call the host's library. */
+#pragma once
+
+#include "../hip_common.h"
+
+#include <type_traits>
+
+namespace kernweld_detail {
+
+template <class... T> struct AllArithmetic : std::true_type {};
+template <class T, class... Rest>
+struct AllArithmetic<T, Rest...> : std::conditional<std::is_arithmetic<T>::value, AllArithmetic<Rest...>, std::false_type>::type {};
+
+template <class Result, class... T> using IfArithmetic = typename std::enable_if<AllArithmetic<T...>::value, Result>::type;
+
+} // namespace kernweld_detail
+
+/* name(double), name(float), namef(float), and the promotion of integers and mixed arguments to double. */
+#define KW_MATH_FOR(T, name, result, parameters, body)                                                                 \
+  KW_DEVICE result name parameters {                                                                                   \
+    using Real __attribute__((unused)) = T;                                                                            \
+    return body;                                                                                                       \
+  }
+#define KW_MATH(name, R, P, body)                                                                                      \
+  KW_MATH_FOR(double, name, R(double), P(double), body)                                                                \
+  KW_MATH_FOR(float, name, R(float), P(float), body)                                                                   \
+  KW_MATH_FOR(float, name##f, R(float), P(float), body)                                                                \
+  P##_PROMOTED(name, R(double))
+#define KW_STANDARD(name, R, P, body)                                                                                  \
+  KW_MATH(name, R, P, body)                                                                                            \
+  namespace std {                                                                                                      \
+  using ::name;                                                                                                        \
+  using ::name##f;                                                                                                     \
+  }
+
+/* Results. */
+#define KW_REAL(T) T
+#define KW_INT(T) int
+#define KW_LONG(T) long
+#define KW_LONG_LONG(T) long long
+#define KW_VOID(T) void
+
+/* Parameter lists. */
+#define KW_X(T) (T x)
+#define KW_X_PROMOTED(name, R)                                                                                         \
+  template <class A> KW_DEVICE kernweld_detail::IfArithmetic<R, A> name(A x) { return name(double(x)); }
+#define KW_XY(T) (T x, T y)
+#define KW_XY_PROMOTED(name, R)                                                                                        \
+  template <class A, class B> KW_DEVICE kernweld_detail::IfArithmetic<R, A, B> name(A x, B y) {                        \
+    return name(double(x), double(y));                                                                                 \
+  }
+#define KW_XYZ(T) (T x, T y, T z)
+#define KW_XYZ_PROMOTED(name, R)                                                                                       \
+  template <class A, class B, class C> KW_DEVICE kernweld_detail::IfArithmetic<R, A, B, C> name(A x, B y, C z) {       \
+    return name(double(x), double(y), double(z));                                                                      \
+  }
+#define KW_XN(T) (T x, int n)
+#define KW_XN_PROMOTED(name, R)                                                                                        \
+  template <class A> KW_DEVICE kernweld_detail::IfArithmetic<R, A> name(A x, int n) { return name(double(x), n); }
+#define KW_XL(T) (T x, long n)
+#define KW_XL_PROMOTED(name, R)
+#define KW_X_INT(T) (T x, int *out)
+#define KW_X_INT_PROMOTED(name, R)
+#define KW_X_REAL(T) (T x, T * out)
+#define KW_X_REAL_PROMOTED(name, R)
+#define KW_XY_INT(T) (T x, T y, int *out)
+#define KW_XY_INT_PROMOTED(name, R)
+#define KW_X_PAIR(T) (T x, T * sine, T * cosine)
+#define KW_X_PAIR_PROMOTED(name, R)
+
+/* libclc's symbols are those of OpenCL's overloads. */
+#define KW_LIBCLC(name, length, R, P, floats, doubles)                                                                 \
+  __device__ R(float) __kw_##name P(float) __asm__("_Z" #length #name #floats);                                        \
+  __device__ R(double) __kw_##name P(double) __asm__("_Z" #length #name #doubles);
+#define KW_UNARY(name, length) KW_LIBCLC(name, length, KW_REAL, KW_X, f, d) KW_STANDARD(name, KW_REAL, KW_X, __kw_##name(x))
+#define KW_BINARY(name, length)                                                                                        \
+  KW_LIBCLC(name, length, KW_REAL, KW_XY, ff, dd) KW_STANDARD(name, KW_REAL, KW_XY, __kw_##name(x, y))
+#define KW_EXTENSION(name, length) KW_LIBCLC(name, length, KW_REAL, KW_X, f, d) KW_MATH(name, KW_REAL, KW_X, __kw_##name(x))
+
+#define KW_BUILTIN(name, ...) (sizeof(Real) == 4 ? Real(__builtin_##name##f(__VA_ARGS__)) : Real(__builtin_##name(__VA_ARGS__)))
+
+KW_STANDARD(fabs, KW_REAL, KW_X, KW_BUILTIN(fabs, x))
+KW_STANDARD(ceil, KW_REAL, KW_X, KW_BUILTIN(ceil, x))
+KW_STANDARD(floor, KW_REAL, KW_X, KW_BUILTIN(floor, x))
+KW_STANDARD(trunc, KW_REAL, KW_X, KW_BUILTIN(trunc, x))
+KW_STANDARD(round, KW_REAL, KW_X, KW_BUILTIN(round, x))
+KW_STANDARD(rint, KW_REAL, KW_X, KW_BUILTIN(rint, x))
+KW_STANDARD(nearbyint, KW_REAL, KW_X, rint(x))
+KW_STANDARD(lrint, KW_LONG, KW_X, long(rint(x)))
+KW_STANDARD(lround, KW_LONG, KW_X, long(round(x)))
+KW_STANDARD(llrint, KW_LONG_LONG, KW_X, lrint(x))
+KW_STANDARD(llround, KW_LONG_LONG, KW_X, lround(x))
+KW_STANDARD(sqrt, KW_REAL, KW_X, KW_BUILTIN(sqrt, x))
+KW_STANDARD(copysign, KW_REAL, KW_XY, KW_BUILTIN(copysign, x, y))
+KW_STANDARD(fmin, KW_REAL, KW_XY, KW_BUILTIN(fmin, x, y))
+KW_STANDARD(fmax, KW_REAL, KW_XY, KW_BUILTIN(fmax, x, y))
+KW_STANDARD(fdim, KW_REAL, KW_XY, x <= y ? 0 : x - y)
+KW_STANDARD(fma, KW_REAL, KW_XYZ, KW_BUILTIN(fma, x, y, z))
+
+KW_UNARY(sin, 3) KW_UNARY(cos, 3) KW_UNARY(tan, 3) KW_UNARY(asin, 4) KW_UNARY(acos, 4) KW_UNARY(atan, 4)
+KW_UNARY(sinh, 4) KW_UNARY(cosh, 4) KW_UNARY(tanh, 4) KW_UNARY(asinh, 5) KW_UNARY(acosh, 5) KW_UNARY(atanh, 5)
+KW_UNARY(exp, 3) KW_UNARY(exp2, 4) KW_UNARY(expm1, 5) KW_UNARY(cbrt, 4)
+KW_UNARY(log, 3) KW_UNARY(log2, 4) KW_UNARY(log10, 5) KW_UNARY(log1p, 5) KW_UNARY(logb, 4)
+KW_UNARY(erf, 3) KW_UNARY(erfc, 4) KW_UNARY(lgamma, 6) KW_UNARY(tgamma, 6)
+KW_BINARY(atan2, 5) KW_BINARY(pow, 3) KW_BINARY(hypot, 5) KW_BINARY(fmod, 4) KW_BINARY(remainder, 9)
+KW_BINARY(nextafter, 9)
+KW_EXTENSION(exp10, 5) KW_EXTENSION(sinpi, 5) KW_EXTENSION(cospi, 5)
+
+KW_LIBCLC(ilogb, 5, KW_INT, KW_X, f, d)
+KW_LIBCLC(ldexp, 5, KW_REAL, KW_XN, fi, di)
+KW_LIBCLC(frexp, 5, KW_REAL, KW_X_INT, fPi, dPi)
+KW_LIBCLC(modf, 4, KW_REAL, KW_X_REAL, fPf, dPd)
+KW_LIBCLC(remquo, 6, KW_REAL, KW_XY_INT, ffPi, ddPi)
+KW_LIBCLC(sincos, 6, KW_REAL, KW_X_REAL, fPf, dPd)
+KW_STANDARD(ilogb, KW_INT, KW_X, __kw_ilogb(x))
+KW_STANDARD(ldexp, KW_REAL, KW_XN, __kw_ldexp(x, n))
+KW_STANDARD(scalbn, KW_REAL, KW_XN, ldexp(x, n))
+KW_STANDARD(scalbln, KW_REAL, KW_XL, ldexp(x, int(n < -4096 ? -4096 : n > 4096 ? 4096 : n)))
+KW_STANDARD(frexp, KW_REAL, KW_X_INT, __kw_frexp(x, out))
+KW_STANDARD(modf, KW_REAL, KW_X_REAL, __kw_modf(x, out))
+KW_STANDARD(remquo, KW_REAL, KW_XY_INT, __kw_remquo(x, y, out))
+
+KW_MATH(sincos, KW_VOID, KW_X_PAIR, void(*sine = __kw_sincos(x, cosine)))
+KW_MATH(sincospi, KW_VOID, KW_X_PAIR, void((*sine = sinpi(x), *cosine = cospi(x))))
+KW_MATH(rsqrt, KW_REAL, KW_X, 1 / sqrt(x))
+KW_MATH(rcbrt, KW_REAL, KW_X, 1 / cbrt(x))
+KW_MATH(rhypot, KW_REAL, KW_XY, 1 / hypot(x, y))
+KW_MATH(norm3d, KW_REAL, KW_XYZ, hypot(hypot(x, y), z))
+KW_MATH(rnorm3d, KW_REAL, KW_XYZ, 1 / norm3d(x, y, z))
+KW_MATH(normcdf, KW_REAL, KW_X, Real(__kw_erfc(x * -0.70710678118654752440) / 2))
+
+KW_DEVICE float fdividef(float x, float y) { return x / y; }
+KW_DEVICE float nanf(const char *) { return __builtin_nanf(""); }
+KW_DEVICE double nan(const char *) { return __builtin_nan(""); }
+KW_DEVICE int abs(int x) { return x < 0 ? -x : x; }
+KW_DEVICE long labs(long x) { return x < 0 ? -x : x; }
+KW_DEVICE long long llabs(long long x) { return labs(x); }
+KW_DEVICE long abs(long x) { return labs(x); }
+KW_DEVICE long long abs(long long x) { return labs(x); }
+
+/* The fast, approximate forms. */
+KW_DEVICE float __expf(float x) { return __nvvm_ex2_approx_f(x * 1.4426950408889634f); }
+KW_DEVICE float __exp10f(float x) { return __nvvm_ex2_approx_f(x * 3.3219280948873622f); }
+KW_DEVICE float __log2f(float x) { return __nvvm_lg2_approx_f(x); }
+KW_DEVICE float __logf(float x) { return __log2f(x) * 0.6931471805599453f; }
+KW_DEVICE float __log10f(float x) { return __log2f(x) * 0.3010299956639812f; }
+KW_DEVICE float __powf(float x, float y) { return __nvvm_ex2_approx_f(y * __log2f(x)); }
+KW_DEVICE float __sinf(float x) { return __nvvm_sin_approx_f(x); }
+KW_DEVICE float __cosf(float x) { return __nvvm_cos_approx_f(x); }
+KW_DEVICE float __fdividef(float x, float y) { return __nvvm_div_approx_f(x, y); }
+KW_DEVICE float __tanf(float x) { return __fdividef(__sinf(x), __cosf(x)); }
+KW_DEVICE void __sincosf(float x, float *sine, float *cosine) { *sine = __sinf(x), *cosine = __cosf(x); }
+KW_DEVICE float __saturatef(float x) { return __nvvm_saturate_f(x); }
+
+#include <math.h>
+
+/* A NaN loses, as in fmin. Being the most general templates, these yield to std::min and to a program's own. */
+#define KW_EXTREME(name, beats)                                                                                        \
+  template <class A, class B, class = kernweld_detail::IfArithmetic<void, A, B>>                                       \
+  KW_ANYWHERE constexpr auto name(A a, B b)->decltype(a + b) {                                                         \
+    using Both = decltype(a + b);                                                                                      \
+    return Both(b) beats Both(a) || a != a ? Both(b) : Both(a);                                                        \
+  }
+KW_EXTREME(min, <)
+KW_EXTREME(max, >)

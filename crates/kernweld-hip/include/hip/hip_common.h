@@ -1,0 +1,51 @@
+/* The platform's macros, and the qualifiers, which mean nothing to a compiler that is not building HIP source. */
+#pragma once
+
+#include "hip_version.h"
+
+#ifndef __HIP_PLATFORM_AMD__
+#define __HIP_PLATFORM_AMD__ 1
+#endif
+
+#ifdef __HIP__
+#define KW_ATTRIBUTE(...) __attribute__((__VA_ARGS__))
+#else
+#define KW_ATTRIBUTE(...)
+#endif
+
+#define __host__ KW_ATTRIBUTE(host)
+#define __device__ KW_ATTRIBUTE(device)
+#define __global__ KW_ATTRIBUTE(global)
+#define __shared__ KW_ATTRIBUTE(shared)
+#define __constant__ KW_ATTRIBUTE(constant)
+#define __managed__ _Pragma("GCC error \"kernweld has no __managed__ variables; use hipMallocManaged\"")
+#define __forceinline__ inline __attribute__((always_inline))
+#define __align__(bytes) __attribute__((aligned(bytes)))
+/* HIP's second bound counts warps on an AMD execution unit, which has no meaning here. */
+#define __launch_bounds__(threads, ...) KW_ATTRIBUTE(launch_bounds(threads))
+
+#define KW_DEVICE static __device__ __forceinline__
+#define KW_ANYWHERE __host__ __device__ __forceinline__
+
+#define HIP_KERNEL_NAME(...) __VA_ARGS__
+#define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
+
+#ifdef __HIP_DEVICE_COMPILE__
+#define KW_IN_DEVICE_PASS 1
+#else
+#define KW_IN_DEVICE_PASS 0
+#endif
+#define __HIP_ARCH_HAS_GLOBAL_INT32_ATOMICS__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_GLOBAL_FLOAT_ATOMIC_EXCH__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_SHARED_INT32_ATOMICS__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_SHARED_FLOAT_ATOMIC_EXCH__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_FLOAT_ATOMIC_ADD__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_GLOBAL_INT64_ATOMICS__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_SHARED_INT64_ATOMICS__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_DOUBLES__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_WARP_VOTE__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_WARP_BALLOT__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_WARP_SHUFFLE__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_THREAD_FENCE_SYSTEM__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_SYNC_THREAD_EXT__ KW_IN_DEVICE_PASS
+#define __HIP_ARCH_HAS_3DGRID__ KW_IN_DEVICE_PASS
