@@ -1,0 +1,138 @@
+//! A compiler's command line.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kernweld_toolchain::{Flags, takes_value};
+
+const MAX_RESPONSE_NESTING: u32 = 16;
+
+/// Where the build stops. Of several, the earliest in this list wins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Preprocessing or checking, by a flag that is passed on.
+    Inspect,
+    DeviceCode,
+    Assembly,
+    Object,
+    #[default]
+    Program,
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    /// As for `-x`.
+    pub language: String,
+}
+
+/// The linker cares about order, so its files and flags stay in one list with the sources.
+pub enum Input {
+    Source(Source),
+    Link(OsString),
+}
+
+#[derive(Default)]
+pub struct Arguments {
+    pub stage: Stage,
+    pub output: Option<PathBuf>,
+    pub inputs: Vec<Input>,
+    pub has_files: bool,
+    pub flags: Flags,
+    pub without_runtime: bool,
+    pub debug: bool,
+}
+
+impl Arguments {
+    pub fn parse(words: &[OsString]) -> Result<Arguments> {
+        let mut parsed = Arguments::default();
+        let mut language = None;
+        let words = expand(words, 0)?;
+        let mut words = words.iter().map(OsString::as_os_str);
+        while let Some(word) = words.next() {
+            let text = word.to_string_lossy();
+            let value = takes_value(&text).then(|| words.next().with_context(|| format!("{text} needs a value")));
+            let value = value.transpose()?;
+            // `-o OUT` and `-oOUT` alike.
+            let argument = || value.unwrap_or_else(|| OsStr::from_bytes(&word.as_bytes()[2..]));
+            match (&*text, text.get(..2).unwrap_or_default()) {
+                ("-c", _) => parsed.stop_at(Stage::Object),
+                ("-S", _) => parsed.stop_at(Stage::Assembly),
+                ("--genco" | "--cuda-device-only" | "--offload-device-only", _) => parsed.stop_at(Stage::DeviceCode),
+                ("-E" | "-M" | "-MM" | "-fsyntax-only", _) => {
+                    parsed.stop_at(Stage::Inspect);
+                    parsed.flags.host.push(word.into());
+                }
+                ("-no-hip-rt", _) => parsed.without_runtime = true,
+                (_, "-o") => parsed.output = Some(argument().into()),
+                (_, "-x") => language = Some(argument().to_string_lossy().into_owned()).filter(|name| name != "none"),
+                // The runtime stands for both.
+                (_, "-l") if argument() == "amdhip64" || argument() == "hiprtc" => {}
+                _ if text.starts_with("-l") || text.starts_with("-Wl,") || text == "-Xlinker" => {
+                    parsed.inputs.extend([word].into_iter().chain(value).map(|word| Input::Link(word.into())));
+                }
+                _ if text.starts_with('-') && text != "-" => {
+                    if text.starts_with("-g") {
+                        parsed.debug = text != "-g0";
+                    }
+                    parsed.flags.add(word, value)?;
+                }
+                _ => parsed.add_file(word.as_ref(), language.as_deref())?,
+            }
+        }
+        Ok(parsed)
+    }
+
+    fn stop_at(&mut self, stage: Stage) {
+        self.stage = self.stage.min(stage);
+    }
+
+    fn add_file(&mut self, path: &Path, chosen: Option<&str>) -> Result<()> {
+        if path != "-" {
+            let metadata = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(!metadata.is_dir(), "{} is a folder, not a file", path.display());
+        }
+        let language = match (path.extension().and_then(OsStr::to_str), chosen) {
+            // Builds put `-x hip` in their flags, and use those when linking too.
+            (Some("o" | "a" | "so"), _) => None,
+            (_, Some("cuda" | "cu")) | (Some("hip" | "cu" | "cpp" | "cc" | "cxx" | "C"), None) => Some("hip"),
+            (Some("c"), None) => Some("c"),
+            (Some("s"), None) => Some("assembler"),
+            (Some("S"), None) => Some("assembler-with-cpp"),
+            (_, None) if path == "-" => Some("c++"),
+            _ => chosen,
+        };
+        self.has_files = true;
+        self.inputs.push(match language {
+            Some(language) => Input::Source(Source { path: path.into(), language: language.into() }),
+            None => Input::Link(path.into()),
+        });
+        Ok(())
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.inputs.iter().filter_map(|input| match input {
+            Input::Source(source) => Some(source),
+            Input::Link(_) => None,
+        })
+    }
+}
+
+/// Replaces each `@FILE` by the words in the file.
+fn expand(words: &[OsString], depth: u32) -> Result<Vec<OsString>> {
+    let mut expanded = Vec::new();
+    for word in words {
+        let Some(file) = word.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name))) else {
+            expanded.push(word.clone());
+            continue;
+        };
+        let name = file.display();
+        ensure!(depth < MAX_RESPONSE_NESTING, "@{name}: response files nest deeper than {MAX_RESPONSE_NESTING}");
+        let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
+        let inner = shlex::split(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
+        let inner = inner.with_context(|| format!("{name} has a quote that is never closed"))?;
+        expanded.extend(expand(&inner.into_iter().map(OsString::from).collect::<Vec<_>>(), depth + 1)?);
+    }
+    Ok(expanded)
+}

@@ -1,0 +1,48 @@
+//! The `kernweld` command.
+
+mod cc;
+mod runtime;
+mod sdk;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Runs HIP graphs as a few fused launches, on NVIDIA GPUs and on any CPU.
+#[derive(Parser)]
+#[command(name = "kernweld", version)]
+enum Command {
+    /// Build HIP source, with hipcc's flags.
+    Cc,
+    /// Write the headers, libraries, hipcc, CMake package and pkg-config file for an existing build.
+    Sdk {
+        /// Where to write them.
+        folder: PathBuf,
+    },
+}
+
+fn run() -> Result<ExitCode> {
+    // A compiler's flags follow no convention that clap knows.
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    match &arguments[..] {
+        [program, rest @ ..] if Path::new(program).ends_with("hipcc") => cc::run(rest)?,
+        [_, command, rest @ ..] if command == "cc" => cc::run(rest)?,
+        _ => match Command::parse() {
+            Command::Cc => cc::run(&[])?,
+            Command::Sdk { folder } => sdk::run(&folder)?,
+        },
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        if !error.is::<kernweld_toolchain::Failed>() {
+            eprintln!("kernweld: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,63 @@
+//! `kernweld sdk`: a folder that an existing build can use in place of ROCm's.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::runtime;
+
+/// These find everything relative to themselves, so the folder can be moved.
+const FILES: [(&str, &str); 4] = [
+    ("lib/cmake/hip/hip-config.cmake", include_str!("hip-config.cmake")),
+    ("lib/cmake/hip/hip-config-version.cmake", include_str!("hip-config-version.cmake")),
+    ("lib/cmake/hiprtc/hiprtc-config.cmake", include_str!("hiprtc-config.cmake")),
+    ("lib/pkgconfig/kernweld.pc", include_str!("kernweld.pc")),
+];
+
+pub fn run(folder: &Path) -> Result<()> {
+    write(folder).with_context(|| format!("cannot write the SDK into {}", folder.display()))?;
+    let folder = std::path::absolute(folder)?;
+    let shown = folder.to_string_lossy();
+    let quoted = shlex::try_quote(&shown)?;
+    println!("CMake:       -DCMAKE_PREFIX_PATH={quoted} -DCMAKE_CXX_COMPILER={quoted}/bin/hipcc");
+    println!("pkg-config:  PKG_CONFIG_PATH={quoted}/lib/pkgconfig pkg-config --cflags --libs kernweld");
+    Ok(())
+}
+
+fn write(folder: &Path) -> Result<()> {
+    kernweld_toolchain::write_headers(&folder.join("include"))?;
+    for (name, text) in FILES {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, text.replace("@KERNWELD_VERSION@", env!("CARGO_PKG_VERSION")))?;
+    }
+    let hipcc = folder.join("bin/hipcc");
+    fs::create_dir_all(folder.join("bin"))?;
+    if hipcc.is_symlink() {
+        fs::remove_file(&hipcc)?;
+    }
+    std::os::unix::fs::symlink(std::env::current_exe()?, hipcc).context("bin/hipcc")?;
+    link_shared_library(&folder.join("lib"))
+}
+
+/// Makes the shared library out of the static one, so that the executable need carry only that.
+fn link_shared_library(lib: &Path) -> Result<()> {
+    let archive = std::path::absolute(runtime::unpack(lib)?)?;
+    // It is moved into place, because a running program may have the old one mapped.
+    let staging = tempfile::tempdir_in(lib)?;
+    fs::write(staging.path().join("exports"), "{ global: hip*; __hip*; local: *; };")?;
+    // Builds with no kernels of their own need no clang, and Rust's own linker driver is `cc`.
+    let linker = kernweld_toolchain::find_clang().unwrap_or_else(|_| "cc".into());
+    let status = Command::new(&linker)
+        .current_dir(staging.path())
+        .args(["-shared", "-o", "libkernweld.so", "-Wl,-soname,libkernweld.so,--version-script=exports"])
+        .args(["-Wl,--gc-sections,--strip-debug,-z,nodelete,--whole-archive".as_ref(), archive.as_os_str()])
+        .arg("-Wl,--no-whole-archive")
+        .args(runtime::SYSTEM_LIBRARIES)
+        .status()
+        .with_context(|| format!("cannot run {}, to link libkernweld.so", linker.display()))?;
+    ensure!(status.success(), "linking libkernweld.so failed");
+    Ok(fs::rename(staging.path().join("libkernweld.so"), lib.join("libkernweld.so"))?)
+}

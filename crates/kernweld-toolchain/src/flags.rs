@@ -1,0 +1,78 @@
+//! hipcc's compile flags, sorted by the pass that they are for.
+
+use std::ffi::{OsStr, OsString};
+
+use anyhow::{Result, bail};
+
+/// Whether the argument after `flag` belongs to it.
+pub fn takes_value(flag: &str) -> bool {
+    const FLAGS: &str = "-o -x -I -D -U -L -l -T -u -z -e -B -include -imacros -isystem -iquote -idirafter -isysroot \
+        --sysroot -include-pch -MF -MT -MQ -MJ -Xclang -Xlinker -Xassembler -Xpreprocessor -Xarch_host -Xarch_device \
+        -Xoffload-linker -mllvm -target --param -rpath";
+    FLAGS.split(' ').any(|known| known == flag)
+}
+
+/// Flags that only say how to build for AMD's GPUs, or where ROCm is.
+const FOR_AMD: &str = "--amdgpu-target= --no-offload-arch= --rocm-path= --rocm-device-lib-path= --hip-path= \
+    --hip-device-lib --hip-link --hip-version= -mcode-object-version= -munsafe-fp-atomics -mno-unsafe-fp-atomics \
+    -mcumode -mno-cumode -mno-wavefrontsize64 -mxnack -mno-xnack -mprintf-kind= --offload-compress -parallel-jobs= \
+    --gpu-max-threads-per-block= -fgpu-rdc -fno-gpu-rdc";
+
+/// Flags that the device pass does not get: it is always optimised, and writes nothing but PTX.
+const FOR_HOST: &str = "-O -g -M -Wp,-M -flto -fsanitize -fno-sanitize -fprofile -fcoverage --coverage -pg \
+    -fstack-protector -fcf-protection -fopenmp -save-temps";
+
+fn starts_with_any(flag: &str, prefixes: &str) -> bool {
+    prefixes.split(' ').any(|prefix| flag.starts_with(prefix))
+}
+
+#[derive(Debug, Default)]
+pub struct Flags {
+    /// For the host pass of HIP source, for other source, and for linking.
+    pub host: Vec<OsString>,
+    pub(crate) device: Vec<OsString>,
+    /// The oldest NVIDIA architecture named, such as 80.
+    pub(crate) architecture: Option<u32>,
+    pub(crate) per_thread_stream: bool,
+}
+
+impl Flags {
+    /// `value` is the next argument, for a flag that [`takes_value`].
+    pub fn add(&mut self, flag: &OsStr, value: Option<&OsStr>) -> Result<()> {
+        let text = flag.to_string_lossy();
+        let words = [flag].into_iter().chain(value).map(OsString::from);
+        match text.split_once('=').unwrap_or((&text, "")) {
+            ("--offload-arch" | "--cuda-gpu-arch" | "--gpu-architecture" | "-arch", names) => {
+                return names.split(',').try_for_each(|name| self.add_architecture(name));
+            }
+            ("-fgpu-default-stream", stream @ ("legacy" | "per-thread")) => self.per_thread_stream = stream != "legacy",
+            ("-fgpu-default-stream", other) => bail!("the default stream is `legacy` or `per-thread`, not `{other}`"),
+            ("-mwavefrontsize64", _) => bail!("-mwavefrontsize64 is not supported: a warp has 32 threads"),
+            ("-Xarch_host", _) => self.host.extend(words.skip(1)),
+            ("-Xarch_device", _) => self.device.extend(words.skip(1)),
+            ("-Xoffload-linker", _) => {}
+            ("-mllvm", _) if value.is_some_and(|option| option.as_encoded_bytes().starts_with(b"-amdgpu")) => {}
+            _ if starts_with_any(&text, FOR_AMD) => {}
+            _ if starts_with_any(&text, FOR_HOST) => self.host.extend(words),
+            _ => {
+                self.host.extend(words.clone());
+                self.device.extend(words);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_architecture(&mut self, name: &str) -> Result<()> {
+        if name.starts_with("gfx") || name == "native" {
+            return Ok(());
+        }
+        let number = name.strip_prefix("sm_").and_then(|number| number.trim_end_matches('a').parse::<u32>().ok());
+        // Code for an older architecture runs on every later one.
+        let known = number.and_then(|number| [90, 89, 86, 80, 75, 70].into_iter().find(|&known| known <= number));
+        let Some(known) = known else {
+            bail!("unknown architecture `{name}`: name sm_70 or later, any gfx, or none, which runs everywhere")
+        };
+        self.architecture = Some(self.architecture.map_or(known, |other| other.min(known)));
+        Ok(())
+    }
+}
