@@ -16,7 +16,12 @@ pub struct Compiled {
 
 /// Compiles `source`, which messages call `name`, and which sees `hip_runtime.h` and may include `headers`, each a name
 /// and a text. The error is the log.
-pub fn compile_to_ptx(source: &str, name: &str, headers: &[(&str, &str)], options: &[&str]) -> Result<Compiled, String> {
+pub fn compile_to_ptx(
+    source: &str,
+    name: &str,
+    headers: &[(&str, &str)],
+    options: &[&str],
+) -> Result<Compiled, String> {
     let mut log = String::new();
     match compile(source, name, headers, options, &mut log) {
         Ok(ptx) => Ok(Compiled { ptx, log }),
@@ -28,7 +33,8 @@ fn compile(source: &str, name: &str, headers: &[(&str, &str)], options: &[&str],
     let toolchain = Toolchain::find()?;
     let folder = toolchain.scratch().join("headers");
     for (name, text) in headers {
-        let stays_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let stays_inside =
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(stays_inside, "the header's name {name:?} must be a relative path with no `..`");
         let path = folder.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&folder))

@@ -46,12 +46,16 @@ impl Build {
     fn outputs(&self) -> Result<Vec<PathBuf>> {
         let Arguments { stage, output, .. } = &self.arguments;
         if let Some(output) = output {
-            let is_output = |source: &Source| source.path.canonicalize().is_ok_and(|path| output.canonicalize().ok() == Some(path));
+            let is_output =
+                |source: &Source| source.path.canonicalize().is_ok_and(|path| output.canonicalize().ok() == Some(path));
             ensure!(!self.arguments.sources().any(is_output), "the output {} is also a source", output.display());
         }
         let count = self.arguments.sources().count();
         ensure!(*stage == Stage::Program || count > 0, "no source files to compile");
-        ensure!(*stage == Stage::Program || count == 1 || output.is_none(), "-o names one file, but there are {count} sources");
+        ensure!(
+            *stage == Stage::Program || count == 1 || output.is_none(),
+            "-o names one file, but there are {count} sources"
+        );
         let name = |(index, source): (usize, &Source)| {
             let beside = |extension| Path::new(source.path.file_name().unwrap_or_default()).with_extension(extension);
             match (stage, output) {
@@ -90,7 +94,11 @@ impl Build {
             }
             let ptx = (*stage != Stage::Inspect).then(|| self.toolchain.device_pass(&path, flags, None)).transpose()?;
             if let (Stage::DeviceCode, Some(ptx)) = (stage, &ptx) {
-                let written = if output == "-" { io::Write::write_all(&mut io::stdout(), ptx.as_bytes()) } else { fs::write(output, ptx) };
+                let written = if output == "-" {
+                    io::Write::write_all(&mut io::stdout(), ptx.as_bytes())
+                } else {
+                    fs::write(output, ptx)
+                };
                 return written.with_context(|| format!("cannot write {}", output.display()));
             }
             self.toolchain.host_pass(&path, flags, ptx.as_deref())?
