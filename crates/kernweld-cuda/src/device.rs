@@ -1,0 +1,148 @@
+//! A GPU: its description, its memory, and the objects that it makes.
+
+use crate::context::Context;
+use crate::driver::{Driver, call, get};
+use crate::event::GpuEvent;
+use crate::garbage::Object;
+use crate::module::GpuModule;
+use crate::prebuilt::GpuPrebuilt;
+use crate::queue::Stream;
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAttach_flags};
+use kernweld_device::{
+    Command, Device, Error, Event, Info, KernelRef, MemoryKind, Module, Namer, Prebuilt, Queue, Result, Target,
+};
+use std::ffi::CStr;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub struct Gpu {
+    context: Arc<Context>,
+    info: Info,
+}
+
+impl Gpu {
+    pub fn open(ordinal: usize, driver: Driver) -> Result<Gpu> {
+        // SAFETY: the driver is initialised, and each call is given room for what it stores.
+        unsafe {
+            let device = get!(cuDeviceGet(ordinal as i32))?;
+            let read = |attribute| get!(cuDeviceGetAttribute(attribute, device)).map(|value| value as u32);
+            let target = Target {
+                sm: Some(
+                    10 * read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                        + read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+                ),
+                processors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+                shared_bytes: read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            };
+            let context = Arc::new(Context::new(device, driver, target.shared_bytes)?);
+            context.enter()?;
+            let mut name = [0u8; 256];
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+            let (mut least, mut greatest) = (0, 0);
+            call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            let info = Info {
+                name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+                total_memory: get!(cuDeviceTotalMem_v2(device))? as u64,
+                max_grid: [
+                    read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+                    read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+                    read(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+                ],
+                max_block: [
+                    read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+                    read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+                    read(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+                ],
+                max_block_threads: read(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+                clock_khz: read(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
+                priorities: greatest..=least,
+                code_version: format!("sm_{} CUDA {} {}", target.sm.unwrap_or(0), driver.version, driver_release()),
+                target,
+            };
+            Ok(Gpu { context, info })
+        }
+    }
+}
+
+/// Releases that share a CUDA version may still assemble differently.
+fn driver_release() -> String {
+    std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default().lines().next().unwrap_or_default().into()
+}
+
+impl Device for Gpu {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    fn free_memory(&self) -> Result<u64> {
+        self.context.enter()?;
+        self.context.collect();
+        let mut total = 0;
+        // SAFETY: the context is current.
+        unsafe { get!(cuMemGetInfo_v2(&mut total)).map(|free| free as u64) }
+    }
+
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64> {
+        let _relaxed = self.context.enter_relaxed()?;
+        self.context.collect();
+        let bytes = bytes.max(1) as usize;
+        // SAFETY: the context is current.
+        let allocate = || unsafe {
+            match kind {
+                MemoryKind::Device => get!(cuMemAlloc_v2(bytes)),
+                MemoryKind::Managed => get!(cuMemAllocManaged(bytes, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32)),
+                MemoryKind::Pinned => {
+                    let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+                    get!(cuMemHostAlloc(bytes, flags)).map(|pointer| pointer as u64)
+                }
+            }
+        };
+        match allocate() {
+            // Waiting for memory that has been freed is better than failing.
+            Err(Error::OutOfMemory(_)) => {
+                self.context.sweep(true);
+                allocate()
+            }
+            outcome => outcome,
+        }
+    }
+
+    unsafe fn free(&self, address: u64, _bytes: u64, kind: MemoryKind) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.context.discard(Object::Memory(address, kind)) };
+        Ok(())
+    }
+
+    unsafe fn register(&self, range: Range<u64>) -> Result<u64> {
+        let _relaxed = self.context.enter_relaxed()?;
+        let (start, flags) =
+            (range.start as *mut _, sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP);
+        // SAFETY: the caller keeps the range mapped.
+        unsafe {
+            call!(cuMemHostRegister_v2(start, (range.end - range.start) as usize, flags))?;
+            get!(cuMemHostGetDevicePointer_v2(start, 0))
+        }
+    }
+
+    fn unregister(&self, address: u64) -> Result<()> {
+        let _relaxed = self.context.enter_relaxed()?;
+        // SAFETY: the driver refuses an address that is not registered.
+        unsafe { call!(cuMemHostUnregister(address as *mut _)) }
+    }
+
+    fn load(&self, module: &Arc<kernweld_ptx::Module>, text: &str, native: Option<&[u8]>) -> Result<Arc<dyn Module>> {
+        Ok(Arc::new(GpuModule::load(&self.context, module, text, native)?))
+    }
+
+    fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {
+        Ok(Arc::new(Stream::new(&self.context, priority, Arc::default())?))
+    }
+
+    fn event(&self, timing: bool) -> Result<Arc<dyn Event>> {
+        Ok(Arc::new(GpuEvent::new(&self.context, timing)?))
+    }
+
+    fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        Ok(Arc::new(GpuPrebuilt::new(&self.context, commands, namer)?))
+    }
+}

@@ -1,0 +1,189 @@
+//! Streams, and the host callbacks on them.
+
+use crate::context::{Context, as_callback};
+use crate::driver::{Handle, call, get, is_ready};
+use crate::event::GpuEvent;
+use crate::garbage::Object;
+use crate::prebuilt::{GpuPrebuilt, Suspects};
+use crate::{launch, memory_ops, pieces};
+use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags, CUstream_st};
+use kernweld_device::{EdgeKind, Error, Event, Fault, FaultKind, HostCall, KernelRef, Prebuilt, Queue, Result, Work};
+use parking_lot::Mutex;
+use std::any::Any;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+/// Up to this much unpinned memory travels inside the stream's own commands, so the copy waits for nothing.
+const INLINE_COPY_BYTES: usize = 64 << 10;
+
+pub struct Stream {
+    context: Arc<Context>,
+    handle: Handle<CUstream_st>,
+    priority: i32,
+    trouble: Arc<Mutex<Trouble>>,
+    branches: Mutex<Vec<Arc<dyn Queue>>>,
+}
+
+/// What a stream shares with its branches.
+#[derive(Default)]
+pub struct Trouble {
+    /// A host callback's error, until it is reported. It skips later callbacks, but work on the GPU cannot be recalled.
+    unreported: Option<Error>,
+    /// The latest prebuilt commands, if no other kernel has followed and they are not known to have finished.
+    suspects: Option<Arc<Suspects>>,
+}
+
+impl Stream {
+    pub fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Mutex<Trouble>>) -> Result<Stream> {
+        context.enter()?;
+        // SAFETY: the context is current.
+        let handle = Handle(unsafe {
+            get!(cuStreamCreateWithPriority(CUstream_flags::CU_STREAM_NON_BLOCKING as u32, priority))?
+        });
+        context.watch(handle);
+        Ok(Stream { context: context.clone(), handle, priority, trouble, branches: Mutex::default() })
+    }
+
+    fn enter(&self) -> Result<CUstream> {
+        self.context.enter().map(|()| self.handle.0)
+    }
+
+    /// Names the suspects of a fault.
+    fn blame(&self, error: Error) -> Error {
+        let suspects = self.trouble.lock().suspects.clone();
+        match error {
+            Error::Fault(fault) => Error::Fault(Fault { place: suspects.map(|suspects| suspects.describe()), ..fault }),
+            other => other,
+        }
+    }
+
+    /// What a stream that has run dry has to say.
+    fn report(&self) -> Result<()> {
+        let Trouble { unreported, .. } = std::mem::take(&mut *self.trouble.lock());
+        self.context.collect();
+        unreported.map_or(Ok(()), Err)
+    }
+
+    fn suspect(&self, suspects: Option<Arc<Suspects>>) {
+        // Bound to a name so that it is dropped after the lock.
+        let _cleared = std::mem::replace(&mut self.trouble.lock().suspects, suspects);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours alone, and is destroyed only once its work is done.
+        unsafe { self.context.discard(Object::Stream(self.handle)) };
+    }
+}
+
+struct Callback {
+    call: HostCall,
+    trouble: Arc<Mutex<Trouble>>,
+}
+
+/// # Safety
+/// `data` is a boxed [`Callback`], and this is its only use.
+unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_void) {
+    // SAFETY: the caller's promise.
+    let callback = unsafe { Box::from_raw(data.cast::<Callback>()) };
+    let trouble = callback.trouble.clone();
+    as_callback(move || {
+        let is_skipped = status != CUresult::CUDA_SUCCESS || trouble.lock().unreported.is_some();
+        // The callback is dropped in here too, since what it owns may panic, or want to call the driver.
+        let outcome = catch_unwind(AssertUnwindSafe(move || {
+            let Callback { call, .. } = *callback;
+            if is_skipped { Ok(()) } else { call() }
+        }));
+        let panicked = |_| {
+            Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))
+        };
+        if let Err(error) = outcome.unwrap_or_else(panicked) {
+            trouble.lock().unreported.get_or_insert(error);
+        }
+    });
+}
+
+impl Queue for Stream {
+    unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
+        let stream = self.enter()?;
+        // SAFETY: the caller's promise, and the stream is live and its context current.
+        let submitted = unsafe {
+            match work {
+                Work::Kernel(launch) => {
+                    launch::enqueue(launch, EdgeKind::Full, stream).inspect(|()| self.suspect(None))
+                }
+                Work::Copy(copy) => {
+                    pieces::of_copy(copy).iter().try_for_each(|piece| memory_ops::enqueue_copy(piece, stream))
+                }
+                Work::Fill(fill) => {
+                    pieces::of_fill(fill).iter().try_for_each(|piece| memory_ops::enqueue_fill(piece, stream))
+                }
+                Work::Empty => Ok(()),
+            }
+        };
+        submitted.map_err(|error| self.blame(error))
+    }
+
+    unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
+        let commands: &GpuPrebuilt =
+            (&**commands as &dyn Any).downcast_ref().expect("commands run on the device that built them");
+        // SAFETY: as in `submit`.
+        unsafe { commands.enqueue(self.enter()?).map_err(|error| self.blame(error))? };
+        self.suspect(Some(commands.suspects.clone()));
+        Ok(())
+    }
+
+    unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let stream = self.enter()?;
+        (address..).step_by(INLINE_COPY_BYTES).zip(bytes.chunks(INLINE_COPY_BYTES)).try_for_each(|(to, chunk)| {
+            // SAFETY: the caller keeps the destination live, and the driver stages unpinned memory before it returns.
+            unsafe { call!(cuMemcpyHtoDAsync_v2(to, chunk.as_ptr().cast(), chunk.len(), stream)) }
+        })
+    }
+
+    fn call(&self, call: HostCall) -> Result<()> {
+        let stream = self.enter()?;
+        let data = Box::into_raw(Box::new(Callback { call, trouble: self.trouble.clone() }));
+        // SAFETY: the driver calls back exactly once, even after a fault, unless this fails. `cuLaunchHostFunc` would not.
+        unsafe {
+            call!(cuStreamAddCallback(stream, Some(run_callback), data.cast(), 0))
+                .inspect_err(|_| drop(Box::from_raw(data)))
+        }
+    }
+
+    fn record(&self, event: &Arc<dyn Event>) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { call!(cuEventRecord(GpuEvent::of(&**event), self.enter()?)).map_err(|error| self.blame(error)) }
+    }
+
+    fn wait(&self, event: &Arc<dyn Event>) -> Result<()> {
+        // SAFETY: both handles are live.
+        unsafe { call!(cuStreamWaitEvent(self.enter()?, GpuEvent::of(&**event), 0)).map_err(|error| self.blame(error)) }
+    }
+
+    fn branch(&self, index: usize) -> Result<Arc<dyn Queue>> {
+        let mut branches = self.branches.lock();
+        while branches.len() <= index {
+            branches.push(Arc::new(Stream::new(&self.context, self.priority, self.trouble.clone())?));
+        }
+        Ok(branches[index].clone())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.enter()?)).map_err(|error| self.blame(error))? };
+        self.report()
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        let status = unsafe { sys::cuStreamQuery(self.enter()?) };
+        if is_ready("cuStreamQuery", status).map_err(|error| self.blame(error))? {
+            self.report().map(|()| true)
+        } else {
+            Ok(false)
+        }
+    }
+}
