@@ -113,7 +113,11 @@ impl<F> Expander<F> {
     where
         F: FnMut(Option<&T>) -> FlatNode,
     {
-        if nodes.len() * followers > nodes.len() + followers { smallvec![self.push(origin, None, nodes)] } else { nodes }
+        if nodes.len() * followers > nodes.len() + followers {
+            smallvec![self.push(origin, None, nodes)]
+        } else {
+            nodes
+        }
     }
 
     fn push<T>(&mut self, origin: (Scope, NodeId), payload: Option<&T>, after: Set) -> u32

@@ -55,12 +55,14 @@ impl Surface {
         }
         let locate = || {
             let slice_pitch = pitch.checked_mul(if one_slice { extent.rows } else { rows })?;
-            let offset = |x: u64, y: u64, z: u64| x.checked_add(y.checked_mul(pitch)?)?.checked_add(z.checked_mul(slice_pitch)?);
+            let offset =
+                |x: u64, y: u64, z: u64| x.checked_add(y.checked_mul(pitch)?)?.checked_add(z.checked_mul(slice_pitch)?);
             let first = address.checked_add(offset(x, y, z)?)?;
             let end = first.checked_add(offset(extent.row_bytes, extent.rows - 1, extent.slices - 1)?)?;
             // A single row has no pitch to speak of, and one form for it lets equal work compare equal.
             let row = extent.row_bytes;
-            let (row_pitch, slice_pitch) = if extent.rows == 1 && extent.slices == 1 { (row, row) } else { (pitch, slice_pitch) };
+            let (row_pitch, slice_pitch) =
+                if extent.rows == 1 && extent.slices == 1 { (row, row) } else { (pitch, slice_pitch) };
             Some((Pitched { address: first, row_pitch, slice_pitch }, address..end))
         };
         locate().map_or_else(|| refuse("runs past the end of the address space".into()), Ok)

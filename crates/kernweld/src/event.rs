@@ -1,0 +1,104 @@
+//! Events: points in a stream that can be waited for and timed.
+
+use crate::error::{Lift, refuse};
+use crate::stream::Mark;
+use crate::{Device, Result};
+use kernweld_device::Queue;
+use parking_lot::Mutex;
+use std::fmt;
+use std::sync::Arc;
+
+/// A point in a stream, set by [`Stream::record`](crate::Stream::record). One that was never recorded is complete.
+/// Clones are handles to the same event, and compare equal.
+#[derive(Clone)]
+pub struct Event(pub(crate) Arc<State>);
+
+pub(crate) struct State {
+    pub device: Device,
+    pub raw: Arc<dyn kernweld_device::Event>,
+    timing: bool,
+    pub last: Mutex<Record>,
+}
+
+/// Where an event was last recorded.
+#[derive(Clone)]
+pub(crate) enum Record {
+    Never,
+    Queued,
+    Captured(Mark),
+}
+
+impl Device {
+    /// An event for ordering work.
+    pub fn event(&self) -> Result<Event> {
+        Event::new(self, false)
+    }
+
+    /// An event that also takes the time, which makes recording it slower.
+    pub fn timing_event(&self) -> Result<Event> {
+        Event::new(self, true)
+    }
+}
+
+impl Event {
+    fn new(device: &Device, timing: bool) -> Result<Event> {
+        let raw = device.0.backend.event(timing).lift()?;
+        Ok(Event(Arc::new(State { device: device.clone(), raw, timing, last: Mutex::new(Record::Never) })))
+    }
+
+    /// Whether the work before its latest record has finished.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.may_observe("querying an event")?;
+        self.0.raw.is_complete().lift()
+    }
+
+    /// Waits until it is complete.
+    pub fn synchronize(&self) -> Result<()> {
+        self.may_observe("synchronising an event")?;
+        self.0.raw.synchronize().lift()
+    }
+
+    /// Seconds from `start` to this event, negative if this one came first. Both are complete timing events.
+    pub fn seconds_since(&self, start: &Event) -> Result<f64> {
+        self.0.device.owns(start.0.device.0.id, "the other event")?;
+        for event in [start, self] {
+            event.0.device.0.captures.forbid_captured(event, "timing an event")?;
+            if !event.0.timing {
+                refuse!(InvalidEvent, "an event that was made without timing has no time");
+            }
+            if !matches!(*event.0.last.lock(), Record::Queued) {
+                refuse!(InvalidEvent, "an event has no time until it is recorded outside a capture");
+            }
+        }
+        if !(start.0.raw.is_complete().lift()? && self.0.raw.is_complete().lift()?) {
+            refuse!(NotReady, "an event has no time until it is complete: synchronise it first");
+        }
+        self.0.raw.seconds_since(&*start.0.raw).lift()
+    }
+
+    pub(crate) fn record_on(&self, queue: &dyn Queue) -> kernweld_device::Result<()> {
+        queue.record(&self.0.raw)?;
+        *self.0.last.lock() = Record::Queued;
+        Ok(())
+    }
+
+    fn may_observe(&self, call: &str) -> Result<()> {
+        let captures = &self.0.device.0.captures;
+        captures.forbid_captured(self, call)?;
+        captures.forbid_unsafe(call)
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Event) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Event {}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Event").field("timing", &self.0.timing).finish_non_exhaustive()
+    }
+}

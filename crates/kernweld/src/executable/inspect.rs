@@ -1,0 +1,72 @@
+//! Looking at an executable and its plan.
+
+use super::Executable;
+use crate::error::refuse;
+use crate::{Node, Operation, Result};
+use kernweld_compiler::SegmentBody;
+use kernweld_graph::{Place, dot};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+impl Executable {
+    /// How many kernels, copies and fills the next launch takes, after fusing.
+    pub fn launches(&self) -> usize {
+        self.state.lock().plans.status().launches
+    }
+
+    /// Whether compiling and tuning are over, so that the plan stays as it is until an update. Tuning times the
+    /// program's own launches, so it gets nowhere without them.
+    pub fn is_settled(&self) -> bool {
+        self.state.lock().plans.status().settled
+    }
+
+    /// A drawing in Graphviz's DOT language, with the segment and queue of each node in the next launch.
+    pub fn to_dot(&self) -> String {
+        let plan = self.state.lock().plans.plan();
+        let slots = self.slots.read();
+        let mut places = vec![None; slots.len()];
+        for (index, segment) in plan.segments.iter().enumerate() {
+            let place = |&node: &u32| places[node as usize] = Some((index, segment.queue));
+            match &segment.body {
+                SegmentBody::Commands(commands) => commands.iter().flat_map(|command| &command.nodes).for_each(place),
+                SegmentBody::Single(node) => [node].into_iter().for_each(place),
+            }
+        }
+        dot::draw(&self.shape, Some(&self.expansion), |stored, flat| {
+            let Some(flat) = flat.map(|flat| flat as usize) else { return stored.0.caption() };
+            let place = match places[flat] {
+                _ if !slots[flat].enabled => "disabled".into(),
+                Some((segment, queue)) => format!("segment {segment}, queue {queue}"),
+                None => "needs no launch".into(),
+            };
+            format!("{}\n{place}", slots[flat].operation.caption())
+        })
+    }
+
+    /// Serves `DEBUG_HIP_GRAPH_DOT_PRINT`.
+    pub(super) fn draw_if_asked(&self) {
+        static DRAWN: AtomicU64 = AtomicU64::new(0);
+        let Some(folder) = &self.device.0.settings.diagnostics.dot else { return };
+        let number = DRAWN.fetch_add(1, Ordering::Relaxed) + 1;
+        let path = folder.join(format!("graph_{}_dot_print_{number}", std::process::id()));
+        if let Err(error) = std::fs::write(&path, self.to_dot()) {
+            eprintln!("kernweld: cannot write {}: {error}", path.display());
+        }
+    }
+}
+
+/// What a node of an executable does now. A child graph has no one operation.
+pub fn executable_operation(executable: &Executable, node: Node) -> Result<Operation> {
+    let Place::Flat(flat) = executable.place(node)?.0 else { refuse!(InvalidValue, "{node} is a child graph") };
+    Ok(executable.slots.read()[flat as usize].operation.clone())
+}
+
+/// The PTX of each kernel that the compiler generated for the next launch.
+pub fn generated_ptx(executable: &Executable) -> Vec<Arc<str>> {
+    executable.state.lock().plans.plan().kernels.iter().map(|kernel| kernel.text.clone()).collect()
+}
+
+/// Waits for the background compiler, during which other calls on the executable wait too.
+pub fn finish_compiling(executable: &Executable) {
+    executable.state.lock().plans.finish_compiling();
+}

@@ -1,0 +1,207 @@
+//! Executables: instantiating and launching graphs.
+
+mod inspect;
+mod nodes;
+mod stale;
+mod update;
+
+pub use inspect::{executable_operation, finish_compiling, generated_ptx};
+pub(crate) use stale::check_not_stale;
+
+use crate::error::{Lift, error, refuse};
+use crate::graph::{Dag, Kept, Site};
+use crate::memory::Step;
+use crate::operation::{Action, Side, Stored};
+use crate::stream::Lane;
+use crate::{Device, ErrorKind, Graph, Operation, Result, Stream};
+use kernweld_graph::{Expansion, Payload, Scope};
+use nodes::{Slot, Slots};
+use parking_lot::Mutex;
+use stale::Watch;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+/// A graph, ready to launch. It outlives its graph, and is safe to drop while a launch is running.
+///
+/// Each launch waits for the one before it, on whichever stream that ran. An update never affects a launch that has
+/// been made, and a refused update changes nothing.
+pub struct Executable {
+    device: Device,
+    /// The graph as it was instantiated, whose handles go on naming the nodes.
+    source: Arc<Site>,
+    shape: Arc<Dag>,
+    expansion: Arc<Expansion>,
+    /// Locked after `state`.
+    slots: Arc<Slots>,
+    state: Mutex<State>,
+    auto_free: bool,
+    _claim: Arc<()>,
+}
+
+struct State {
+    plans: kernweld_exec::Executable,
+    watch: Watch,
+    /// Its allocation and free nodes, in an order in which they can run.
+    memory_steps: Vec<Step>,
+    /// What its graphs keep alive, with the scope that each was instantiated or updated for.
+    kept: Vec<(Scope, Kept)>,
+    /// How many nodes copy to ordinary host memory.
+    pageable_results: usize,
+    last_lane: Option<Arc<Lane>>,
+}
+
+impl Graph {
+    /// Makes an executable of the graph as it is now. A cycle is an error that names a node on it.
+    pub fn instantiate(&self, device: &Device) -> Result<Executable> {
+        instantiate(self, device, false)
+    }
+}
+
+/// With `auto_free`, a launch first frees what the launch before it left allocated.
+pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Executable> {
+    let (claim, shape) = (graph.claim()?, graph.dag()?);
+    let (mut slots, join) = (Vec::with_capacity(shape.expanded_len()), Operation::empty());
+    let expanded = kernweld_graph::expand(&shape, |stored| {
+        let slot = Slot { operation: stored.map_or(&join, |stored| &stored.0).clone(), enabled: true };
+        slots.push_mut(slot).lower()
+    });
+    let (flat, expansion) = expanded.map_err(|cycle| match graph.levels() {
+        Err(own_cycle) => own_cycle,
+        Ok(_) => error(ErrorKind::Cycle, format!("in a child graph: {cycle}")),
+    })?;
+
+    let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
+    for Slot { operation, .. } in &slots {
+        operation.check_device(device)?;
+        watch.include(operation);
+        if let Action::Kernel(kernel, launch) = operation.action() {
+            kernels.entry(launch.kernel).or_insert_with(|| kernel.entry().loaded.clone());
+        }
+    }
+    let memory_steps = memory_steps(&slots);
+    let pageable_results = slots.iter().filter(|slot| has_pageable_result(&slot.operation)).count();
+    let (slots, expansion) = (Arc::new(Slots::new(slots)), Arc::new(expansion));
+    let namer = nodes::namer(expansion.clone(), Arc::downgrade(&slots));
+    let plans = kernweld_exec::Executable::new(&device.0.engine, flat, kernels, namer).lift()?;
+
+    let mut kept = Vec::new();
+    gather_kept(&shape, Scope::WHOLE, &mut kept);
+    let state = Mutex::new(State { plans, watch, memory_steps, kept, pageable_results, last_lane: None });
+    let (device, source) = (device.clone(), graph.site.clone());
+    let executable = Executable { device, source, shape, expansion, slots, state, auto_free, _claim: claim };
+    executable.draw_if_asked();
+    Ok(executable)
+}
+
+fn memory_steps(slots: &[Slot]) -> Vec<Step> {
+    let step = |slot: &Slot| if let Action::Memory(step) = slot.operation.action() { Some(step.clone()) } else { None };
+    slots.iter().filter_map(step).collect()
+}
+
+fn has_pageable_result(operation: &Operation) -> bool {
+    matches!(operation.action(), Action::Copy { to: Side::Pageable, .. })
+}
+
+fn gather_kept(dag: &Dag, scope: Scope, kept: &mut Vec<(Scope, Kept)>) {
+    kept.extend(dag.attachments.iter().map(|thing| (scope, thing.clone())));
+    dag.nodes().filter_map(|(_, stored)| Stored::child(stored)).for_each(|child| gather_kept(child, scope, kept));
+}
+
+impl Executable {
+    /// Queues one run on `stream`. During a capture, it adds the graph as a child instead.
+    ///
+    /// If memory that a node uses has been freed, nothing runs and the error names the node. On the default stream, a
+    /// graph that copies to ordinary host memory is waited for, as such a copy is.
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        self.device.owns(stream.device().0.id, "the stream")?;
+        if self.device.0.captures.includes(stream) {
+            return stream.submit(&self.as_child()?);
+        }
+        let call = "launching a graph";
+        let mut guard = self.state.lock();
+        let (state, slots) = (&mut *guard, self.slots.read());
+        if let Some((node, address)) = state.watch.find(&self.device.0.memory, &slots) {
+            let name = nodes::name(&self.expansion, Some(&slots), node);
+            let outermost = crate::Node { graph: self.source.id, id: self.expansion.path(node)[0] };
+            let cause = format!("{name} uses {address:#x}, which has been freed: update or disable the node");
+            return Err(error(ErrorKind::FreedMemory, cause).at(Some(outermost)));
+        }
+        if !state.memory_steps.is_empty() {
+            self.device.0.captures.forbid_implicit(stream, call)?;
+            self.device.0.memory.graphs.lock().launch(&state.memory_steps, self.auto_free)?;
+        }
+        if state.last_lane.as_ref().is_none_or(|lane| lane.id != stream.lane.id) {
+            self.device.0.captures.forbid_implicit(stream, call)?;
+            state.last_lane = Some(stream.lane.clone());
+        }
+        stream.enqueue(call, |queue| {
+            // SAFETY: whoever made the operations promised that their memory is live whenever they run.
+            unsafe { state.plans.launch(queue, &mut |node, queue| slots[node as usize].operation.enqueue(&**queue)) }
+        })?;
+        let wait = state.pageable_results > 0 && stream.is_default();
+        drop((slots, guard));
+        if wait { stream.wait_for_own_work() } else { Ok(()) }
+    }
+
+    /// Does now the preparation that the first launch would.
+    pub fn upload(&self) -> Result<()> {
+        self.state.lock().plans.upload().lift()
+    }
+
+    /// The graph that a launch would run now.
+    fn as_child(&self) -> Result<Operation> {
+        let state = self.state.lock();
+        if !state.memory_steps.is_empty() {
+            refuse!(Unsupported, "the launch of a graph that allocates or frees memory cannot be captured");
+        }
+        let mut dag = self.shape.clone();
+        let edits = (0..).zip(&*self.slots.read()).try_for_each(|(flat, slot)| {
+            // Joins are empty too, and are no node of the graph.
+            if matches!(slot.operation.action(), Action::Empty) {
+                return Ok(());
+            }
+            let mut path = self.expansion.path(flat);
+            let id = path.pop().expect("a path ends with its node");
+            let operation = if slot.enabled { slot.operation.clone() } else { Operation::empty() };
+            dag.edit(&path, |mut dag| dag.replace(id, Stored(operation)).map(drop))
+        });
+        let kept = || state.kept.iter().map(|(_, thing)| thing.clone()).collect();
+        edits.and_then(|()| dag.edit(&[], |mut dag| Ok(std::mem::replace(dag.attachments(), kept())))).lift()?;
+        let origin = crate::graph::Origin { graph: self.source.id, next: dag.next_id() };
+        Ok(Operation::new(None, Action::Child(crate::graph::Snapshot { dag, origin })))
+    }
+}
+
+/// What an executable has let go of, but its launches may still use. It is dropped outside all locks.
+struct Leftovers {
+    lane: Option<Arc<Lane>>,
+    kept: Vec<(Scope, Kept)>,
+    memory_steps: Vec<Step>,
+}
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        // Each launch waits for the one before, so the last lane covers them all.
+        if let Some(lane) = self.lane.take().filter(|_| !(self.kept.is_empty() && self.memory_steps.is_empty())) {
+            lane.keep_until_done((std::mem::take(&mut self.kept), std::mem::take(&mut self.memory_steps)));
+        }
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        let State { last_lane, kept, memory_steps, .. } = self.state.get_mut();
+        drop(Leftovers {
+            lane: last_lane.take(),
+            kept: std::mem::take(kept),
+            memory_steps: std::mem::take(memory_steps),
+        });
+    }
+}
+
+impl fmt::Debug for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Executable").field("nodes", &self.shape.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,28 @@
+//! What the C ABI, the command line and the tests need beyond the public API.
+//!
+//! **Unstable**: anything here may change or go in any release.
+
+pub use crate::device::{backend_info, free_memory};
+pub use crate::error::error;
+pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate};
+pub use crate::graph::{
+    Kept, child_graph, graph_by_id, graph_id, graph_of, keep, node_bits, node_from_bits, release, share,
+};
+pub use crate::memory::{
+    Allocation, AllocationKind, GraphMemory, allocate_array, allocate_async, allocate_pitched, allocation_at,
+    free_async, graph_allocation, graph_free, graph_memory, register, reset_graph_memory_peak, unregister,
+};
+pub use crate::module::{kernel_id, kernel_names, parameters, resources};
+pub use crate::operation::{
+    Note, View, annotate, copy_surfaces, fill_surface, note, packed_kernel, view, with_attributes,
+};
+pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
+pub use crate::stream::{
+    CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, name_call,
+    per_thread_stream, run_now, stream_id, stream_options, update_capture_dependencies,
+};
+pub use kernweld_compiler::{Strategy, Target};
+pub use kernweld_device::{Info, Resources};
+pub use kernweld_exec::{Explain, TARGET_NAMES, target_named};
+pub use kernweld_graph::validate::{MAX_PITCH, Surface};
+pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};

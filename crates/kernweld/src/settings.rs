@@ -1,0 +1,165 @@
+//! Settings, given in code or read from the environment.
+
+use crate::error::refuse;
+use crate::{DeviceKind, Result};
+use kernweld_compiler::{Strategy, Target};
+use kernweld_exec::{Explain, TARGET_NAMES, target_named};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use tracing::level_filters::LevelFilter;
+
+/// How far graphs are optimised. Every level gives the same bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Level {
+    /// Run node for node (`KERNWELD_OPT=0`).
+    Plain,
+    /// Fuse nodes, but honour every edge (`KERNWELD_OPT=1`).
+    Fuse,
+    /// Also drop edges that order nothing (`KERNWELD_OPT=2`).
+    #[default]
+    Full,
+}
+
+/// When graphs are compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Compile {
+    /// Instantiating returns at once, and the fused plan takes over between launches.
+    #[default]
+    Background,
+    /// Instantiating waits, and the first launch runs the fused plan.
+    Wait,
+}
+
+/// How to open a [`Device`](crate::Device). Start from [`Settings::default`] or [`Settings::from_env`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// `KERNWELD_DEVICE`. `None` is the GPU if there is one, and otherwise the CPU.
+    pub device: Option<DeviceKind>,
+    /// `KERNWELD_OPT`.
+    pub level: Level,
+    /// `KERNWELD_COMPILE`.
+    pub compile: Compile,
+    /// `KERNWELD_CACHE`: the folder that keeps compiled code between runs. `None` keeps nothing.
+    pub cache: Option<PathBuf>,
+    pub(crate) diagnostics: Diagnostics,
+}
+
+/// The settings that serve tests and tools.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnostics {
+    /// `KERNWELD_PLAN_FOR`: the CPU device runs this GPU's plan.
+    pub plan_for: Option<Target>,
+    /// `KERNWELD_STRATEGY`: the only candidate plan.
+    pub strategy: Option<Strategy>,
+    /// `KERNWELD_AUDIT`: the CPU device checks every access against its predicted footprint.
+    pub audit: bool,
+    /// `KERNWELD_DUMP`: the folder for generated kernels.
+    pub dump: Option<PathBuf>,
+    /// `KERNWELD_EXPLAIN`.
+    pub explain: Option<Explain>,
+    /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
+    pub dot: Option<PathBuf>,
+    /// The CPU device's threads and shuffling.
+    pub cpu: kernweld_cpu::Config,
+}
+
+/// The hidden part of `settings`.
+pub fn diagnostics(settings: &mut Settings) -> &mut Diagnostics {
+    &mut settings.diagnostics
+}
+
+impl Settings {
+    /// Reads the `KERNWELD_` variables. An empty one counts as unset, and a wrong value is an error that lists the right
+    /// ones. Without `KERNWELD_CACHE`, the cache is `kernweld` in the user's cache folder.
+    ///
+    /// If `KERNWELD_LOG` is set and the program has no `tracing` subscriber, one is set that writes to standard error.
+    pub fn from_env() -> Result<Settings> {
+        start_log()?;
+        settings_from(|name| std::env::var_os(name))
+    }
+
+    pub(crate) fn for_engine(&self) -> kernweld_exec::Settings {
+        let Diagnostics { plan_for, strategy, audit, dump, explain, .. } = self.diagnostics.clone();
+        let level = match self.level {
+            Level::Plain => kernweld_compiler::Level::Plain,
+            Level::Fuse => kernweld_compiler::Level::Fuse,
+            Level::Full => kernweld_compiler::Level::Full,
+        };
+        let (wait, cache) = (self.compile == Compile::Wait, self.cache.clone());
+        kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain }
+    }
+}
+
+struct Variables<F>(F);
+
+impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
+
+    fn choice<T: Clone>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(given) = self.0(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+        let Some((_, value)) = choices.iter().find(|(word, _)| given == *word) else {
+            let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+            refuse!(InvalidSetting, "{name} is {given:?}, but must be one of: {}", words.join(", "));
+        };
+        Ok(Some(value.clone()))
+    }
+
+    fn switch(&self, name: &str) -> Result<bool> {
+        Ok(self.choice(name, &[("0", false), ("1", true)])?.unwrap_or_default())
+    }
+
+    fn cache(&self) -> Option<PathBuf> {
+        if let Some(given) = self.path("KERNWELD_CACHE") {
+            return (given.as_os_str() != "off").then_some(given);
+        }
+        let caches = self.path("XDG_CACHE_HOME").or_else(|| Some(self.path("HOME")?.join(".cache")))?;
+        Some(caches.join("kernweld"))
+    }
+}
+
+/// The settings that these environment variables give.
+pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
+    let env = Variables(variable);
+    let levels = [("0", Level::Plain), ("1", Level::Fuse), ("2", Level::Full)];
+    let times = [("background", Compile::Background), ("wait", Compile::Wait)];
+    let strategies = [("balanced", Strategy::Balanced), ("waves", Strategy::Waves), ("chains", Strategy::Chains)];
+    let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
+    Ok(Settings {
+        device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,
+        level: env.choice("KERNWELD_OPT", &levels)?.unwrap_or_default(),
+        compile: env.choice("KERNWELD_COMPILE", &times)?.unwrap_or_default(),
+        cache: env.cache(),
+        diagnostics: Diagnostics {
+            plan_for: env.choice("KERNWELD_PLAN_FOR", &targets)?,
+            strategy: env.choice("KERNWELD_STRATEGY", &strategies)?,
+            audit: env.switch("KERNWELD_AUDIT")?,
+            dump: env.path("KERNWELD_DUMP"),
+            explain: env.choice("KERNWELD_EXPLAIN", &[("text", Explain::Text), ("json", Explain::Json)])?,
+            dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
+            cpu: kernweld_cpu::Config::default(),
+        },
+    })
+}
+
+/// Sends `tracing` events to standard error, if `KERNWELD_LOG` asks for that.
+pub fn start_log() -> Result<()> {
+    let levels = [
+        ("0", LevelFilter::OFF),
+        ("1", LevelFilter::INFO),
+        ("off", LevelFilter::OFF),
+        ("error", LevelFilter::ERROR),
+        ("warn", LevelFilter::WARN),
+        ("info", LevelFilter::INFO),
+        ("debug", LevelFilter::DEBUG),
+    ];
+    if let Some(level) = Variables(|name: &str| std::env::var_os(name)).choice("KERNWELD_LOG", &levels)? {
+        // This fails if there is a subscriber already, which then stays.
+        let _ = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).without_time().try_init();
+    }
+    Ok(())
+}
