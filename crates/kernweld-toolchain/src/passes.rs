@@ -21,6 +21,9 @@ const BOTH_PASSES: &str = "-O3 -nogpuinc -nogpulib -include hip/device/prelude.h
 const DEVICE_PASS: &str = "-S --cuda-device-only --cuda-feature=+ptx78 -ffp-contract=fast-honor-pragmas \
     -mllvm -nvptx-fma-level=0 -D__HIP__ -D__HIPCC__ -D__HIP_DEVICE_COMPILE__ -U__CUDA_ARCH__ -Wno-linker-warnings";
 
+/// Twice clang's default, and close to nvcc's: a small array stays in registers only if its loops are unrolled.
+const UNROLLING: [&str; 2] = ["-mllvm", "-unroll-threshold=600"];
+
 /// The auxiliary triple lets the host pass read the NVIDIA builtins in device functions.
 const HOST_PASS: &str = "--cuda-host-only -Xclang -aux-triple -Xclang nvptx64-nvidia-cuda";
 
@@ -75,7 +78,7 @@ impl Toolchain {
         let folder = tempfile::tempdir_in(self.scratch())?;
         let output = folder.path().join("device.ptx");
         let mut command = self.pass(flags, DEVICE_PASS);
-        command.arg(format!("--cuda-gpu-arch=sm_{}", flags.architecture.unwrap_or(70)));
+        command.args(UNROLLING).arg(format!("--cuda-gpu-arch=sm_{}", flags.architecture.unwrap_or(70)));
         command.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(find_libclc()?);
         run(command.args(&flags.device).args(["-x", "cuda"]).arg(source).arg("-o").arg(&output), log)?;
         let ptx = fs::read_to_string(&output).with_context(|| format!("{}: clang wrote no PTX", source.display()))?;

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.16)
+project(example C CXX)
+find_package(hip 6 REQUIRED)
+find_package(hiprtc REQUIRED)
+
+set_source_files_properties(scale.hip PROPERTIES LANGUAGE CXX)
+add_executable(program main.cpp scale.hip fetch.c)
+target_include_directories(program PRIVATE include)
+target_compile_definitions(program PRIVATE FACTOR=7)
+target_link_libraries(program hip::device hiprtc::hiprtc)

@@ -1,0 +1,136 @@
+//! `kernweld cc` and `kernweld sdk`, as a build uses them.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::harness::{SDK, fail, kernweld_path, succeed};
+
+/// A copy of a small project in three languages, in a folder with an awkward name.
+struct Project(TempDir);
+
+const ANSWER: &str = "42 from 3 files\n";
+
+impl Project {
+    fn new() -> Project {
+        let folder = tempfile::Builder::new().prefix("a b'c").tempdir().unwrap();
+        succeed(Command::new("cp").args(["-r", "tests/project/."]).arg(folder.path()));
+        Project(folder)
+    }
+
+    fn write(&self, name: &str, text: &str) -> &Project {
+        fs::write(self.0.path().join(name), text).unwrap();
+        self
+    }
+
+    fn command(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(&self.0);
+        command
+    }
+
+    fn cc(&self, arguments: &str) -> Command {
+        self.command(kernweld_path(), &format!("cc {arguments}"))
+    }
+
+    /// Runs a program with no environment.
+    fn run(&self, name: &str) -> String {
+        succeed(self.command(self.0.path().join(name), "").env_clear())
+    }
+}
+
+#[test]
+fn sources_objects_and_archives_make_one_self_contained_program() {
+    let project = Project::new();
+    project.write("flags", "\u{feff}-I include\r\n\"-DFACTOR=(3 + 4)\"\r\n--offload-arch=gfx90a -munsafe-fp-atomics");
+    succeed(&mut project.cc("@flags -c -MD -MF scale.d -g -fPIC scale.hip"));
+    assert!(fs::read_to_string(project.0.path().join("scale.d")).unwrap().contains("include/project.h"));
+    succeed(&mut project.command("ar", "rc libscale.a scale.o"));
+    // With nowhere to cache its headers, too.
+    let mut link = project.cc("-Iinclude -O2 -std=c++17 main.cpp fetch.c -L. -lscale -lamdhip64 -o program");
+    succeed(link.env("XDG_CACHE_HOME", "/dev/null/cache"));
+    assert_eq!(project.run("program"), ANSWER);
+    let libraries = succeed(&mut project.command("ldd", "./program"));
+    assert!(!libraries.contains("kernweld") && !libraries.contains("cuda"), "{libraries}");
+}
+
+#[test]
+fn cmake_finds_the_sdk() {
+    let project = Project::new();
+    let sdk = SDK.display();
+    let paths = [format!("-DCMAKE_PREFIX_PATH={sdk}"), format!("-DCMAKE_CXX_COMPILER={sdk}/bin/hipcc")];
+    succeed(project.command("cmake", "-B build -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY").args(paths));
+    succeed(&mut project.command("cmake", "--build build"));
+    assert_eq!(project.run("build/program"), ANSWER);
+}
+
+#[test]
+fn pkg_config_serves_another_compiler() {
+    let project = Project::new();
+    let source = "#include <hip/hip_fp16.h>\n#include <cstdio>\n\
+        int main() { float2 *p; printf(\"%d %g\", hipMalloc(&p, 8), __half2float(make_float2(1, 2).y)); }";
+    project.write("plain.cpp", source);
+    let mut query = project.command("pkg-config", "--cflags --libs kernweld");
+    let flags = shlex::split(&succeed(query.env("PKG_CONFIG_PATH", SDK.join("lib/pkgconfig")))).unwrap();
+    succeed(project.command("g++", "-Wall -Werror plain.cpp").args(flags));
+    assert_eq!(project.run("a.out"), "0 2");
+}
+
+/// The graph compiler can keep a kernel's arithmetic only if the assembler is left no choice.
+#[test]
+fn all_arithmetic_states_its_rounding_and_math_is_inlined() {
+    let project = Project::new();
+    let source = "#include <hip/hip_fp16.h>
+        template <class T> __device__ void mix(T *p) { T product = p[0] * p[1]; p[4] = product + p[2]; p[5] *= p[3] - p[6]; }
+        __global__ void k(float *f, double *d, half *h) { mix(f), mix(d), mix(h); f[7] = tanhf(f[8]); d[7] = exp(d[8]); }";
+    project.write("k.hip", source);
+    for flags in ["", "-O0 -g --offload-arch=sm_90a", "-ffast-math", "-ffp-contract=off"] {
+        succeed(&mut project.cc(&format!("--genco k.hip {flags}")));
+        succeed(&mut project.command("ptxas", "-arch=sm_90 k.ptx"));
+        let module = kernweld_ptx::parse(&fs::read_to_string(project.0.path().join("k.ptx")).unwrap()).unwrap();
+        let instructions = || module.functions().flat_map(|function| &function.body).flat_map(|body| body.instructions());
+        for instruction in instructions() {
+            let may_contract = matches!(&*instruction.opcode, "add" | "sub" | "mul" | "mad");
+            let float = instruction.ty().is_some_and(|ty| ty.is_float());
+            assert!(!(may_contract && float) || instruction.has("rn"), "{flags}: {}", instruction.name());
+            assert_ne!(instruction.opcode, "call", "{flags}");
+        }
+        let contracted = instructions().any(|instruction| instruction.name() == "fma.rn.f16");
+        assert_eq!(contracted, flags != "-ffp-contract=off", "{flags}");
+    }
+}
+
+#[test]
+fn mistakes_are_explained() {
+    let project = Project::new();
+    project
+        .write("typo.hip", "__global__ void k() {\n  oops;\n}")
+        .write("split.hip", "__device__ int elsewhere(); __global__ void k(int *p) { *p = elsewhere(); }")
+        .write("asm.hip", "__global__ void k() { asm(\"add.u32 1;\"); }")
+        .write("managed.hip", "__managed__ int x;")
+        .write("loop", "@loop");
+    let cases = [
+        ("", "no input files"),
+        ("absent.hip", "cannot read absent.hip"),
+        ("include", "include is a folder"),
+        ("main.cpp -o", "-o needs a value"),
+        ("main.cpp -o ./main.cpp", "is also a source"),
+        ("-c main.cpp fetch.c -o x.o", "there are 2 sources"),
+        ("--offload-arch=sm_35 main.cpp", "sm_70 or later"),
+        ("--no-such-flag main.cpp", "--no-such-flag"),
+        ("--genco fetch.c", "not HIP source"),
+        ("@loop", "nest deeper than 16"),
+        ("typo.hip", "typo.hip:2:3"),
+        ("split.hip", "`_Z9elsewherev`, which this file does not define"),
+        ("asm.hip", "takes 3 operands"),
+        ("managed.hip", "use hipMallocManaged"),
+    ];
+    for (arguments, expected) in cases {
+        let errors = fail(&mut project.cc(arguments));
+        assert!(errors.contains(expected), "{arguments}: {errors}");
+    }
+    assert!(fail(project.cc("main.cpp").env("PATH", project.0.path())).contains("apt-get install clang-19 libclc-19"));
+    assert!(fail(project.cc("main.cpp").env("KERNWELD_LIBCLC", "absent.bc")).contains("nvptx64--nvidiacl.bc"));
+    assert!(!project.0.path().join("a.out").exists());
+}
