@@ -89,7 +89,8 @@ fn all_arithmetic_states_its_rounding_and_math_is_inlined() {
         succeed(&mut project.cc(&format!("--genco k.hip {flags}")));
         succeed(&mut project.command("ptxas", "-arch=sm_90 k.ptx"));
         let module = kernweld_ptx::parse(&fs::read_to_string(project.0.path().join("k.ptx")).unwrap()).unwrap();
-        let instructions = || module.functions().flat_map(|function| &function.body).flat_map(|body| body.instructions());
+        let instructions =
+            || module.functions().flat_map(|function| &function.body).flat_map(|body| body.instructions());
         for instruction in instructions() {
             let may_contract = matches!(&*instruction.opcode, "add" | "sub" | "mul" | "mad");
             let float = instruction.ty().is_some_and(|ty| ty.is_float());

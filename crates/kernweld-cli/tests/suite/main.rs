@@ -1,2 +1,4 @@
+mod cc_with_clang;
+mod device;
 mod harness;
 mod workloads;

@@ -69,7 +69,7 @@ void warps() {
 // Every thread applies the atomic to one cell, which must end as if the host had applied `step` for each index.
 #define ATOMIC(T, start, call, step)                                                                                   \
   {                                                                                                                    \
-    T *cell = to_device(std::vector<T>{T(start)}), value = start;                                                      \
+    T *cell = to_device(std::vector<T>(1, start)), value = start;                                                      \
     on_device<T>([=] __device__ OF_INDEX(call));                                                                       \
     for (int k = 0; k < COUNT; k++) value = [&] OF_INDEX(step)(k);                                                     \
     compare(#call, to_host(cell, 1), [&](int) { return value; });                                                      \
@@ -115,6 +115,6 @@ void vectors_and_halves() {
 
 int main() {
   integers(), roundings(), warps(), atomics(), vectors_and_halves();
-  SAME(bool, ({ long long before = wall_clock64(); __nanosleep(100); before > 0 && wall_clock64() >= before; }), true);
+  SAME(int, ({ long long before = wall_clock64(); __nanosleep(100); before > 0 && wall_clock64() >= before; }), true);
   return finish();
 }

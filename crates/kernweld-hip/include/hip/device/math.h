@@ -63,7 +63,8 @@ template <class Result, class... T> using IfArithmetic = typename std::enable_if
 #define KW_XL(T) (T x, long n)
 #define KW_XL_PROMOTED(name, R)
 #define KW_X_INT(T) (T x, int *out)
-#define KW_X_INT_PROMOTED(name, R)
+#define KW_X_INT_PROMOTED(name, R)                                                                                     \
+  template <class A> KW_DEVICE kernweld_detail::IfArithmetic<R, A> name(A x, int *out) { return name(double(x), out); }
 #define KW_X_REAL(T) (T x, T * out)
 #define KW_X_REAL_PROMOTED(name, R)
 #define KW_XY_INT(T) (T x, T y, int *out)
