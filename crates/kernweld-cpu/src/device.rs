@@ -2,6 +2,7 @@
 
 use crate::Config;
 use crate::memory::Heap;
+use crate::module::CpuModule;
 use crate::schedule::{CpuEvent, CpuQueue, Dag, Pool};
 use kernweld_device::*;
 use std::ops::Range;
@@ -66,8 +67,8 @@ impl Device for Cpu {
         Ok(())
     }
 
-    fn load(&self, _module: &Arc<kernweld_ptx::Module>, _: &str, _: Option<&[u8]>) -> Result<Arc<dyn Module>> {
-        Err(Error::Unsupported("the CPU device cannot load PTX yet".into()))
+    fn load(&self, module: &Arc<kernweld_ptx::Module>, _: &str, _: Option<&[u8]>) -> Result<Arc<dyn Module>> {
+        Ok(Arc::new(CpuModule::new(module)?))
     }
 
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {
@@ -79,6 +80,7 @@ impl Device for Cpu {
     }
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        commands.iter().try_for_each(|command| crate::schedule::check(&command.work))?;
         Ok(Arc::new(Dag::new(commands, namer)))
     }
 }

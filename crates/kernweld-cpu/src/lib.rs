@@ -1,7 +1,12 @@
 //! Internal to kernweld, with no stable API: runs PTX on the CPU.
 
+mod codegen;
 mod device;
+mod helpers;
+mod image;
 mod memory;
+mod module;
+mod run;
 mod schedule;
 mod shuffle;
 

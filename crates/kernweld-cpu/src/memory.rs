@@ -37,7 +37,7 @@ impl Mapping {
     }
 
     fn span(bytes: u64) -> u64 {
-        (bytes.min(1 << 62) + ALIGN).next_multiple_of(GUARD) + GUARD
+        bytes.min(1 << 62).next_multiple_of(GUARD) + GUARD
     }
 
     pub fn address(&self) -> u64 {
@@ -97,7 +97,7 @@ impl Heap {
         }
         let address = match slot(bytes) {
             Some(size) => state.take(size)?,
-            None => std::mem::ManuallyDrop::new(Mapping::new(bytes)?).address,
+            None => std::mem::ManuallyDrop::new(Mapping::new(bytes + ALIGN)?).address,
         };
         state.used += bytes;
         Ok(address)
@@ -110,7 +110,7 @@ impl Heap {
         state.used -= bytes;
         match slot(bytes) {
             Some(size) => state.free[size.ilog2() as usize].push(address),
-            None => drop((state, Mapping { address, bytes })),
+            None => drop((state, Mapping { address, bytes: bytes + ALIGN })),
         }
     }
 }

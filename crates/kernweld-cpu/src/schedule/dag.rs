@@ -76,6 +76,7 @@ impl Dag {
 
 impl Prebuilt for Dag {
     fn update(&self, command: u32, work: &Work<KernelRef>) -> Result<bool> {
+        super::check(work)?;
         Arc::make_mut(&mut self.0.lock().work)[command as usize] = work.clone();
         Ok(true)
     }
@@ -100,6 +101,7 @@ struct Ready {
 
 /// Starts a run, and says whether it has finished. If not, the run resumes `queue` when it does.
 pub(super) fn start(dag: Snapshot, queue: &Arc<CpuQueue>, worker: &mut Worker) -> bool {
+    crate::run::claim_signals();
     let run = Run {
         queue: queue.clone(),
         unmet: dag.shape.predecessors.iter().map(|&count| AtomicU32::new(count)).collect(),

@@ -7,20 +7,31 @@ mod queue;
 
 pub use dag::Dag;
 pub use event::CpuEvent;
-pub use pool::{Pool, Worker};
+pub use pool::{Job, Pool, Worker};
 pub use queue::CpuQueue;
 
-use crate::memory;
-use kernweld_device::{Fault, KernelRef, Work};
+use crate::{memory, run};
+use kernweld_device::{Error, Fault, KernelRef, Work};
 use std::any::Any;
+
+/// Refuses what only this device knows that it cannot run.
+pub fn check(work: &Work<KernelRef>) -> Result<(), Error> {
+    let Work::Kernel(launch) = work else { return Ok(()) };
+    let (blocks, limit) = (launch.grid.iter().map(|&side| u64::from(side)).product::<u64>(), run::MAX_RESIDENT_BLOCKS);
+    if launch.attributes.cooperative && blocks > limit as u64 {
+        let why = format!("a cooperative launch has {blocks} blocks, and the CPU device runs at most {limit} at once");
+        return Err(Error::Unsupported(why));
+    }
+    Ok(())
+}
 
 /// # Safety
 /// The memory that `work` touches is live.
-unsafe fn perform(work: &Work<KernelRef>, _worker: &mut Worker) -> Result<(), Fault> {
+unsafe fn perform(work: &Work<KernelRef>, worker: &mut Worker) -> Result<(), Fault> {
     // SAFETY: the caller promises the same.
     unsafe {
         match work {
-            Work::Kernel(_) => unreachable!("no kernel can be loaded"),
+            Work::Kernel(launch) => run::launch(launch, None, worker)?,
             Work::Copy(transfer) => memory::copy(transfer),
             Work::Fill(fill) => memory::fill(fill),
             Work::Empty => {}

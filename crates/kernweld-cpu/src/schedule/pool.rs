@@ -8,6 +8,7 @@
 //! One lock guards the backlog and the counts, so no wake-up can be lost. Threads that stay idle end, which is also how
 //! a pool goes away.
 
+use crate::run::Scratch;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub struct Worker {
     pub pool: Arc<Pool>,
     /// Present when orders are shuffled.
     pub random: Option<fastrand::Rng>,
+    pub scratch: Scratch,
 }
 
 pub struct Pool {
@@ -97,16 +99,17 @@ impl Pool {
             let (pool, random) = (self.clone(), state.random.as_mut().map(fastrand::Rng::fork));
             let thread = std::thread::Builder::new().name("kernweld-cpu".into()).stack_size(STACK_BYTES);
             // If the system has no thread to spare, the job waits for one of those that there are.
-            if thread.spawn(move || Pool::work(Worker { pool, random })).is_err() {
+            if thread.spawn(move || pool.work(random)).is_err() {
                 return;
             }
         }
         state.active += 1;
     }
 
-    fn work(mut worker: Worker) {
-        let pool = worker.pool.clone();
-        let mut state = pool.state.lock();
+    fn work(self: Arc<Self>, random: Option<fastrand::Rng>) {
+        crate::run::unblock_signals();
+        let mut worker = Worker { pool: self.clone(), random, scratch: Scratch::default() };
+        let mut state = self.state.lock();
         loop {
             while let Some(job) = state.backlog.pop_front() {
                 state.started += 1;
@@ -115,7 +118,7 @@ impl Pool {
             state.active -= 1;
             state.idle += 1;
             while state.calls == 0 {
-                if pool.wake_worker.wait_for(&mut state, RETIRE_AFTER).timed_out() && state.calls == 0 {
+                if self.wake_worker.wait_for(&mut state, RETIRE_AFTER).timed_out() && state.calls == 0 {
                     state.idle -= 1;
                     return;
                 }

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 
 enum Step {
     Work(Work<KernelRef>),
+    Audit(Launch<KernelRef>, Arc<Prediction>),
     Dag(Snapshot),
     Upload(u64, Box<[u8]>),
     Call(HostCall),
@@ -114,9 +115,16 @@ impl CpuQueue {
 impl Job for CpuQueue {
     fn run(self: Arc<Self>, worker: &mut Worker) {
         while let Some(step) = self.next() {
+            if matches!(step, Step::Work(Work::Kernel(_)) | Step::Audit(..)) {
+                crate::run::claim_signals();
+            }
             let result = match step {
                 // SAFETY: whoever submitted the work keeps its memory live.
                 Step::Work(work) => unsafe { perform(&work, worker) }.map_err(Error::Fault),
+                Step::Audit(launch, prediction) => {
+                    // SAFETY: as above.
+                    unsafe { crate::run::launch(&launch, Some(&prediction), worker) }.map_err(Error::Fault)
+                }
                 Step::Dag(snapshot) => {
                     if !dag::start(snapshot, &self, worker) {
                         return;
@@ -146,7 +154,12 @@ fn call(callback: HostCall) -> Result<()> {
 
 impl Queue for CpuQueue {
     unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
+        super::check(work)?;
         self.push(Step::Work(work.clone()))
+    }
+
+    unsafe fn audit(&self, launch: &Launch<KernelRef>, prediction: Arc<Prediction>) -> Result<()> {
+        self.push(Step::Audit(launch.clone(), prediction))
     }
 
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {

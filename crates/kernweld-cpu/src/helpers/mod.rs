@@ -1,0 +1,6 @@
+//! Functions that compiled code calls. Each takes and returns 64-bit words; a float travels as the bits of an `f64`.
+
+pub mod bits;
+pub mod float;
+mod printf;
+pub mod services;

@@ -1,0 +1,86 @@
+//! Loaded modules, and their kernels, each compiled when it is first asked for.
+
+use crate::codegen::{self, Code};
+use crate::device::MAX_BLOCK_THREADS;
+use crate::image::Image;
+use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
+use kernweld_ptx::Word;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+pub struct CpuModule {
+    image: Arc<Image>,
+    kernels: FxHashMap<Word, OnceLock<Result<KernelRef>>>,
+}
+
+impl CpuModule {
+    pub fn new(module: &Arc<kernweld_ptx::Module>) -> Result<CpuModule> {
+        let kernels = module.functions().filter(|function| function.is_kernel && function.body.is_some());
+        let kernels = kernels.map(|kernel| (kernel.name.clone(), OnceLock::new())).collect();
+        Ok(CpuModule { image: Arc::new(Image::new(module)?), kernels })
+    }
+}
+
+impl Module for CpuModule {
+    fn kernel(&self, name: &str) -> Result<KernelRef> {
+        let kernel =
+            self.kernels.get(name).ok_or_else(|| Error::BadCode(format!("the module has no kernel {name}")))?;
+        kernel.get_or_init(|| Ok(Arc::new(CpuKernel::new(&self.image, name)?))).clone()
+    }
+
+    fn variable(&self, name: &str) -> Result<Range<u64>> {
+        self.image.placed(name).ok_or_else(|| Error::BadCode(format!("the module has no device variable {name}")))
+    }
+}
+
+pub struct CpuKernel {
+    pub name: Word,
+    image: Arc<Image>,
+    plain: Code,
+    audited: OnceLock<Result<Code>>,
+    /// How long a block took in the last launch. At first it is taken to be long.
+    pub block_nanos: AtomicU64,
+}
+
+impl CpuKernel {
+    fn new(image: &Arc<Image>, name: &str) -> Result<CpuKernel> {
+        let plain = codegen::compile(image, name, false)?;
+        let block_nanos = AtomicU64::new(u64::MAX);
+        Ok(CpuKernel { name: name.into(), image: image.clone(), plain, audited: OnceLock::new(), block_nanos })
+    }
+
+    pub fn code(&self, audited: bool) -> Result<&Code> {
+        if !audited {
+            return Ok(&self.plain);
+        }
+        self.audited.get_or_init(|| codegen::compile(&self.image, &self.name, true)).as_ref().map_err(Error::clone)
+    }
+
+    /// Where the module's variables lie.
+    pub fn variables(&self) -> Range<u64> {
+        self.image.memory()
+    }
+}
+
+impl Kernel for CpuKernel {
+    fn resources(&self) -> Resources {
+        let function = self.image.function(&self.name);
+        let bound = function.and_then(|function| function.attribute("reqntid").or(function.attribute("maxntid")));
+        let threads = bound.map_or(u64::MAX, |sides| sides.iter().fold(1, |all, &side| side.saturating_mul(all)));
+        Resources {
+            max_block_threads: threads.min(MAX_BLOCK_THREADS.into()) as u32,
+            // Registers limit nothing here. This is a count at which a GPU also runs its largest blocks.
+            registers: 32,
+            static_shared_bytes: self.plain.static_shared_bytes,
+            local_bytes: self.plain.local_bytes,
+        }
+    }
+}
+
+impl std::fmt::Debug for CpuKernel {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.name)
+    }
+}

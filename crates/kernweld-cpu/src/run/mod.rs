@@ -1,0 +1,12 @@
+//! Running compiled kernels: a grid over workers, a block's threads in rounds, and getting out after a fault.
+
+pub mod abi;
+mod barrier;
+mod block;
+pub mod escape;
+mod grid;
+mod signals;
+mod warp;
+
+pub use grid::{MAX_RESIDENT_BLOCKS, Scratch, launch};
+pub use signals::{claim_signals, unblock as unblock_signals};
