@@ -1,6 +1,7 @@
 //! The `kernweld` command.
 
 mod cc;
+mod devices;
 mod runtime;
 mod sdk;
 
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Command {
     /// Build HIP source, with hipcc's flags.
     Cc,
+    /// List the devices, with a star on the one that programs will use.
+    Devices,
     /// Write the headers, libraries, hipcc, CMake package and pkg-config file for an existing build.
     Sdk {
         /// Where to write them.
@@ -32,6 +35,7 @@ fn run() -> Result<ExitCode> {
         [_, command, rest @ ..] if command == "cc" => cc::run(rest)?,
         _ => match Command::parse() {
             Command::Cc => cc::run(&[])?,
+            Command::Devices => devices::run()?,
             Command::Sdk { folder } => sdk::run(&folder)?,
         },
     }

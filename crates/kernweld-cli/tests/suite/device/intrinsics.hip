@@ -4,6 +4,7 @@
 #include <hip/hip_fp16.h>
 
 #include <cfenv>
+#include <complex>
 
 using Wide = unsigned long long;
 
@@ -113,8 +114,14 @@ void vectors_and_halves() {
   SAME(int, __half2int_rd(hsqrt(i)), int(std::sqrt(i)));
 }
 
+void standard_library() {
+  SAME(float, (std::complex<float>(i, 2) * std::complex<float>(3, i)).imag(), i * i + 6);
+  SAME(int, std::max(i, 9) + min(size_t(i), 5), (i > 9 ? i : 9) + (i < 5 ? i : 5));
+  SAME(int, ({ int *volatile cell = new int(i); int read = *cell; delete cell; read; }), i);
+}
+
 int main() {
-  integers(), roundings(), warps(), atomics(), vectors_and_halves();
+  integers(), roundings(), warps(), atomics(), vectors_and_halves(), standard_library();
   SAME(int, ({ long long before = wall_clock64(); __nanosleep(100); before > 0 && wall_clock64() >= before; }), true);
   return finish();
 }

@@ -2,17 +2,10 @@
 #pragma once
 
 #include "../hip_common.h"
-#include "math.h"
 
-#include <assert.h>
-#include <limits.h>
 #include <stddef.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
+/* These come first, because any C++ header may bring in clang's operator new for devices, which calls them. */
 extern "C" {
 __device__ int printf(const char *, ...);
 __device__ int vprintf(const char *, const char *);
@@ -20,6 +13,16 @@ __device__ void *malloc(size_t);
 __device__ void free(void *);
 __device__ void __assertfail(const char *condition, const char *file, unsigned line, const char *function, size_t);
 }
+
+#include "math.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
 
 KW_DEVICE __attribute__((noreturn)) void __trap() { __builtin_trap(); }
 KW_DEVICE __attribute__((noreturn)) void abort() { __trap(); }
@@ -53,3 +56,6 @@ using ::printf;
 
 #include <algorithm>
 #include <new>
+
+/* What clang calls to multiply and divide complex numbers. */
+#include <__clang_cuda_complex_builtins.h>
