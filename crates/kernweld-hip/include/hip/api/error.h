@@ -84,7 +84,8 @@ typedef enum hipError_t {
   hipErrorTbd = 1054
 } hipError_t;
 
-/* The last failure on this thread. Reading it clears it; peeking does not. */
+/* The last failure on this thread. Reading it clears it; peeking does not. The Ext form gives what the last call
+   returned, even if that was success. */
 hipError_t hipGetLastError(void);
 hipError_t hipExtGetLastError(void);
 hipError_t hipPeekAtLastError(void);

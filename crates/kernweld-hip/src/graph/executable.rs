@@ -1,0 +1,159 @@
+//! Executables.
+
+use super::get;
+use super::node::{locate, node_handle};
+use crate::abi::*;
+use crate::call::call;
+use crate::error::{Result, failure, require};
+use crate::handle::Table;
+use crate::stream;
+use kernweld::{Device, Error, ErrorKind, Executable, internal};
+
+pub(crate) static EXECUTABLES: Table<Exec> = Table::new("an executable graph", hipErrorInvalidValue);
+
+pub(crate) struct Exec {
+    pub executable: Executable,
+    flags: u64,
+}
+
+const AUTO_FREE: u64 = hipGraphInstantiateFlagAutoFreeOnLaunch as u64;
+const UPLOAD: u64 = hipGraphInstantiateFlagUpload as u64;
+const DEVICE_LAUNCH: u64 = hipGraphInstantiateFlagDeviceLaunch as u64;
+/// A node's priority is always used.
+const NODE_PRIORITY: u64 = hipGraphInstantiateFlagUseNodePriority as u64;
+
+/// `explain` is shown the runtime's refusal of the graph.
+fn instantiate(
+    device: &Device,
+    exec: Out<hipGraphExec_t>,
+    graph: hipGraph_t,
+    flags: u64,
+    explain: impl FnOnce(&Error),
+) -> Result {
+    require!(
+        [0, AUTO_FREE, UPLOAD, DEVICE_LAUNCH, NODE_PRIORITY].contains(&flags),
+        "{flags:#x} is not one instantiation flag"
+    );
+    if flags == DEVICE_LAUNCH {
+        return Err(failure!(hipErrorNotSupported, "a kernel cannot launch a graph"));
+    }
+    exec.give("exec", || {
+        let executable = internal::instantiate(&get(graph)?, device, flags == AUTO_FREE).inspect_err(explain)?;
+        if flags == UPLOAD {
+            executable.upload()?;
+        }
+        Ok(EXECUTABLES.add(Exec { executable, flags }))
+    })
+}
+
+fn culprit_of(error: &Error) -> hipGraphNode_t {
+    error.node().map_or(0, node_handle)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphInstantiate(
+    exec: Out<hipGraphExec_t>,
+    graph: hipGraph_t,
+    culprit: Out<hipGraphNode_t>,
+    log: Out<u8>,
+    log_bytes: u64,
+) -> hipError_t {
+    call(|device| {
+        culprit.offer(0);
+        let made = instantiate(device, exec, graph, 0, |error| culprit.offer(culprit_of(error)));
+        log.offer_text(made.as_ref().err().map_or("", |failure| &failure.cause), log_bytes as usize);
+        made
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphInstantiateWithFlags(exec: Out<hipGraphExec_t>, graph: hipGraph_t, flags: u64) -> hipError_t {
+    call(|device| {
+        require!(flags != UPLOAD, "uploading needs a stream: use hipGraphInstantiateWithParams");
+        instantiate(device, exec, graph, flags, |_| ())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphInstantiateWithParams(
+    exec: Out<hipGraphExec_t>,
+    graph: hipGraph_t,
+    params: Out<hipGraphInstantiateParams>,
+) -> hipError_t {
+    call(|device| {
+        let mut answer = hipGraphInstantiateParams {
+            errNode_out: 0,
+            result_out: hipGraphInstantiateError,
+            ..params.read("params")?
+        };
+        let stream = if answer.flags == UPLOAD { stream::get(device, answer.uploadStream).map(drop) } else { Ok(()) };
+        let made = stream.and_then(|()| {
+            instantiate(device, exec, graph, answer.flags, |error| {
+                answer.errNode_out = culprit_of(error);
+                if error.kind() == ErrorKind::Cycle {
+                    answer.result_out = hipGraphInstantiateInvalidStructure;
+                }
+            })
+        });
+        if made.is_ok() {
+            answer.result_out = hipGraphInstantiateSuccess;
+        }
+        params.offer(answer);
+        made
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphExecGetFlags(exec: hipGraphExec_t, flags: Out<u64>) -> hipError_t {
+    call(|_| flags.set("flags", EXECUTABLES.get(exec)?.flags))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphExecDestroy(exec: hipGraphExec_t) -> hipError_t {
+    call(|_| EXECUTABLES.take(exec).map(drop))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphUpload(exec: hipGraphExec_t, stream: hipStream_t) -> hipError_t {
+    call(|device| {
+        let (exec, _) = (EXECUTABLES.get(exec)?, stream::get(device, stream)?);
+        Ok(exec.executable.upload()?)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphLaunch(exec: hipGraphExec_t, stream: hipStream_t) -> hipError_t {
+    call(|device| Ok(EXECUTABLES.get(exec)?.executable.launch(&*stream::get(device, stream)?)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphExecUpdate(
+    exec: hipGraphExec_t,
+    graph: hipGraph_t,
+    culprit: Out<hipGraphNode_t>,
+    result: Out<hipGraphExecUpdateResult>,
+) -> hipError_t {
+    call(|_| {
+        culprit.set("errorNode", 0)?;
+        result.set("result", hipGraphExecUpdateError)?;
+        let updated = EXECUTABLES.get(exec)?.executable.update(&get(graph)?);
+        result.offer(match updated.as_ref().map_err(Error::kind) {
+            Ok(()) => hipGraphExecUpdateSuccess,
+            Err(ErrorKind::TopologyChanged) => hipGraphExecUpdateErrorTopologyChanged,
+            Err(ErrorKind::KindChanged) => hipGraphExecUpdateErrorNodeTypeChanged,
+            Err(ErrorKind::ParametersChanged) => hipGraphExecUpdateErrorParametersChanged,
+            Err(_) => hipGraphExecUpdateError,
+        });
+        Ok(updated.inspect_err(|error| culprit.offer(culprit_of(error)))?)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphNodeSetEnabled(exec: hipGraphExec_t, node: hipGraphNode_t, enabled: u32) -> hipError_t {
+    call(|_| Ok(EXECUTABLES.get(exec)?.executable.set_enabled(locate(node)?.1, enabled != 0)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipGraphNodeGetEnabled(exec: hipGraphExec_t, node: hipGraphNode_t, enabled: Out<u32>) -> hipError_t {
+    call(|_| enabled.set("enabled", EXECUTABLES.get(exec)?.executable.is_enabled(locate(node)?.1)?.into()))
+}

@@ -1,0 +1,265 @@
+//! Launching kernels.
+
+use super::{resident_blocks, with_kernel};
+use crate::abi::*;
+use crate::call::call;
+use crate::device::properties;
+use crate::error::{Result, check_flags, failure, invalid, require};
+use crate::{event, stream};
+use kernweld::internal::{self, LaunchAttributes};
+use kernweld::{Device, Kernel, LaunchShape, Operation};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+const COOPERATIVE: LaunchAttributes = LaunchAttributes { cooperative: true, priority: 0 };
+
+/// A kernel's arguments: a pointer to each, or else an `extra` list.
+#[derive(Clone, Copy)]
+pub(crate) struct Arguments {
+    pub each: Out<Address>,
+    pub extra: Out<Address>,
+}
+
+impl Arguments {
+    fn each(each: Out<Address>) -> Arguments {
+        Arguments { each, extra: Out::NULL }
+    }
+
+    fn pack(self, kernel: &Kernel) -> Result<Arc<[u8]>> {
+        let parameters = internal::parameters(kernel);
+        let size = parameters.last().map_or(0, |last| last.end);
+        if !self.extra.is_null() {
+            require!(self.each.is_null(), "arguments come in `kernelParams` or in `extra`, not in both");
+            return self.buffer(size);
+        }
+        let mut packed: Arc<[u8]> = std::iter::repeat_n(0, size).collect();
+        let bytes = Arc::make_mut(&mut packed);
+        for (index, place) in parameters.iter().enumerate() {
+            // SAFETY: the program gives a pointer to a value for each of the kernel's parameters.
+            let argument = unsafe { In::<u8>::cast(self.each.as_in().at(index, "kernelParams")?) };
+            bytes[place.clone()].copy_from_slice(argument.bytes(place.len(), "kernelParams[i]")?);
+        }
+        Ok(packed)
+    }
+
+    /// Up to `wanted` bytes of the buffer that `extra` names.
+    fn buffer(self, wanted: usize) -> Result<Arc<[u8]>> {
+        let (list, mut buffer, mut size) = (self.extra.as_in(), In::NULL, In::<usize>::NULL);
+        for index in (0..).step_by(2) {
+            // SAFETY: each key says what the value after it points to.
+            unsafe {
+                match list.at(index, "extra")? {
+                    HIP_LAUNCH_PARAM_BUFFER_POINTER => buffer = In::cast(list.at(index + 1, "extra")?),
+                    HIP_LAUNCH_PARAM_BUFFER_SIZE => size = In::cast(list.at(index + 1, "extra")?),
+                    HIP_LAUNCH_PARAM_END => break,
+                    key => return Err(invalid!("`extra[{index}]` is {key:#x}, which is no HIP_LAUNCH_PARAM")),
+                }
+            }
+        }
+        if wanted == 0 {
+            return Ok(Arc::default());
+        }
+        Ok(buffer.bytes(size.read("the size in extra")?.min(wanted), "the buffer in extra")?.into())
+    }
+}
+
+pub(crate) fn launch_operation(
+    device: &Device,
+    function: hipFunction_t,
+    shape: LaunchShape,
+    arguments: Arguments,
+    attributes: LaunchAttributes,
+) -> Result<Operation> {
+    with_kernel(device, function, |kernel| {
+        // SAFETY: HIP asks the program to keep what the kernel touches live, and free of races, whenever it runs.
+        Ok(unsafe { internal::packed_kernel(kernel, shape, arguments.pack(kernel)?, attributes) }?)
+    })
+}
+
+/// A launch on a stream.
+struct Request {
+    function: hipFunction_t,
+    shape: LaunchShape,
+    arguments: Arguments,
+    stream: hipStream_t,
+}
+
+fn shape(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> LaunchShape {
+    LaunchShape::new(grid, block).with_shared_bytes(shared_bytes.try_into().unwrap_or(u32::MAX))
+}
+
+impl Request {
+    fn operation(&self, device: &Device, attributes: LaunchAttributes) -> Result<Operation> {
+        launch_operation(device, self.function, self.shape, self.arguments, attributes)
+    }
+
+    fn submit(self, device: &Device) -> Result {
+        stream::submit(device, self.stream, &self.operation(device, LaunchAttributes::default())?)
+    }
+
+    fn submit_cooperative(self, device: &Device) -> Result {
+        let (operation, LaunchShape { grid, block, shared_bytes, .. }) =
+            (self.operation(device, COOPERATIVE)?, self.shape);
+        let each = resident_blocks(device, self.function, block.iter().product::<u32>() as i32, shared_bytes.into())?;
+        let (blocks, most) =
+            (grid.map(u128::from).iter().product::<u128>(), each * properties(device).multiProcessorCount);
+        if blocks > most as u128 {
+            return Err(failure!(hipErrorCooperativeLaunchTooLarge, "{blocks} blocks cannot run at once, only {most}"));
+        }
+        stream::submit(device, self.stream, &operation)
+    }
+
+    /// Records `start` and `stop` around the launch, unless they are null. `flags` may only permit reordering.
+    fn submit_between(self, device: &Device, [start, stop]: [hipEvent_t; 2], flags: u32) -> Result {
+        check_flags(flags, hipExtAnyOrderLaunch)?;
+        let [start, stop] = [start, stop].map(|event| (event != 0).then(|| event::EVENTS.get(event)).transpose());
+        let (start, stop, stream) = (start?, stop?, stream::get(device, self.stream)?);
+        let operation = self.operation(device, LaunchAttributes::default())?;
+        start.map_or(Ok(()), |event| stream.record(&event))?;
+        stream.submit(&operation)?;
+        Ok(stop.map_or(Ok(()), |event| stream.record(&event))?)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipLaunchKernel(
+    function: Address,
+    grid: dim3,
+    block: dim3,
+    args: Out<Address>,
+    shared: u64,
+    stream: hipStream_t,
+) -> hipError_t {
+    let (shape, arguments) = (shape(grid.0, block.0, shared), Arguments::each(args));
+    call(|device| Request { function, shape, arguments, stream }.submit(device))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipLaunchCooperativeKernel(
+    function: Address,
+    grid: dim3,
+    block: dim3,
+    args: Out<Address>,
+    shared: u32,
+    stream: hipStream_t,
+) -> hipError_t {
+    let (shape, arguments) = (shape(grid.0, block.0, shared.into()), Arguments::each(args));
+    call(|device| Request { function, shape, arguments, stream }.submit_cooperative(device))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipExtLaunchKernel(
+    function: Address,
+    grid: dim3,
+    block: dim3,
+    args: Out<Address>,
+    shared: u64,
+    stream: hipStream_t,
+    start: hipEvent_t,
+    stop: hipEvent_t,
+    flags: i32,
+) -> hipError_t {
+    let (shape, arguments) = (shape(grid.0, block.0, shared), Arguments::each(args));
+    call(|device| Request { function, shape, arguments, stream }.submit_between(device, [start, stop], flags as u32))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipModuleLaunchKernel(
+    function: hipFunction_t,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    x: u32,
+    y: u32,
+    z: u32,
+    shared: u32,
+    stream: hipStream_t,
+    each: Out<Address>,
+    extra: Out<Address>,
+) -> hipError_t {
+    let shape = shape([grid_x, grid_y, grid_z], [x, y, z], shared.into());
+    call(|device| Request { function, shape, arguments: Arguments { each, extra }, stream }.submit(device))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipModuleLaunchCooperativeKernel(
+    function: hipFunction_t,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    x: u32,
+    y: u32,
+    z: u32,
+    shared: u32,
+    stream: hipStream_t,
+    args: Out<Address>,
+) -> hipError_t {
+    let shape = shape([grid_x, grid_y, grid_z], [x, y, z], shared.into());
+    call(|device| Request { function, shape, arguments: Arguments::each(args), stream }.submit_cooperative(device))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipExtModuleLaunchKernel(
+    function: hipFunction_t,
+    threads_x: u32,
+    threads_y: u32,
+    threads_z: u32,
+    x: u32,
+    y: u32,
+    z: u32,
+    shared: u64,
+    stream: hipStream_t,
+    each: Out<Address>,
+    extra: Out<Address>,
+    start: hipEvent_t,
+    stop: hipEvent_t,
+    flags: u32,
+) -> hipError_t {
+    call(|device| {
+        let threads = [threads_x, threads_y, threads_z];
+        let block = [x.min(threads_x), y.min(threads_y), z.min(threads_z)];
+        if (0..3).any(|axis| !threads[axis].is_multiple_of(block[axis])) {
+            return Err(failure!(
+                hipErrorInvalidConfiguration,
+                "{threads:?} threads do not make whole blocks of {block:?}"
+            ));
+        }
+        let shape = shape([0, 1, 2].map(|axis| threads[axis] / block[axis].max(1)), block, shared);
+        Request { function, shape, arguments: Arguments { each, extra }, stream }.submit_between(
+            device,
+            [start, stop],
+            flags,
+        )
+    })
+}
+
+/// The `<<<>>>` of the launches whose arguments a thread is evaluating, which may themselves launch.
+fn with_configurations<T>(work: impl Fn(&mut Vec<(dim3, dim3, u64, hipStream_t)>) -> T) -> T {
+    thread_local!(static OWN: std::cell::RefCell<Vec<(dim3, dim3, u64, hipStream_t)>> = const { std::cell::RefCell::new(Vec::new()) });
+    /// For a destructor that launches after its thread's own list has gone.
+    static LATE: Mutex<Vec<(dim3, dim3, u64, hipStream_t)>> = Mutex::new(Vec::new());
+    OWN.try_with(|own| work(&mut own.borrow_mut())).unwrap_or_else(|_| work(&mut LATE.lock()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __hipPushCallConfiguration(grid: dim3, block: dim3, shared: u64, stream: hipStream_t) -> hipError_t {
+    with_configurations(|pending| pending.push((grid, block, shared, stream)));
+    hipSuccess
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __hipPopCallConfiguration(
+    grid: Out<dim3>,
+    block: Out<dim3>,
+    shared: Out<u64>,
+    stream: Out<hipStream_t>,
+) -> hipError_t {
+    let popped = with_configurations(Vec::pop);
+    // The stub launches whatever this returns, and an empty grid is refused.
+    let configuration = popped.unwrap_or((dim3([0; 3]), dim3([0; 3]), 0, 0));
+    grid.offer(configuration.0);
+    block.offer(configuration.1);
+    shared.offer(configuration.2);
+    stream.offer(configuration.3);
+    if popped.is_some() { hipSuccess } else { hipErrorMissingConfiguration }
+}
