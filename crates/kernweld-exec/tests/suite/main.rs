@@ -1,0 +1,7 @@
+//! The devices and the executables over them. `KERNWELD_DEVICE=cuda` runs all of it on the GPU.
+
+mod device;
+mod fused;
+mod launching;
+mod rig;
+mod spy;
