@@ -1,7 +1,9 @@
 //! The `kernweld` command.
 
 mod cc;
+mod demo;
 mod devices;
+mod explain;
 mod runtime;
 mod sdk;
 
@@ -20,6 +22,10 @@ enum Command {
     Cc,
     /// List the devices, with a star on the one that programs will use.
     Devices,
+    /// Run a small simulation node for node and compiled, and compare the two.
+    Demo,
+    /// Run a program, and describe how each of its graphs is compiled.
+    Explain(explain::Options),
     /// Write the headers, libraries, hipcc, CMake package and pkg-config file for an existing build.
     Sdk {
         /// Where to write them.
@@ -36,6 +42,8 @@ fn run() -> Result<ExitCode> {
         _ => match Command::parse() {
             Command::Cc => cc::run(&[])?,
             Command::Devices => devices::run()?,
+            Command::Demo => demo::run()?,
+            Command::Explain(options) => explain::run(options)?,
             Command::Sdk { folder } => sdk::run(&folder)?,
         },
     }

@@ -1,5 +1,7 @@
 mod cc_with_clang;
+mod demo;
 mod device;
 mod devices;
+mod explain;
 mod harness;
 mod workloads;
