@@ -24,8 +24,9 @@ const DEVICE_PASS: &str = "-S --cuda-device-only --cuda-feature=+ptx78 -ffp-cont
 /// Twice clang's default, and close to nvcc's: a small array stays in registers only if its loops are unrolled.
 const UNROLLING: [&str; 2] = ["-mllvm", "-unroll-threshold=600"];
 
-/// The auxiliary triple lets the host pass read the NVIDIA builtins in device functions.
-const HOST_PASS: &str = "--cuda-host-only -Xclang -aux-triple -Xclang nvptx64-nvidia-cuda";
+/// The auxiliary triple lets the host pass read the NVIDIA builtins in device functions. The version makes
+/// clang open `<new>` and `<complex>` to device code, as it does in the device pass.
+const HOST_PASS: &str = "--cuda-host-only --hip-version=6.3 -Xclang -aux-triple -Xclang nvptx64-nvidia-cuda";
 
 /// The functions that devices provide.
 const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
