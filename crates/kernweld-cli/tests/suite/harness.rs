@@ -24,7 +24,9 @@ pub fn kernweld_path() -> PathBuf {
 }
 
 pub fn kernweld() -> Command {
-    Command::new(kernweld_path())
+    let mut command = Command::new(kernweld_path());
+    command.env("KERNWELD_CACHE", "off");
+    command
 }
 
 /// The output of `kernweld sdk`. Programs share its library, which makes them quick to link.
@@ -38,7 +40,10 @@ pub static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
 /// first launch of a graph runs the fused plan.
 pub fn program(source: &str) -> Command {
     let mut command = Command::new("timeout");
-    command.args(["--verbose", "120"]).arg(program_path(source)).env("KERNWELD_COMPILE", "wait");
+    command
+        .args(["--verbose", "120"])
+        .arg(program_path(source))
+        .envs([("KERNWELD_COMPILE", "wait"), ("KERNWELD_CACHE", "off")]);
     command
 }
 
