@@ -69,7 +69,7 @@ impl Lower<'_> {
         }
         // Read now what `each` reads, so that no value is first made on a path that others do not take.
         let pointer = self.read(call.callee, Type::U64)?;
-        crate::codegen::effects::each_register(call.arguments, |register| _ = self.held(register));
+        self.fetch(call.arguments);
         let done = self.block();
         for callee in targets.into_iter().map(|index| &self.program.routines[index]) {
             let (found, next) = (self.block(), self.block());

@@ -107,7 +107,7 @@ impl Lower<'_> {
         let ty = op.ty()?;
         let format = Style::plain(ty).format;
         let bits = self.cast(value_type(ty).as_int(), self.source(op, 1, ty)?);
-        let (infinity, normal, nan) = (format.infinity() as i64, 1 << format.fields().1, format.sign() as i64 - 1);
+        let (infinity, normal, nan) = (format.infinity() as i64, 1 << format.fields().1, (format.sign() - 1) as i64);
         // Each class is a range of magnitudes. PTX counts zeros as normal.
         let (first, last) = op.require(&[
             ("finite", (0, infinity - 1)),

@@ -1,6 +1,7 @@
 //! A function's skeleton: the loop over threads, the jump to where a thread left off, and the edges between blocks.
 
 use super::{Lower, Op, Result};
+use crate::codegen::effects;
 use crate::codegen::emit::Emitter;
 use crate::codegen::flow::End;
 use crate::codegen::frame::RESUME;
@@ -83,6 +84,8 @@ impl Lower<'_> {
                     self.stop(Stop::Yield);
                 }
                 End::Begin(instruction) => {
+                    // A source that dies here may share its slot with a register that is about to be saved.
+                    self.fetch(effects::sides(instruction).1);
                     resume_points += 1;
                     self.save(block.successors[0], resume_points);
                     Op::lower(instruction, |op| self.begin(op, blocks.blocks[block.successors[0]]))?;

@@ -90,6 +90,11 @@ impl Lower<'_> {
         value
     }
 
+    /// Brings the operands' registers into values now, and not where they are first read.
+    pub fn fetch(&self, operands: &[Operand]) {
+        effects::each_register(operands, |register| _ = self.held(register));
+    }
+
     pub fn hold(&self, register: Reg, value: Value) {
         self.registers.borrow_mut().set(register, value, false);
     }

@@ -1,0 +1,10 @@
+//! With `KERNWELD_DEVICE=cuda`, the tests of what PTX means run on a GPU instead, which checks their expected values.
+
+mod calls;
+mod control_flow;
+mod faults;
+mod instructions;
+mod memory;
+mod queues;
+mod rig;
+mod threads;
