@@ -21,6 +21,13 @@ pub struct Target {
     pub shared_bytes: u32,
 }
 
+impl Target {
+    /// Whether a kernel can start before the one that it follows has finished.
+    pub(crate) fn has_dependent_launch(&self) -> bool {
+        self.sm >= Some(90)
+    }
+}
+
 /// The live allocations. Memory outside them is unidentified, and may alias anything.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryMap {
@@ -43,6 +50,20 @@ impl MemoryMap {
     pub fn around(&self, pointer: u64) -> impl Iterator<Item = &Allocation> {
         let below = self.by_start.range(..=pointer).rev().take(2);
         below.map(|(_, allocation)| allocation).filter(move |allocation| pointer <= allocation.range.end)
+    }
+
+    pub(crate) fn is_pointer(&self, value: u64) -> bool {
+        self.around(value).next().is_some()
+    }
+
+    /// The allocation that holds all of `range`.
+    pub(crate) fn holding(&self, range: &Range<u64>) -> Option<&Allocation> {
+        self.around(range.start).find(|allocation| range.end <= allocation.range.end)
+    }
+
+    pub(crate) fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Allocation> {
+        let (start, below) = (range.start, self.by_start.range(..range.end).rev());
+        below.map(|(_, allocation)| allocation).take_while(move |allocation| start < allocation.range.end)
     }
 }
 

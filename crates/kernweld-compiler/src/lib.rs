@@ -1,16 +1,21 @@
 //! Internal to kernweld, with no stable API: compiles a graph into a plan of fused launches.
 #![forbid(unsafe_code)]
 
+mod emit;
+mod footprint;
 mod guards;
 mod input;
 mod kernel;
+mod passes;
 mod plan;
-pub mod segments;
+mod segments;
+mod tidy;
 
 pub use guards::Guards;
 pub use input::*;
 pub use plan::*;
 
+use kernel::summary::AccessKind;
 use kernweld_graph::{FlatGraph, FlatNode, Launch, Work};
 use std::ops::Range;
 
@@ -49,12 +54,22 @@ fn as_it_is(work: &Work) -> Work<Code> {
 /// A pure function of its arguments.
 pub fn compile<'a>(
     graph: &'a FlatGraph,
-    _kernels: &'a Kernels,
-    _memory: &'a MemoryMap,
-    _options: &'a Options,
+    kernels: &'a Kernels,
+    memory: &'a MemoryMap,
+    options: &'a Options,
     strategies: &'a [Strategy],
 ) -> Result<impl Iterator<Item = (Strategy, Plan)> + 'a, GaveUp> {
-    Ok(strategies.iter().take(1).map(|&strategy| (strategy, plain(graph))))
+    if options.level == Level::Plain {
+        return Err(GaveUp("fusing is turned off".into()));
+    }
+    let compilation = passes::Compilation::new(graph, kernels, memory, options)?;
+    let mut tried = Vec::new();
+    Ok(strategies.iter().filter_map(move |&strategy| {
+        let windows = Some(compilation.windows(strategy)).filter(|windows| !tried.contains(windows))?;
+        let plan = compilation.plan(&windows);
+        tried.push(windows);
+        Some((strategy, plan?))
+    }))
 }
 
 /// The bytes of global memory that a launch may read and write, each sorted and disjoint.
@@ -65,6 +80,14 @@ pub struct Prediction {
 }
 
 /// What the compiler takes a launch to touch, or `None` for "anything".
-pub fn predict(_launch: &Launch, _kernel: &Kernel, _memory: &MemoryMap) -> Option<Prediction> {
-    None
+pub fn predict(launch: &Launch, kernel: &Kernel, memory: &MemoryMap) -> Option<Prediction> {
+    const MAX_RUNS: u64 = 1 << 16;
+    let memory = passes::nodes::with_variables(memory, [kernel].into_iter());
+    let footprint = footprint::Footprints::new(&memory, true).of(launch, kernel.analysis().ok()?, |_| false);
+    let accesses = footprint.accesses.as_ref().ok()?;
+    let all_but = |kind: AccessKind| {
+        let accesses = accesses.iter().filter(|access| access.kind != kind);
+        footprint::coalesce(accesses.flat_map(|access| access.shape.runs(MAX_RUNS)).collect())
+    };
+    Some(Prediction { reads: all_but(AccessKind::Write), writes: all_but(AccessKind::Read) })
 }

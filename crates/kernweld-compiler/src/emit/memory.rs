@@ -1,0 +1,229 @@
+//! Writes the code for what a program holds outside global memory: hoisted loads, cells and stages.
+
+use super::builder::{at, data_type, int, vector};
+use super::program::{Emitter, Seat};
+use crate::footprint::{Atom, Formula};
+use crate::kernel::instruction::{self, elements, transfer};
+use crate::kernel::summary::{AccessKind, Site};
+use crate::passes::program::{Place, Treatment};
+use kernweld_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
+use rustc_hash::FxHashMap;
+
+/// Stages are loaded this many rounds at a time, which bounds the registers in use.
+const ROUNDS_IN_FLIGHT: usize = 6;
+
+#[derive(Default)]
+pub struct Held {
+    /// By the first word of the step and by site: the lanes loaded for each iteration.
+    hoisted: FxHashMap<(usize, u32), Vec<Vec<Reg>>>,
+    /// Each cell's lanes, and whether it has been written.
+    cells: Vec<(Vec<Reg>, Reg)>,
+    /// For each stage, what turns the low half of a global address into a shared one.
+    stages: Vec<Reg>,
+}
+
+impl Emitter<'_> {
+    /// `formula + start`.
+    fn formula(&mut self, formula: &Formula, seat: &Seat, iteration: u32, start: Operand) -> Operand {
+        let mut sum = self.code.multiply_add(int(formula.constant), 1, start);
+        for (atom, factor) in &formula.terms {
+            let value = match atom {
+                Atom::Thread(axis) => seat.thread[*axis].clone(),
+                Atom::Block(axis) => seat.block[*axis].clone(),
+                Atom::Counter(_) => int(iteration),
+                Atom::Quotient(inner, divisor) | Atom::Remainder(inner, divisor) => {
+                    let inner = self.formula(inner, seat, iteration, int(0));
+                    let (quotient, remainder) = self.code.divide(inner, int(*divisor));
+                    if matches!(atom, Atom::Quotient(..)) { quotient } else { remainder }
+                }
+            };
+            sum = self.code.multiply_add(value, *factor, sum);
+        }
+        sum
+    }
+
+    /// A place's address in this thread, and whether the thread may load from it.
+    fn address(&mut self, place: &Place, first_word: usize, seat: &Seat, iteration: u32) -> (Operand, Option<Guard>) {
+        let first = first_word + place.first_word;
+        let (root, start) = (self.word(first), self.word(first + 1));
+        let offset = self.formula(&place.formula, seat, iteration, start);
+        let mut is_inside = seat.is_taken;
+        if place.is_checked {
+            let (least, span) = (self.word(first + 2), self.word(first + 3));
+            let (distance, end) =
+                (self.code.multiply_add(least, -1, offset.clone()), self.code.multiply_add(span, 1, int(1)));
+            is_inside = self.code.below(distance, end, is_inside);
+        }
+        let address = match (root, offset) {
+            (Operand::Reg(root), Operand::Int(offset)) => at(root, offset),
+            (root, offset) => at(self.code.compute("mad.wide.s32", 64, [offset, int(1), root]), 0),
+        };
+        (address, is_inside)
+    }
+
+    pub fn hoist(&mut self, early: bool) {
+        let mut first_word = self.program.own_words;
+        for step in self.program.steps() {
+            let (analysis, mut seat) = (step.body.analysis, None);
+            for (&index, treatment) in &step.sites {
+                let Treatment::Hoisted { place, is_early } = treatment else { continue };
+                if *is_early != early {
+                    continue;
+                }
+                let (site, seat) = (
+                    &analysis.summary.sites[index as usize],
+                    seat.get_or_insert_with(|| self.seat(step.seating, int(0))),
+                );
+                let name = format!(
+                    "ld.global{}.{}",
+                    if early { ".nc" } else { "" },
+                    data_type(site.element.bits(), site.lanes)
+                );
+                let load = |iteration| {
+                    let (address, is_inside) = self.address(place, first_word, seat, iteration);
+                    let lanes = self.code.registers(site.element.bits(), site.lanes);
+                    self.code.emit(is_inside, &name, [vector(&lanes), address]);
+                    lanes
+                };
+                let count = place.formula.loops().first().map_or(1, |index| step.unrolled[index].most);
+                let loaded = (0..count).map(load).collect();
+                self.held.hoisted.insert((first_word, index), loaded);
+            }
+            first_word += step.words;
+        }
+    }
+
+    pub fn load_cells(&mut self) {
+        for cell in &self.program.cells {
+            let lanes = self.code.registers(cell.element_bits, cell.lanes);
+            if cell.is_preloaded {
+                let seat = self.seat(cell.seating, int(0));
+                let (address, is_inside) = self.address(&cell.place, 0, &seat, 0);
+                let name = format!("ld.global.{}", data_type(cell.element_bits, cell.lanes));
+                self.code.emit(is_inside, &name, [vector(&lanes), address]);
+            }
+            let is_dirty = self.code.compute("mov.u32", 32, [int(0)]);
+            self.held.cells.push((lanes, is_dirty));
+        }
+    }
+
+    pub fn store_cells(&mut self) {
+        for (index, cell) in self.program.cells.iter().enumerate().filter(|(_, cell)| cell.is_written) {
+            let ((lanes, is_dirty), seat) = (self.held.cells[index].clone(), self.seat(cell.seating, int(0)));
+            let address = self.address(&cell.place, 0, &seat, 0).0;
+            let is_dirty = self.code.below(int(0), Operand::Reg(is_dirty), None);
+            self.code.emit(
+                is_dirty,
+                &format!("st.global.{}", data_type(cell.element_bits, cell.lanes)),
+                [address, vector(&lanes)],
+            );
+        }
+    }
+
+    pub fn load_stages(&mut self) {
+        let mut rounds = Vec::new();
+        for stage in &self.program.stages {
+            let (global, shared) = (self.word(stage.word), self.pool(stage.offset));
+            let low = self.code.compute("cvt.u32.u64", 32, [global.clone()]);
+            let shift = self.code.compute("sub.u32", 32, [shared.clone(), Operand::Reg(low)]);
+            self.held.stages.push(shift);
+            let from = self.code.compute("mad.wide.u32", 64, [self.thread.clone(), int(stage.unit), global]);
+            let to = self.code.compute("mad.lo.u32", 32, [self.thread.clone(), int(stage.unit), shared]);
+            let starts = (0..stage.bytes).step_by((stage.unit * self.program.threads) as usize);
+            rounds.extend(starts.map(|start| (from, to, start, stage)));
+        }
+        for rounds in rounds.chunks(ROUNDS_IN_FLIGHT) {
+            let mut stores = Vec::new();
+            for &(from, to, start, stage) in rounds {
+                let (bits, lanes) = (stage.unit.min(4) * 8, stage.unit.div_ceil(4));
+                let (data, ty) = (vector(&self.code.registers(bits, lanes)), data_type(bits, lanes));
+                let is_inside = self.code.below(self.thread.clone(), int((stage.bytes - start) / stage.unit), None);
+                self.code.emit(is_inside, &format!("ld.global.{ty}"), [data.clone(), at(from, start)]);
+                stores.push((is_inside, format!("st.shared.{ty}"), [at(to, start), data]));
+            }
+            stores.into_iter().for_each(|(guard, name, operands)| self.code.emit(guard, &name, operands));
+        }
+        if !rounds.is_empty() {
+            self.code.emit(None, "barrier.sync", [int(0)]);
+        }
+    }
+
+    /// Writes an access to global memory. `key` is its step's first word and its site's index.
+    pub fn access(
+        &mut self,
+        mut access: Instruction,
+        site: &Site,
+        treatment: Option<&Treatment>,
+        key: (usize, u32),
+        iteration: usize,
+    ) {
+        // The assembler moves a non-coherent load above barriers and waits, so only what nothing writes may keep it.
+        access.modifiers.retain(|word| word != "nc");
+        match treatment {
+            None => self.code.push(access),
+            Some(Treatment::ReadOnly) => {
+                if access.space().is_some() {
+                    access.modifiers = renamed(&access, "ld.global.nc", site).modifiers;
+                }
+                self.code.push(access);
+            }
+            Some(Treatment::Hoisted { .. }) => {
+                let loaded = &self.held.hoisted[&key];
+                self.deliver(&access, site, &loaded[iteration.min(loaded.len() - 1)].clone());
+            }
+            Some(Treatment::Cell(index)) => self.access_cell(&access, site, *index),
+            Some(Treatment::Staged(index)) => {
+                let Some((&Base::Reg(base), offset)) = instruction::address(&access) else {
+                    unreachable!("an access with a footprint has an address in a register")
+                };
+                let low = self.code.compute("cvt.u32.u64", 32, [Operand::Reg(base)]);
+                let address = self.code.compute("add.u32", 32, [low, self.held.stages[*index]].map(Operand::Reg));
+                let mut copy = renamed(&access, &format!("{}.{}", access.opcode, Space::Shared.name()), site);
+                copy.operands[usize::from(site.kind == AccessKind::Read)] = at(address, offset);
+                self.code.push(copy);
+                if site.kind == AccessKind::Write {
+                    self.code.push(access);
+                }
+            }
+        }
+    }
+
+    /// Gives a load's destinations the values in `lanes`.
+    fn deliver(&mut self, load: &Instruction, site: &Site, lanes: &[Reg]) {
+        for (to, &from) in elements(&load.operands[0]).iter().zip(lanes) {
+            if let Operand::Reg(to) = to {
+                let moved = transfer(&self.code.body.registers, *to, &Operand::Reg(from), site.element);
+                self.code.push(Instruction { guard: load.guard, ..moved });
+            }
+        }
+    }
+
+    fn access_cell(&mut self, access: &Instruction, site: &Site, index: usize) {
+        let (cell, (lanes, is_dirty)) = (&self.program.cells[index], self.held.cells[index].clone());
+        if site.kind == AccessKind::Write {
+            for (from, &to) in elements(&access.operands[1]).iter().zip(&lanes) {
+                let value = self.code.register(cell.element_bits);
+                self.code.push(transfer(&self.code.body.registers, value, from, site.element));
+                self.hide(access.guard, to, value);
+            }
+            return self.code.emit(access.guard, "mov.u32", [Operand::Reg(is_dirty), int(1)]);
+        }
+        if !cell.is_preloaded {
+            let (done, is_clean) = (self.code.label(), self.code.below(Operand::Reg(is_dirty), int(1), None));
+            self.code.jump_unless(is_clean, done);
+            let name = format!("ld.global.{}", data_type(cell.element_bits, cell.lanes));
+            self.code.emit(access.guard, &name, [vector(&lanes), access.operands[1].clone()]);
+            self.code.mark(done);
+        }
+        self.deliver(access, site, &lanes);
+    }
+}
+
+/// The same load or store under another name, with no cache hints.
+fn renamed(access: &Instruction, name: &str, site: &Site) -> Instruction {
+    let lanes = if site.lanes == 1 { String::new() } else { format!(".v{}", site.lanes) };
+    Instruction {
+        guard: access.guard,
+        ..Instruction::new(&format!("{name}{lanes}.{}", site.element.name()), access.operands.clone())
+    }
+}

@@ -1,0 +1,108 @@
+//! Writes fused kernels. A kernel is a few programs, each of which serves a range of its blocks.
+
+mod builder;
+mod memory;
+mod program;
+mod step;
+
+use crate::passes::program::Programs;
+use crate::passes::slots::{FIRST_BLOCK, HEADER_BYTES, Layout};
+use crate::{FusedKernel, Target};
+use builder::Builder;
+use indexmap::IndexSet;
+use kernweld_graph::Dim3;
+use kernweld_ptx::{Attribute, Base, Function, Item, Linkage, Module, Operand, Space, Symbol, Type, Variable};
+use std::sync::Arc;
+
+/// The kernel's dynamic shared memory, which is all the shared memory that it has.
+const POOL: &str = "pool";
+/// Profilers show the name, so it lists the first few of the user's kernels.
+const MAX_NAME_BYTES: usize = 120;
+
+/// Launches with the same signature share a kernel.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Signature {
+    pub programs: Vec<usize>,
+    pub block: Dim3,
+    /// No processor gets more than one block, so registers are free.
+    pub is_sparse: bool,
+}
+
+fn parameter(offset: u32) -> Operand {
+    Operand::Address(Base::Symbol(Symbol::Param(0)), offset.into())
+}
+
+fn bytes(name: &str, space: Space, linkage: Linkage, align: u32, size: Option<u64>) -> Variable {
+    let (name, align, dimensions, position) = (name.into(), Some(align), vec![size], Default::default());
+    Variable {
+        name,
+        linkage,
+        space,
+        ty: Type::B8,
+        lanes: 1,
+        align,
+        dimensions,
+        annotations: Vec::new(),
+        initial: None,
+        position,
+    }
+}
+
+pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout], target: &Target) -> FusedKernel {
+    let mut code = Builder::default();
+    let waits = target.has_dependent_launch();
+    if waits {
+        code.emit(None, "griddepcontrol.launch_dependents", []);
+    }
+    let mut start = HEADER_BYTES;
+    for (position, &index) in signature.programs.iter().enumerate() {
+        let (next_start, next) = (start + layouts[index].parameter_bytes, code.label());
+        if position + 1 < signature.programs.len() {
+            let block = code.compute("mov.u32", 32, [Operand::Special("ctaid.x".into())]);
+            let end = code.compute("ld.param.u32", 32, [parameter(next_start + FIRST_BLOCK)]);
+            let is_ours = code.below(Operand::Reg(block), Operand::Reg(end), None);
+            code.jump_unless(is_ours, next);
+        }
+        let threads = signature.block.iter().product();
+        program::Emitter::new(&mut code, &programs[index], &layouts[index], start, threads).emit(waits);
+        code.mark(next);
+        start = next_start;
+    }
+    code.emit(None, "ret", []);
+
+    let programs = || signature.programs.iter().map(|&index| &programs[index]);
+    let bodies = || programs().flat_map(|program| program.steps()).map(|step| step.body);
+    let mut name = "kernweld".to_string();
+    for part in bodies().map(|body| body.name).collect::<IndexSet<_>>() {
+        if name.len() + part.len() < MAX_NAME_BYTES {
+            name.extend("_".chars().chain(part.chars().filter(|&it| it.is_ascii_alphanumeric() || it == '_')));
+        }
+    }
+    let attribute = |name: &str, values: &[u32]| Attribute {
+        name: name.into(),
+        values: values.iter().map(|&it| it.into()).collect(),
+    };
+    let mut attributes = vec![attribute("maxntid", &signature.block)];
+    attributes.extend(signature.is_sparse.then(|| attribute("minnctapersm", &[1])));
+    let function = Function {
+        name: name.as_str().into(),
+        linkage: Linkage::Visible,
+        is_kernel: true,
+        params: vec![bytes("parameters", Space::Param, Linkage::Internal, 8, Some(start.into()))],
+        attributes,
+        body: Some(code.body),
+        ..Function::default()
+    };
+    let alignment = programs().map(|program| program.shared_alignment()).max().unwrap_or(16);
+    let (version, sm) = if waits { ((7, 8), 90) } else { ((6, 3), 70) };
+    let module = Module {
+        version: bodies().map(|body| body.analysis.version).fold(version, Ord::max),
+        target: vec![format!("sm_{}", bodies().map(|body| body.analysis.sm).fold(sm, Ord::max)).into()],
+        address_size: 64,
+        items: vec![
+            Item::Variable(bytes(POOL, Space::Shared, Linkage::Extern, alignment, None)),
+            Item::Function(function),
+        ],
+    };
+    FusedKernel { name, text: module.to_string().into(), module: Arc::new(module) }
+}

@@ -1,0 +1,223 @@
+//! Writes one program: finds the block's instance, reads its words, and runs its steps.
+
+use super::builder::{Builder, at, int};
+use super::memory::Held;
+use super::{POOL, parameter};
+use crate::passes::program::{Grid, Program, Seating};
+use crate::passes::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
+use kernweld_graph::{Dim3, KernelId};
+use kernweld_ptx::{Guard, Operand, Reg, Symbol};
+use rustc_hash::FxHashMap;
+
+/// So many words of the row are loaded before the wait. The rest are loaded where they are first used.
+const EARLY_WORDS: usize = 16;
+
+pub struct Emitter<'a> {
+    pub code: &'a mut Builder,
+    pub program: &'a Program<'a>,
+    layout: &'a Layout,
+    /// Where the program's parameters start.
+    parameters: u32,
+    launch_threads: u32,
+    pub thread: Operand,
+    /// The block's coordinates and the grid's size, unless the program is folded.
+    block: [Operand; 3],
+    grid: [Operand; 3],
+    row: Option<Reg>,
+    loaded: FxHashMap<Source, Reg>,
+    /// The counter of the run that is being written.
+    iteration: Option<Reg>,
+    pub held: Held,
+    /// Where each kernel's local variables start. Steps take turns with them.
+    pub locals: FxHashMap<KernelId, u32>,
+}
+
+/// What a step's thread sees of its place.
+#[derive(Clone)]
+pub struct Seat {
+    pub thread: [Operand; 3],
+    pub block: [Operand; 3],
+    pub grid: [Operand; 3],
+    /// Which of the blocks that run abreast it is in.
+    pub lane: Operand,
+    /// `None` if every thread has a seat.
+    pub is_taken: Option<Guard>,
+}
+
+fn axes(size: Dim3) -> usize {
+    size.iter().rposition(|&size| size > 1).map_or(0, |last| last + 1)
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(
+        code: &'a mut Builder,
+        program: &'a Program<'a>,
+        layout: &'a Layout,
+        parameters: u32,
+        launch_threads: u32,
+    ) -> Self {
+        let (loaded, held, locals) = Default::default();
+        let (thread, block, grid) = (int(0), [0; 3].map(int), [1; 3].map(int));
+        Emitter {
+            code,
+            program,
+            layout,
+            parameters,
+            launch_threads,
+            thread,
+            block,
+            grid,
+            row: None,
+            loaded,
+            iteration: None,
+            held,
+            locals,
+        }
+    }
+
+    pub fn emit(mut self, waits: bool) {
+        let end = self.code.label();
+        self.thread = self.special("tid.x");
+        if self.program.threads < self.launch_threads {
+            // A thread that has returned counts as arrived at every barrier, and the others do the waiting.
+            let is_needed = self.code.below(self.thread.clone(), int(self.program.threads), None);
+            self.code.jump_unless(is_needed, end);
+        }
+        self.find_instance();
+        let in_row = (0..self.layout.words.len()).filter(|&word| matches!(self.layout.words[word].0, Source::Row(_)));
+        for word in in_row.collect::<Vec<_>>() {
+            if self.loaded.len() < EARLY_WORDS {
+                self.word(word);
+            }
+        }
+        self.hoist(true);
+        if waits {
+            self.code.emit(None, "griddepcontrol.wait", []);
+        }
+        self.hoist(false);
+        self.load_cells();
+        self.load_stages();
+        let mut first_word = self.program.own_words;
+        for run in &self.program.runs {
+            let repeats = (run.count > 1).then(|| self.code.begin_loop());
+            self.iteration = repeats.map(|(counter, _)| counter);
+            for step in &run.steps {
+                self.step(step, first_word);
+                first_word += step.words;
+            }
+            repeats.into_iter().for_each(|repeats| self.code.end_loop(repeats, run.count));
+        }
+        self.store_cells();
+        self.code.mark(end);
+        self.code.emit(None, "ret", []);
+    }
+
+    fn special(&mut self, name: &str) -> Operand {
+        Operand::Reg(self.code.compute("mov.u32", 32, [Operand::Special(name.into())]))
+    }
+
+    fn header(&mut self, field: u32) -> Operand {
+        Operand::Reg(self.code.compute("ld.param.u32", 32, [parameter(self.parameters + field)]))
+    }
+
+    /// The address of entry `index` of one of the program's tables in the arena.
+    fn entry(&mut self, table: u32, index: Operand, bytes: u32) -> Reg {
+        let (arena, start) = (self.code.compute("ld.param.u64", 64, [parameter(ARENA)]), self.header(table));
+        let offset = self.code.multiply_add(index, bytes, start);
+        self.code.compute("mad.wide.u32", 64, [offset, int(1), Operand::Reg(arena)])
+    }
+
+    fn find_instance(&mut self) {
+        let (mut instance, mut index) = (int(0), int(0));
+        if self.program.grid != Grid::Native {
+            let (block, first) = (self.special("ctaid.x"), self.header(FIRST_BLOCK));
+            instance = Operand::Reg(self.code.compute("sub.u32", 32, [block, first]));
+        }
+        if self.layout.has_directory {
+            let (entry, found) = (self.entry(DIRECTORY, instance, 8), self.code.registers(32, 2));
+            self.code.emit(None, "ld.global.nc.v2.u32", [super::builder::vector(&found), at(entry, 0)]);
+            (instance, index) = (Operand::Reg(found[0]), Operand::Reg(found[1]));
+        } else if let Grid::Flat { .. } = self.program.grid {
+            let blocks = self.word(0);
+            (instance, index) = self.code.divide(instance, blocks);
+        }
+        self.row = (self.layout.row_bytes > 0).then(|| self.entry(ROWS, instance, self.layout.row_bytes));
+        if self.program.grid != Grid::Folded {
+            self.grid = [1, 2, 3].map(|word| self.word(word));
+            self.block = match self.program.grid {
+                Grid::Flat { axes } => self.code.coordinates(index, &self.grid, axes),
+                _ => ["ctaid.x", "ctaid.y", "ctaid.z"].map(|name| self.special(name)),
+            };
+        }
+    }
+
+    /// A word's value. It may be loaded here and used later, so every thread must pass this point.
+    pub fn word(&mut self, index: usize) -> Operand {
+        let (source, bits) = self.layout.words[index];
+        let row = || self.row.expect("a program with words in its row has one");
+        let load = format!("ld.global.nc.b{bits}");
+        Operand::Reg(match source {
+            Source::Baked(value) if bits == 32 => return int(value as i32),
+            Source::Baked(value) => return int(value as i64),
+            Source::Parameter(offset) => {
+                self.code.compute(&format!("ld.param.b{bits}"), bits, [parameter(self.parameters + offset)])
+            }
+            Source::Row(offset) => {
+                let address = at(row(), offset);
+                *self.loaded.entry(source).or_insert_with(|| self.code.compute(&load, bits, [address]))
+            }
+            Source::Iterated { offset, .. } => {
+                let iteration =
+                    Operand::Reg(self.iteration.expect("only a step in a loop has a word for each iteration"));
+                let entry = self.code.compute("mad.wide.u32", 64, [iteration, int(bits / 8), Operand::Reg(row())]);
+                self.code.compute(&load, bits, [at(entry, offset)])
+            }
+        })
+    }
+
+    /// Copies a register in a way that the assembler cannot see through, so that it folds no arithmetic across.
+    pub fn hide(&mut self, guard: Option<Guard>, to: Reg, from: Reg) {
+        let bits = self.code.bits(from);
+        let zero = self.code.compute(&format!("ld.param.b{bits}"), bits, [parameter(ZERO)]);
+        self.code.emit(guard, &format!("xor.b{bits}"), [to, from, zero].map(Operand::Reg));
+    }
+
+    /// The 32-bit address of a byte of the kernel's shared memory.
+    pub fn pool(&mut self, offset: u32) -> Operand {
+        let pool = self.code.compute("mov.u32", 32, [Operand::Symbol(Symbol::Global(POOL.into()), 0)]);
+        self.code.multiply_add(Operand::Reg(pool), 1, int(offset))
+    }
+
+    /// The place that this thread takes in one pass over a step's blocks.
+    pub fn seat(&mut self, seating: Seating, pass: Operand) -> Seat {
+        let (mut lane, mut thread, mut is_taken) = (int(0), self.thread.clone(), None);
+        if seating.abreast > 1 {
+            (lane, thread) = self.code.divide(thread, int(seating.stride()));
+            if seating.abreast * seating.stride() < self.program.threads {
+                is_taken = self.code.below(lane.clone(), int(seating.abreast), is_taken);
+            }
+        }
+        if seating.threads() < if seating.abreast > 1 { seating.stride() } else { self.program.threads } {
+            is_taken = self.code.below(thread.clone(), int(seating.threads()), is_taken);
+        }
+        let thread = match self.program.native_block() {
+            Some(_) => ["tid.x", "tid.y", "tid.z"].map(|name| self.special(name)),
+            None => self.code.coordinates(thread, &seating.block.map(int), axes(seating.block)),
+        };
+        let Some(grid) = seating.folded else {
+            return Seat { thread, block: self.block.clone(), grid: self.grid.clone(), lane, is_taken };
+        };
+        let is_full = matches!(pass, Operand::Int(pass) if pass + 1 < seating.passes().into());
+        let index = self.code.multiply_add(pass, seating.abreast, lane.clone());
+        if !is_full && !seating.blocks().is_multiple_of(seating.abreast) {
+            is_taken = self.code.below(index.clone(), int(seating.blocks()), is_taken);
+        }
+        Seat {
+            thread,
+            block: self.code.coordinates(index, &grid.map(int), axes(grid)),
+            grid: grid.map(int),
+            lane,
+            is_taken,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The bytes that a launch may read and write, from its kernel's summary, its arguments and its grid.
+//!
+//! Every step over-approximates. The one assumption is made in [`Footprints::place`]: a pointer plus an index that
+//! depends on data stays inside the pointer's allocation.
+
+mod arithmetic;
+mod evaluate;
+mod facts;
+mod linear;
+mod location;
+mod loops;
+mod owner;
+mod shape;
+
+pub use location::{Atom, Formula, Location};
+pub use loops::Trips;
+pub use owner::{Owner, Reach};
+pub use shape::{Shape, coalesce};
+
+use crate::kernel::Analysis;
+use crate::kernel::origin::{Origin, origins};
+use crate::kernel::summary::AccessKind;
+use crate::{Allocation, MemoryMap};
+use evaluate::Evaluator;
+use kernweld_graph::{Dim3, Extent, KernelId, Launch, Pitched};
+use linear::{Interval, Linear};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+#[derive(Debug)]
+pub struct Footprint {
+    /// Or why the launch must be taken to touch everything.
+    pub accesses: Result<Vec<Access>, &'static str>,
+    /// For each loop of the kernel.
+    pub trips: Vec<Option<Trips>>,
+}
+
+#[derive(Debug)]
+pub struct Access {
+    /// An index into the summary's sites. A site that no thread reaches has no access; one that may reach several
+    /// allocations has one for each.
+    pub site: u32,
+    pub kind: AccessKind,
+    pub shape: Shape,
+    pub owner: Owner,
+    /// The hull is all in one allocation, and the site touches nothing else.
+    pub is_contained: bool,
+    pub location: Option<Location>,
+}
+
+const WATCHED: &str = "it touches memory that the host can watch";
+
+impl Footprint {
+    /// The footprint of a copy or a fill.
+    pub fn of_boxes(boxes: &[(AccessKind, Pitched)], extent: Extent, memory: &MemoryMap) -> Footprint {
+        let access = |&(kind, at): &(AccessKind, Pitched)| {
+            let shape = Shape::of_box(at, extent);
+            memory.holding(&shape.hull).filter(|allocation| !allocation.host_visible).ok_or(WATCHED)?;
+            Ok(Access { site: 0, kind, shape, owner: Owner::default(), is_contained: true, location: None })
+        };
+        Footprint { accesses: boxes.iter().map(access).collect(), trips: Vec::new() }
+    }
+
+    pub fn known(&self) -> &[Access] {
+        self.accesses.as_deref().unwrap_or_default()
+    }
+}
+
+/// A launch, less the arguments that its footprint does not depend on.
+type Key = (KernelId, Dim3, Dim3, Vec<Option<u64>>);
+type Origins = Rc<[Origin]>;
+
+pub struct Footprints<'a> {
+    memory: &'a MemoryMap,
+    may_assume: bool,
+    rules: owner::Rules,
+    known: FxHashMap<Key, Rc<Footprint>>,
+    origins: FxHashMap<(KernelId, Vec<bool>), Origins>,
+}
+
+impl<'a> Footprints<'a> {
+    pub fn new(memory: &'a MemoryMap, may_assume: bool) -> Self {
+        Footprints { memory, may_assume, rules: <_>::default(), known: <_>::default(), origins: <_>::default() }
+    }
+
+    /// The footprint for any values of the pieces that `may_change`.
+    pub fn of(&mut self, launch: &Launch, analysis: &Analysis, may_change: impl Fn(usize) -> bool) -> Rc<Footprint> {
+        let piece = |(index, piece): (usize, &crate::kernel::flatten::Piece)| {
+            (analysis.summary.steers[index] && !may_change(index)).then(|| piece.value(&launch.args))
+        };
+        let key =
+            (launch.kernel, launch.grid, launch.block, analysis.code.pieces.iter().enumerate().map(piece).collect());
+        if let Some(known) = self.known.get(&key) {
+            return known.clone();
+        }
+        let mut evaluator = Evaluator::new(&analysis.summary, &key.3, launch.grid, launch.block);
+        let accesses = self.accesses(&mut evaluator, &key, analysis);
+        let trips = (0..analysis.summary.loops.len()).map(|index| evaluator.trips(index)).collect();
+        let footprint = Rc::new(Footprint { accesses, trips });
+        self.known.insert(key, footprint.clone());
+        footprint
+    }
+
+    fn accesses(
+        &mut self,
+        evaluator: &mut Evaluator,
+        key: &Key,
+        analysis: &Analysis,
+    ) -> Result<Vec<Access>, &'static str> {
+        if analysis.traits.is_observed {
+            return Err("it has volatile or system-scope accesses");
+        }
+        let (summary, values) = (&analysis.summary, &key.3);
+        let is_pointer = values.iter().map(|value| value.is_some_and(|value| self.memory.is_pointer(value))).collect();
+        let origins =
+            self.origins.entry((key.0, is_pointer)).or_insert_with_key(|key| origins(summary, &key.1).into()).clone();
+        let mut accesses = Vec::new();
+        for (index, site) in (0..).zip(&summary.sites) {
+            let (roots, private) = match &origins[site.address as usize] {
+                Origin::Pointer { pieces, private } => {
+                    (pieces.iter().flat_map(|&piece| values[piece]).collect(), *private)
+                }
+                _ => (Vec::new(), false),
+            };
+            let facts = evaluator.facts(site.path);
+            if facts.is_impossible || private && roots.is_empty() {
+                continue;
+            }
+            let form = evaluator.value(site.address);
+            let (variables, bytes) = (&evaluator.variables, site.bytes());
+            let form = facts.unwrap(variables, &form);
+            let axes = facts.axes(variables, &form);
+            let spans = axes.axes.iter().map(|axis| axis.range.times(axis.factor));
+            let range = facts.range(variables, &form).meet(spans.fold(Interval::point(axes.constant), Interval::plus));
+            if range.is_empty() {
+                continue;
+            }
+            let (site, kind) = (index, site.kind);
+            match self.place(range, bytes, &form, variables.is_wild(&form), &roots)? {
+                Placed::Exactly { hull, is_contained } => {
+                    let root = roots.first().copied().unwrap_or(hull.start);
+                    let address = owner::Address {
+                        variables,
+                        facts: &facts,
+                        form: &form,
+                        axes: &axes,
+                        bytes: bytes.into(),
+                        root,
+                    };
+                    let location = Location::new(variables, &form, bytes, root, range).filter(|_| is_contained);
+                    let (shape, owner) = (Shape::new(&axes, bytes, hull), self.rules.owner(&address));
+                    accesses.push(Access { site, kind, shape, owner, is_contained, location });
+                }
+                Placed::Within(parts) => {
+                    let (is_contained, owner) = (parts.len() == 1 && !private, Owner::default());
+                    let shapes = parts.into_iter().map(Shape::dense);
+                    accesses.extend(shapes.map(|shape| Access {
+                        site,
+                        kind,
+                        shape,
+                        owner,
+                        is_contained,
+                        location: None,
+                    }));
+                }
+            }
+        }
+        Ok(accesses)
+    }
+
+    /// Where an access lies whose first byte is in `range`, and whose address is derived from one of `roots`.
+    fn place(
+        &self,
+        range: Interval,
+        bytes: u32,
+        form: &Linear,
+        is_wild: bool,
+        roots: &[u64],
+    ) -> Result<Placed, &'static str> {
+        let clamp = |address: i128| address.clamp(0, u64::MAX.into()) as u64;
+        let hull = clamp(range.lo)..clamp(range.hi + i128::from(bytes));
+        let is_contained = self.memory.holding(&hull).is_some();
+        if !is_contained && roots.is_empty() {
+            return Err("it uses a pointer that was loaded from memory, or that is in no known allocation");
+        }
+        let wraps = !Interval::of_type(63, false).contains(range);
+        if is_contained || !is_wild && !wraps {
+            let is_watched = self.memory.overlapping(&hull).any(|allocation| allocation.host_visible);
+            return if is_watched { Err(WATCHED) } else { Ok(Placed::Exactly { hull, is_contained }) };
+        }
+        if !self.may_assume {
+            return Err("an address depends on data");
+        }
+        // A constant offset may have led from the root into another allocation.
+        let pointers = roots.iter().copied().chain([clamp(form.constant)]);
+        let mut allocations: Vec<&Allocation> = pointers.flat_map(|pointer| self.memory.around(pointer)).collect();
+        allocations.sort_by_key(|allocation| allocation.range.start);
+        allocations.dedup();
+        if allocations.iter().any(|allocation| allocation.host_visible) {
+            return Err(WATCHED);
+        }
+        let part = |Allocation { range, .. }: &Allocation| match wraps {
+            true => range.clone(),
+            false => range.start.max(hull.start)..range.end.min(hull.end),
+        };
+        let parts: Vec<_> = allocations.into_iter().map(part).filter(|part| !part.is_empty()).collect();
+        if parts.is_empty() {
+            Err("an address lies outside its pointer's allocation")
+        } else {
+            Ok(Placed::Within(parts))
+        }
+    }
+}
+
+enum Placed {
+    Exactly { hull: Range<u64>, is_contained: bool },
+    Within(Vec<Range<u64>>),
+}

@@ -1,0 +1,124 @@
+//! Which thread, or which block, a byte belongs to.
+//!
+//! An access has an owner rule if no two threads (or blocks) touch the same byte, so that the address tells who touches
+//! it. Two accesses with the same rule meet only within a thread (or block). Having the same rule is an equivalence, so
+//! it can be checked between neighbours in a chain of conflicts.
+
+use super::facts::{Axes, Facts};
+use super::linear::{BLOCK, Linear, Meaning, PLACES, Var, Variables};
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+/// How far apart two conflicting accesses may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Thread,
+    Block,
+    Grid,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub thread: Option<u32>,
+    block: Option<u32>,
+}
+
+impl Owner {
+    pub fn reach(self, other: Owner) -> Reach {
+        if self.thread.is_some() && self.thread == other.thread {
+            Reach::Thread
+        } else if self.block.is_some() && self.block == other.block {
+            Reach::Block
+        } else {
+            Reach::Grid
+        }
+    }
+}
+
+/// Numbers the rules, each written out as a list of integers.
+#[derive(Debug, Default)]
+pub struct Rules(IndexSet<Vec<i128>, FxBuildHasher>);
+
+/// An access's address, with what is known where it is made.
+pub struct Address<'a> {
+    pub variables: &'a Variables,
+    pub facts: &'a Facts,
+    pub form: &'a Linear,
+    pub axes: &'a Axes,
+    pub bytes: i128,
+    /// The pointer that it is derived from.
+    pub root: u64,
+}
+
+impl Rules {
+    pub fn owner(&mut self, address: &Address) -> Owner {
+        let mut number = |rule: Option<Vec<i128>>| rule.map(|rule| self.0.insert_full(rule).0 as u32);
+        Owner { thread: number(address.thread_rule()), block: number(address.block_rule()) }
+    }
+}
+
+/// Whether distinct points on these strides and counts give runs of `bytes` that do not overlap.
+fn is_one_to_one(strides: impl Iterator<Item = (i128, i128)>, bytes: i128) -> bool {
+    let mut strides: Vec<_> =
+        strides.filter(|stride| stride.1 > 1).map(|(stride, count)| (stride.abs(), count)).collect();
+    strides.sort_unstable();
+    let grow = |extent: i128, (stride, count): (i128, i128)| {
+        (stride >= extent).then(|| extent.saturating_add(stride.saturating_mul(count - 1)))
+    };
+    strides.into_iter().try_fold(bytes, grow).is_some()
+}
+
+impl Address<'_> {
+    fn count(&self, var: Var) -> i128 {
+        self.variables.0[var].range.count()
+    }
+
+    fn strides(&self, form: &Linear) -> impl Iterator<Item = (i128, i128)> {
+        form.terms.iter().map(|&(var, factor)| (factor, self.count(var)))
+    }
+
+    fn thread_rule(&self) -> Option<Vec<i128>> {
+        let is_counter = |var: Var| matches!(self.variables.0[var].meaning, Meaning::Counter(_));
+        if !self.form.terms.iter().all(|term| term.0 < PLACES || is_counter(term.0)) {
+            return None;
+        }
+        let mut rule = vec![self.bytes, self.form.constant];
+        rule.extend((0..PLACES).flat_map(|var| [self.count(var), self.form.factor(var)]));
+        // The outermost loop may run any number of times without changing who owns a byte.
+        let widest = self.form.terms.iter().map(|term| term.1.abs()).max();
+        for &(var, factor) in self.form.terms.iter().filter(|term| term.0 >= PLACES) {
+            rule.extend([factor, if Some(factor.abs()) == widest { 0 } else { self.count(var) }]);
+        }
+        let names_all = (0..PLACES).all(|var| self.count(var) == 1 || self.form.factor(var) != 0);
+        if names_all && is_one_to_one(self.strides(self.form), self.bytes) {
+            return Some(rule);
+        }
+
+        // Otherwise bounds checks may keep the threads apart, and then they are part of the rule.
+        let axes = &self.axes.axes;
+        let mut is_told = [false; PLACES];
+        for axis in axes {
+            if axis.form.terms.iter().any(|term| term.0 >= PLACES) || !is_one_to_one(self.strides(&axis.form), 1) {
+                return None;
+            }
+            axis.form.terms.iter().for_each(|term| is_told[term.0] = true);
+            rule.extend([i128::MIN, axis.factor, axis.range.lo, axis.range.hi]);
+            rule.extend((0..PLACES).map(|var| axis.form.factor(var)));
+        }
+        for var in (0..PLACES).filter(|&var| !is_told[var]) {
+            rule.push(Some(self.facts.of(self.variables, var)).filter(|range| range.count() == 1)?.lo);
+        }
+        is_one_to_one(axes.iter().map(|axis| (axis.factor, axis.range.count())), self.bytes).then_some(rule)
+    }
+
+    /// Each block stays in its own tile of a tiling that starts at the root.
+    fn block_rule(&self) -> Option<Vec<i128>> {
+        let axes = || (BLOCK..PLACES).map(|var| (self.form.factor(var), self.count(var)));
+        let tile = axes().filter(|axis| axis.1 > 1).map(|axis| axis.0.abs()).min().filter(|&tile| tile > 0)?;
+        let within = (BLOCK..PLACES).fold(self.form.clone(), |form, var| form.substitute(var, &Linear::default()));
+        let within = self.variables.range(&within);
+        let origin = within.lo - (within.lo - i128::from(self.root)).rem_euclid(tile);
+        let fits = within.hi + self.bytes <= origin + tile && is_one_to_one(axes(), tile);
+        fits.then(|| axes().flat_map(<[i128; 2]>::from).chain([origin]).collect())
+    }
+}

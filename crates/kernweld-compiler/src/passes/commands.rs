@@ -1,0 +1,203 @@
+//! Turns launches into commands, and links them with as few edges as keep their nodes' order.
+
+use super::Compilation;
+use super::nodes::Use;
+use super::program::{Grid, Instance, Programs};
+use super::slots::{self, Layout};
+use super::waves::Launch;
+use crate::emit::{self, Signature};
+use crate::segments::{self, Item};
+use crate::{Code, Command, Edge, EdgeKind, Plan, as_it_is};
+use indexmap::IndexSet;
+use kernweld_graph::{FlatNode, Work};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
+
+/// More commands than this at a region's start or end are joined by an empty one.
+const MAX_FAN: usize = 4;
+/// Offsets into the arena have 32 bits.
+const MAX_ARENA_BYTES: usize = 1 << 28;
+
+/// `None` if the plan's kernels would have more than `max_instructions`, or its arena would be too large.
+pub fn link(
+    compilation: &Compilation,
+    programs: &Programs,
+    layouts: &[Layout],
+    launches: &[Vec<Launch>],
+    max_instructions: usize,
+) -> Option<Plan> {
+    let mut plan = Plan::default();
+    plan.guards.lowering = compilation.lowering;
+    let mut linker = Linker {
+        compilation,
+        programs,
+        layouts,
+        plan,
+        signatures: IndexSet::new(),
+        items: Vec::new(),
+        item_of: vec![0; compilation.nodes.len()],
+    };
+    let mut is_awaited = vec![false; compilation.regions.len()];
+    compilation.regions.iter().flat_map(|region| &region.after).for_each(|&region| is_awaited[region] = true);
+    let mut ends: Vec<Vec<u32>> = Vec::new();
+    for ((region, launches), is_awaited) in compilation.regions.iter().zip(launches).zip(is_awaited) {
+        let mut start: Vec<_> = region.after.iter().flat_map(|&earlier| ends[earlier].iter().copied()).collect();
+        start.sort_unstable();
+        start.dedup();
+        let start = if launches.len() > 1 { linker.join(start) } else { start };
+        let end = linker.region(launches, start)?;
+        ends.push(if is_awaited { linker.join(end) } else { end });
+    }
+    let Linker { mut plan, signatures, items, .. } = linker;
+    let parts = signatures.iter().flat_map(|signature| &signature.programs);
+    if parts.map(|&program| programs[program].instructions()).sum::<usize>() > max_instructions {
+        return None;
+    }
+    plan.kernels = signatures
+        .iter()
+        .map(|signature| emit::kernel(signature, programs, layouts, &compilation.options.target))
+        .collect();
+    (plan.segments, plan.queues) = segments::cut(items);
+
+    let mut obstacles: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+    for (index, node) in (0..).zip(&compilation.nodes) {
+        node.obstacle.into_iter().for_each(|why| obstacles.entry(why).or_default().push(index));
+    }
+    for &region in &compilation.unrefined {
+        let why = "its footprint overlaps too many others to sort out, so its edges were kept";
+        obstacles.entry(why).or_default().extend(&compilation.regions[region].nodes);
+    }
+    plan.report.obstacles = obstacles.into_iter().map(|(why, nodes)| (why.to_string(), nodes)).collect();
+    plan.report.dependencies =
+        compilation.needs.iter().filter(|needs| !needs.is_dropped).map(|needs| needs.after.len()).sum();
+    Some(plan)
+}
+
+struct Linker<'a> {
+    compilation: &'a Compilation<'a>,
+    programs: &'a Programs<'a>,
+    layouts: &'a [Layout],
+    plan: Plan,
+    signatures: IndexSet<Signature>,
+    items: Vec<Item>,
+    item_of: Vec<u32>,
+}
+
+/// Enough of a command's ancestry to spot most edges that others imply.
+#[derive(Clone, Copy)]
+struct Ancestry {
+    /// Bit `i` is set if the command `i + 1` places earlier is an ancestor.
+    recent: u128,
+    /// Commands with the same line are each an ancestor of the next.
+    line: u32,
+    is_last_in_line: bool,
+    is_awaited: bool,
+}
+
+fn full(from: u32) -> Edge {
+    Edge { from, kind: EdgeKind::Full }
+}
+
+impl Linker<'_> {
+    fn join(&mut self, items: Vec<u32>) -> Vec<u32> {
+        if items.len() <= MAX_FAN {
+            return items;
+        }
+        self.items.push(Item::Command(Command {
+            work: Work::Empty,
+            after: items.into_iter().map(full).collect(),
+            nodes: SmallVec::new(),
+        }));
+        vec![self.items.len() as u32 - 1]
+    }
+
+    fn is_fused(&self, item: u32) -> bool {
+        matches!(&self.items[item as usize], Item::Command(Command { work: Work::Kernel(it), .. }) if matches!(it.kernel, Code::Fused(_)))
+    }
+
+    /// Adds a region's commands after `start`, and returns those that end it.
+    fn region(&mut self, launches: &[Launch], start: Vec<u32>) -> Option<Vec<u32>> {
+        let first = self.items.len() as u32;
+        let mut ancestries: Vec<Ancestry> = Vec::new();
+        for (this, launch) in (first..).zip(launches) {
+            let nodes = launch.nodes();
+            nodes.iter().for_each(|&node| self.item_of[node as usize] = this);
+            let needs = nodes.iter().flat_map(|&node| &self.compilation.needs[node as usize].after);
+            let mut before: Vec<_> =
+                needs.map(|edge| self.item_of[edge.0 as usize] - first).filter(|&it| it != this - first).collect();
+            let mut after: SmallVec<[Edge; 2]> =
+                reduce(&mut before, &mut ancestries).map(|it| full(first + it)).collect();
+            match (&mut after[..], launch) {
+                ([], _) => after.extend(start.iter().copied().map(full)),
+                ([only], Launch::Wave(_))
+                    if self.is_fused(only.from) && self.compilation.options.target.has_dependent_launch() =>
+                {
+                    only.kind = EdgeKind::Dependent;
+                }
+                _ => {}
+            }
+            let work = match launch {
+                Launch::Wave(parts) => self.wave(parts)?,
+                Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
+                    FlatNode::Work(work) => as_it_is(work),
+                    FlatNode::Opaque => {
+                        self.items.push(Item::Single { node: *node, after });
+                        continue;
+                    }
+                },
+            };
+            self.items.push(Item::Command(Command { work, after, nodes: nodes.into() }));
+        }
+        let ends = (first..).zip(&ancestries).filter(|(_, ancestry)| !ancestry.is_awaited).map(|(item, _)| item);
+        Some(if launches.is_empty() { start } else { ends.collect() })
+    }
+
+    fn wave(&mut self, parts: &[(usize, Vec<Instance>)]) -> Option<Work<Code>> {
+        let instances = || parts.iter().flat_map(|part| &part.1);
+        for &node in instances().flat_map(|instance| &instance.nodes) {
+            let Some(fusable) = self.compilation.nodes[node as usize].fusable().filter(|it| it.is_updated) else {
+                continue;
+            };
+            let pieces = fusable.analysis.code.pieces.iter().zip(&fusable.uses);
+            self.plan.guards.nodes.entry(node).or_default().fixed =
+                pieces.filter(|it| *it.1 != Use::Varies).map(|it| *it.0).collect();
+        }
+        let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
+        let programs = || parts.iter().map(|part| &self.programs[part.0]);
+        let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
+        let grid = if leader.grid == Grid::Native { parts[0].1[0].grid } else { [blocks.try_into().ok()?, 1, 1] };
+        let block = leader.native_block().unwrap_or([programs().map(|program| program.threads).max()?, 1, 1]);
+        let is_sparse = blocks <= self.compilation.options.target.processors.into();
+        let signature = Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse };
+        let launch = kernweld_graph::Launch {
+            kernel: Code::Fused(self.signatures.insert_full(signature).0 as u32),
+            grid,
+            block,
+            shared_bytes: programs().map(|program| program.shared_bytes()).max()?,
+            args: args.into(),
+            attributes: Default::default(),
+        };
+        (self.plan.arena.len() <= MAX_ARENA_BYTES).then_some(Work::Kernel(launch))
+    }
+}
+
+/// Adds the next command's ancestry, and returns those of its dependencies that the others are not seen to imply.
+fn reduce(before: &mut Vec<u32>, ancestries: &mut Vec<Ancestry>) -> impl Iterator<Item = u32> {
+    let this = ancestries.len() as u32;
+    let mut ancestry = Ancestry { recent: 0, line: this, is_last_in_line: true, is_awaited: false };
+    let mut lines = rustc_hash::FxHashSet::default();
+    before.sort_unstable_by(|a, b| b.cmp(a));
+    before.retain(|&earlier| {
+        let (other, distance) = (&mut ancestries[earlier as usize], this - earlier);
+        let bit = 1u128.checked_shl(distance - 1).unwrap_or(0);
+        let is_needed = lines.insert(other.line) && ancestry.recent & bit == 0;
+        ancestry.recent |= bit | other.recent.checked_shl(distance).unwrap_or(0);
+        if ancestry.line == this && std::mem::take(&mut other.is_last_in_line) {
+            ancestry.line = other.line;
+        }
+        other.is_awaited = true;
+        is_needed
+    });
+    ancestries.push(ancestry);
+    before.iter().copied()
+}

@@ -1,0 +1,80 @@
+//! A rough model of how long things take, in nanoseconds. It only proposes: executables time what it proposes.
+
+use super::nodes::shared_bytes;
+use crate::Target;
+use crate::footprint::Footprint;
+use crate::kernel::Analysis;
+use crate::kernel::instruction::ARGUMENT;
+use crate::kernel::summary::AccessKind;
+use kernweld_graph::Launch;
+
+/// What it costs to end one launch and start the next.
+pub const LAUNCH: f64 = 750.0;
+/// From one instruction to the next that depends on it.
+const INSTRUCTION: f64 = 2.5;
+/// A processor's time for one instruction of one warp.
+const ISSUE: f64 = 0.14;
+/// A load's latency and a processor's bytes in a nanosecond: for data that can stay on the processor, and for the rest.
+const NEAR: (f64, f64) = (100.0, 200.0);
+const FAR: (f64, f64) = (350.0, 60.0);
+const NEAR_BYTES: f64 = 65536.0;
+/// Taken for a loop that could not be counted.
+const TRIPS: f64 = 8.0;
+/// A kernel this long may need more registers than a block of 1,024 threads leaves it.
+pub const HEAVY_INSTRUCTIONS: usize = 400;
+/// Barrier 0 is the whole block's.
+const NAMED_BARRIERS: u32 = 15;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// Processor time, over all blocks.
+    pub work: f64,
+    /// The time when its blocks are spread over the device.
+    pub spread: f64,
+    /// The time when one block does it all.
+    pub folded: f64,
+    /// How many of its blocks run side by side in that one.
+    pub abreast: u32,
+}
+
+impl Cost {
+    pub fn of(launch: &Launch, analysis: &Analysis, footprint: &Footprint, target: &Target) -> Cost {
+        let Analysis { code, cfg, summary, traits, .. } = analysis;
+        let runs = |block: usize| -> f64 {
+            cfg.loops_around(block)
+                .map(|index| footprint.trips[index].map_or(TRIPS, |trips| trips.most.into()))
+                .product()
+        };
+        let length = |block: usize| {
+            let instructions = code.blocks[block].instructions.iter();
+            instructions.filter(|it| !matches!(it.opcode.as_str(), "mov" | "cvta" | ARGUMENT)).count() as f64
+        };
+        let instructions: f64 = cfg.order.iter().map(|&block| length(block) * runs(block)).sum();
+        let threads = launch.block.iter().product::<u32>().next_multiple_of(32);
+        let blocks: f64 = launch.grid.iter().map(|&size| f64::from(size)).product();
+        let (mut bytes, mut loads) = (0.0, 0f64);
+        for access in footprint.known() {
+            let site = &summary.sites[access.site as usize];
+            bytes += (access.shape.bytes() as f64).min(runs(site.block) * blocks * f64::from(threads * site.bytes()));
+            if access.kind != AccessKind::Write {
+                // The assembler overlaps a few iterations' loads.
+                loads = loads.max((runs(site.block) / 4.0).max(1.0));
+            }
+        }
+        let (load, bandwidth) = if bytes <= NEAR_BYTES { NEAR } else { FAR };
+        let latency = instructions * INSTRUCTION + loads * load;
+        let block_work = f64::from(threads / 32) * instructions * ISSUE + bytes / blocks / bandwidth;
+
+        let widest = if code.instructions > HEAVY_INSTRUCTIONS { 512 } else { 1024 };
+        let barriers = if traits.has_barrier || traits.uses_shared { NAMED_BARRIERS } else { u32::MAX };
+        let room = target.shared_bytes / 2 / shared_bytes(analysis, launch.shared_bytes).max(1);
+        let abreast = (widest / threads).min(barriers).min(room).min(blocks as u32).max(1);
+        let passes = (blocks / f64::from(abreast)).ceil();
+        Cost {
+            work: blocks * block_work,
+            spread: latency.max((blocks / f64::from(target.processors)).ceil() * block_work),
+            folded: passes * latency.max(f64::from(abreast) * block_work),
+            abreast,
+        }
+    }
+}

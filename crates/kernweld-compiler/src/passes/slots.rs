@@ -1,0 +1,142 @@
+//! Decides where each word of a program lives: in the code, in the launch's parameters, or in a row of the arena.
+//!
+//! The choice is made once for all the launches of a program, so that they share its code.
+
+use super::program::{Grid, Instance, Programs, Series};
+use super::waves::Launch;
+use crate::guards::Guards;
+use rustc_hash::FxHashMap;
+
+/// A fused kernel's parameters start with the arena's address and with a zero that the assembler cannot see.
+pub const ARENA: u32 = 0;
+pub const ZERO: u32 = 8;
+pub const HEADER_BYTES: u32 = 16;
+/// Each program's parameters start with its first block, and the offsets in the arena of its rows and its directory.
+pub const FIRST_BLOCK: u32 = 0;
+pub const ROWS: u32 = 4;
+pub const DIRECTORY: u32 = 8;
+const PART_HEADER_BYTES: u32 = 12;
+const MAX_PARAMETER_BYTES: u32 = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Baked(u64),
+    /// At this offset in the program's parameters.
+    Parameter(u32),
+    /// At this offset in the instance's row.
+    Row(u32),
+    /// An array at this offset in the instance's row, with a value for each of `count` iterations.
+    Iterated {
+        offset: u32,
+        count: u32,
+    },
+}
+
+#[derive(Debug)]
+pub struct Layout {
+    /// Each word's source and width in bits.
+    pub words: Vec<(Source, u32)>,
+    pub parameter_bytes: u32,
+    pub row_bytes: u32,
+    /// Its instances differ in size, so each block looks up its instance and its index there.
+    pub has_directory: bool,
+}
+
+pub fn assign(programs: &Programs, launches: &[Vec<Launch>]) -> Vec<Layout> {
+    let mut uses: Vec<Vec<&[Instance]>> = vec![Vec::new(); programs.len()];
+    let mut sharers = vec![1; programs.len()];
+    for launch in launches.iter().flatten() {
+        let Launch::Wave(parts) = launch else { continue };
+        for (program, instances) in parts {
+            uses[*program].push(instances);
+            sharers[*program] = sharers[*program].max(parts.len() as u32);
+        }
+    }
+    let layout = |index: usize| {
+        let mut layout = layout(&uses[index], (MAX_PARAMETER_BYTES - HEADER_BYTES) / sharers[index] / 8 * 8);
+        layout.has_directory =
+            matches!(programs[index].grid, Grid::Flat { .. }) && matches!(layout.words[0].0, Source::Row(_));
+        layout
+    };
+    (0..programs.len()).map(layout).collect()
+}
+
+fn layout(uses: &[&[Instance]], parameter_room: u32) -> Layout {
+    let mut layout =
+        Layout { words: Vec::new(), parameter_bytes: PART_HEADER_BYTES, row_bytes: 0, has_directory: false };
+    let mut columns: FxHashMap<(u32, Vec<u64>), Source> = FxHashMap::default();
+    for word in 0..uses[0][0].words.len() {
+        let column = || uses.iter().copied().flatten().map(|instance| &instance.words[word]);
+        let (first, count) = (uses[0][0].words[word][0], column().map(Series::len).max().unwrap_or(1) as u32);
+        let (varies, bytes) = (column().flatten().any(|word| word.varies.is_some()), first.bits / 8);
+        let mut place = || {
+            let agree = |instances: &&[Instance]| {
+                instances.iter().all(|it| it.words[word][0].value == instances[0].words[word][0].value)
+            };
+            let end = layout.parameter_bytes.next_multiple_of(bytes) + bytes;
+            if count == 1 && !varies && end <= parameter_room && uses.iter().all(agree) {
+                layout.parameter_bytes = end;
+                return Source::Parameter(end - bytes);
+            }
+            let offset = layout.row_bytes.next_multiple_of(bytes);
+            layout.row_bytes = offset + bytes * count;
+            if count == 1 { Source::Row(offset) } else { Source::Iterated { offset, count } }
+        };
+        let source = if column().flatten().all(|word| word.is_bakeable && word.value == first.value) {
+            Source::Baked(first.value)
+        } else if varies {
+            place()
+        } else {
+            let values = column().flat_map(|series| series.iter().cycle().take(count as usize)).map(|word| word.value);
+            *columns.entry((first.bits, values.collect())).or_insert_with(place)
+        };
+        layout.words.push((source, first.bits));
+    }
+    layout.parameter_bytes = layout.parameter_bytes.next_multiple_of(8);
+    layout.row_bytes = layout.row_bytes.next_multiple_of(8);
+    layout
+}
+
+/// A wave's parameters. Its tables are added to the arena, and the places of its varying words to the guards.
+pub fn fill(parts: &[(usize, Vec<Instance>)], layouts: &[Layout], arena: &mut Vec<u8>, guards: &mut Guards) -> Vec<u8> {
+    let put = |to: &mut [u8], at: usize, value: u64, bits: u32| {
+        to[at..at + bits as usize / 8].copy_from_slice(&value.to_le_bytes()[..bits as usize / 8]);
+    };
+    let (mut parameters, mut first_block) = (vec![0; HEADER_BYTES as usize], 0);
+    for (program, instances) in parts {
+        let (layout, start, rows) = (&layouts[*program], parameters.len(), arena.len());
+        parameters.resize(start + layout.parameter_bytes as usize, 0);
+        for instance in instances {
+            let row = arena.len();
+            arena.resize(row + layout.row_bytes as usize, 0);
+            for (series, &(source, bits)) in instance.words.iter().zip(&layout.words) {
+                let (offset, count) = match source {
+                    Source::Baked(_) => continue,
+                    Source::Parameter(offset) => {
+                        put(&mut parameters, start + offset as usize, series[0].value, bits);
+                        continue;
+                    }
+                    Source::Row(offset) => (offset, 1),
+                    Source::Iterated { offset, count } => (offset, count),
+                };
+                for (iteration, word) in (0..count).zip(series.iter().cycle()) {
+                    let at = row + (offset + iteration * bits / 8) as usize;
+                    put(arena, at, word.value, bits);
+                    if let Some((node, piece)) = word.varies {
+                        guards.nodes.entry(node).or_default().slots.push((piece, at));
+                    }
+                }
+            }
+        }
+        for (field, value) in [(FIRST_BLOCK, first_block), (ROWS, rows as u64), (DIRECTORY, arena.len() as u64)] {
+            put(&mut parameters, start + field as usize, value, 32);
+        }
+        for (index, instance) in (0u32..).zip(instances) {
+            first_block += instance.blocks();
+            if layout.has_directory {
+                arena.extend((0..instance.blocks() as u32).flat_map(|block| [index, block]).flat_map(u32::to_le_bytes));
+            }
+        }
+    }
+    parameters
+}

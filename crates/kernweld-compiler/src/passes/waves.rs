@@ -1,0 +1,160 @@
+//! Gathers the chains of a window into launches. They do not depend on each other, so any grouping is right.
+
+use super::Compilation;
+use super::chains::{self, Chain, Window};
+use super::cost::HEAVY_INSTRUCTIONS;
+use super::program::{self, Grid, Instance, Programs, Setting};
+use super::regions::Region;
+use crate::footprint::coalesce;
+use crate::kernel::summary::AccessKind;
+use indexmap::IndexMap;
+use std::ops::Range;
+
+/// A window whose chains would need more code than this is cut in two.
+const MAX_INSTRUCTIONS: usize = 5000;
+const MAX_PROGRAMS: usize = 32;
+/// A chain with more blocks than this for each processor fills the device by itself.
+const OWN_LAUNCH_BLOCKS: u64 = 8;
+
+pub enum Launch {
+    AsItIs(u32),
+    /// Chains, by the index of their program.
+    Wave(Vec<(usize, Vec<Instance>)>),
+}
+
+impl Launch {
+    pub fn nodes(&self) -> Vec<u32> {
+        match self {
+            Launch::AsItIs(node) => vec![*node],
+            Launch::Wave(parts) => {
+                parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
+            }
+        }
+    }
+}
+
+struct Gatherer<'a, 'b> {
+    compilation: &'a Compilation<'a>,
+    programs: &'b mut Programs<'a>,
+    written: Option<Vec<Range<u64>>>,
+    /// Rewriting a node that is launched alone lets it overlap its neighbours.
+    rewrites_lone_nodes: bool,
+    launches: Vec<Launch>,
+}
+
+/// A region's launches, in a topological order.
+pub fn gather<'a>(
+    compilation: &'a Compilation<'a>,
+    region: &Region,
+    windows: &[Window],
+    programs: &mut Programs<'a>,
+) -> Vec<Launch> {
+    let footprints = region.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
+    let accesses: Option<Vec<_>> = footprints.map(|footprint| footprint.accesses.as_ref().ok()).collect();
+    let written = accesses.map(|accesses| {
+        let writes = accesses.into_iter().flatten().filter(|access| access.kind != AccessKind::Read);
+        coalesce(writes.map(|access| access.shape.hull.clone()).collect())
+    });
+    let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch();
+    let mut gatherer = Gatherer { compilation, programs, written, rewrites_lone_nodes, launches: Vec::new() };
+    let mut pending: Vec<&[Vec<u32>]> = windows.iter().rev().map(|window| &window[..]).collect();
+    while let Some(levels) = pending.pop() {
+        if !gatherer.window(levels) {
+            let (first, second) = levels.split_at(levels.len() / 2);
+            pending.extend([second, first]);
+        }
+    }
+    gatherer.launches
+}
+
+impl Gatherer<'_, '_> {
+    /// Adds the launches of some levels, unless they should be cut in two.
+    fn window(&mut self, levels: &[Vec<u32>]) -> bool {
+        let fusable = |chain: &Chain| self.compilation.nodes[chain.nodes[0] as usize].fusable();
+        let blocks = |chain: &Chain| fusable(chain).map_or(0, |first| if chain.is_folded { 1 } else { first.blocks() });
+        let processors = u64::from(self.compilation.options.target.processors);
+        let is_large = |chain: &Chain| blocks(chain) > OWN_LAUNCH_BLOCKS * processors.max(64);
+        let chains = chains::chains(self.compilation, levels);
+        let crowding = chains.iter().map(blocks).fold(1, u64::saturating_add).div_ceil(processors).min(1 << 16);
+        let small = chains.iter().filter(|chain| blocks(chain) > 0 && !is_large(chain)).count();
+
+        let (mut as_they_are, mut parts) =
+            (Vec::new(), IndexMap::<_, Vec<Instance>, rustc_hash::FxBuildHasher>::default());
+        for chain in chains {
+            let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
+            let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
+            let gains = chain.nodes.len() > 1 || !has_own_launch || self.rewrites_lone_nodes || is_updated;
+            let setting = Setting { written: self.written.as_deref(), crowding, has_own_launch };
+            match gains.then(|| program::build(self.compilation, chain, &setting)).flatten() {
+                Some((program, instance)) => parts.entry(program).or_default().push(instance),
+                None => as_they_are.push(Launch::AsItIs(first)),
+            }
+        }
+        let chained = parts.keys().filter(|program| !program.is_single());
+        if levels.len() > 1 && chained.map(|program| program.instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
+            return false;
+        }
+        self.launches.extend(as_they_are);
+        let parts =
+            parts.into_iter().map(|(program, instances)| (self.programs.insert_full(program).0, instances)).collect();
+        self.group(parts, processors);
+        true
+    }
+
+    /// A launch gives each block the threads, registers and shared memory of its heaviest program. That is free while
+    /// all its blocks fit on the device at once; past that, only programs of a like weight share a launch.
+    fn group(&mut self, parts: Vec<(usize, Vec<Instance>)>, processors: u64) {
+        let (native, parts): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| self.programs[part.0].grid == Grid::Native);
+        for (program, instances) in native {
+            self.launches.extend(instances.into_iter().map(|instance| Launch::Wave(vec![(program, vec![instance])])));
+        }
+        let programs = &*self.programs;
+        let weight = |program: usize| {
+            let program = &programs[program];
+            let is_heavy = program.steps().any(|step| step.instructions() > HEAVY_INSTRUCTIONS);
+            (
+                program.threads.max(64).next_power_of_two(),
+                program.shared_bytes().max(8192).next_power_of_two(),
+                is_heavy,
+            )
+        };
+        let resident = |(threads, shared, is_heavy): (u32, u32, bool)| {
+            let by_threads = if is_heavy { 512 } else { 2048 } / threads;
+            processors * u64::from(by_threads.min(self.compilation.options.target.shared_bytes / shared).max(1))
+        };
+        let mut waves: Vec<Wave> = Vec::new();
+        for part in parts {
+            let (weight, blocks) = (weight(part.0), part.1.iter().map(Instance::blocks).sum::<u64>());
+            let instructions = programs[part.0].instructions();
+            let joined =
+                |wave: &Wave| (wave.weight.0.max(weight.0), wave.weight.1.max(weight.1), wave.weight.2 | weight.2);
+            let accepts = |wave: &&mut Wave| {
+                let is_harmless = wave.weight == weight || wave.blocks + blocks <= 2 * resident(joined(wave));
+                is_harmless
+                    && wave.parts.len() < MAX_PROGRAMS
+                    && wave.instructions + instructions <= 2 * MAX_INSTRUCTIONS
+            };
+            match waves.iter_mut().rev().take(MAX_PROGRAMS).find(accepts) {
+                Some(wave) => {
+                    (wave.weight, wave.blocks) = (joined(wave), wave.blocks + blocks);
+                    wave.instructions += instructions;
+                    wave.parts.push(part);
+                }
+                None => waves.push(Wave { weight, blocks, instructions, parts: vec![part] }),
+            }
+        }
+        for mut wave in waves {
+            wave.parts.sort_by_key(|part| part.0);
+            self.launches.push(Launch::Wave(wave.parts));
+        }
+    }
+}
+
+struct Wave {
+    /// Threads, shared memory, and whether it needs many registers.
+    weight: (u32, u32, bool),
+    blocks: u64,
+    instructions: usize,
+    parts: Vec<(usize, Vec<Instance>)>,
+}

@@ -1,0 +1,66 @@
+//! Tidies across the seams of a chain. These passes need exact footprints.
+
+mod clusters;
+mod forward;
+mod hoist;
+pub mod roll;
+mod stage;
+
+use crate::Target;
+use crate::footprint::Trips;
+use crate::kernel::summary::AccessKind;
+use crate::passes::program::{Draft, Program, Setting, Treatment, Word};
+use std::ops::Range;
+
+const REGISTER_FILE: u64 = 65536;
+/// Left to the steps' own code.
+const WORKING_REGISTERS: u64 = 32;
+const MAX_SPARE_REGISTERS: u64 = 160;
+
+/// Fills in the program's cells and stages and the steps' treatments, and returns how the steps roll into runs.
+/// `trips` gives each step's loop counts.
+pub fn run<'t>(
+    program: &mut Program,
+    words: &mut Vec<Word>,
+    drafts: &mut [Draft],
+    trips: &dyn Fn(usize) -> &'t [Option<Trips>],
+    setting: &Setting,
+    target: &Target,
+) -> Vec<roll::Span> {
+    let spare = |blocks: u64| {
+        let each = REGISTER_FILE / blocks / u64::from(program.threads.next_multiple_of(32));
+        each.saturating_sub(WORKING_REGISTERS).min(MAX_SPARE_REGISTERS) as u32
+    };
+    // Forwarding saves traffic, so it is worth fewer blocks on a processor. Hoisting only hides latency, so it is not.
+    let (for_cells, for_hoisting) = (spare(1).min(64), spare(setting.crowding));
+    let mut used = 0;
+    if drafts.len() > 1 {
+        let mut clusters = clusters::find(drafts);
+        used = forward::run(program, words, drafts, &mut clusters, for_cells);
+        if target.sm.is_some() {
+            stage::run(program, words, drafts, &clusters, target.shared_bytes / setting.crowding as u32);
+        }
+    }
+    if let (Some(written), Some(_)) = (setting.written, target.sm) {
+        drafts.iter_mut().for_each(|draft| mark_read_only(draft, written));
+    }
+    let spans = roll::find(drafts);
+    if target.sm.is_some() {
+        hoist::run(drafts, &spans, trips, for_hoisting.saturating_sub(used), target.has_dependent_launch());
+    }
+    spans
+}
+
+fn mark_read_only(draft: &mut Draft, written: &[Range<u64>]) {
+    for accesses in draft.accesses.chunk_by(|a, b| a.site == b.site) {
+        let site = &draft.step.body.analysis.summary.sites[accesses[0].site as usize];
+        let is_untouched = |hull: &Range<u64>| {
+            written
+                .get(written.partition_point(|range| range.end <= hull.start))
+                .is_none_or(|next| hull.end <= next.start)
+        };
+        if site.is_plain && site.kind == AccessKind::Read && accesses.iter().all(|it| is_untouched(&it.shape.hull)) {
+            draft.step.sites.entry(accesses[0].site).or_insert(Treatment::ReadOnly);
+        }
+    }
+}
