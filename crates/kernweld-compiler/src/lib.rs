@@ -8,7 +8,7 @@ mod input;
 mod kernel;
 mod passes;
 mod plan;
-mod segments;
+pub mod segments;
 mod tidy;
 
 pub use guards::Guards;

@@ -1,0 +1,197 @@
+//! Random graphs that have one right answer: no node races with itself, and every conflict has a path.
+
+use super::kernels::{Deal, Recipe, Store, Trade};
+use fastrand::Rng;
+use fixedbitset::FixedBitSet;
+use kernweld::LaunchShape;
+
+pub const BUFFERS: usize = 5;
+pub const BUFFER_BYTES: u32 = 16 << 10;
+
+/// A place in the buffers, counted as if they lay end to end.
+pub type View = u32;
+
+#[derive(Clone, Debug)]
+pub enum Job {
+    Kernel { recipe: usize, shape: LaunchShape, views: [View; 3], n: u32, scalar: u32 },
+    Copy { to: View, from: View, row_bytes: u32, rows: u32, pitch: u32 },
+    Fill { to: View, value: u32, element_bytes: u32, row_bytes: u32, rows: u32, pitch: u32 },
+    Host,
+    Empty,
+}
+
+#[derive(Debug)]
+pub struct Case {
+    pub recipes: Vec<Recipe>,
+    pub jobs: Vec<Job>,
+    pub after: Vec<Vec<usize>>,
+    /// Each job comes after the one before.
+    is_serial: bool,
+    is_tame: bool,
+    usual_shape: LaunchShape,
+}
+
+/// The bytes that a job reads and writes.
+struct Touched([FixedBitSet; 2]);
+
+fn shape(rng: &mut Rng) -> LaunchShape {
+    let blocks = [
+        [32, 1, 1],
+        [64, 1, 1],
+        [64, 1, 1],
+        [256, 1, 1],
+        [8, 1, 1],
+        [1, 1, 1],
+        [40, 1, 1],
+        [8, 4, 1],
+        [16, 4, 1],
+        [4, 2, 4],
+    ];
+    let grids = [[1, 1, 1], [1, 1, 1], [2, 1, 1], [3, 1, 1], [4, 1, 1], [5, 1, 1], [19, 1, 1], [3, 2, 1], [2, 1, 2]];
+    LaunchShape::new(grids[rng.usize(..grids.len())], blocks[rng.usize(..blocks.len())]).with_shared_bytes(1024)
+}
+
+impl Case {
+    pub fn random(seed: u64) -> Case {
+        let rng = &mut Rng::with_seed(seed);
+        let is_tame = rng.bool();
+        let recipes = (0..rng.usize(2..6)).map(|_| Recipe::random(rng, is_tame)).collect();
+        let mut case = Case {
+            recipes,
+            jobs: Vec::new(),
+            after: Vec::new(),
+            is_serial: rng.bool(),
+            is_tame,
+            usual_shape: shape(rng),
+        };
+        for _ in 0..rng.usize(1..4) {
+            let group: Vec<_> = (0..rng.usize(2..8)).map(|_| case.job(rng)).collect();
+            let varies = rng.bool();
+            for round in 0..if rng.u32(..4) == 0 { rng.u32(2..12) } else { 1 } {
+                for job in &group {
+                    case.jobs.push(case.with_scalar(job, round).filter(|_| varies).unwrap_or_else(|| job.clone()));
+                }
+            }
+        }
+        let touched: Vec<_> = case.jobs.iter().map(|job| case.touched(job).expect("jobs are valid").0).collect();
+        for (this, [reads, writes]) in touched.iter().enumerate() {
+            let conflicts = |[read, written]: &[FixedBitSet; 2]| {
+                !(writes.is_disjoint(read) && writes.is_disjoint(written) && reads.is_disjoint(written))
+            };
+            let after = (0..this).filter(|&it| {
+                if case.is_serial { it + 1 == this } else { conflicts(&touched[it]) || rng.u32(..8) == 0 }
+            });
+            case.after.push(after.collect());
+        }
+        case
+    }
+
+    pub fn with_scalar(&self, job: &Job, value: u32) -> Option<Job> {
+        let mut job = job.clone();
+        match &mut job {
+            Job::Kernel { scalar: old, .. } | Job::Fill { value: old, .. } => *old = value,
+            _ => return None,
+        }
+        self.touched(&job).map(|_| job)
+    }
+
+    /// The same kernel on other memory.
+    pub fn with_views(&self, job: &Job, rng: &mut Rng) -> Option<Job> {
+        let mut job = job.clone();
+        let Job::Kernel { views, .. } = &mut job else { return None };
+        if rng.bool() {
+            views.swap(0, 1)
+        } else {
+            views[rng.usize(..3)] = self.view(rng)
+        }
+        self.touched(&job).map(|_| job)
+    }
+
+    fn is_odd(&self, rng: &mut Rng) -> bool {
+        rng.u32(..100) < if self.is_tame { 6 } else { 40 }
+    }
+
+    fn view(&self, rng: &mut Rng) -> View {
+        let offset = if self.is_odd(rng) { [4, 16, 128, 1024, 4096, 8192][rng.usize(..6)] } else { 0 };
+        rng.u32(..BUFFERS as u32) * BUFFER_BYTES + offset
+    }
+
+    fn job(&self, rng: &mut Rng) -> Job {
+        loop {
+            let shape = if self.is_odd(rng) { shape(rng) } else { self.usual_shape };
+            let threads = shape.block.iter().chain(&shape.grid).product::<u32>();
+            let (rows, pitch) = (if self.is_odd(rng) { rng.u32(2..12) } else { 1 }, [96, 128, 1028][rng.usize(..3)]);
+            let row_bytes = if rows > 1 || self.is_odd(rng) { [1, 4, 6, 32, 90][rng.usize(..5)] } else { 4 * threads };
+            let (to, pitch) = (self.view(rng), pitch.max(row_bytes));
+            let job = match rng.u32(..40) {
+                0 if self.is_odd(rng) => Job::Host,
+                1 => Job::Empty,
+                2..=4 => Job::Copy { to, from: self.view(rng), row_bytes, rows, pitch },
+                5..=7 => Job::Fill { to, value: rng.u32(..), element_bytes: 1 << rng.u32(..3), row_bytes, rows, pitch },
+                _ => {
+                    let n = if rng.u32(..3) == 0 { rng.u32(1..=2 * threads) } else { threads };
+                    let (recipe, views) = (rng.usize(..self.recipes.len()), [to, self.view(rng), self.view(rng)]);
+                    Job::Kernel { recipe, shape, views, n, scalar: rng.u32(..40) }
+                }
+            };
+            if self.touched(&job).is_some() {
+                return job;
+            }
+        }
+    }
+
+    /// `None` if the job would leave a buffer, be misaligned, or race with itself.
+    fn touched(&self, job: &Job) -> Option<Touched> {
+        let mut sets = [(); 2].map(|()| FixedBitSet::with_capacity(BUFFERS * BUFFER_BYTES as usize));
+        let mut touch = |set: usize, view: View, offset: u64, bytes: u32| {
+            let start = (u64::from(view) + offset) as usize;
+            let fits = u64::from(view % BUFFER_BYTES) + offset + u64::from(bytes) <= BUFFER_BYTES.into();
+            fits.then(|| sets[set].insert_range(start..start + bytes as usize)).map(|()| start)
+        };
+        match *job {
+            Job::Host | Job::Empty => {}
+            Job::Fill { to, element_bytes, row_bytes, rows, pitch, .. } => {
+                (0..rows).try_for_each(|row| touch(1, to, (row * pitch).into(), row_bytes).map(drop))?;
+                (row_bytes | pitch).is_multiple_of(element_bytes).then_some(())?;
+            }
+            Job::Copy { to, from, row_bytes, rows, pitch } => {
+                (0..rows).try_for_each(|row| {
+                    touch(1, to, (row * pitch).into(), row_bytes)
+                        .and(touch(0, from, (row * pitch).into(), row_bytes))
+                        .map(drop)
+                })?;
+                sets[0].is_disjoint(&sets[1]).then_some(())?;
+            }
+            Job::Kernel { recipe, shape, views, n, scalar } => {
+                let (recipe, threads) = (&self.recipes[recipe], shape.block.iter().product::<u32>());
+                let bytes = recipe.element_bytes;
+                let is_flat = shape.block[2] * shape.grid[2] == 1;
+                let suits = (recipe.trade != Trade::Shuffle || threads.is_multiple_of(32))
+                    && (recipe.deal != Deal::Rows || is_flat);
+                (suits && views.iter().all(|view| view.is_multiple_of(bytes))).then_some(())?;
+                let mut writers = vec![None; BUFFERS * (BUFFER_BYTES / bytes) as usize];
+                let mut reads = Vec::new();
+                for (block, thread, i) in recipe.elements(shape, n) {
+                    for (which, (ops, view)) in recipe.indices.iter().zip(views).enumerate() {
+                        let index = ops.iter().fold(i, |index, op| op.apply(index, n, scalar));
+                        let element = touch(usize::from(which == 0), view, u64::from(index) * u64::from(bytes), bytes)?
+                            / bytes as usize;
+                        if which > 0 {
+                            reads.push((element, block, thread));
+                        } else if writers[element].replace((block, thread)).is_some() && recipe.store != Store::Atomic {
+                            return None;
+                        }
+                    }
+                }
+                let has_barrier = matches!(recipe.trade, Trade::Shared { .. } | Trade::Barrier | Trade::Vote);
+                let is_safe = |&(element, block, thread): &(usize, u32, u32)| {
+                    writers[element].is_none_or(|it| {
+                        recipe.store != Store::Atomic && (it.1 == thread || has_barrier && it.0 == block)
+                    })
+                };
+                reads.iter().all(is_safe).then_some(())?;
+            }
+        }
+        Some(Touched(sets))
+    }
+}

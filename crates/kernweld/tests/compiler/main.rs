@@ -1,0 +1,11 @@
+//! Tests of the graph compiler, on the device that `KERNWELD_DEVICE` picks: fused plans give the bytes that the nodes
+//! give one by one.
+//!
+//! `KERNWELD_TEST_SEEDS=100..5000` runs the property tests on other seeds.
+
+mod graphs;
+mod index;
+mod kernels;
+mod properties;
+mod rig;
+mod sabotage;

@@ -1,0 +1,104 @@
+//! Random graphs of random kernels, fused, against the same nodes one by one.
+
+use super::graphs::{BUFFER_BYTES, Case};
+use super::rig::{Rig, assemble, is_cpu, seeds, settings};
+use kernweld::internal::{Strategy, diagnostics, generated_ptx};
+use kernweld::{Executable, Level, Operation, Settings};
+
+fn assert_same(rig: &Rig, executable: &Executable, operations: &[Operation], seed: u64, case: &Case) {
+    let (wanted, got) = (rig.one_by_one(operations), rig.outcome(|stream| executable.launch(stream).unwrap()));
+    if is_cpu() {
+        generated_ptx(executable).iter().for_each(|ptx| assemble(ptx));
+    }
+    if let Some(at) = wanted.iter().zip(&got).position(|(a, b)| a != b) {
+        let (buffer, offset) = (at as u32 / BUFFER_BYTES, at as u32 % BUFFER_BYTES);
+        panic!("seed {seed}: buffer {buffer} differs at byte {offset}\n{case:?}");
+    }
+}
+
+/// Returns the nodes and the launches, over all seeds. Each use takes other seeds, by `salt`.
+fn check(settings: &Settings, salt: u64, count: u64) -> (usize, usize) {
+    let (rig, mut totals) = (Rig::new(settings), (0, 0));
+    for seed in seeds(count).map(|seed| seed + (salt << 32)) {
+        let case = Case::random(seed);
+        let module = rig.load(&case);
+        let operations: Vec<_> = case.jobs.iter().map(|job| rig.operation(&case, &module, job)).collect();
+        let executable = Rig::graph(&case, &operations).0.instantiate(&rig.device).unwrap();
+        assert_same(&rig, &executable, &operations, seed, &case);
+        totals = (totals.0 + operations.len(), totals.1 + executable.launches());
+    }
+    totals
+}
+
+#[test]
+fn balanced_plans_give_the_same_bytes() {
+    let (nodes, launches) = check(&settings(Level::Full, Strategy::Balanced), 0, 40);
+    assert!(launches * 2 < nodes, "{nodes} nodes took {launches} launches");
+}
+
+#[test]
+fn chains_give_the_same_bytes() {
+    let (nodes, launches) = check(&settings(Level::Full, Strategy::Chains), 1, 20);
+    assert!(launches * 2 < nodes, "{nodes} nodes took {launches} launches");
+}
+
+#[test]
+fn waves_give_the_same_bytes() {
+    let (nodes, launches) = check(&settings(Level::Full, Strategy::Waves), 2, 12);
+    assert!(launches * 10 < nodes * 9, "{nodes} nodes took {launches} launches");
+}
+
+#[test]
+fn plans_that_honour_every_edge_give_the_same_bytes() {
+    let (nodes, launches) = check(&settings(Level::Fuse, Strategy::Balanced), 3, 12);
+    assert!(launches * 10 < nodes * 9, "{nodes} nodes took {launches} launches");
+}
+
+#[test]
+fn the_devices_own_plans_give_the_same_bytes() {
+    let mut settings = settings(Level::Full, Strategy::Balanced);
+    diagnostics(&mut settings).plan_for = None;
+    let (nodes, launches) = check(&settings, 4, 12);
+    assert!(launches * 10 < nodes * 9, "{nodes} nodes took {launches} launches");
+}
+
+#[test]
+fn every_access_lies_in_its_predicted_footprint() {
+    let mut settings = settings(Level::Full, Strategy::Balanced);
+    settings.device = Some(kernweld::DeviceKind::Cpu);
+    diagnostics(&mut settings).audit = true;
+    check(&settings, 5, 60);
+}
+
+#[test]
+fn launches_obey_updates() {
+    let rig = Rig::new(&settings(Level::Full, Strategy::Balanced));
+    for seed in seeds(12).map(|seed| seed + (6 << 32)) {
+        let (mut case, mut rng) = (Case::random(seed), fastrand::Rng::with_seed(seed));
+        case.after = (0..case.jobs.len()).map(|job| job.checked_sub(1).into_iter().collect()).collect();
+        let module = rig.load(&case);
+        let mut operations: Vec<_> = case.jobs.iter().map(|job| rig.operation(&case, &module, job)).collect();
+        let (graph, nodes) = Rig::graph(&case, &operations);
+        let executable = graph.instantiate(&rig.device).unwrap();
+        let chosen = [(); 3].map(|()| rng.usize(..nodes.len()));
+        for _ in 0..4 {
+            for job in chosen {
+                let changed = match rng.u32(..12) {
+                    0 => case.with_views(&case.jobs[job], &mut rng),
+                    1 if case.with_scalar(&case.jobs[job], 0).is_some() => {
+                        executable.set_enabled(nodes[job], false).unwrap();
+                        operations[job] = Operation::empty();
+                        continue;
+                    }
+                    _ => case.with_scalar(&case.jobs[job], rng.u32(..300)),
+                };
+                let Some(changed) = changed else { continue };
+                operations[job] = rig.operation(&case, &module, &changed);
+                executable.set(nodes[job], &operations[job]).unwrap();
+                executable.set_enabled(nodes[job], true).unwrap();
+                case.jobs[job] = changed;
+            }
+            assert_same(&rig, &executable, &operations, seed, &case);
+        }
+    }
+}
