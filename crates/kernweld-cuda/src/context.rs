@@ -2,6 +2,7 @@
 
 use crate::driver::{Driver, Handle, call, get};
 use crate::garbage::Garbage;
+use crate::traffic::Traffic;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
 use kernweld_device::{Error, Result};
 use std::cell::Cell;
@@ -16,13 +17,14 @@ pub struct Context {
     /// The most shared memory that a block can have.
     pub shared_bytes: u32,
     pub garbage: Garbage,
+    pub traffic: Traffic,
 }
 
 impl Context {
     pub fn new(device: CUdevice, driver: Driver, shared_bytes: u32) -> Result<Context> {
         // SAFETY: the driver is initialised and gave out `device`.
         let handle = Handle(unsafe { get!(cuDevicePrimaryCtxRetain(device))? });
-        Ok(Context { handle, driver, shared_bytes, garbage: Garbage::default() })
+        Ok(Context { handle, driver, shared_bytes, garbage: Garbage::default(), traffic: Traffic::default() })
     }
 
     /// Readies this thread for driver calls.

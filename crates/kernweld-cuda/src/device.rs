@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::driver::{Driver, call, get};
 use crate::event::GpuEvent;
 use crate::garbage::Object;
-use crate::module::GpuModule;
+use crate::module::{GpuModule, assemble};
 use crate::prebuilt::GpuPrebuilt;
 use crate::queue::Stream;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAttach_flags};
@@ -14,6 +14,7 @@ use kernweld_device::{
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub struct Gpu {
     context: Arc<Context>,
@@ -128,6 +129,21 @@ impl Device for Gpu {
         let _relaxed = self.context.enter_relaxed()?;
         // SAFETY: the driver refuses an address that is not registered.
         unsafe { call!(cuMemHostUnregister(address as *mut _)) }
+    }
+
+    fn assemble(&self, text: &str) -> Result<Option<Vec<u8>>> {
+        assemble(&self.context, text).map(Some)
+    }
+
+    fn between_work(&self, patience: Duration, load_code: &mut dyn FnMut()) -> bool {
+        // A thread that cannot reach the driver need not wait: loading fails, and says why.
+        let entered = self.context.enter_relaxed();
+        let halt = entered.is_ok().then(|| self.context.traffic.halt(patience));
+        let is_clear = !matches!(halt, Some(None));
+        if is_clear {
+            load_code();
+        }
+        is_clear
     }
 
     fn load(&self, module: &Arc<kernweld_ptx::Module>, text: &str, native: Option<&[u8]>) -> Result<Arc<dyn Module>> {

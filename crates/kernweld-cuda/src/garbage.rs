@@ -1,15 +1,16 @@
 //! Gives objects back to the driver once that cannot block.
 //!
-//! Freeing memory and unloading a module wait for every stream, and one of those may be waiting for this very thread.
-//! So they are put off until all streams are idle, which also keeps a module loaded while its kernels run. Nothing at
-//! all is given back from a host callback. Errors are ignored: they mean a lost context, or a process that is exiting.
+//! Memory and modules wait for a halt in the traffic, which also keeps a module loaded while its kernels run. Nothing is
+//! given back from a host callback. Errors are ignored: they mean a lost context, or a process that is exiting.
 
 use crate::context::Context;
 use crate::driver::Handle;
-use cudarc::driver::sys::{self, CUevent_st, CUgraph_st, CUgraphExec_st, CUmod_st, CUresult, CUstream_st};
+use crate::traffic::is_idle;
+use cudarc::driver::sys::{self, CUevent_st, CUgraph_st, CUgraphExec_st, CUmod_st, CUstream_st};
 use kernweld_device::MemoryKind;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 pub enum Object {
     Memory(u64, MemoryKind),
@@ -24,15 +25,9 @@ pub enum Object {
 pub struct Garbage {
     objects: Mutex<Vec<Object>>,
     is_waiting: AtomicBool,
-    /// Every stream that has not been destroyed, those among `objects` too.
-    streams: Mutex<Vec<Handle<CUstream_st>>>,
 }
 
 impl Context {
-    pub fn watch(&self, stream: Handle<CUstream_st>) {
-        self.garbage.streams.lock().push(stream);
-    }
-
     /// # Safety
     /// The object is this context's, and is not used again.
     pub unsafe fn discard(&self, object: Object) {
@@ -61,20 +56,18 @@ impl Context {
     pub fn sweep(&self, insist: bool) {
         let Ok(_relaxed) = self.enter_relaxed() else { return };
         let mut objects = std::mem::take(&mut *self.garbage.objects.lock());
-        // SAFETY: a stream is destroyed only by whoever holds its object, after taking it off the list.
-        let is_idle =
-            |stream: &Handle<CUstream_st>| unsafe { sys::cuStreamQuery(stream.0) != CUresult::CUDA_ERROR_NOT_READY };
         if insist && objects.iter().any(|object| matches!(object, Object::Memory(..))) {
             // SAFETY: the context is current.
             unsafe { sys::cuCtxSynchronize() };
         }
-        let mut all_idle = None;
+        let mut halt = None;
         let is_due = |object: &mut Object| match object {
             Object::Memory(..) if insist => true,
             Object::Memory(..) | Object::Module(_) => {
-                *all_idle.get_or_insert_with(|| self.garbage.streams.lock().iter().all(is_idle))
+                halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
-            Object::Stream(stream) => is_idle(stream),
+            // SAFETY: only whoever holds its object destroys a stream.
+            Object::Stream(stream) => unsafe { is_idle(*stream) },
             Object::Event(_) | Object::Graph(_) | Object::Executable(_) => true,
         };
         objects.extract_if(.., is_due).for_each(|object| self.destroy(object));
@@ -92,7 +85,7 @@ impl Context {
                 Object::Graph(graph) => sys::cuGraphDestroy(graph.0),
                 Object::Executable(executable) => sys::cuGraphExecDestroy(executable.0),
                 Object::Stream(stream) => {
-                    self.garbage.streams.lock().retain(|other| other.0 != stream.0);
+                    self.traffic.remove(stream);
                     sys::cuStreamDestroy_v2(stream.0)
                 }
             }

@@ -14,6 +14,7 @@ mod module;
 mod pieces;
 mod prebuilt;
 mod queue;
+mod traffic;
 
 use kernweld_device::{Device, Error, Result};
 use std::sync::Arc;

@@ -5,7 +5,6 @@ use crate::driver::{Handle, call, get};
 use crate::garbage::Object;
 use cudarc::driver::sys::{self, CUfunc_st, CUfunction_attribute::*, CUjit_option, CUjitInputType, CUmod_st};
 use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
-use kernweld_ptx::Space;
 use std::any::Any;
 use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
@@ -21,7 +20,6 @@ const USUAL_SHARED_BYTES: u32 = 48 << 10;
 pub struct GpuModule {
     loaded: Arc<Loaded>,
     source: Arc<kernweld_ptx::Module>,
-    cubin: Option<Vec<u8>>,
 }
 
 struct Loaded {
@@ -55,7 +53,8 @@ fn with_error_log<T>(assemble: impl FnOnce(&mut [CUjit_option; 2], &mut [*mut c_
 }
 
 /// The driver hands out machine code only through its linker.
-fn link(text: &CStr) -> Result<Vec<u8>> {
+pub fn assemble(context: &Context, text: &str) -> Result<Vec<u8>> {
+    let (_relaxed, text) = (context.enter_relaxed()?, c_string(text)?);
     // SAFETY: the options and their log outlive the link, and the cubin is copied before the link is destroyed.
     with_error_log(|options, values| unsafe {
         let mut link = null_mut();
@@ -72,13 +71,6 @@ fn link(text: &CStr) -> Result<Vec<u8>> {
     })
 }
 
-/// Whether a module has the shape of a generated one. Linking treats code as relocatable, which a program's own
-/// modules, with their variables, are better without; the driver caches those itself.
-fn is_worth_caching(module: &kernweld_ptx::Module) -> bool {
-    module.functions().filter(|function| function.is_kernel).count() == 1
-        && !module.variables().any(|variable| matches!(variable.space, Space::Global | Space::Const))
-}
-
 impl GpuModule {
     pub fn load(
         context: &Arc<Context>,
@@ -88,11 +80,7 @@ impl GpuModule {
     ) -> Result<GpuModule> {
         let _relaxed = context.enter_relaxed()?;
         let text = c_string(text)?;
-        let cubin = match native {
-            Some(cubin) => Some(cubin.to_vec()),
-            None => is_worth_caching(source).then(|| link(&text)).transpose()?,
-        };
-        let image = cubin.as_ref().map_or(text.as_ptr().cast(), |cubin| cubin.as_ptr().cast());
+        let image = native.map_or(text.as_ptr().cast(), |cubin| cubin.as_ptr().cast());
         // SAFETY: the image is terminated text, or a cubin that this driver made.
         let handle = with_error_log(|options, values| unsafe {
             get!(cuModuleLoadDataEx(image, options.len() as u32, options.as_mut_ptr(), values.as_mut_ptr()))
@@ -100,7 +88,6 @@ impl GpuModule {
         Ok(GpuModule {
             loaded: Arc::new(Loaded { context: context.clone(), handle: Handle(handle) }),
             source: source.clone(),
-            cubin,
         })
     }
 }
@@ -141,10 +128,6 @@ impl Module for GpuModule {
             other => other,
         })?;
         Ok(address..address + bytes as u64)
-    }
-
-    fn native(&self) -> Option<&[u8]> {
-        self.cubin.as_deref()
     }
 }
 

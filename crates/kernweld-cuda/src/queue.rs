@@ -41,7 +41,7 @@ impl Stream {
         let handle = Handle(unsafe {
             get!(cuStreamCreateWithPriority(CUstream_flags::CU_STREAM_NON_BLOCKING as u32, priority))?
         });
-        context.watch(handle);
+        context.traffic.add(handle);
         Ok(Stream { context: context.clone(), handle, priority, trouble, branches: Mutex::default() })
     }
 
@@ -107,7 +107,7 @@ unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_vo
 
 impl Queue for Stream {
     unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
-        let stream = self.enter()?;
+        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
         // SAFETY: the caller's promise, and the stream is live and its context current.
         let submitted = unsafe {
             match work {
@@ -129,14 +129,15 @@ impl Queue for Stream {
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
         let commands: &GpuPrebuilt =
             (&**commands as &dyn Any).downcast_ref().expect("commands run on the device that built them");
+        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
         // SAFETY: as in `submit`.
-        unsafe { commands.enqueue(self.enter()?).map_err(|error| self.blame(error))? };
+        unsafe { commands.enqueue(stream).map_err(|error| self.blame(error))? };
         self.suspect(Some(commands.suspects.clone()));
         Ok(())
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        let stream = self.enter()?;
+        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
         (address..).step_by(INLINE_COPY_BYTES).zip(bytes.chunks(INLINE_COPY_BYTES)).try_for_each(|(to, chunk)| {
             // SAFETY: the caller keeps the destination live, and the driver stages unpinned memory before it returns.
             unsafe { call!(cuMemcpyHtoDAsync_v2(to, chunk.as_ptr().cast(), chunk.len(), stream)) }
@@ -144,7 +145,7 @@ impl Queue for Stream {
     }
 
     fn call(&self, call: HostCall) -> Result<()> {
-        let stream = self.enter()?;
+        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
         let data = Box::into_raw(Box::new(Callback { call, trouble: self.trouble.clone() }));
         // SAFETY: the driver calls back exactly once, even after a fault, unless this fails. `cuLaunchHostFunc` would not.
         unsafe {

@@ -10,6 +10,7 @@ pub use kernweld_graph::{Dim3, Extent, Fill, Launch, LaunchAttributes, Pitched, 
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -99,9 +100,21 @@ pub trait Device: Send + Sync {
 
     fn unregister(&self, address: u64) -> Result<()>;
 
-    /// Loads a verified module, given parsed and as text. With `native`, an earlier [`Module::native`] for the same
-    /// text and `code_version`, the device may skip compiling.
+    /// Compiles a verified module's text ahead of `load`, where the device can, without disturbing its queues.
+    fn assemble(&self, _text: &str) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Loads a verified module, given parsed and as text. With `native`, which `assemble` made of the same text under the
+    /// same `code_version`, the device skips compiling. It may hold up all threads until every queue is idle.
     fn load(&self, module: &Arc<kernweld_ptx::Module>, text: &str, native: Option<&[u8]>) -> Result<Arc<dyn Module>>;
+
+    /// Calls `load_code` at a moment when loading cannot block, and says whether one came. To bring one about, the
+    /// device may hold back other threads' new work for as long as `patience`.
+    fn between_work(&self, _patience: Duration, load_code: &mut dyn FnMut()) -> bool {
+        load_code();
+        true
+    }
 
     /// A queue that is ordered with no other.
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>>;
@@ -118,11 +131,6 @@ pub trait Module: Any + Send + Sync {
 
     /// Where a `.global` or `.const` variable lives.
     fn variable(&self, name: &str) -> Result<Range<u64>>;
-
-    /// The compiled code, for the disk cache, where that saves time.
-    fn native(&self) -> Option<&[u8]> {
-        None
-    }
 }
 
 pub trait Kernel: Any + Send + Sync + std::fmt::Debug {
@@ -138,7 +146,7 @@ pub struct Resources {
 }
 
 /// Runs work in order, asynchronously. After a fault, the work already queued is skipped, though events still fire,
-/// and `synchronize` or `is_idle` returns the fault.
+/// and `synchronize` or `is_idle` returns the fault. After a host callback's error, a GPU skips only callbacks.
 pub trait Queue: Any + Send + Sync {
     /// A copy from or to unpinned host memory may block until it is done.
     ///

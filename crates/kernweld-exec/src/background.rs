@@ -101,6 +101,10 @@ pub fn start() {
     }
 }
 
+pub fn is_worker() -> bool {
+    IS_WORKER.get()
+}
+
 pub fn is_exiting() -> bool {
     EXITING.load(Ordering::Relaxed)
 }
@@ -113,7 +117,7 @@ pub fn away_from_device<T>(work: impl FnOnce() -> T) -> T {
             std::mem::forget(Pass::take());
         }
     }
-    let _return = IS_WORKER.get().then(|| {
+    let _return = is_worker().then(|| {
         drop(Pass);
         Return
     });

@@ -2,6 +2,7 @@
 
 use crate::background::{self, COMPILES, GRACE};
 use crate::candidate::Candidate;
+use crate::loader::IsWanted;
 use crate::snapshot::{MemoryGuard, Snapshot};
 use crate::tuner::Choice;
 use crate::{fingerprint, loader};
@@ -26,6 +27,8 @@ pub enum News {
     Ready(Box<Candidate>),
     /// Why the compiler gave up, or a plan could not be loaded.
     Failed(String),
+    /// The device is too busy to load code, so the job starts again in the background and must not be waited for.
+    Stalled,
     Finished,
 }
 
@@ -41,6 +44,7 @@ struct Compile {
     options: Options,
     cancelled: Arc<AtomicBool>,
     news: Sender<News>,
+    stalled: AtomicBool,
 }
 
 impl Job {
@@ -49,13 +53,19 @@ impl Job {
         let engine = &state.engine;
         let options = Options { level: engine.settings.level, target: engine.target().clone(), varying };
         let ((sender, news), cancelled) = (channel(), Arc::new(AtomicBool::new(false)));
-        let compile = Compile { state: state.clone(), options, cancelled: cancelled.clone(), news: sender };
+        let compile = Compile {
+            state: state.clone(),
+            options,
+            cancelled: cancelled.clone(),
+            news: sender,
+            stalled: false.into(),
+        };
         let unstarted = Arc::new(Mutex::new(Some(compile)));
         if !engine.settings.waits() {
             let wanted = Arc::downgrade(&unstarted);
             COMPILES.after(GRACE, move || {
                 if let Some(compile) = wanted.upgrade().and_then(|unstarted| unstarted.lock().take()) {
-                    compile.run(true);
+                    compile.run();
                 }
             });
         }
@@ -70,7 +80,7 @@ impl Job {
     pub fn wait(&self) -> News {
         let unstarted = self.unstarted.lock().take();
         if let Some(compile) = unstarted {
-            compile.run(false);
+            compile.run();
         }
         loop {
             match self.news.recv_timeout(Duration::from_millis(100)) {
@@ -89,11 +99,20 @@ impl Drop for Job {
 }
 
 impl Compile {
-    fn run(self, in_background: bool) {
+    fn run(self) {
+        let in_background = background::is_worker();
         let is_wanted = || !(self.cancelled.load(Ordering::Relaxed) || in_background && background::is_exiting());
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.compile(&is_wanted))) {
             let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
             self.fail(format!("the compiler panicked: {}", text.unwrap_or("no message")));
+        }
+        if self.stalled.swap(false, Ordering::Relaxed) {
+            tracing::warn!(
+                "graph {}: runs node for node until the device is idle and can load code",
+                self.state.number
+            );
+            self.tell(News::Stalled);
+            return COMPILES.after(Duration::ZERO, || self.run());
         }
         self.state.engine.cache.trim();
         self.tell(News::Finished);
@@ -109,7 +128,7 @@ impl Compile {
         self.tell(News::Failed(why));
     }
 
-    fn compile(&self, is_wanted: &(impl Fn() -> bool + Sync)) {
+    fn compile(&self, is_wanted: IsWanted) {
         let (state, engine) = (&self.state, &self.state.engine);
         let mut started = Instant::now();
         let ((memory, guard), sources) = (state.memory(), state.sources());
@@ -152,16 +171,12 @@ impl Compile {
         others.for_each(|candidate| self.tell(News::Ready(candidate)));
     }
 
-    fn load(
-        &self,
-        strategy: Strategy,
-        plan: Plan,
-        started: Instant,
-        is_wanted: &(impl Fn() -> bool + Sync),
-    ) -> Option<Box<Candidate>> {
+    fn load(&self, strategy: Strategy, plan: Plan, started: Instant, is_wanted: IsWanted) -> Option<Box<Candidate>> {
         let state = &self.state;
         let compiling = started.elapsed();
-        let kernels = loader::load_all(&state.engine, &plan.kernels, is_wanted).filter(|_| is_wanted())?;
+        let kernels = loader::load_all(&state.engine, &plan.kernels, is_wanted);
+        self.stalled.store(kernels.is_none() && is_wanted(), Ordering::Relaxed);
+        let kernels = kernels.filter(|_| is_wanted())?;
         let loading = started.elapsed() - compiling;
         let candidate = kernels.and_then(|kernels| Candidate::new(state, strategy, plan, &kernels));
         let name = Choice::Fused(strategy);

@@ -1,85 +1,129 @@
 //! Loads generated kernels: in parallel, through the disk cache, and once for all the plans that share a text.
 
-use crate::background::STACK_BYTES;
+use crate::background::{self, STACK_BYTES};
 use crate::{Engine, fingerprint};
 use blake3::Hash;
 use indexmap::IndexMap;
 use kernweld_compiler::FusedKernel;
 use kernweld_device::{KernelRef, Result};
 use parking_lot::Mutex;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 /// How many kernels are remembered. A plan keeps its own alive regardless.
 const MOST_KERNELS: usize = 256;
 const MOST_THREADS: usize = 8;
 
+/// How long the program's launches may be held back to let a busy device run dry. The time doubles at each attempt.
+const FIRST_PATIENCE: Duration = Duration::from_millis(4);
+const LAST_PATIENCE: Duration = Duration::from_millis(256);
+
+/// How often a busy device is looked at, to catch it idle of its own accord.
+const GLANCE: Duration = Duration::from_millis(10);
+
+/// Whether a job is still of use. Work ends with `None` once it is not.
+pub type IsWanted<'a> = &'a (dyn Fn() -> bool + Sync);
+
 #[derive(Default)]
 pub struct Loader {
     /// The least recently used first.
-    recent: Mutex<IndexMap<Hash, Arc<OnceLock<Result<KernelRef>>>>>,
-}
-
-/// `None` if `is_wanted` turned false first.
-pub fn load_all(
-    engine: &Engine,
-    kernels: &[FusedKernel],
-    is_wanted: &(impl Fn() -> bool + Sync),
-) -> Option<Result<Vec<KernelRef>>> {
-    let loaded = vec![OnceLock::new(); kernels.len()];
-    let next = AtomicUsize::new(0);
-    let work = || {
-        while let index = next.fetch_add(1, Ordering::Relaxed)
-            && index < kernels.len()
-            && is_wanted()
-        {
-            loaded[index].get_or_init(|| engine.loader.shared(engine, &kernels[index]));
-        }
-    };
-    std::thread::scope(|scope| {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        for _ in (1..kernels.len().min(MOST_THREADS)).take_while(|&helpers| helpers < cores()) {
-            // If a helper cannot start, this thread does its share.
-            let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        }
-        work();
-    });
-    loaded.into_iter().map(OnceLock::into_inner).collect()
+    recent: Mutex<IndexMap<Hash, KernelRef>>,
 }
 
 impl Loader {
-    fn shared(&self, engine: &Engine, kernel: &FusedKernel) -> Result<KernelRef> {
-        let key = fingerprint::of_code(engine, kernel);
-        let (slot, _evicted) = {
-            let mut recent = self.recent.lock();
-            let slot = recent.shift_remove(&key).unwrap_or_default();
-            recent.insert(key, slot.clone());
-            // Dropped after the lock, since unloading calls the device.
-            (slot, (recent.len() > MOST_KERNELS).then(|| recent.shift_remove_index(0)))
-        };
-        // A failure may pass, as a lack of memory does.
-        slot.get_or_init(|| load(engine, key, kernel))
-            .clone()
-            .inspect_err(|_| drop(self.recent.lock().shift_remove(&key)))
+    fn find(&self, key: Hash) -> Option<KernelRef> {
+        let mut recent = self.recent.lock();
+        let (index, last) = (recent.get_index_of(&key)?, recent.len() - 1);
+        recent.move_index(index, last);
+        Some(recent[last].clone())
+    }
+
+    fn remember(&self, key: Hash, kernel: &KernelRef) {
+        let mut recent = self.recent.lock();
+        recent.entry(key).or_insert_with(|| kernel.clone());
+        let evicted = (recent.len() > MOST_KERNELS).then(|| recent.shift_remove_index(0));
+        // In this order, since unloading calls the device.
+        drop((recent, evicted));
     }
 }
 
-fn load(engine: &Engine, key: Hash, kernel: &FusedKernel) -> Result<KernelRef> {
+/// Also `None` if a program that waits for its plans has waited long enough for the device to run dry.
+pub fn load_all(engine: &Engine, kernels: &[FusedKernel], is_wanted: IsWanted) -> Option<Result<Vec<KernelRef>>> {
+    let keys: Vec<Hash> = kernels.iter().map(|kernel| fingerprint::of_code(engine, kernel)).collect();
+    let known: Vec<_> = keys.iter().map(|&key| engine.loader.find(key)).collect();
+    let missing: Vec<usize> = (0..kernels.len()).filter(|&index| known[index].is_none()).collect();
+
+    let natives =
+        in_parallel(missing.len(), is_wanted, |at| assemble(engine, keys[missing[at]], &kernels[missing[at]]))?;
+    let natives: Vec<_> = match natives.into_iter().collect() {
+        Ok(natives) => natives,
+        Err(error) => return Some(Err(error)),
+    };
+    let load = |at: usize| {
+        let FusedKernel { name, module, text } = &kernels[missing[at]];
+        let load = |native| engine.device.load(module, text, native)?.kernel(name);
+        // The text serves if the device refuses cached code.
+        let from_native = natives[at].as_deref().and_then(|native| load(Some(native)).ok());
+        from_native.map_or_else(|| load(None), Ok).inspect(|kernel| engine.loader.remember(keys[missing[at]], kernel))
+    };
+    let mut loaded = Some(Vec::new());
+    if !missing.is_empty() {
+        between_work(engine, is_wanted, &mut || loaded = in_parallel(missing.len(), is_wanted, load))?;
+    }
+    let mut loaded = loaded?.into_iter();
+    known.into_iter().map(|known| known.map(Ok).or_else(|| loaded.next())).collect()
+}
+
+fn assemble(engine: &Engine, key: Hash, kernel: &FusedKernel) -> Result<Option<Vec<u8>>> {
     if let Some(folder) = &engine.settings.dump {
-        let path = folder.join(format!("{}-{:.8}.ptx", kernel.name, key.to_hex()));
+        let path = folder.join(format!("{}-{}.ptx", kernel.name, &key.to_hex()[..8]));
         if let Err(error) = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, &*kernel.text)) {
             tracing::warn!("cannot write {}: {error}", path.display());
         }
     }
-    let load = |native: Option<&[u8]>| engine.device.load(&kernel.module, &kernel.text, native);
-    if let Some(native) = engine.cache.get(key)
-        && let Ok(cached) = load(Some(&native)).and_then(|module| module.kernel(&kernel.name))
-    {
-        return Ok(cached);
+    match engine.cache.get(key) {
+        Some(native) => Ok(Some(native)),
+        None => Ok(engine.device.assemble(&kernel.text)?.inspect(|native| engine.cache.put(key, native))),
     }
-    let module = load(None)?;
-    if let Some(native) = module.native() {
-        engine.cache.put(key, native);
+}
+
+/// A device that never runs dry, such as one with a kernel that never ends, is soon only glanced at.
+fn between_work(engine: &Engine, is_wanted: IsWanted, load_code: &mut dyn FnMut()) -> Option<()> {
+    let (mut patience, mut next_halt) = (FIRST_PATIENCE, Instant::now());
+    // The program may be waiting to do what a blocked queue waits for.
+    let gives_up = engine.settings.waits() && !background::is_worker();
+    while is_wanted() && !(gives_up && patience > LAST_PATIENCE) {
+        let halts = patience <= LAST_PATIENCE && Instant::now() >= next_halt;
+        if engine.device.between_work(if halts { patience } else { Duration::ZERO }, load_code) {
+            return Some(());
+        }
+        if halts {
+            (patience, next_halt) = (2 * patience, Instant::now() + 4 * patience);
+        }
+        background::away_from_device(|| std::thread::sleep(GLANCE));
     }
-    module.kernel(&kernel.name)
+    None
+}
+
+fn in_parallel<T: Send + Sync>(count: usize, is_wanted: IsWanted, make: impl Fn(usize) -> T + Sync) -> Option<Vec<T>> {
+    let made: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let work = || {
+        while let index = next.fetch_add(1, Ordering::Relaxed)
+            && index < count
+            && is_wanted()
+        {
+            made[index].get_or_init(|| make(index));
+        }
+    };
+    std::thread::scope(|scope| {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        for _ in (1..count.min(MOST_THREADS)).take_while(|&threads| threads < cores()) {
+            // If a thread cannot start, this one does its share.
+            let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        }
+        work();
+    });
+    made.into_iter().map(OnceLock::into_inner).collect()
 }

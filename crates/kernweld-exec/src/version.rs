@@ -14,6 +14,7 @@ use std::time::Duration;
 pub struct Version {
     compiled: Arc<FlatGraph>,
     job: Option<Job>,
+    is_stalled: bool,
     memory: Option<MemoryGuard>,
     candidates: Vec<Candidate>,
     /// The nodes that have ever changed since `compiled`, which a plan that arrives later must be told of.
@@ -37,6 +38,7 @@ impl Version {
         Version {
             compiled: state.graph.clone(),
             job: Some(job),
+            is_stalled: false,
             memory: None,
             candidates: Vec::new(),
             changed: NodeSet::default(),
@@ -69,7 +71,9 @@ impl Version {
 
     /// Takes in what the job has finished, or with `wait` all that it will.
     pub fn receive(&mut self, state: &Snapshot, wait: bool) {
-        while let Some(news) = self.job.as_ref().and_then(|job| if wait { Some(job.wait()) } else { job.poll() }) {
+        while let Some(news) =
+            self.job.as_ref().and_then(|job| if wait && !self.is_stalled { Some(job.wait()) } else { job.poll() })
+        {
             match news {
                 News::Memory(guard) => self.memory = Some(guard),
                 News::ChoiceKey(key) => self.choice_key = Some(key),
@@ -82,6 +86,7 @@ impl Version {
                     self.candidates.push(*candidate);
                 }
                 News::Failed(why) => self.failure = Some(why),
+                News::Stalled => self.is_stalled = true,
                 News::Finished => (self.job, self.changed) = (None, NodeSet::default()),
             }
         }

@@ -152,9 +152,9 @@ fn dependent_launches_of_cached_code_keep_their_order() {
             .reg .b32 %r; .reg .b64 %rd; ld.param.u64 %rd, [word]; {control}
             ld.global.u32 %r, [%rd]; add.u32 %r, %r, 1; st.global.u32 [%rd], %r; ret; }}"
     );
-    let first = load(&*rig.device, &text, None).unwrap();
-    assert!(first.native().is_some() || !on_gpu());
-    let kernel = load(&*rig.device, &text, first.native()).unwrap().kernel("count").unwrap();
+    let native = rig.device.assemble(&text).unwrap();
+    assert_eq!(native.is_some(), on_gpu());
+    let kernel = load(&*rig.device, &text, native.as_deref()).unwrap().kernel("count").unwrap();
     let buffer = rig.buffer();
     let (args, attributes) = (buffer.to_le_bytes().into(), LaunchAttributes::default());
     let count = Work::Kernel(Launch { kernel, grid: [1; 3], block: [1; 3], shared_bytes: 0, args, attributes });

@@ -7,6 +7,7 @@ use kernweld_exec::{Executable, Settings, Status};
 use kernweld_graph::FlatGraph;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 const NODES: usize = 24;
 
@@ -62,6 +63,36 @@ fn a_plan_compiled_in_the_background_is_swapped_in_between_launches() {
         fan.launch_and_expect(&rig, &mut executable, 5);
         was_fused
     });
+}
+
+#[test]
+fn compiling_does_not_hold_up_the_calls_that_would_release_a_blocked_queue() {
+    let rig = Rig::new();
+    let (fan, flags, blocked) = (Fan::new(&rig, 1), [rig.buffer(), rig.buffer()], rig.device.queue(0).unwrap());
+    let meet = |mine: usize| Work::Kernel(kernel("meet", 1, 1, &[flags[mine], flags[1 - mine]], None));
+    // SAFETY: as in `Rig::submit`.
+    unsafe { blocked.submit(&rig.on_device(&meet(0))).unwrap() };
+    let mut executable = rig.instantiate(&rig.engine(forced()), &fan.graph(2));
+    std::thread::sleep(Duration::from_millis(500));
+    rig.submit(&meet(1));
+    eventually(|| is_fused(&mut executable));
+    fan.launch_and_expect(&rig, &mut executable, 5);
+}
+
+#[test]
+fn the_plain_plan_runs_until_a_busy_device_can_load_code() {
+    let rig = Rig::new();
+    let fan = Fan::new(&rig, 1);
+    for settings in [forced(), waiting()] {
+        rig.spy.is_busy.store(true, SeqCst);
+        let loads = rig.spy.loads.load(SeqCst);
+        let mut executable = rig.instantiate(&rig.engine(settings), &fan.graph(2));
+        std::thread::sleep(Duration::from_millis(100));
+        fan.launch_and_expect(&rig, &mut executable, 5);
+        assert_eq!(rig.spy.loads.load(SeqCst), loads);
+        rig.spy.is_busy.store(false, SeqCst);
+        eventually(|| is_fused(&mut executable));
+    }
 }
 
 #[test]

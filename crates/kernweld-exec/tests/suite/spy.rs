@@ -4,20 +4,22 @@ use kernweld_device::*;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 pub struct Spy {
     pub device: Arc<dyn Device>,
     pub loads: AtomicUsize,
     pub prebuilds: AtomicUsize,
     pub allocations: AtomicIsize,
+    pub is_busy: AtomicBool,
     pub refuses_code: AtomicBool,
     pub panics_on_code: AtomicBool,
 }
 
 impl Spy {
     pub fn on(device: Arc<dyn Device>) -> Spy {
-        let (loads, prebuilds, allocations, refuses_code, panics_on_code) = Default::default();
-        Spy { device, loads, prebuilds, allocations, refuses_code, panics_on_code }
+        let (loads, prebuilds, allocations, is_busy, refuses_code, panics_on_code) = Default::default();
+        Spy { device, loads, prebuilds, allocations, is_busy, refuses_code, panics_on_code }
     }
 }
 
@@ -48,6 +50,14 @@ impl Device for Spy {
 
     fn unregister(&self, address: u64) -> Result<()> {
         self.device.unregister(address)
+    }
+
+    fn assemble(&self, text: &str) -> Result<Option<Vec<u8>>> {
+        self.device.assemble(text)
+    }
+
+    fn between_work(&self, patience: Duration, load_code: &mut dyn FnMut()) -> bool {
+        !self.is_busy.load(SeqCst) && self.device.between_work(patience, load_code)
     }
 
     fn load(&self, module: &Arc<kernweld_ptx::Module>, text: &str, native: Option<&[u8]>) -> Result<Arc<dyn Module>> {
