@@ -1,0 +1,15 @@
+//! The behaviour suite. It runs on the device that `KERNWELD_DEVICE` picks, and sets the other settings itself.
+
+mod capture;
+mod editing;
+mod executables;
+mod faults;
+mod field_reports;
+mod graph_memory;
+mod harness;
+mod memory;
+mod nodes;
+mod random;
+mod settings;
+mod streams;
+mod validation;
