@@ -4,11 +4,12 @@
 #include <cmath>
 #include <limits>
 
-// Half the inputs are spread evenly over [low, high]; the rest are special values, and magnitudes of every size.
+// Inputs spread evenly over [low, high] and, if `everywhere`, each pair of special values and magnitudes of every size.
 template <class T> std::vector<T> inputs(T low, T high, bool everywhere, int salt) {
   using Limits = std::numeric_limits<T>;
   std::vector<T> values;
-  if (everywhere) values = {0, T(-0.), 1, -1, T(0.5), Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()};
+  T special[] = {0, -0., 1, -1, 0.5, Limits::max(), Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()};
+  for (int i = 0; everywhere && i < 81; i++) values.push_back(special[salt == 1 ? i % 9 : i / 9]);
   while (values.size() < COUNT) {
     auto random = bits(values.size() + salt * COUNT);
     T unit = T(random >> 11) / T(1ull << 53);
@@ -30,7 +31,6 @@ template <class T> bool close(T found, long double exact, double ulps) {
 template <class T, class Device, class Host>
 void accurate(const char *name, double ulps, T low, T high, bool everywhere, Device device, Host host) {
   std::vector<T> xs = inputs(low, high, everywhere, 1), ys = inputs(low, high, everywhere, 2);
-  std::reverse(ys.begin() + 4, ys.end());
   T *x = to_device(xs), *y = to_device(ys);
   std::vector<T> found = on_device<T>([=] __device__(int i) { return device(x[i], y[i]); });
   checks++;
