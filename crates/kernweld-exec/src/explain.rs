@@ -26,7 +26,7 @@ struct Explanation<'a> {
     /// Host, event and other nodes that run between launches.
     opaque_nodes: usize,
     edges: usize,
-    /// The orderings that turned out to be needed.
+    /// The pairs of nodes whose order matters, those that others imply included.
     dependencies: Option<usize>,
     generated_kernels: usize,
     groups: Vec<Group>,
@@ -142,7 +142,7 @@ impl fmt::Display for Explanation<'_> {
         let (nodes, launches) = (counted(self.nodes, "node", "nodes"), counted(self.launches, "launch", "launches"));
         writeln!(out, "graph {}: {nodes} in {launches}, planned for {}", self.graph, self.target)?;
         if let Some(dependencies) = self.dependencies {
-            writeln!(out, "  edges: {} given, {dependencies} needed", self.edges)?;
+            writeln!(out, "  {} edges were given, and {dependencies} dependencies found between nodes", self.edges)?;
         }
         for group in self.groups.iter().take(MOST_LINES) {
             let how = if group.fused { "fused" } else { "as given" };
