@@ -56,7 +56,7 @@ static ISA: LazyLock<std::result::Result<OwnedTargetIsa, String>> = LazyLock::ne
         ("opt_level", "speed"),
         // PTX arrives optimised, and a volatile access must stay as it is.
         ("enable_alias_analysis", "false"),
-        ("enable_verifier", "true"),
+        ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
         ("unwind_info", "false"),
         ("enable_probestack", "true"),
         ("probestack_strategy", "inline"),
