@@ -54,3 +54,8 @@ pub use module::{Kernel, Module};
 pub use operation::{LaunchShape, Operation, OperationKind, Pattern, Pitched};
 pub use settings::{Compile, Level, Settings};
 pub use stream::{CaptureMode, Stream, StreamOptions};
+
+/// Runs the guide's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;

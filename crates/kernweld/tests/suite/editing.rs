@@ -89,7 +89,7 @@ fn a_clone_is_edited_separately_children_and_all() {
         let embedded = internal::child_graph(&clone, clone.find_clone_of(holder).unwrap()).unwrap();
         embedded.add(&rig.digit(log, 4), &[embedded.find_clone_of(original).unwrap()]).unwrap();
         [&graph, &clone, &inner].into_iter().for_each(|graph| rig.run(graph));
-        assert_eq!(rig.word(log), 12_324_2);
+        assert_eq!(rig.word(log), 123_242);
     });
 }
 

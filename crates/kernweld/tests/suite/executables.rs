@@ -44,7 +44,7 @@ fn an_update_never_reaches_a_launch_already_made() {
         ];
         updates.into_iter().for_each(|update| executable.launch(&rig.stream).and(update()).unwrap());
         drop(gate);
-        assert_eq!(rig.word(log), 10_20_30_0);
+        assert_eq!(rig.word(log), 1_020_300);
         assert_eq!(*calls.lock().unwrap(), [1, 1, 3, 3]);
     });
 }

@@ -32,7 +32,7 @@ fn the_default_stream_and_blocking_streams_wait_for_each_other() {
         executable.launch(&default).unwrap();
         executable.launch(&internal::per_thread_stream(&rig.device).unwrap()).unwrap();
         drop(gate);
-        assert_eq!(rig.word(log), 123_45_45);
+        assert_eq!(rig.word(log), 1_234_545);
     });
 }
 
