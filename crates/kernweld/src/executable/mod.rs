@@ -6,7 +6,7 @@ mod stale;
 mod update;
 
 pub use inspect::{executable_operation, finish_compiling, generated_ptx};
-pub(crate) use stale::check_not_stale;
+pub(crate) use stale::{Cleared, check_not_stale};
 
 use crate::error::{Lift, error, refuse};
 use crate::graph::{Dag, Kept, Site};
@@ -72,9 +72,9 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
     })?;
 
     let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
-    for Slot { operation, .. } in &slots {
+    for (node, Slot { operation, .. }) in (0..).zip(&slots) {
         operation.check_device(device)?;
-        watch.include(operation);
+        watch.include(node, operation);
         if let Action::Kernel(kernel, launch) = operation.action() {
             kernels.entry(launch.kernel).or_insert_with(|| kernel.entry().loaded.clone());
         }

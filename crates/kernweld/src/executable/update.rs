@@ -6,6 +6,7 @@ use crate::graph::{Dag, site};
 use crate::operation::{Action, Stored};
 use crate::{ErrorKind, Graph, Node, Operation, OperationKind, Result};
 use kernweld_graph::{FlatNode, Mismatch, NodeId, Payload, Place, Reason, Scope};
+use std::sync::Arc;
 
 impl Executable {
     /// Gives a node another operation of the same kind, from the next launch on. The graph is not affected.
@@ -139,6 +140,9 @@ impl State {
     /// Returns the operation that the node had.
     fn replace(&mut self, flat: u32, slot: &mut Slot, operation: &Operation) -> Operation {
         let old = std::mem::replace(&mut slot.operation, operation.clone());
+        if Arc::ptr_eq(&old.0, &operation.0) {
+            return old;
+        }
         self.pageable_results += usize::from(has_pageable_result(operation));
         self.pageable_results -= usize::from(has_pageable_result(&old));
         self.apply(flat, slot);
@@ -146,7 +150,7 @@ impl State {
     }
 
     fn apply(&mut self, flat: u32, slot: &Slot) {
-        self.watch.include(&slot.operation);
+        self.watch.include(flat, &slot.operation);
         if let Action::Kernel(kernel, launch) = slot.operation.action()
             && !self.plans.has_kernel(launch.kernel)
         {

@@ -142,10 +142,11 @@ impl Table {
         self.generation.load(Ordering::Acquire)
     }
 
-    /// The remembered frees after `generation`, each with the generation that it ended.
-    pub fn freed_since(&self, generation: u64) -> Vec<(u64, Range<u64>)> {
+    /// The remembered frees after the first `generation` of them.
+    pub fn freed_since(&self, generation: u64) -> Vec<Range<u64>> {
         let state = self.state.read();
-        (generation..self.generation()).rev().zip(state.freed.iter().rev().cloned()).collect()
+        let count = self.generation().saturating_sub(generation);
+        state.freed.iter().rev().take(count as usize).cloned().collect()
     }
 }
 

@@ -8,6 +8,7 @@ pub use kernel::{LaunchShape, packed_kernel, with_attributes};
 pub(crate) use memory::Side;
 pub use memory::{Pattern, Pitched, copy_surfaces, fill_surface};
 
+use crate::executable::Cleared;
 use crate::graph::{Kept, Snapshot};
 use crate::memory::Step;
 use crate::{Device, Event, Graph, Kernel, Result};
@@ -32,8 +33,7 @@ pub(crate) struct Details {
     pub action: Action,
     /// The id of the device that it is for, or 0 for any.
     pub device: u64,
-    /// The device's count of frees when it was made. A later free of an address that it holds makes it stale.
-    pub generation: u64,
+    pub cleared: Cleared,
     pub label: Option<Arc<str>>,
     pub note: Option<Note>,
 }
@@ -80,7 +80,7 @@ pub enum OperationKind {
 impl Operation {
     pub(crate) fn new(device: Option<&Device>, action: Action) -> Operation {
         let (device, generation) = device.map_or((0, u64::MAX), |device| (device.0.id, device.0.memory.generation()));
-        Operation(Arc::new(Details { action, device, generation, label: None, note: None }))
+        Operation(Arc::new(Details { action, device, cleared: Cleared::new(generation), label: None, note: None }))
     }
 
     /// Does nothing. As a node it joins its dependencies for its dependents.

@@ -224,3 +224,33 @@ fn any_thread_may_build_update_and_launch() {
         assert_eq!(rig.word(total), 4 * 12 * 12);
     });
 }
+
+#[test]
+fn frees_are_followed_through_updates_of_a_large_graph() {
+    once(|rig| {
+        let buffers = [(); 64].map(|()| rig.zeros(1));
+        let (graph, nodes) = chain(buffers.map(|buffer| rig.store(buffer, 1)));
+        let executable = rig.instantiate(&graph);
+        // At first the changed nodes are few, and are checked one by one. Later they are many.
+        for index in 0..20 {
+            let [left, taken] = [(); 2].map(|()| rig.zeros(1));
+            executable.set(nodes[index], &rig.store(left, 1)).and(rig.free(buffers[index])).unwrap();
+            executable.set(nodes[index], &rig.store(taken, 1)).and(rig.free(left)).unwrap();
+            executable.set_enabled(nodes[index], false).and(rig.free(taken)).unwrap();
+            if index % 10 == 0 {
+                rig.launch(&executable);
+            }
+            executable.set_enabled(nodes[index], true).unwrap();
+            assert_eq!(refused(executable.launch(&rig.stream), ErrorKind::FreedMemory, "").node(), Some(nodes[index]));
+            executable.set(nodes[index], &rig.store(rig.zeros(1), 1)).unwrap();
+        }
+        rig.launch(&executable);
+        rig.free(buffers[63]).unwrap();
+        refused(executable.launch(&rig.stream), ErrorKind::FreedMemory, "node 63 ");
+    });
+}
+
+const _EVERY_TYPE_CROSSES_THREADS: () = {
+    const fn shared<T: Send + Sync + std::fmt::Debug>() {}
+    shared::<(Device, Stream, Event, Module, Kernel, Operation, Graph, Node, Executable, Settings, Error)>();
+};
