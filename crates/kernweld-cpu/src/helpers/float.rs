@@ -155,12 +155,12 @@ pub extern "C" fn directed(operation: Arithmetic, rounding: Rounding, a: u64, b:
 
 pub type Function = extern "C" fn(u64) -> u64;
 
-/// The function behind an approximate instruction.
+/// The function behind an approximate instruction. It works on the bits of an `f32`.
 pub fn elementary(opcode: &str) -> Option<Function> {
     macro_rules! helper {
         ($method:ident) => {{
             extern "C" fn apply(bits: u64) -> u64 {
-                f64::from_bits(bits).$method().to_bits()
+                f32::from_bits(bits as u32).$method().to_bits().into()
             }
             Some(apply)
         }};

@@ -58,10 +58,7 @@ pub struct Thread {
     pub index: u32,
     /// Where in the kernel to carry on; 0 is the top.
     pub resume: u32,
-    pub stop: Stop,
-    pub collective: Collective,
-    /// A member mask, the site of a [`Stop::Converge`], or a barrier's number.
-    pub key: u32,
+    pub request: Request,
     /// A shuffle's source lane, or a barrier's thread count (0 for all).
     pub detail: u32,
     /// Whether a shuffle's source lane was in range.
@@ -72,8 +69,33 @@ pub struct Thread {
     pub group: u32,
 }
 
+/// A warp's threads. A last warp that is not full has some that never run.
+pub type Lanes = [Thread; WARP as usize];
+
+/// What a stopped thread waits for. Compiled code writes it as one word.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Default, Eq)]
+pub struct Request {
+    pub stop: Stop,
+    pub collective: Collective,
+    /// A member mask, the site of a [`Stop::Converge`], or a barrier's number.
+    pub key: u32,
+}
+
+impl Request {
+    pub fn word(self) -> u64 {
+        self.stop as u64 | (self.collective as u64) << 16 | u64::from(self.key) << 32
+    }
+}
+
+impl PartialEq for Request {
+    fn eq(&self, other: &Request) -> bool {
+        self.word() == other.word()
+    }
+}
+
 /// Why a thread stopped.
-#[repr(u32)]
+#[repr(u16)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Stop {
     #[default]
@@ -87,6 +109,8 @@ pub enum Stop {
     Barrier,
     /// At a barrier, without waiting for other warps.
     Arrive,
+    /// At a barrier, with a vote in `value`.
+    Reduce,
     /// At a collective of the lanes in a mask.
     Collective,
     /// At a collective of whichever lanes get there.
@@ -99,7 +123,7 @@ impl Stop {
     }
 }
 
-#[repr(u32)]
+#[repr(u16)]
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Collective {
     #[default]

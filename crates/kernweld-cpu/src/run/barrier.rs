@@ -2,8 +2,9 @@
 //!
 //! As on a GPU, barriers count whole warps: a warp arrives when each of its threads has arrived or exited.
 
-use super::abi::{BARRIERS, Stop, Thread, WARP, members};
-use super::warp::Warp;
+use super::abi::{BARRIERS, Lanes, Stop, Thread, WARP, members};
+use super::warp::{Warp, first_group};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
@@ -12,138 +13,131 @@ struct Barrier {
     arrived_warps: u32,
     /// A bit for each warp that waits.
     waiting: u32,
-    threads: u32,
+    /// How many threads have voted, and how many of them for.
+    voters: u32,
     votes: u32,
 }
 
 #[derive(Default)]
 pub struct Waits {
-    warps: [Warp; WARP as usize],
+    warps: Vec<Warp>,
     barriers: [Barrier; BARRIERS as usize],
-    live_warps: u32,
-    pub live_threads: usize,
 }
 
-/// A block's threads, and those of them that can run.
-pub struct Threads<'a> {
-    pub all: &'a mut [Thread],
-    pub ready: &'a mut Vec<u32>,
-}
-
-impl Threads<'_> {
-    fn of(&mut self, warp: usize) -> &mut [Thread] {
-        &mut self.all[warp * WARP as usize..]
-    }
-
-    fn wake(&mut self, warp: usize, lanes: u32) {
-        self.ready.extend(members(lanes).map(|lane| warp as u32 * WARP + lane as u32));
-    }
-}
-
-/// The barrier's number, its thread count, and the thread's vote.
-fn request(thread: &Thread) -> (usize, u32, u32) {
-    match thread.stop {
-        Stop::SyncAll => (0, 0, 0),
-        _ => ((thread.key % BARRIERS) as usize, thread.detail, thread.value as u32),
-    }
+/// The barrier's number, and its thread count.
+fn barrier_of(thread: &Thread) -> (usize, u32) {
+    ((thread.request.key % BARRIERS) as usize, if thread.request.stop == Stop::SyncAll { 0 } else { thread.detail })
 }
 
 impl Waits {
-    pub fn new(threads: u32) -> Waits {
-        let mut waits =
-            Waits { live_warps: threads.div_ceil(WARP), live_threads: threads as usize, ..Waits::default() };
-        for (warp, first) in waits.warps.iter_mut().zip((0..threads).step_by(WARP as usize)) {
-            warp.live = u32::MAX >> (WARP - (threads - first).min(WARP));
-        }
-        waits
+    pub fn start(&mut self, threads: u32) {
+        let warp = |first: u32| {
+            let live = u32::MAX >> (WARP - (threads - first).min(WARP));
+            Warp { live, running: live, ..Warp::default() }
+        };
+        self.warps.clear();
+        self.warps.extend((0..threads).step_by(WARP as usize).map(warp));
+        self.barriers = Default::default();
     }
 
-    /// Takes note of why each thread that `ran` has stopped, and wakes all that can go on.
-    pub fn settle(&mut self, ran: impl Iterator<Item = usize>, threads: &mut Threads) {
-        let mut touched = 0;
-        for index in ran {
-            let (warp, lane) = (&mut self.warps[index / WARP as usize], 1 << (index % WARP as usize));
-            touched |= 1 << (index / WARP as usize);
-            match threads.all[index].stop {
-                Stop::Exit => {
-                    warp.live &= !lane;
-                    self.live_threads -= 1;
-                    self.live_warps -= u32::from(warp.live == 0);
+    /// For each warp, the lanes that can run.
+    pub fn running(&self) -> impl Iterator<Item = u32> {
+        self.warps.iter().map(|warp| warp.running)
+    }
+
+    pub fn live_threads(&self) -> usize {
+        self.warps.iter().map(|warp| warp.live.count_ones() as usize).sum()
+    }
+
+    /// Takes note of why each running thread has stopped, and lets run all that can go on.
+    pub fn settle(&mut self, threads: &mut [Lanes]) {
+        let mut arrivals = 0;
+        for (index, (warp, lanes)) in self.warps.iter_mut().zip(&mut *threads).enumerate() {
+            let mut unseen = std::mem::take(&mut warp.running);
+            let (ran, mut is_converged) = (unseen != 0, false);
+            while let Some((request, group)) = first_group(unseen, lanes) {
+                unseen &= !group;
+                is_converged = group == warp.live;
+                match request.stop {
+                    Stop::Exit => warp.live &= !group,
+                    Stop::Yield | Stop::Sleep => warp.running |= group,
+                    Stop::SyncAll | Stop::Barrier | Stop::Arrive | Stop::Reduce => warp.at_barrier |= group,
+                    Stop::Collective if is_converged => warp.offer(request, group, lanes),
+                    Stop::Collective | Stop::Converge => warp.at_collective |= group,
                 }
-                Stop::Yield | Stop::Sleep => threads.ready.push(index as u32),
-                Stop::SyncAll | Stop::Barrier | Stop::Arrive => warp.at_barrier |= lane,
-                Stop::Collective | Stop::Converge => warp.at_collective |= lane,
+            }
+            if ran && warp.at_collective != 0 {
+                warp.collect(lanes);
+            }
+            let mut numbers = members(warp.live).map(|lane| barrier_of(&lanes[lane]).0);
+            if warp.at_barrier == warp.live
+                && let Some(first) = numbers.next()
+                && (is_converged || numbers.all(|number| number == first))
+            {
+                arrivals |= 1 << index;
             }
         }
-        for index in members(touched) {
-            let warp = &mut self.warps[index];
-            let done = warp.collect(threads.of(index));
-            threads.wake(index, done);
-            if warp.live != 0 && warp.at_barrier == warp.live {
-                self.arrive(index, threads);
-            }
-        }
+        members(arrivals).for_each(|index| self.arrive(index, threads));
+
         // Warps that have exited count as arrived. With a thread count, there is no telling which barrier they would
         // have come to, so that is decided only when nothing else can happen.
-        let exited = (threads.all.len() as u32).div_ceil(WARP) - self.live_warps;
+        let (warps, exited) = (self.warps.len() as u32, self.warps.iter().filter(|warp| warp.live == 0).count() as u32);
         for counted in [false, true] {
             for number in 0..self.barriers.len() {
                 let Barrier { expected, arrived_warps, waiting, .. } = self.barriers[number];
-                let complete = match expected {
-                    0 => arrived_warps >= self.live_warps,
-                    _ => counted && threads.ready.is_empty() && (arrived_warps + exited) * WARP >= expected,
-                };
-                if waiting != 0 && complete {
+                let needed = if counted { expected.div_ceil(WARP) } else { warps };
+                if waiting != 0
+                    && counted == (expected != 0)
+                    && arrived_warps + exited >= needed
+                    && (!counted || self.running().all(|lanes| lanes == 0))
+                {
                     self.release(number, threads);
                 }
             }
         }
     }
 
-    fn arrive(&mut self, index: usize, threads: &mut Threads) {
-        let warp = &mut self.warps[index];
-        let lanes = threads.of(index);
+    fn arrive(&mut self, index: usize, threads: &mut [Lanes]) {
+        let (warp, lanes) = (&mut self.warps[index], &threads[index]);
         let first = &lanes[warp.live.trailing_zeros() as usize];
-        let (number, expected, _) = request(first);
-        if members(warp.live).any(|lane| request(&lanes[lane]).0 != number) {
-            return;
-        }
-        warp.at_barrier = 0;
+        let (number, expected) = barrier_of(first);
         let barrier = &mut self.barriers[number];
+        warp.at_barrier = 0;
         barrier.expected = expected;
         barrier.arrived_warps += 1;
-        barrier.threads += warp.live.count_ones();
-        barrier.votes += members(warp.live).map(|lane| request(&lanes[lane]).2).sum::<u32>();
-        match first.stop {
-            Stop::Arrive => threads.wake(index, warp.live),
+        match first.request.stop {
+            Stop::Arrive => warp.running = warp.live,
             _ => barrier.waiting |= 1 << index,
+        }
+        if first.request.stop == Stop::Reduce {
+            barrier.voters += warp.live.count_ones();
+            barrier.votes += members(warp.live).filter(|&lane| lanes[lane].value != 0).count() as u32;
         }
         if expected != 0 && barrier.arrived_warps * WARP >= expected {
             self.release(number, threads);
         }
     }
 
-    fn release(&mut self, number: usize, threads: &mut Threads) {
+    fn release(&mut self, number: usize, threads: &mut [Lanes]) {
         let barrier = std::mem::take(&mut self.barriers[number]);
-        for warp in members(barrier.waiting) {
-            let (live, lanes) = (self.warps[warp].live, threads.of(warp));
-            for lane in members(live) {
-                (lanes[lane].result, lanes[lane].group) = (barrier.votes, barrier.threads);
+        for index in members(barrier.waiting) {
+            self.warps[index].running = self.warps[index].live;
+            if barrier.voters > 0 {
+                threads[index].iter_mut().for_each(|lane| (lane.result, lane.group) = (barrier.votes, barrier.voters));
             }
-            threads.wake(warp, live);
         }
     }
 
     /// Says who waits where, when nobody can run.
-    pub fn describe(&self, threads: &[Thread]) -> String {
-        let mut places = std::collections::BTreeMap::<String, u32>::new();
-        let is_live =
-            |thread: &&Thread| self.warps[(thread.index / WARP) as usize].live >> (thread.index % WARP) & 1 == 1;
-        for thread in threads.iter().filter(is_live) {
-            let place = match (thread.stop, request(thread)) {
-                (Stop::Collective, _) => format!("a warp collective with mask {:#010x}", thread.key),
-                (_, (number, 0, _)) => format!("barrier {number}"),
-                (_, (number, count, _)) => format!("barrier {number} of {count} threads"),
+    pub fn describe(&self, threads: &[Lanes]) -> String {
+        let mut places = BTreeMap::<String, u32>::new();
+        for thread in
+            self.warps.iter().zip(threads).flat_map(|(warp, lanes)| members(warp.live).map(|lane| &lanes[lane]))
+        {
+            let place = match (thread.request.stop, barrier_of(thread)) {
+                (Stop::Collective, _) => format!("a warp collective with mask {:#010x}", thread.request.key),
+                (_, (number, 0)) => format!("barrier {number}"),
+                (_, (number, count)) => format!("barrier {number} of {count} threads"),
             };
             *places.entry(place).or_default() += 1;
         }

@@ -1,7 +1,7 @@
 //! One block's memory, and running its threads in rounds: each round takes every ready thread to its next stop.
 
-use super::abi::{Context, SHARED_WINDOW, Span, Stop, Thread};
-use super::barrier::{Threads, Waits};
+use super::abi::{Context, Lanes, SHARED_WINDOW, Span, Stop, Thread, WARP, members};
+use super::barrier::Waits;
 use super::escape::{self, Escaped};
 use crate::codegen::Code;
 use crate::memory::Mapping;
@@ -23,12 +23,12 @@ pub struct Block {
     pub context: Context,
     _shared: Mapping,
     stacks: Mapping,
-    threads: Vec<Thread>,
-    /// Every thread, in order. Made again whenever `threads` is.
-    everyone: Vec<*mut Thread>,
+    threads: Vec<Lanes>,
+    count: u32,
     /// The threads of the next round.
     list: Vec<*mut Thread>,
-    ready: Vec<u32>,
+    /// For each warp, which of its lanes are in the list.
+    listed: Vec<u32>,
     waits: Waits,
     wake_at: Option<Instant>,
 }
@@ -41,9 +41,9 @@ impl Block {
             _shared: shared,
             stacks: Mapping::new(0)?,
             threads: Vec::new(),
-            everyone: Vec::new(),
+            count: 0,
             list: Vec::new(),
-            ready: Vec::new(),
+            listed: Vec::new(),
             waits: Waits::default(),
             wake_at: None,
         })
@@ -51,21 +51,20 @@ impl Block {
 
     /// Makes room for blocks of this size and code.
     pub fn fit(&mut self, size: Dim3, code: &Code) -> Result<()> {
-        let count = size[0] * size[1] * size[2];
         if std::mem::replace(&mut self.context.block_size, size) != size {
-            let position = |index| [index % size[0], index / size[0] % size[1], index / size[0] / size[1]];
-            self.threads.clear();
-            self.threads.extend((0..count).map(|index| Thread {
-                position: position(index),
-                index,
-                ..Thread::default()
-            }));
-            let first = self.threads.as_mut_ptr();
-            self.everyone.clear();
-            self.everyone.extend((0..count as usize).map(|index| first.wrapping_add(index)));
+            self.count = size[0] * size[1] * size[2];
+            self.threads.resize_with(self.count.div_ceil(WARP) as usize, Default::default);
+            let [mut x, mut y, mut z] = [0; 3];
+            for (index, thread) in (0..).zip(self.threads.as_flattened_mut()) {
+                (thread.position, thread.index) = ([x, y, z], index);
+                (x, y) = if x + 1 < size[0] { (x + 1, y) } else { (0, y + 1) };
+                (y, z) = if y < size[1] { (y, z) } else { (0, z + 1) };
+            }
+            self.list.clear();
+            self.listed.clear();
         }
         // Threads that never suspend take turns with one stack.
-        let bytes = u64::from(code.stack_bytes) * u64::from(if code.suspends { count } else { 1 });
+        let bytes = u64::from(code.stack_bytes) * u64::from(if code.suspends { self.count } else { 1 });
         if self.stacks.bytes() < bytes {
             self.stacks = Mapping::new(bytes)?;
         }
@@ -77,9 +76,9 @@ impl Block {
         self.context.block_index = index;
         self.context.resume_mask = 0;
         self.wake_at = None;
-        self.list.clone_from(&self.everyone);
-        if code.suspends {
-            self.waits = Waits::new(self.threads.len() as u32);
+        if code.suspends || self.list.len() != self.count as usize {
+            self.waits.start(self.count);
+            self.relist();
         }
     }
 
@@ -106,16 +105,20 @@ impl Block {
             unsafe { escape::run(code.entry, &mut self.context) }.map_err(|escaped| self.blame(escaped))?;
             self.context.resume_mask = u32::MAX;
 
-            let (stops, together) = (self.context.stops, self.list.len() == self.waits.live_threads);
-            if !code.suspends || together && stops == Stop::Exit.bit() {
+            let (stops, together) = (self.context.stops, || self.list.len() == self.waits.live_threads());
+            if !code.suspends || stops == Stop::Exit.bit() && together() {
                 return Ok(Progress::Finished);
             }
             turn -= u32::from(stops & Stop::Yield.bit() != 0);
             self.wake_at = (stops & Stop::Sleep.bit() != 0).then(|| Instant::now() + self.longest_sleep());
-            if together && stops == Stop::SyncAll.bit() || stops == Stop::Yield.bit() {
+            if stops == Stop::SyncAll.bit() && together() || stops == Stop::Yield.bit() {
                 continue;
             }
-            self.settle();
+            self.waits.settle(&mut self.threads);
+            self.relist();
+            if self.waits.live_threads() == 0 {
+                return Ok(Progress::Finished);
+            }
             if self.list.is_empty() {
                 let (block, waits) = (self.context.block_index, self.waits.describe(&self.threads));
                 let cause = format!("the threads of block {block:?} wait for each other for ever: {waits}");
@@ -125,16 +128,25 @@ impl Block {
         Ok(Progress::Spinning)
     }
 
-    fn settle(&mut self) {
-        let first = self.threads.as_ptr().addr();
-        let ran = self.list.iter().map(|thread| (thread.addr() - first) / size_of::<Thread>());
-        self.waits.settle(ran, &mut Threads { all: &mut self.threads, ready: &mut self.ready });
+    /// Makes the list hold the threads that can run. Often they are those that just did.
+    fn relist(&mut self) {
+        if self.waits.running().eq(self.listed.iter().copied()) {
+            return;
+        }
+        self.listed.clear();
+        self.listed.extend(self.waits.running());
         self.list.clear();
-        self.list.extend(self.ready.drain(..).map(|index| self.everyone[index as usize]));
+        for (warp, &lanes) in self.listed.iter().enumerate() {
+            let first = self.threads.as_mut_ptr().wrapping_add(warp).cast::<Thread>();
+            match lanes {
+                u32::MAX => self.list.extend((0..WARP as usize).map(|lane| first.wrapping_add(lane))),
+                _ => self.list.extend(members(lanes).map(|lane| first.wrapping_add(lane))),
+            }
+        }
     }
 
     fn longest_sleep(&self) -> Duration {
-        let sleepers = self.threads.iter().filter(|thread| thread.stop == Stop::Sleep);
+        let sleepers = self.threads.iter().flatten().filter(|thread| thread.request.stop == Stop::Sleep);
         Duration::from_nanos(sleepers.map(|thread| thread.value).max().unwrap_or(0).min(LONGEST_SLEEP_NANOS))
     }
 

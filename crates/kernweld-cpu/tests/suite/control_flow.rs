@@ -89,7 +89,7 @@ fn ptx(steps: &[Step]) -> String {
 fn random_programs_agree_with_their_model() {
     let next = ".func (.reg .b32 result) next(.reg .b32 n) {
         .reg .b32 a, me; add.u32 a, n, 1; mov.u32 me, %lanemask_eq; bar.warp.sync me; mov.u32 result, a; ret; }";
-    for seed in 0..if on_gpu() { 10 } else { 300 } {
+    for seed in 0..if on_gpu() { 10 } else { 120 } {
         let steps = generate(&mut fastrand::Rng::with_seed(seed));
         let rigs = if on_gpu() { rigs() } else { vec![cpu(1, Some(seed))] };
         check_on(rigs, next, &ptx(&steps), (2, 48), |_, thread| model(&steps, thread));

@@ -7,7 +7,7 @@ use crate::codegen::flow::End;
 use crate::codegen::frame::RESUME;
 use crate::codegen::program::{Program, Routine};
 use crate::helpers::services::{self, Mishap};
-use crate::run::abi::{Context, Stop, Thread};
+use crate::run::abi::{Collective, Context, Request, Stop, Thread};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, TrapCode, Value};
@@ -178,9 +178,18 @@ impl Lower<'_> {
     }
 
     pub fn stop(&self, why: Stop) {
+        self.request(why, Collective::default(), self.constant(I32, 0u32));
+    }
+
+    pub fn request(&self, why: Stop, collective: Collective, key: Value) {
         if self.program.routines[0].flow.suspends {
             let stops = offset_of!(Context, stops);
-            self.set_field(self.constant(I32, why as u32), self.thread, offset_of!(Thread, stop));
+            let word = |key| Request { stop: why, collective, key }.word();
+            let request = match self.known(key) {
+                Some(key) => self.word(word(key as u32)),
+                None => self.bor(self.ishl(self.resize(I64, key, false), 32), word(0) as i64),
+            };
+            self.set_field(request, self.thread, offset_of!(Thread, request));
             self.set_field(self.bor(self.field(I32, self.context, stops), i64::from(why.bit())), self.context, stops);
         }
         self.jump(self.leave, &[]);

@@ -151,7 +151,7 @@ impl Lower<'_> {
             "min" | "max" => x[1..].iter().fold(x[0], |a, &b| self.extreme(opcode == "min", keeps_nan, a, b)),
             _ => {
                 let function = float::elementary(opcode).expect("`instruction` sends no other opcode");
-                self.cast(F64, self.helper(function as _, &[self.refloat(F64, x[0])]))
+                self.resize(F32, self.helper(function as _, &[self.refloat(F32, x[0])]), false)
             }
         });
         if keeps_bits { self.result(op, ty, value) } else { self.write_raw(op.operand(0)?, ty, value) }

@@ -11,44 +11,44 @@ use std::mem::offset_of;
 impl Lower<'_> {
     /// Ends the current block. The instruction finishes in `next`.
     pub fn begin(&self, op: &Op, next: Block) -> Result {
-        let why = match op.opcode() {
-            "call" => return self.pass_arguments(op).map(|()| self.jump(next, &[])),
+        match op.opcode() {
+            "call" => self.pass_arguments(op).map(|()| self.jump(next, &[])),
             "nanosleep" => {
                 self.offer(self.source(op, 0, op.ty()?)?);
-                Stop::Sleep
+                self.stop(Stop::Sleep);
+                Ok(())
             }
-            "bar" | "barrier" if !op.has("warp") => self.begin_barrier(op)?,
-            _ => self.begin_collective(op)?,
-        };
-        self.stop(why);
-        Ok(())
+            "bar" | "barrier" if !op.has("warp") => self.begin_barrier(op),
+            _ => self.begin_collective(op),
+        }
     }
 
     fn offer(&self, value: Value) {
         self.set_field(self.resize(I64, value, false), self.thread, offset_of!(Thread, value));
     }
 
-    fn begin_barrier(&self, op: &Op) -> Result<Stop> {
+    fn begin_barrier(&self, op: &Op) -> Result {
         op.accept(|word| matches!(word, "cta" | "aligned"));
-        let why = op.require(&[("sync", Stop::Barrier), ("red", Stop::Barrier), ("arrive", Stop::Arrive)])?;
-        let (mut operands, mut vote) = (&op.source.operands[..], None);
+        let why = op.require(&[("sync", Stop::Barrier), ("red", Stop::Reduce), ("arrive", Stop::Arrive)])?;
+        let mut operands = &op.source.operands[..];
         if op.has("red") {
             op.ty().and(op.require(&[("popc", ()), ("and", ()), ("or", ())]))?;
             let [_, rest @ .., predicate] = operands else { return Err(unsupported()) };
-            (operands, vote) = (rest, Some(self.read(predicate, Type::Pred)?));
+            self.offer(self.read(predicate, Type::Pred)?);
+            operands = rest;
         }
         let number = self.read(operands.first().ok_or_else(unsupported)?, Type::U32)?;
         let count = operands.get(1).map(|count| self.read(count, Type::U32)).transpose()?;
-        if (why, self.known(number), count, vote) == (Stop::Barrier, Some(0), None, None) {
-            return Ok(Stop::SyncAll);
+        if (why, self.known(number), count) == (Stop::Barrier, Some(0), None) {
+            self.stop(Stop::SyncAll);
+        } else {
+            self.set_field(count.unwrap_or_else(|| self.constant(I32, 0u32)), self.thread, offset_of!(Thread, detail));
+            self.request(why, Collective::default(), number);
         }
-        self.set_field(number, self.thread, offset_of!(Thread, key));
-        self.set_field(count.unwrap_or_else(|| self.constant(I32, 0u32)), self.thread, offset_of!(Thread, detail));
-        self.offer(vote.unwrap_or_else(|| self.word(0)));
-        Ok(why)
+        Ok(())
     }
 
-    fn begin_collective(&self, op: &Op) -> Result<Stop> {
+    fn begin_collective(&self, op: &Op) -> Result {
         use Collective::*;
         let collective = match op.opcode() {
             "shfl" => self.aim_shuffle(op).map(|()| Shuffle)?,
@@ -71,9 +71,8 @@ impl Lower<'_> {
             Some(mask) => (Stop::Collective, self.read(mask, Type::B32)?),
             None => (Stop::Converge, self.constant(I32, self.site())),
         };
-        self.set_field(self.constant(I32, collective as u32), self.thread, offset_of!(Thread, collective));
-        self.set_field(key, self.thread, offset_of!(Thread, key));
-        Ok(why)
+        self.request(why, collective, key);
+        Ok(())
     }
 
     /// A number for the current place. It grows along a function, and is less in a callee, from which lanes have yet to return.
