@@ -4,4 +4,5 @@ mod device;
 mod devices;
 mod explain;
 mod harness;
+mod hip;
 mod workloads;

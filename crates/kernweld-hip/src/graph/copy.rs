@@ -28,8 +28,12 @@ fn to_symbol(
 
 fn driver(device: &Device, params: In<HIP_MEMCPY3D>, context: hipCtx_t) -> Result<Operation> {
     check_optional_context(context)?;
-    let operation = Transfer::from_driver(&params.read("params")?)?.operation(device);
-    operation.map_err(|refusal| refusal.recoded(hipErrorInvalidPitchValue, hipErrorInvalidValue))
+    without_pitch_code(device, Transfer::from_driver(&params.read("params")?)?)
+}
+
+/// For the calls in which HIP reports a bad pitch like any other bad value.
+fn without_pitch_code(device: &Device, transfer: Transfer) -> Result<Operation> {
+    transfer.operation(device).map_err(|refusal| refusal.recoded(hipErrorInvalidPitchValue, hipErrorInvalidValue))
 }
 
 #[unsafe(no_mangle)]
@@ -54,7 +58,7 @@ pub extern "C" fn hipGraphExecMemcpyNodeSetParams(
     node: hipGraphNode_t,
     params: In<hipMemcpy3DParms>,
 ) -> hipError_t {
-    call(|device| set_in(exec, node, Transfer::from_params(&params.read("params")?)?.operation(device)?))
+    call(|device| set_in(exec, node, without_pitch_code(device, Transfer::from_params(&params.read("params")?)?)?))
 }
 
 #[unsafe(no_mangle)]

@@ -18,6 +18,8 @@ use std::sync::Arc;
 struct KernelNote {
     /// A hint, which is kept only to be read back.
     window: hipAccessPolicyWindow,
+    /// The number that this attribute was set to, which the launch reduces to true or false.
+    cooperative: Option<i32>,
     lent: Option<Arc<Lent>>,
 }
 
@@ -165,7 +167,9 @@ pub extern "C" fn hipGraphKernelNodeGetAttribute(
         let ((_, attributes, note), mut found) = (parts(node)?, hipKernelNodeAttrValue::default());
         match id {
             hipLaunchAttributeAccessPolicyWindow => found.accessPolicyWindow = note.window,
-            hipLaunchAttributeCooperative => found.cooperative = attributes.cooperative.into(),
+            hipLaunchAttributeCooperative => {
+                found.cooperative = note.cooperative.unwrap_or(attributes.cooperative.into())
+            }
             hipLaunchAttributePriority => found.priority = attributes.priority,
             _ => return Err(invalid!("{id} is not a kernel node's attribute")),
         }
@@ -186,7 +190,9 @@ pub extern "C" fn hipGraphKernelNodeSetAttribute(
             unsafe {
                 match id {
                     hipLaunchAttributeAccessPolicyWindow => note.window = check_window(value.accessPolicyWindow)?,
-                    hipLaunchAttributeCooperative => attributes.cooperative = value.cooperative != 0,
+                    hipLaunchAttributeCooperative => {
+                        (attributes.cooperative, note.cooperative) = (value.cooperative != 0, Some(value.cooperative));
+                    }
                     hipLaunchAttributePriority => attributes.priority = value.priority,
                     _ => return Err(invalid!("{id} is not a kernel node's attribute")),
                 }
@@ -199,9 +205,9 @@ pub extern "C" fn hipGraphKernelNodeSetAttribute(
 #[unsafe(no_mangle)]
 pub extern "C" fn hipGraphKernelNodeCopyAttributes(from: hipGraphNode_t, to: hipGraphNode_t) -> hipError_t {
     call(|_| {
-        let (_, copied, KernelNote { window, .. }) = parts(from)?;
+        let (_, copied, KernelNote { window, cooperative, .. }) = parts(from)?;
         amend(to, |_, attributes, note| {
-            (*attributes, note.window) = (copied, window);
+            (*attributes, note.window, note.cooperative) = (copied, window, cooperative);
             Ok(())
         })
     })

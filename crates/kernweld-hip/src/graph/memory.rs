@@ -12,12 +12,6 @@ use kernweld::{Device, Operation, OperationKind};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The note on an allocation node. A captured one has none.
-struct AllocationNote {
-    pool: hipMemPoolProps,
-    access: Vec<hipMemAccessDesc>,
-}
-
 /// Gives `add` the node's operation, and returns `params` with the address filled in.
 pub(super) fn add_allocation(
     device: &Device,
@@ -25,11 +19,12 @@ pub(super) fn add_allocation(
     add: impl FnOnce(Operation) -> Result,
 ) -> Result<hipMemAllocNodeParams> {
     check_pool_properties(&params.poolProps)?;
-    let checked = |access: hipMemAccessDesc| check_location(access.location).and(Ok(access));
-    let access = params.accessDescs.map(params.accessDescCount, "accessDescs", checked)?;
+    params
+        .accessDescs
+        .map::<(), ()>(params.accessDescCount, "accessDescs", |access| check_location(access.location))?;
     let (operation, dptr) = internal::graph_allocation(device, params.bytesize)?;
-    add(internal::annotate(operation, Arc::new(AllocationNote { pool: params.poolProps, access })))?;
-    Ok(hipMemAllocNodeParams { dptr, ..params })
+    let params = hipMemAllocNodeParams { dptr, ..params };
+    add(internal::annotate(operation, Arc::new(params))).and(Ok(params))
 }
 
 fn memory_of(operation: &Operation) -> Result<Range<u64>> {
@@ -62,11 +57,8 @@ pub extern "C" fn hipGraphMemAllocNodeGetParams(
         (found.dptr, found.bytesize) = (memory.start, memory.end - memory.start);
         (found.poolProps.allocType, found.poolProps.location.r#type) =
             (hipMemAllocationTypePinned, hipMemLocationTypeDevice);
-        if let Some(AllocationNote { pool, access }) = note_on(&operation) {
-            (found.poolProps, found.accessDescCount) = (*pool, access.len() as u64);
-            found.accessDescs = if access.is_empty() { In::NULL } else { In::lend(access) };
-        }
-        params.set("params", found)
+        // A captured allocation was given no parameters.
+        params.set("params", note_on(&operation).copied().unwrap_or(found))
     })
 }
 

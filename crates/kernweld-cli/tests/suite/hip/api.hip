@@ -1,0 +1,9 @@
+// The HIP API, as a program sees it. It is one program so that it compiles quickly.
+#include "case.h"
+
+#include "capture.h"
+#include "copies.h"
+#include "editing.h"
+#include "executables.h"
+#include "nodes.h"
+#include "runtime.h"
