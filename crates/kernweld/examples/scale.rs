@@ -6,7 +6,7 @@
 use kernweld::{Device, Graph, Kernel, LaunchShape, MemoryKind, Node, Operation, Stream};
 use std::error::Error;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -86,14 +86,22 @@ fn size(shape: &str, nodes: u32) -> Result<()> {
     let ((graph, _), build) = timed(nodes, || bench.graph(fan, nodes, 1))?;
     let (executable, instantiate) = timed(nodes, || Ok(graph.instantiate(&bench.device)?))?;
     let launch = || Ok(executable.launch(&bench.stream).and_then(|()| bench.stream.synchronize())?);
-    let (((), first), ((), second)) = (timed(nodes, launch)?, timed(nodes, launch)?);
+    let ((), first) = timed(nodes, launch)?;
+    // The compiler's memory counts too, and so does that of each plan that is tried.
+    let mut launches = 1;
+    while !executable.is_settled() {
+        std::thread::sleep(Duration::from_millis(20));
+        launch()?;
+        launches += 1;
+    }
+    let ((), settled) = timed(nodes, launch)?;
     let bytes = (kibibytes("VmHWM:")? - before) * 1024 / u64::from(nodes);
     let handles = graph.nodes();
     let set = |(node, &handle)| Ok(executable.set(handle, &bench.add(if fan { node } else { 0 }, 2)?)?);
     let ((), set) = timed(nodes, || (0..).zip(&handles).try_for_each(set))?;
     launch()?;
-    println!("{shape:<6}{nodes:>9}{build:>8}{instantiate:>13}{first:>14}{second:>13}{set:>6}{bytes:>12}");
-    bench.check_total(4 * u64::from(nodes))
+    println!("{shape:<6}{nodes:>9}{build:>8}{instantiate:>13}{first:>14}{settled:>16}{set:>6}{bytes:>12}");
+    bench.check_total((launches + 3) * u64::from(nodes))
 }
 
 fn rounds(rounds: u32) -> Result<()> {
@@ -121,7 +129,7 @@ fn main() -> Result<()> {
         [case, count] if case == "chain" || case == "fan" => size(case, count.parse()?),
         [] => {
             println!("{}: nanoseconds and peak bytes, for each node", Device::from_env()?.info().name);
-            println!("shape     nodes   build  instantiate  first launch  next launch   set  peak bytes");
+            println!("shape     nodes   build  instantiate  first launch  settled launch   set  peak bytes");
             let sizes = ["chain", "fan"].into_iter().flat_map(|shape| [[shape, "100000"], [shape, "1000000"]]);
             for case in sizes.chain([["rounds", "100000"]]) {
                 if !Command::new(std::env::current_exe()?).args(case).status()?.success() {

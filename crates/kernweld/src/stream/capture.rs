@@ -40,6 +40,8 @@ pub(super) struct Capture {
     graph: Graph,
     /// By stream id. The first is the origin.
     members: IndexMap<u64, Member>,
+    /// Nodes that the program took out of a stream's dependencies. They, and what leads to them, need no joining.
+    let_go: Vec<Node>,
     /// The first illegal call.
     pub spoilt_by: Option<String>,
 }
@@ -49,7 +51,7 @@ struct Member {
     blocking: bool,
     /// What its next node will depend on.
     frontier: IndexSet<Node>,
-    /// Its latest node, unless the program has replaced its dependencies since.
+    /// The last node that it captured.
     latest: Option<Node>,
 }
 
@@ -90,7 +92,7 @@ impl Capture {
         let origin = &self.members[0];
         let forks: Vec<_> = self.members.iter().skip(1).filter_map(|(&id, fork)| Some((id, fork.latest?))).collect();
         if !forks.is_empty() {
-            let ends = origin.frontier.iter().copied().chain(origin.latest);
+            let ends = origin.frontier.iter().chain(&self.let_go).copied();
             if let Some(stream) = self.graph.first_not_leading_to(ends, &forks)? {
                 let origin = self.origin();
                 refuse!(
@@ -242,7 +244,15 @@ pub fn begin_capture_into(stream: &Stream, mode: CaptureMode, graph: &Graph, aft
         refuse!(IllegalState, "{stream} is capturing already");
     }
     let (thread, members) = (std::thread::current().id(), [(stream.lane.id, Member::new(stream, after))].into());
-    list.push(Capture { id: unique_id(), mode, thread, graph: share(graph), members, spoilt_by: None });
+    list.push(Capture {
+        id: unique_id(),
+        mode,
+        thread,
+        graph: share(graph),
+        members,
+        let_go: Vec::new(),
+        spoilt_by: None,
+    });
     captures.count.fetch_add(1, Ordering::Release);
     Ok(())
 }
@@ -278,12 +288,11 @@ pub fn update_capture_dependencies(stream: &Stream, nodes: &[Node], replace: boo
     let updated = stream.device.0.captures.within(stream, |capture| {
         capture.check_valid()?;
         nodes.iter().try_for_each(|&node| capture.graph.operation(node).map(drop))?;
-        let member = capture.member(stream);
         if replace {
-            member.frontier.clear();
-            member.latest = None;
+            let dropped = std::mem::take(&mut capture.member(stream).frontier);
+            capture.let_go.extend(dropped);
         }
-        member.frontier.extend(nodes);
+        capture.member(stream).frontier.extend(nodes);
         Ok(())
     });
     let Some(()) = updated? else { refuse!(IllegalState, "{stream} is not capturing") };

@@ -55,6 +55,23 @@ fn a_capture_adds_to_a_graph_and_its_dependencies_can_be_changed() {
 }
 
 #[test]
+fn work_that_is_dropped_from_the_dependencies_needs_no_joining() {
+    once(|rig| {
+        let fork = rig.device.stream().unwrap();
+        for dropper in [&rig.stream, &fork] {
+            let graph = rig.capture(|| {
+                rig.link(&rig.stream, &fork);
+                fork.submit(&Operation::empty()).unwrap();
+                rig.link(&fork, dropper);
+                update_capture_dependencies(dropper, &[], true).unwrap();
+                rig.submit(Operation::empty());
+            });
+            assert_eq!((graph.len(), graph.edges()), (2, vec![]));
+        }
+    });
+}
+
+#[test]
 fn a_captured_launch_is_a_child_with_the_updates_so_far() {
     at_every_level(|rig| {
         let log = rig.zeros(1);
