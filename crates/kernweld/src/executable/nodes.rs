@@ -6,7 +6,7 @@ use kernweld_graph::{Expansion, FlatNode, Work};
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
 
-/// An error lists this many nodes of a fused group.
+/// An error lists this many nodes of a group that was launched together.
 const NAMED: usize = 8;
 
 pub(super) struct Slot {
@@ -43,8 +43,8 @@ pub(super) fn namer(expansion: Arc<Expansion>, slots: Weak<Slots>) -> Namer {
         let names: Vec<_> = nodes.iter().take(NAMED).map(|&flat| name(&expansion, slots, flat)).collect();
         match nodes.len() {
             0 | 1 => names.concat(),
-            2..=NAMED => format!("the fused group of {}", names.join(", ")),
-            count => format!("the fused group of {} and {} more", names.join(", "), count - NAMED),
+            2..=NAMED => format!("the group of {}", names.join(", ")),
+            count => format!("the group of {} and {} more", names.join(", "), count - NAMED),
         }
     })
 }

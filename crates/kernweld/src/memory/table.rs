@@ -25,8 +25,10 @@ pub(crate) struct Block {
 impl Block {
     pub fn new(device: &Device, bytes: u64, kind: MemoryKind) -> Result<Block> {
         let backend = device.0.backend.clone();
-        if bytes > i64::MAX as u64 {
-            refuse!(OutOfMemory, "no device can allocate {bytes} bytes");
+        // Drivers differ in what they call an absurd size. Host and managed memory may exceed the device's own.
+        let most = if kind == MemoryKind::Device { device.0.info.memory_bytes } else { i64::MAX as u64 };
+        if bytes > most {
+            refuse!(OutOfMemory, "{bytes} bytes were asked for, and there are only {most}");
         }
         let address = backend.allocate(bytes + PADDING, kind).lift()?;
         Ok(Block { backend, range: address..address + bytes, kind })
