@@ -4,6 +4,7 @@
 //! `KERNWELD_TEST_SEEDS=100..5000` runs the property tests on other seeds.
 
 mod graphs;
+mod hazards;
 mod index;
 mod kernels;
 mod properties;

@@ -57,7 +57,7 @@ pub fn initial_bytes(buffer: usize) -> Vec<u8> {
 pub struct Rig {
     pub device: Device,
     pub stream: Stream,
-    buffers: Vec<u64>,
+    pub buffers: Vec<u64>,
     /// The address of every fourth view, for kernels that load their output's address.
     pointers: u64,
 }
