@@ -20,6 +20,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::Module;
 use kernweld_device::{Error, Result};
 use program::Program;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 pub struct Code {
@@ -69,8 +70,9 @@ static ISA: LazyLock<std::result::Result<OwnedTargetIsa, String>> = LazyLock::ne
 
 /// With `audited`, the code checks each global access against its launch's prediction.
 pub fn compile(image: &Image, kernel: &str, audited: bool) -> Result<Code> {
-    build(image, kernel, audited)
-        .map_err(|why| Error::BadCode(format!("the CPU device cannot run kernel {kernel}: {why}")))
+    let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, audited)));
+    let built = built.unwrap_or_else(|_| Err("the code generator panicked, which is a bug in kernweld".into()));
+    built.map_err(|why| Error::BadCode(format!("the CPU device cannot run kernel {kernel}: {why}")))
 }
 
 fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code, String> {

@@ -7,6 +7,7 @@ use crate::run::abi::{Context, SHARED_WINDOW};
 use crate::run::escape::fault;
 use kernweld_device::FaultKind;
 use std::ffi::{CStr, c_char};
+use std::io::Write;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -46,6 +47,8 @@ unsafe extern "C" fn assert_failed(condition: *const c_char, file: *const c_char
         let text =
             |text: *const c_char| if text.is_null() { "?".into() } else { CStr::from_ptr(text).to_string_lossy() };
         let cause = format!("assertion `{}` failed at {}:{line} in {}", text(condition), text(file), text(function));
+        // Most programs only look at the error's code, and a GPU prints this too.
+        let _ = writeln!(std::io::stderr(), "{cause}");
         fault(FaultKind::Assert, cause)
     }
 }

@@ -217,6 +217,10 @@ impl Crew {
 }
 
 impl Job for Crew {
+    fn can_wait(&self) -> bool {
+        true
+    }
+
     fn run(self: Arc<Self>, worker: &mut Worker) {
         let mut state = self.state.lock();
         state.posted -= 1;

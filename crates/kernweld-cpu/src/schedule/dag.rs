@@ -89,6 +89,8 @@ struct Run {
     unmet: Vec<AtomicU32>,
     unfinished: AtomicU32,
     failed: AtomicBool,
+    /// Whether a ready command has been taken since the pool last asked.
+    moved: AtomicBool,
     ready: Mutex<Ready>,
 }
 
@@ -107,6 +109,7 @@ pub(super) fn start(dag: Snapshot, queue: &Arc<CpuQueue>, worker: &mut Worker) -
         unmet: dag.shape.predecessors.iter().map(|&count| AtomicU32::new(count)).collect(),
         unfinished: AtomicU32::new(dag.work.len() as u32),
         failed: AtomicBool::new(false),
+        moved: AtomicBool::new(false),
         ready: Mutex::new(Ready { commands: dag.shape.roots.clone(), posted: false }),
         dag,
     };
@@ -139,6 +142,7 @@ impl Run {
     fn take(self: &Arc<Self>, ready: &mut Ready, worker: &mut Worker) -> Option<u32> {
         let last = ready.commands.len().checked_sub(1)?;
         let command = ready.commands.swap_remove(worker.random.as_mut().map_or(last, |random| random.usize(..=last)));
+        self.moved.store(true, Relaxed);
         if last > 0 && !std::mem::replace(&mut ready.posted, true) {
             worker.pool.post(self.clone(), false);
         }
@@ -160,6 +164,10 @@ impl Run {
 }
 
 impl Job for Run {
+    fn can_wait(&self) -> bool {
+        self.moved.swap(false, Relaxed)
+    }
+
     fn run(self: Arc<Self>, worker: &mut Worker) {
         self.ready.lock().posted = false;
         if self.drain(worker) {

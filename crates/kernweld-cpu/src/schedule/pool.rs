@@ -3,7 +3,7 @@
 //! Normally `workers` threads run at once. But a job may wait for another, in a host callback or by spinning, so every
 //! posted job has to start even if no running one ever ends. A job that knows it is waiting says so with
 //! [`Pool::blocking`], and stops counting. For the others there is a watchdog: when the backlog has not moved for a
-//! while, it admits one more thread.
+//! while, and holds a job that cannot wait, it admits one more thread, which sleeps again once no such job is left.
 //!
 //! One lock guards the backlog and the counts, so no wake-up can be lost. Threads that stay idle end, which is also how
 //! a pool goes away.
@@ -20,6 +20,11 @@ const STACK_BYTES: usize = 8 << 20;
 
 pub trait Job: Send + Sync {
     fn run(self: Arc<Self>, worker: &mut Worker);
+
+    /// Whether this job, left in the backlog, holds nothing up: it only asks for help with work that is moving anyway.
+    fn can_wait(&self) -> bool {
+        false
+    }
 }
 
 /// What a thread keeps between jobs.
@@ -49,6 +54,14 @@ struct State {
     started: u64,
     has_watchdog: bool,
     random: Option<fastrand::Rng>,
+}
+
+impl State {
+    /// Brings the first job that cannot wait to the front, if there is one.
+    fn promote(&mut self) -> bool {
+        let index = self.backlog.iter().position(|job| !job.can_wait());
+        index.map(|index| self.backlog.swap(0, index)).is_some()
+    }
 }
 
 impl Pool {
@@ -114,6 +127,9 @@ impl Pool {
             while let Some(job) = state.backlog.pop_front() {
                 state.started += 1;
                 MutexGuard::unlocked(&mut state, || job.run(&mut worker));
+                if state.active > self.workers && !state.promote() {
+                    break;
+                }
             }
             state.active -= 1;
             state.idle += 1;
@@ -141,7 +157,7 @@ impl Pool {
             let extra = state.active.saturating_sub(self.workers).min(100) as u32;
             let started = state.started;
             MutexGuard::unlocked(&mut state, || std::thread::sleep(PATIENCE * (1 + extra)));
-            if state.started == started && !state.backlog.is_empty() {
+            if state.started == started && state.promote() {
                 self.call(&mut state);
             }
         }

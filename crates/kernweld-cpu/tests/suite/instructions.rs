@@ -4,7 +4,7 @@
 //! number 0 is the result, 1 to 4 are the inputs, and the rest are free. Each indented line under it is
 //! `inputs = result`. A value is an integer, or a float that ends in `h`, `f` or `d`.
 
-use crate::rig::{Rig, launch, module, on_gpu, rigs};
+use crate::rig::{Rig, cpu, launch, module, on_gpu, rigs};
 use kernweld_device::Work;
 use std::fmt::Write;
 
@@ -135,4 +135,45 @@ fn atomics() {
 #[test]
 fn what_ptx_leaves_to_the_machine() {
     check(include_str!("cases/unspecified.txt"));
+}
+
+#[test]
+fn an_instruction_with_other_types_loads_or_is_refused_by_name() {
+    const TYPES: [&str; 16] = [
+        "pred", "b8", "s8", "u16", "s16", "b32", "u32", "s32", "u64", "s64", "b128", "f16", "f16x2", "bf16", "f32",
+        "f64",
+    ];
+    let files = [
+        include_str!("cases/integer.txt"),
+        include_str!("cases/bits.txt"),
+        include_str!("cases/float.txt"),
+        include_str!("cases/half.txt"),
+        include_str!("cases/convert.txt"),
+        include_str!("cases/compare.txt"),
+        include_str!("cases/atomic.txt"),
+    ];
+    let cases: Vec<_> = files.into_iter().flat_map(cases).collect();
+    let (rig, mut random, mut wrong) = (cpu(1, None), fastrand::Rng::with_seed(1), std::collections::BTreeSet::new());
+    for _ in 0..1000 {
+        let (code, letter) = (cases[random.usize(..cases.len())].code, ["h", "r", "d", "p"][random.usize(..4)]);
+        let changes_registers = random.bool();
+        let mutate = |piece: &str| match piece.split_at(piece.trim_end_matches(['.', ' ', ',', ';']).len()) {
+            (word, rest) if TYPES.contains(&word) && random.u8(..3) > 0 => {
+                format!("{}{rest}", TYPES[random.usize(..16)])
+            }
+            (word, rest) if changes_registers && matches!(word.as_bytes(), [b'h' | b'r' | b'd', b'0'..=b'9']) => {
+                format!("{letter}{}{rest}", &word[1..])
+            }
+            _ => piece.into(),
+        };
+        let code: String = code.split_inclusive(['.', ' ', ',', ';']).map(mutate).collect();
+        let text = module(".shared .align 8 .b8 cell[8];", &format!("{code};"));
+        if kernweld_ptx::parse(&text).is_ok()
+            && let Err(error) = rig.load(&text).kernel("test")
+            && !error.to_string().contains(": line ")
+        {
+            wrong.insert(code);
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

@@ -21,7 +21,9 @@ impl Lower<'_> {
         // Here `.ftz` only ever applies to `f32`.
         let flushes = |ty| op.has("ftz") && ty == Type::F32;
         let number = |index| {
-            let x = self.read_raw(op.operand(index)?, from)?;
+            // Widening keeps a NaN's bits.
+            let x =
+                if to == Type::F64 { self.source(op, index, from) } else { self.read_raw(op.operand(index)?, from) }?;
             Result::Ok(self.whole(op, self.number(Style { flushes: flushes(from), ..Style::plain(from) }, x, 0)))
         };
         if !to.is_float() {

@@ -86,7 +86,7 @@ impl Lower<'_> {
     pub fn rounded(&self, style: Style, mut x: Value) -> Value {
         if style.saturates {
             x = self.select(self.fcmp(FloatCC::GreaterThan, x, 1.0), 1.0, x);
-            x = self.select(self.fcmp(FloatCC::UnorderedOrLessThanOrEqual, x, 0.0), 0.0, x);
+            x = self.select(self.fcmp(FloatCC::GreaterThan, x, 0.0), x, 0.0.beside(x, self));
         }
         if style.rectifies {
             x = self.select(self.fcmp(FloatCC::LessThanOrEqual, x, 0.0), 0.0, x);

@@ -71,7 +71,9 @@ impl Lower<'_> {
     /// Lowers an instruction that does not suspend.
     fn instruction(&self, op: &Op) -> Result {
         let on_floats = op.source.ty().is_some_and(Type::is_float);
+        let is_word = op.source.ty().is_some_and(|ty| ty.bits() == 32);
         match op.opcode() {
+            "mul24" | "mad24" | "lop3" | "shf" | "fns" | "bmsk" | "szext" | "prmt" if !is_word => Err(unsupported()),
             "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" if on_floats => self.float(op),
             "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign" => self.float(op),
             "add" | "addc" | "sub" | "subc" => self.add(op),
@@ -96,7 +98,8 @@ impl Lower<'_> {
             "call" => self.call(op),
             "trap" | "brkpt" => self.trap(op),
             // Hints. A launch starts only when those before it have finished, which is all that `griddepcontrol` asks.
-            "prefetch" | "prefetchu" | "griddepcontrol" | "pmevent" => op.accept_all(),
+            "prefetch" | "prefetchu" | "griddepcontrol" | "pmevent" | "applypriority" | "discard" => op.accept_all(),
+            "createpolicy" => self.result(op, Type::B64, self.word(0)).and_then(|()| op.accept_all()),
             _ => Err(unsupported()),
         }
     }
