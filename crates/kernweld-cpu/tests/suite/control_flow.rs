@@ -51,7 +51,7 @@ fn model(steps: &[Step], thread: u32) -> u32 {
         fuel -= u32::from(matches!(action, Action::Jump(_) | Action::Switch(..)));
         match action {
             _ if fuel == 0 => break,
-            _ if guard.is_some_and(|guard| r[guard] % 2 == 0) => {}
+            _ if guard.is_some_and(|guard| r[guard] & 1 == 0) => {}
             Action::Mix([a, b, c]) => r[a] = r[b].wrapping_mul(3).wrapping_add(r[c]),
             Action::Call([a, b, _]) => r[a] = r[b].wrapping_add(1),
             Action::Suspend => {}

@@ -26,9 +26,7 @@ fn generic_addresses_reach_every_space() {
              cvta.{space}.u64 d0, in_{space}; cvta.to.{space}.u64 d1, d0;
              ld.u32 x, [d0]; ld.{space}.u32 r0, [d1]; add.u32 x, x, r0; {tests}"
         );
-        // A GPU keeps constants in global memory.
-        let also_global = u32::from(on_gpu() && space == "const");
-        check(declarations, &body, (1, 1), |_, _| (2 * index + 2) << 4 | 8 >> index | also_global);
+        check(declarations, &body, (1, 1), |_, _| (2 * index + 2) << 4 | 8 >> index);
     }
 }
 
