@@ -47,7 +47,7 @@ fn launching_over_a_freed_buffer_names_the_node() {
 }
 
 #[test]
-fn a_program_exits_with_endless_work_pending() {
+fn a_program_exits_without_waiting_for_pending_work() {
     for level in LEVELS {
         assert_eq!(messages(case("exit_with_work_pending").env("KERNWELD_OPT", level)), "");
     }

@@ -1,19 +1,32 @@
 //! Executables.
 
-use super::get;
-use super::node::{locate, node_handle};
+use super::node::{locate, node_handle, unchecked};
+use super::{OWNED, get};
 use crate::abi::*;
 use crate::call::call;
 use crate::error::{Result, failure, require};
 use crate::handle::Table;
 use crate::stream;
-use kernweld::{Device, Error, ErrorKind, Executable, internal};
+use kernweld::{Device, Error, ErrorKind, Executable, Node, internal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) static EXECUTABLES: Table<Exec> = Table::new("an executable graph", hipErrorInvalidValue);
 
 pub(crate) struct Exec {
     pub executable: Executable,
     flags: u64,
+    /// The id of its graph and, if the program owns that, whether it is [intact](super::Owned::intact).
+    source: (u32, Option<Arc<AtomicBool>>),
+}
+
+/// An executable, and a node that has not been destroyed. Whether the node is in it is for the executable to say.
+pub(super) fn node_in(exec: hipGraphExec_t, handle: hipGraphNode_t) -> Result<(Arc<Exec>, Node)> {
+    let (exec, (graph, node)) = (EXECUTABLES.get(exec)?, unchecked(handle));
+    if !matches!(&exec.source, (id, Some(intact)) if *id == graph && intact.load(Relaxed)) {
+        locate(handle)?;
+    }
+    Ok((exec, node))
 }
 
 const AUTO_FREE: u64 = hipGraphInstantiateFlagAutoFreeOnLaunch as u64;
@@ -38,11 +51,12 @@ fn instantiate(
         return Err(failure!(hipErrorNotSupported, "a kernel cannot launch a graph"));
     }
     exec.give("exec", || {
-        let executable = internal::instantiate(&get(graph)?, device, flags == AUTO_FREE).inspect_err(explain)?;
+        let (intact, graph) = (OWNED.find(graph).map(|owned| owned.intact.clone()), get(graph)?);
+        let executable = internal::instantiate(&graph, device, flags == AUTO_FREE).inspect_err(explain)?;
         if flags == UPLOAD {
             executable.upload()?;
         }
-        Ok(EXECUTABLES.add(Exec { executable, flags }))
+        Ok(EXECUTABLES.add(Exec { executable, flags, source: (internal::graph_id(&graph), intact) }))
     })
 }
 
@@ -150,10 +164,12 @@ pub extern "C" fn hipGraphExecUpdate(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn hipGraphNodeSetEnabled(exec: hipGraphExec_t, node: hipGraphNode_t, enabled: u32) -> hipError_t {
-    call(|_| Ok(EXECUTABLES.get(exec)?.executable.set_enabled(locate(node)?.1, enabled != 0)?))
+    call(|_| node_in(exec, node).and_then(|(exec, node)| Ok(exec.executable.set_enabled(node, enabled != 0)?)))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn hipGraphNodeGetEnabled(exec: hipGraphExec_t, node: hipGraphNode_t, enabled: Out<u32>) -> hipError_t {
-    call(|_| enabled.set("enabled", EXECUTABLES.get(exec)?.executable.is_enabled(locate(node)?.1)?.into()))
+    call(|_| {
+        node_in(exec, node).and_then(|(exec, node)| enabled.set("enabled", exec.executable.is_enabled(node)?.into()))
+    })
 }

@@ -1,8 +1,8 @@
 //! Kernel nodes.
 #![allow(non_upper_case_globals)]
 
-use super::EXECUTABLES;
-use super::node::{add, locate, note_on, operation, set};
+use super::node::{add, note_on, operation, set};
+use super::node_in;
 use crate::abi::*;
 use crate::call::call;
 use crate::device::MAX_ACCESS_WINDOW;
@@ -12,6 +12,7 @@ use kernweld::internal::{self, Launch, LaunchAttributes, View};
 use kernweld::{Device, Kernel, LaunchShape, Operation, OperationKind};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The note on a kernel node. Most have none, which keeps building and updating cheap.
 #[derive(Clone, Default)]
@@ -72,6 +73,7 @@ fn amend<T>(
     let _turn = ONE_AT_A_TIME.lock();
     let (operation, mut attributes, mut note) = parts(node)?;
     let result = change(&operation, &mut attributes, &mut note)?;
+    kernel::ATTRIBUTES_USED.fetch_or(attributes != LaunchAttributes::default(), Relaxed);
     set(node, internal::annotate(internal::with_attributes(&operation, attributes)?, Arc::new(note)))?;
     Ok(result)
 }
@@ -98,8 +100,10 @@ pub(super) fn set_kernel_in(
     node: hipGraphNode_t,
     params: &hipKernelNodeParams,
 ) -> Result {
-    let (exec, node) = (EXECUTABLES.get(exec)?, locate(node)?.1);
-    let attributes = launch_of(&internal::executable_operation(&exec.executable, node)?)?.1.attributes;
+    let ((exec, node), mut attributes) = (node_in(exec, node)?, LaunchAttributes::default());
+    if kernel::ATTRIBUTES_USED.load(Relaxed) {
+        attributes = launch_of(&internal::executable_operation(&exec.executable, node)?)?.1.attributes;
+    }
     Ok(exec.executable.set(node, &kernel_operation(device, params, attributes)?)?)
 }
 

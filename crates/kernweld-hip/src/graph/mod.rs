@@ -21,9 +21,18 @@ use crate::error::{Result, check_flags, failure, require};
 use crate::handle::{Table, missing};
 use kernweld::{Graph, Node, internal};
 use node::{locate, node_handle, nodes};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The graphs that the program owns. It may also hold handles to child graphs, and to graphs being captured.
-static OWNED: Table<Graph> = Table::new("a graph that the program owns", hipErrorInvalidValue);
+static OWNED: Table<Owned> = Table::new("a graph that the program owns", hipErrorInvalidValue);
+
+struct Owned {
+    _graph: Graph,
+    /// True until the graph is destroyed or loses a node. Until then its executables need not ask whether a node still
+    /// exists, which is a quarter of the cost of setting one.
+    intact: Arc<AtomicBool>,
+}
 
 /// A graph's handle is this plus its id.
 const TAG: hipGraph_t = 0x4700_0000_0000_0000;
@@ -34,7 +43,10 @@ fn handle_of(graph: &Graph) -> hipGraph_t {
 
 fn own(graph: Graph) -> hipGraph_t {
     let handle = handle_of(&graph);
-    OWNED.put(handle, graph);
+    // A capture may end in a graph that the program owns already.
+    if OWNED.find(handle).is_none() {
+        OWNED.put(handle, Owned { _graph: graph, intact: Arc::new(true.into()) });
+    }
     handle
 }
 
@@ -65,7 +77,7 @@ pub extern "C" fn hipGraphCreate(graph: Out<hipGraph_t>, flags: u32) -> hipError
 
 #[unsafe(no_mangle)]
 pub extern "C" fn hipGraphDestroy(graph: hipGraph_t) -> hipError_t {
-    call(|_| OWNED.take(graph).map(drop))
+    call(|_| OWNED.take(graph).map(|owned| owned.intact.store(false, Relaxed)))
 }
 
 #[unsafe(no_mangle)]
@@ -84,7 +96,11 @@ pub extern "C" fn hipGraphNodeFindInClone(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn hipGraphDestroyNode(node: hipGraphNode_t) -> hipError_t {
-    call(|_| locate(node).and_then(|(graph, node)| Ok(graph.remove(node)?)))
+    call(|_| {
+        let (graph, node) = locate(node)?;
+        OWNED.find(handle_of(&graph)).inspect(|owned| owned.intact.store(false, Relaxed));
+        Ok(graph.remove(node)?)
+    })
 }
 
 #[unsafe(no_mangle)]

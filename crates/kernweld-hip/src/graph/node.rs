@@ -1,6 +1,6 @@
 //! Node handles, and what adding, getting and setting come to for every kind of node.
 
-use super::{EXECUTABLES, get};
+use super::{get, node_in};
 use crate::abi::*;
 use crate::error::{Result, invalid, require};
 use crate::handle::missing;
@@ -14,9 +14,14 @@ pub(super) fn node_handle(node: Node) -> hipGraphNode_t {
     internal::node_bits(node) ^ TAG
 }
 
+/// The node that a handle would name, and the id of its graph.
+pub(super) fn unchecked(handle: hipGraphNode_t) -> (u32, Node) {
+    (((handle ^ TAG) >> 32) as u32, internal::node_from_bits(handle ^ TAG))
+}
+
 /// A node that exists, and its graph.
 pub(super) fn locate(handle: hipGraphNode_t) -> Result<(Graph, Node)> {
-    let node = internal::node_from_bits(handle ^ TAG);
+    let (_, node) = unchecked(handle);
     Ok((internal::graph_of(node).ok_or_else(|| missing(hipErrorInvalidValue, "a node", handle))?, node))
 }
 
@@ -40,7 +45,7 @@ pub(super) fn set(node: hipGraphNode_t, operation: Operation) -> Result {
 }
 
 pub(super) fn set_in(exec: hipGraphExec_t, node: hipGraphNode_t, operation: Operation) -> Result {
-    let (exec, node) = (EXECUTABLES.get(exec)?, locate(node)?.1);
+    let (exec, node) = node_in(exec, node)?;
     let copy_kind = |operation: &Operation| note_on::<Transfer>(operation).map(|transfer| transfer.kind);
     if let Some(new) = copy_kind(&operation)
         && let Some(old) = copy_kind(&internal::executable_operation(&exec.executable, node)?)

@@ -10,6 +10,10 @@ use kernweld::internal::{self, LaunchAttributes};
 use kernweld::{Device, Kernel, LaunchShape, Operation};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// Whether any launch has had an attribute. Until one has, setting a node need not look up the attributes to keep.
+pub(crate) static ATTRIBUTES_USED: AtomicBool = AtomicBool::new(false);
 
 const COOPERATIVE: LaunchAttributes = LaunchAttributes { cooperative: true, priority: 0 };
 
@@ -106,6 +110,7 @@ impl Request {
         if blocks > most as u128 {
             return Err(failure!(hipErrorCooperativeLaunchTooLarge, "{blocks} blocks cannot run at once, only {most}"));
         }
+        ATTRIBUTES_USED.store(true, Relaxed);
         stream::submit(device, self.stream, &operation)
     }
 
@@ -233,11 +238,14 @@ pub extern "C" fn hipExtModuleLaunchKernel(
     })
 }
 
+/// A grid, a block, dynamic shared memory and a stream.
+type Configuration = (dim3, dim3, u64, hipStream_t);
+
 /// The `<<<>>>` of the launches whose arguments a thread is evaluating, which may themselves launch.
-fn with_configurations<T>(work: impl Fn(&mut Vec<(dim3, dim3, u64, hipStream_t)>) -> T) -> T {
-    thread_local!(static OWN: std::cell::RefCell<Vec<(dim3, dim3, u64, hipStream_t)>> = const { std::cell::RefCell::new(Vec::new()) });
+fn with_configurations<T>(work: impl Fn(&mut Vec<Configuration>) -> T) -> T {
+    thread_local!(static OWN: std::cell::RefCell<Vec<Configuration>> = const { std::cell::RefCell::new(Vec::new()) });
     /// For a destructor that launches after its thread's own list has gone.
-    static LATE: Mutex<Vec<(dim3, dim3, u64, hipStream_t)>> = Mutex::new(Vec::new());
+    static LATE: Mutex<Vec<Configuration>> = Mutex::new(Vec::new());
     OWN.try_with(|own| work(&mut own.borrow_mut())).unwrap_or_else(|_| work(&mut LATE.lock()))
 }
 

@@ -18,6 +18,15 @@ pub(crate) struct Array {
     flags: u32,
 }
 
+impl Array {
+    /// Where byte `x` of row `y` is. The next row follows it directly.
+    pub fn address_of(&self, x: u64, y: u64) -> Result<Address> {
+        let pitch = self.extent.width * self.element_bytes;
+        require!(x < pitch && y < self.extent.height.max(1), "the array has no byte {x} of row {y}");
+        Ok(self.address + y * pitch + x)
+    }
+}
+
 fn element_bytes(hipChannelFormatDesc { x, y, z, w, f }: hipChannelFormatDesc) -> Result<u64> {
     require!(f <= hipChannelFormatKindFloat, "{f} is not a kind of channel that an array can have");
     let channels =

@@ -1,6 +1,6 @@
 //! Copies on streams.
 
-use super::{Side, Transfer};
+use super::{ARRAYS, Side, Transfer};
 use crate::abi::*;
 use crate::call::call;
 use crate::device::check_ordinal;
@@ -327,4 +327,66 @@ pub extern "C" fn hipMemcpyFromSymbolAsync(
     stream: hipStream_t,
 ) -> hipError_t {
     call(|device| run(device, Queued(stream), Transfer::from_symbol(device, to, symbol, bytes, offset, kind)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpyHtoAAsync(
+    to: hipArray_t,
+    x: u64,
+    from: Address,
+    bytes: u64,
+    stream: hipStream_t,
+) -> hipError_t {
+    hipMemcpy2DToArrayAsync(to, x, 0, from, bytes, bytes, 1, hipMemcpyHostToDevice, stream)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpyAtoHAsync(
+    to: Address,
+    from: hipArray_t,
+    x: u64,
+    bytes: u64,
+    stream: hipStream_t,
+) -> hipError_t {
+    hipMemcpy2DFromArrayAsync(to, bytes, from, x, 0, bytes, 1, hipMemcpyDeviceToHost, stream)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpy2DArrayToArray(
+    to: hipArray_t,
+    to_x: u64,
+    to_y: u64,
+    from: hipArray_t,
+    from_x: u64,
+    from_y: u64,
+    width: u64,
+    height: u64,
+    kind: hipMemcpyKind,
+) -> hipError_t {
+    let (to, from) = (Side::array(to, to_x, to_y), Side::array(from, from_x, from_y));
+    call(|device| run(device, Now(0), Transfer::flat(to, from, width, height, kind)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpyToArray(
+    to: hipArray_t,
+    x: u64,
+    y: u64,
+    from: Address,
+    bytes: u64,
+    kind: hipMemcpyKind,
+) -> hipError_t {
+    call(|device| run(device, Now(0), Transfer::linear(ARRAYS.get(to)?.address_of(x, y)?, from, bytes, kind)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemcpyFromArray(
+    to: Address,
+    from: hipArray_t,
+    x: u64,
+    y: u64,
+    bytes: u64,
+    kind: hipMemcpyKind,
+) -> hipError_t {
+    call(|device| run(device, Now(0), Transfer::linear(to, ARRAYS.get(from)?.address_of(x, y)?, bytes, kind)?))
 }

@@ -253,13 +253,22 @@ pub extern "C" fn hipPointerGetAttributes(found: Out<hipPointerAttribute_t>, add
     })
 }
 
-/// A hint. Managed memory moves when it is touched, so checking the request is all that correctness needs.
+/// Managed memory moves when it is touched, so checking a hint about it is all that correctness needs.
+fn check_hint(device: &Device, address: Address, bytes: u64, ordinal: i32) -> Result {
+    let room = allocation(device, address)?.range.end - address;
+    require!((1..=room).contains(&bytes), "a hint cannot cover {bytes} bytes at {address:#x}, which has {room}");
+    check_ordinal(if ordinal == hipCpuDeviceId { 0 } else { ordinal })
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn hipMemPrefetchAsync(address: Address, bytes: u64, ordinal: i32, stream: hipStream_t) -> hipError_t {
+    call(|device| stream::get(device, stream).and(check_hint(device, address, bytes, ordinal)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipMemAdvise(address: Address, bytes: u64, advice: hipMemoryAdvise, ordinal: i32) -> hipError_t {
     call(|device| {
-        let room = allocation(device, address)?.range.end - address;
-        require!((1..=room).contains(&bytes), "{bytes} bytes cannot be prefetched from {address:#x}, which has {room}");
-        check_ordinal(if ordinal == hipCpuDeviceId { 0 } else { ordinal })?;
-        stream::get(device, stream).map(drop)
+        require!(name_of(hipMemoryAdvise_NAMES, advice).is_some(), "{advice} is not a hipMemoryAdvise");
+        check_hint(device, address, bytes, ordinal)
     })
 }

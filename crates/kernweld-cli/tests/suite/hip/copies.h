@@ -89,6 +89,13 @@ CASE(rows_are_copied_and_filled_on_a_stream) {
   OK(hipMemcpy2D(out.data(), 12, rows, pitch, 12, 2, hipMemcpyDeviceToHost));
   EXPECT(out == Ints{9, 2, 0x01010101, 4, 5, 0x01010101});
   OK(hipMemcpy(nullptr, nullptr, 0, hipMemcpyDefault));
+
+  // These two run on from one row to the next.
+  OK(hipMemcpyToArray(array, 8, 0, out.data(), 8, hipMemcpyHostToDevice));
+  OK(hipMemcpy2DArrayToArray(array, 0, 0, array, 8, 1, 4, 1, hipMemcpyDeviceToDevice));
+  OK(hipMemcpyFromArray(out.data(), array, 0, 0, 24, hipMemcpyDeviceToHost));
+  EXPECT(out == Ints{5, 1, 9, 2, 4, 5});
+  INVALID(hipMemcpyFromArray(out.data(), array, 4, 0, 24, hipMemcpyDeviceToHost));
   OK(hipFreeArray(array));
   OK(hipFree(rows));
 }

@@ -85,6 +85,17 @@ CASE(only_its_own_live_nodes_address_an_executable) {
   }
   exec.run();
   EXPECT(value.holds({1}));
+
+  hipGraph_t clone;
+  OK(hipGraphClone(&clone, graph));
+  hipGraphNode_t orphan = listed(hipGraphGetNodes, clone).back();
+  Exec survivor(clone);
+  OK(hipGraphExecKernelNodeSetParams(survivor, orphan, Append(value, 4)));
+  INVALID(hipGraphExecKernelNodeSetParams(survivor, (hipGraphNode_t)((char *)orphan + 1), Append(value, 5)));
+  OK(hipGraphDestroy(clone));
+  INVALID(hipGraphExecKernelNodeSetParams(survivor, orphan, Append(value, 5)));
+  survivor.run();
+  EXPECT(value.holds({14}));
 }
 
 CASE(threads_build_and_launch_at_once) {

@@ -6,8 +6,8 @@ __device__ int started = 7;
 
 __global__ void store(int *to) { *to = 1; }
 __global__ void give_up() { __builtin_trap(); }
-__global__ void spin(volatile int *flag) {
-  while (*flag == 0) {}
+__global__ void spin_for_20_seconds() {
+  for (auto start = wall_clock64(); wall_clock64() - start < 20'000'000'000;) {}
 }
 
 static hipError_t run_in_a_child(hipKernelNodeParams faulty) {
@@ -38,15 +38,13 @@ CASE(freed_buffer) {
 }
 
 CASE(exit_with_work_pending) {
-  int *flag;
   hipStream_t stream;
   hipGraph_t graph;
   hipGraphExec_t exec;
-  OK(hipHostMalloc(&flag, 4));
-  *flag = 0;
   OK(hipStreamCreate(&stream));
   OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
-  spin<<<1, 1, 0, stream>>>(flag);
+  spin_for_20_seconds<<<1, 1, 0, stream>>>();
+  OK(hipLaunchHostFunc(stream, [](void *) { fputs("the exit waited for the work", stderr); }, nullptr));
   OK(hipStreamEndCapture(stream, &graph));
   OK(hipGraphInstantiateWithFlags(&exec, graph, 0));
   OK(hipGraphLaunch(exec, hipStreamPerThread));

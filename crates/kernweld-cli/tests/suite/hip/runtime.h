@@ -53,6 +53,8 @@ CASE(kernels_reach_pinned_and_registered_memory) {
   EXPECT(found.type == hipMemoryTypeHost && found.allocationFlags == hipHostMallocMapped);
   OK(hipPointerGetAttributes(&found, on_device + 1));
   EXPECT(found.type == hipMemoryTypeDevice && found.devicePointer == on_device + 1);
+  OK(hipMemAdvise(pinned, 8, hipMemAdviseSetReadMostly, 0));
+  INVALID(hipMemPrefetchAsync(pinned, 9, hipCpuDeviceId));
   INVALID(hipHostFree(on_device));
   INVALID(hipFree(on_device + 1));
   OK(hipHostUnregister(own));

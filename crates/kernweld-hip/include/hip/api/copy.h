@@ -82,6 +82,13 @@ hipError_t hipMemcpy2DFromArray(void *to, size_t toPitch, hipArray_const_t from,
 hipError_t hipMemcpy2DFromArrayAsync(void *to, size_t toPitch, hipArray_const_t from, size_t xBytes, size_t y,
                                      size_t rowBytes, size_t rows, hipMemcpyKind kind,
                                      hipStream_t stream KW_DEFAULT(0));
+hipError_t hipMemcpy2DArrayToArray(hipArray_t to, size_t toXBytes, size_t toY, hipArray_const_t from,
+                                   size_t fromXBytes, size_t fromY, size_t rowBytes, size_t rows, hipMemcpyKind kind);
+hipError_t hipMemcpyToArray(hipArray_t to, size_t xBytes, size_t y, const void *from, size_t bytes, hipMemcpyKind kind);
+hipError_t hipMemcpyFromArray(void *to, hipArray_const_t from, size_t xBytes, size_t y, size_t bytes,
+                              hipMemcpyKind kind);
+hipError_t hipMemcpyHtoAAsync(hipArray_t to, size_t xBytes, const void *from, size_t bytes, hipStream_t stream);
+hipError_t hipMemcpyAtoHAsync(void *to, hipArray_t from, size_t xBytes, size_t bytes, hipStream_t stream);
 hipError_t hipMemcpyHtoA(hipArray_t to, size_t xBytes, const void *from, size_t bytes);
 hipError_t hipMemcpyAtoH(void *to, hipArray_t from, size_t xBytes, size_t bytes);
 hipError_t hipMemcpyParam2D(const hip_Memcpy2D *copy);

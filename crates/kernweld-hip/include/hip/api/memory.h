@@ -23,6 +23,17 @@
 #define hipMemAttachHost 2u
 #define hipMemAttachSingle 4u
 
+typedef enum hipMemoryAdvise {
+  hipMemAdviseSetReadMostly = 1,
+  hipMemAdviseUnsetReadMostly = 2,
+  hipMemAdviseSetPreferredLocation = 3,
+  hipMemAdviseUnsetPreferredLocation = 4,
+  hipMemAdviseSetAccessedBy = 5,
+  hipMemAdviseUnsetAccessedBy = 6,
+  hipMemAdviseSetCoarseGrain = 100,
+  hipMemAdviseUnsetCoarseGrain = 101
+} hipMemoryAdvise;
+
 typedef enum hipMemoryType {
   hipMemoryTypeUnregistered = 0,
   hipMemoryTypeHost = 1,
@@ -141,6 +152,9 @@ hipError_t hipHostGetFlags(unsigned *flags, void *pointer);
 hipError_t hipMemGetInfo(size_t *freeBytes, size_t *totalBytes);
 hipError_t hipMemGetAddressRange(hipDeviceptr_t *base, size_t *bytes, hipDeviceptr_t inside);
 hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void *pointer);
+
+/* Hints. They are checked, and managed memory still moves only when it is touched. */
+hipError_t hipMemAdvise(const void *pointer, size_t bytes, hipMemoryAdvise advice, int device);
 hipError_t hipMemPrefetchAsync(const void *pointer, size_t bytes, int device, hipStream_t stream KW_DEFAULT(0));
 
 /* Stream-ordered memory. */
