@@ -2,7 +2,7 @@
 
 use crate::RunOpaque;
 use crate::schedule::Schedule;
-use kernweld_compiler::{Code, Command, Plan, SegmentBody};
+use kernweld_compiler::{Code, Command, Segment, SegmentBody};
 use kernweld_device::{Device, KernelRef, Launch, Namer, Prebuilt, Queue, Result, Work};
 use std::sync::Arc;
 
@@ -34,28 +34,27 @@ pub fn with_kernel<K>(launch: &Launch<K>, kernel: KernelRef) -> Launch<KernelRef
 }
 
 impl Built {
+    /// Takes the segments so that a large plan's commands are converted in place.
     pub fn new(
         device: &dyn Device,
-        plan: &Plan,
+        segments: Vec<Segment>,
+        queues: u32,
         namer: &Namer,
         bind: impl Fn(&Launch<Code>) -> Result<Launch<KernelRef>>,
     ) -> Result<Built> {
-        let command = |Command { work, after, nodes }: &Command| {
-            Ok(Command { work: bound(work, &bind)?, after: after.clone(), nodes: nodes.clone() })
-        };
-        let bodies = plan.segments.iter().map(|segment| match &segment.body {
-            SegmentBody::Single(node) => Ok(Body::Opaque(*node)),
+        let schedule = Schedule::new(device, &segments, queues)?;
+        let command =
+            |Command { work, after, nodes }: Command| Ok(Command { work: bound(&work, &bind)?, after, nodes });
+        let bodies = segments.into_iter().map(|segment| match segment.body {
+            SegmentBody::Single(node) => Ok(Body::Opaque(node)),
             SegmentBody::Commands(commands) if commands.iter().all(|command| command.work == Work::Empty) => {
                 Ok(Body::Nothing)
             }
-            SegmentBody::Commands(commands) => {
-                device.prebuild(commands.iter().map(command).collect::<Result<_>>()?, namer.clone()).map(Body::Commands)
-            }
+            SegmentBody::Commands(commands) => device
+                .prebuild(commands.into_iter().map(command).collect::<Result<_>>()?, namer.clone())
+                .map(Body::Commands),
         });
-        Ok(Built {
-            bodies: bodies.collect::<Result<_>>()?,
-            schedule: Schedule::new(device, &plan.segments, plan.queues)?,
-        })
+        Ok(Built { bodies: bodies.collect::<Result<_>>()?, schedule })
     }
 
     /// Changes one command for later runs, if the device can.

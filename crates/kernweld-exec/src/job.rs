@@ -7,7 +7,7 @@ use crate::snapshot::{MemoryGuard, Snapshot};
 use crate::tuner::Choice;
 use crate::{fingerprint, loader};
 use blake3::Hash;
-use kernweld_compiler::{Options, Plan, Strategy};
+use kernweld_compiler::{Command, Options, Plan, SegmentBody, Strategy};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -153,6 +153,7 @@ impl Compile {
             match remembered {
                 Some(Choice::Plain) => return self.tell(News::Remembered(Choice::Plain)),
                 Some(Choice::Fused(chosen)) if chosen != strategy => passed_over.push((strategy, plan)),
+                _ if engine.settings.tunes() && is_plain(&plan, state) => {}
                 _ => {
                     if let Some(candidate) = self.load(strategy, plan, started, is_wanted) {
                         if let Some(choice) = remembered {
@@ -193,4 +194,23 @@ impl Compile {
         );
         Some(Box::new(candidate))
     }
+}
+
+/// Whether a plan launches every node as it is and keeps every edge, so that it cannot beat the plain plan.
+fn is_plain(plan: &Plan, state: &Snapshot) -> bool {
+    let keeps_edges = |commands: &[Command]| {
+        commands.iter().all(|command| {
+            let mut before: Vec<u32> =
+                command.after.iter().flat_map(|edge| &commands[edge.from as usize].nodes).copied().collect();
+            before.sort_unstable();
+            let mut given = command.nodes.iter().flat_map(|&node| state.graph.dependencies(node));
+            given.all(|node| before.binary_search(node).is_ok())
+        })
+    };
+    plan.kernels.is_empty()
+        && plan.launches() == state.launches()
+        && plan
+            .segments
+            .iter()
+            .all(|segment| matches!(&segment.body, SegmentBody::Commands(commands) if keeps_edges(commands)))
 }

@@ -16,6 +16,9 @@ use std::sync::Arc;
 /// Prebuilding fewer nodes than this takes no longer than handing the job to another thread.
 const WORTH_STREAMING: usize = 16;
 
+/// Streaming more nodes than this while they are being prebuilt would double the memory that the executable needs.
+const MOST_STREAMED: usize = 1 << 16;
+
 #[derive(Default)]
 pub struct Plain {
     prebuilt: Option<Prebuilt>,
@@ -26,10 +29,11 @@ pub struct Plain {
     streamed: Option<Schedule>,
 }
 
-enum Building {
-    Waiting(Snapshot),
-    Running,
-    Done(Result<Prebuilt>),
+/// Locked for as long as the build runs.
+struct Building {
+    unstarted: Option<Snapshot>,
+    /// A failure is met again, and reported, by the launch that builds in its place.
+    result: Option<Prebuilt>,
 }
 
 struct Prebuilt {
@@ -47,7 +51,9 @@ impl Prebuilt {
                 (0..).zip(commands).for_each(|(index, command)| places[command.nodes[0] as usize] = (at, index));
             }
         }
-        let built = Built::new(&*state.engine.device, &plan, &state.namer, |launch| match launch.kernel {
+        let built = Built::new(&*state.engine.device, plan.segments, plan.queues, &state.namer, |launch| match launch
+            .kernel
+        {
             Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
             Code::Fused(_) => unreachable!("a plain plan generates no code"),
         })?;
@@ -74,14 +80,13 @@ impl Plain {
         if state.graph.nodes.len() < WORTH_STREAMING {
             return;
         }
-        let building = Arc::new(Mutex::new(Building::Waiting(state.clone())));
+        let building = Arc::new(Mutex::new(Building { unstarted: Some(state.clone()), result: None }));
         let wanted = Arc::downgrade(&building);
         CHORES.after(GRACE, move || {
             let Some(building) = wanted.upgrade() else { return };
-            let before = std::mem::replace(&mut *building.lock(), Building::Running);
-            if let Building::Waiting(state) = before {
-                let prebuilt = Prebuilt::new(&state);
-                *building.lock() = Building::Done(prebuilt);
+            let mut building = building.lock();
+            if let Some(state) = building.unstarted.take() {
+                building.result = Prebuilt::new(&state).ok();
             }
         });
         self.building = Some(building);
@@ -91,26 +96,16 @@ impl Plain {
         self.stale.extend(nodes);
     }
 
-    /// Whether a launch would still go node by node to the queues.
-    pub fn is_building(&mut self) -> bool {
-        let Some(building) = &self.building else { return false };
-        let mut progress = building.lock();
-        if !matches!(*progress, Building::Done(_)) {
-            return true;
-        }
-        // A failure is met again, and reported, by the launch that builds in its place.
-        if let Building::Done(prebuilt) = std::mem::replace(&mut *progress, Building::Running) {
-            self.prebuilt = prebuilt.ok();
-        }
-        drop(progress);
-        (self.building, self.streamed) = (None, None);
-        false
+    /// Whether the background build has yet to finish.
+    pub fn is_building(&self) -> bool {
+        self.building.as_ref().is_some_and(|building| building.try_lock().is_none_or(|free| free.unstarted.is_some()))
     }
 
-    /// Brings the prebuilt commands up to date, building them here if need be.
+    /// Brings the prebuilt commands up to date. It waits for a build that is running, and takes over one that is not.
     pub fn prepare(&mut self, state: &Snapshot) -> Result<&Built> {
-        if self.is_building() {
-            (self.building, self.streamed) = (None, None);
+        if let Some(building) = self.building.take() {
+            let mut building = building.lock();
+            (self.prebuilt, self.streamed, building.unstarted) = (building.result.take(), None, None);
         }
         let prebuilt = match self.prebuilt.take() {
             Some(prebuilt) if prebuilt.update(state, self.stale.as_slice())? => prebuilt,
@@ -123,9 +118,10 @@ impl Plain {
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
     pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        let can_stream = || state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
         // SAFETY: the caller's promise.
         unsafe {
-            if state.engine.settings.audit || self.is_building() && !copies_unpinned_memory(state) {
+            if state.engine.settings.audit || self.is_building() && can_stream() {
                 self.stream(state, stream, opaque)
             } else {
                 self.prepare(state)?.run(stream, opaque)

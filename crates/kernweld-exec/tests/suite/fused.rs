@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use kernweld_compiler::{Allocation, Strategy};
-use kernweld_device::{Error, Work};
+use kernweld_device::{Error, Launch, LaunchAttributes, Work};
 use kernweld_exec::{Executable, Settings, Status};
 use kernweld_graph::FlatGraph;
 use std::sync::Arc;
@@ -126,6 +126,19 @@ fn tuning_ends_and_its_choice_serves_the_same_graph_at_other_addresses() {
 
     files().iter().for_each(|file| std::fs::write(file, "damaged beyond the length of a checksum").unwrap());
     tune();
+}
+
+#[test]
+fn a_plan_that_improves_on_nothing_is_neither_built_nor_timed() {
+    let rig = Rig::new();
+    let buffer = rig.buffer();
+    let attributes = LaunchAttributes { cooperative: true, priority: 0 };
+    let unfusable = Work::Kernel(Launch { attributes, ..kernel("step", 1, WORDS as u32, &[buffer, buffer], Some(1)) });
+    let mut executable = rig.instantiate(&rig.engine(Settings::default()), &chain(vec![unfusable; 3]));
+    executable.finish_compiling();
+    assert_eq!(executable.status(), Status { strategy: None, launches: 3, settled: true });
+    rig.launch(&mut executable);
+    assert_eq!((rig.read(buffer)[0], rig.spy.prebuilds.load(SeqCst)), (13, 1));
 }
 
 #[test]
