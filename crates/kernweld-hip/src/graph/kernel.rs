@@ -85,7 +85,9 @@ pub(super) fn kernel_operation(
 ) -> Result<Operation> {
     let shape = LaunchShape::new(params.gridDim.0, params.blockDim.0).with_shared_bytes(params.sharedMemBytes);
     let arguments = Arguments { each: params.kernelParams, extra: params.extra };
-    kernel::launch_operation(device, params.func, shape, arguments, attributes)
+    require!(params.func != 0, "`func` is null");
+    let operation = kernel::launch_operation(device, params.func, shape, arguments, attributes);
+    operation.map_err(|refusal| refusal.recoded(hipErrorInvalidConfiguration, hipErrorInvalidValue))
 }
 
 pub(super) fn set_kernel(device: &Device, node: hipGraphNode_t, params: &hipKernelNodeParams) -> Result {

@@ -34,7 +34,7 @@ pub(super) fn resident_blocks(
     if threads > kernel.maxThreadsPerBlock || shared_bytes > kernel.maxDynamicSharedSizeBytes as u64 {
         return Ok(0);
     }
-    // A GPU gives out registers by the warp, 256 at a time from each quarter of its file, and shared memory in 128 bytes.
+    // A GPU gives each warp registers in 256s, from one quarter of its file, and each block shared memory in 128s.
     let (warps, warp_registers) = ((threads as u64).div_ceil(32), (kernel.numRegs as u64 * 32).next_multiple_of(256));
     let shared = (kernel.sharedSizeBytes + shared_bytes + device.reservedSharedMemPerBlock).next_multiple_of(128);
     let limits = [

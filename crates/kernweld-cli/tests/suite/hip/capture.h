@@ -99,7 +99,8 @@ CASE(an_illegal_call_invalidates_the_capture_and_the_stream_recovers) {
   void *memory;
   spoilt(hipErrorStreamCaptureUnsupported, [&] { return hipStreamSynchronize(stream); });
   spoilt(hipErrorStreamCaptureUnsupported, [&] { return hipMalloc(&memory, 4); });
-  spoilt(hipErrorStreamCaptureUnsupported, [&] { return hipStreamAddCallback(stream, [](hipStream_t, hipError_t, void *) {}, nullptr, 0); });
+  spoilt(hipErrorStreamCaptureUnsupported,
+         [&] { return hipStreamAddCallback(stream, [](hipStream_t, hipError_t, void *) {}, nullptr, 0); });
   spoilt(hipErrorStreamCaptureImplicit, [&] { return hipMemset(value, 0, 4); });
   spoilt(hipErrorCapturedEvent, [&] { return hipEventQuery(event); });
   EXPECT(value.holds({11111}));

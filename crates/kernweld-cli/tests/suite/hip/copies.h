@@ -131,7 +131,8 @@ CASE(bad_copies_are_refused) {
   int on_host[16];
   auto add = [&](auto spoil) {
     hipGraphNode_t node;
-    hipMemcpy3DParms params{nullptr, {}, {from, 16, 16, 2}, nullptr, {}, {to, 16, 16, 2}, {16, 2, 2}, hipMemcpyDeviceToDevice};
+    hipMemcpy3DParms params{nullptr,         {},         {from, 16, 16, 2},      nullptr, {},
+                            {to, 16, 16, 2}, {16, 2, 2}, hipMemcpyDeviceToDevice};
     spoil(params);
     return hipGraphAddMemcpyNode(&node, graph, nullptr, 0, &params);
   };

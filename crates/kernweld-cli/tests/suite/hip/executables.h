@@ -50,7 +50,8 @@ CASE(a_whole_graph_update_says_why_it_is_refused) {
   Buffer value({0});
   int on_host = 0;
   auto build = [&](Graph &graph, int digit) {
-    return graph.add(hipGraphAddMemcpyNode1D, {graph.append(value, digit)}, &on_host, value.address, 4, hipMemcpyDefault);
+    return graph.add(hipGraphAddMemcpyNode1D, {graph.append(value, digit)}, &on_host, value.address, 4,
+                     hipMemcpyDefault);
   };
   Graph first, same, longer, other_kind, reversed;
   build(first, 1), build(same, 2), build(longer, 9);

@@ -104,8 +104,9 @@ CASE(bad_kernel_nodes_are_refused) {
     return hipGraphAddKernelNode(&node, graph, nullptr, 0, params);
   };
   GIVES(hipErrorInvalidDeviceFunction, add([](Append &params) { params.func = (void *)count_call; }));
-  GIVES(hipErrorInvalidConfiguration, add([](Append &params) { params.gridDim.y = 0; }));
-  GIVES(hipErrorInvalidConfiguration, add([](Append &params) { params.blockDim = {64, 64}; }));
+  INVALID(add([](Append &params) { params.func = nullptr; }));
+  INVALID(add([](Append &params) { params.gridDim.y = 0; }));
+  INVALID(add([](Append &params) { params.blockDim = {64, 64}; }));
   INVALID(add([](Append &params) { params.sharedMemBytes = -1; }));
   INVALID(add([](Append &params) { params.kernelParams = nullptr; }));
   INVALID(add([](Append &params) { params.pointers[1] = nullptr; }));
@@ -138,9 +139,10 @@ CASE(bad_fills_are_refused) {
   const size_t huge = size_t(1) << 62;
   // Destination, element size, height, pitch, value, width.
   hipMemsetParams good{values, 4, 2, 16, 0, 4},
-      bad[] = {{nullptr, 4, 1, 0, 0, 1}, {values, 3, 1, 0, 0, 1},    {values, 4, 0, 16, 0, 1},     {values, 4, 1, 0, 0, 0},
-               {values, 4, 2, 12, 0, 4}, {values, 4, 1, 0, 0, 9},    {values, 4, 3, 16, 0, 1},     {&node, 4, 1, 0, 0, 1},
-               {values, 4, 1, 0, 0, huge + 1}, {values, 4, huge + 1, 16, 0, 1}};
+      bad[] = {{nullptr, 4, 1, 0, 0, 1},       {values, 3, 1, 0, 0, 1},  {values, 4, 0, 16, 0, 1},
+               {values, 4, 1, 0, 0, 0},        {values, 4, 2, 12, 0, 4}, {values, 4, 1, 0, 0, 9},
+               {values, 4, 3, 16, 0, 1},       {&node, 4, 1, 0, 0, 1},   {values, 4, 1, 0, 0, huge + 1},
+               {values, 4, huge + 1, 16, 0, 1}};
   for (auto &params : bad) INVALID(hipGraphAddMemsetNode(&node, graph, nullptr, 0, &params));
   INVALID(hipGraphAddMemsetNode(nullptr, graph, nullptr, 0, &good));
   INVALID(hipGraphAddMemsetNode(&node, nullptr, nullptr, 0, &good));
@@ -266,10 +268,11 @@ CASE(the_generic_calls_take_every_kind) {
   Event event;
   std::atomic<int> calls{0};
   int result = 0;
-  int *memory = (int *)add(hipGraphNodeTypeMemAlloc, [](auto &params) {
-                  params.alloc.poolProps = {hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}};
-                  params.alloc.bytesize = 4;
-                }).alloc.dptr;
+  int *memory =
+      (int *)add(hipGraphNodeTypeMemAlloc, [](auto &params) {
+        params.alloc.poolProps = {hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}};
+        params.alloc.bytesize = 4;
+      }).alloc.dptr;
   hipGraphNodeParams fill = add(hipGraphNodeTypeMemset, [&](auto &params) { params.memset = {memory, 4, 1, 0, 1, 1}; });
   hipGraphNode_t filled = last[0];
   Append two(memory, 2);

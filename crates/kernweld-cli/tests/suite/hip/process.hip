@@ -138,15 +138,18 @@ CASE(module_file) {
 }
 
 CASE(rtc) {
-  const char *header = "namespace n { __device__ int step = FIVE; }", *name = "step.h", *option = "-DFIVE=5", *kernel, *variable;
+  const char *header = "namespace n { __device__ int step = FIVE; }", *name = "step.h", *option = "-DFIVE=5", *kernel,
+             *variable;
   hiprtcProgram program;
-  EXPECT(!hiprtcCreateProgram(&program, "#include \"step.h\"\ntemplate <class T> __global__ void take(T *to) { *to = n::step; }",
+  EXPECT(!hiprtcCreateProgram(&program,
+                              "#include \"step.h\"\ntemplate <class T> __global__ void take(T *to) { *to = n::step; }",
                               "take.hip", 1, &header, &name));
   EXPECT(!hiprtcAddNameExpression(program, "take<int>") && !hiprtcAddNameExpression(program, "&n::step"));
   EXPECT(hiprtcGetLoweredName(program, "take<int>", &kernel) == HIPRTC_ERROR_NO_LOWERED_NAMES_BEFORE_COMPILATION);
 
   size_t bytes;
-  EXPECT(hiprtcCompileProgram(program, 0, nullptr) == HIPRTC_ERROR_COMPILATION && !hiprtcGetProgramLogSize(program, &bytes));
+  EXPECT(hiprtcCompileProgram(program, 0, nullptr) == HIPRTC_ERROR_COMPILATION &&
+         !hiprtcGetProgramLogSize(program, &bytes));
   std::vector<char> text(bytes);
   EXPECT(!hiprtcGetProgramLog(program, text.data()) && strstr(text.data(), "FIVE"));
 

@@ -66,7 +66,8 @@ CASE(kernels_reach_pinned_and_registered_memory) {
 }
 
 CASE(a_pool_counts_and_limits_stream_ordered_memory) {
-  hipMemPoolProps properties{hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}, nullptr, 1000};
+  hipMemPoolProps properties{
+      hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}, nullptr, 1000};
   hipMemPool_t pool;
   OK(hipMemPoolCreate(&pool, &properties));
   Stream stream;
@@ -96,7 +97,9 @@ CASE(streams_have_flags_priorities_and_callbacks) {
 
   Event event;
   hipStream_t seen = nullptr;
-  auto callback = [](hipStream_t stream, hipError_t status, void *seen) { *(hipStream_t *)seen = status ? nullptr : stream; };
+  auto callback = [](hipStream_t stream, hipError_t status, void *seen) {
+    *(hipStream_t *)seen = status ? nullptr : stream;
+  };
   (void)hipGetLastError();
   Gate gate(stream);
   OK(hipStreamAddCallback(stream, callback, &seen, 0));
@@ -104,7 +107,8 @@ CASE(streams_have_flags_priorities_and_callbacks) {
   hipError_t answers[] = {hipStreamQuery(stream), hipEventQuery(event), hipGetLastError()};
   gate.is_open = true;
   OK(hipEventSynchronize(event));
-  EXPECT(answers[0] == hipErrorNotReady && answers[1] == hipErrorNotReady && answers[2] == hipSuccess && seen == stream);
+  EXPECT(answers[0] == hipErrorNotReady && answers[1] == hipErrorNotReady && answers[2] == hipSuccess &&
+         seen == stream);
   OK(hipStreamDestroy(stream));
   GIVES(hipErrorInvalidHandle, hipStreamDestroy(hipStreamPerThread));
 }

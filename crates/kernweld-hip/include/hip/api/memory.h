@@ -135,7 +135,8 @@ typedef enum hipMemPoolAttr {
 hipError_t hipMalloc(void **pointer, size_t bytes);
 hipError_t hipMallocManaged(void **pointer, size_t bytes, unsigned flags KW_DEFAULT(hipMemAttachGlobal));
 hipError_t hipMallocPitch(void **pointer, size_t *pitch, size_t rowBytes, size_t rows);
-hipError_t hipMemAllocPitch(hipDeviceptr_t *pointer, size_t *pitch, size_t rowBytes, size_t rows, unsigned elementBytes);
+hipError_t hipMemAllocPitch(hipDeviceptr_t *pointer, size_t *pitch, size_t rowBytes, size_t rows,
+                            unsigned elementBytes);
 hipError_t hipMalloc3D(hipPitchedPtr *pointer, hipExtent extent);
 hipError_t hipFree(void *pointer);
 
