@@ -80,6 +80,28 @@ pub enum MemoryKind {
     Managed,
 }
 
+/// When a body runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition {
+    /// An aligned 32-bit word of device or pinned memory, read before each run of the body. Zero ends it.
+    pub address: u64,
+    /// A while, and not an if.
+    pub repeats: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Conditional {
+    pub condition: Condition,
+    /// Each stage starts when the one before has finished. No copy touches unpinned memory.
+    pub body: Vec<Stage>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Stage {
+    Commands(Vec<Command<KernelRef>>),
+    Conditional(Conditional),
+}
+
 pub trait Device: Send + Sync {
     fn info(&self) -> &Info;
 
@@ -123,6 +145,11 @@ pub trait Device: Send + Sync {
 
     /// Prepares a DAG of commands, so that running it does no work on the host for each one.
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
+
+    /// Prepares an if or a while, which then runs without the host. It takes no updates.
+    fn prebuild_conditional(&self, _conditional: Conditional, _namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        Err(Error::Unsupported("this device cannot run if and while nodes".into()))
+    }
 }
 
 pub trait Module: Any + Send + Sync {
