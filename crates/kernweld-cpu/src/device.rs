@@ -3,7 +3,7 @@
 use crate::Config;
 use crate::memory::Heap;
 use crate::module::CpuModule;
-use crate::schedule::{CpuEvent, CpuQueue, Dag, Pool};
+use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool};
 use kernweld_device::*;
 use std::ops::Range;
 use std::sync::Arc;
@@ -80,7 +80,10 @@ impl Device for Cpu {
     }
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
-        commands.iter().try_for_each(|command| crate::schedule::check(&command.work))?;
-        Ok(Arc::new(Dag::new(commands, namer)))
+        Ok(Arc::new(Dag::new(commands, namer)?))
+    }
+
+    fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        Ok(Arc::new(Branch::new(conditional, &namer)?))
     }
 }

@@ -53,7 +53,8 @@ pub struct Snapshot {
 pub struct Dag(Mutex<Snapshot>);
 
 impl Dag {
-    pub fn new(commands: Vec<Command<KernelRef>>, namer: Namer) -> Dag {
+    pub fn new(commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Dag> {
+        commands.iter().try_for_each(|command| super::check(&command.work))?;
         let numbered = || commands.iter().enumerate().map(|(index, command)| (index as u32, command));
         let edges = numbered().flat_map(|(to, command)| command.after.iter().map(move |edge| (edge.from, to)));
         let nodes = numbered().flat_map(|(index, command)| command.nodes.iter().map(move |&node| (index, node)));
@@ -66,7 +67,7 @@ impl Dag {
         };
         let mut work: Vec<_> = commands.into_iter().map(|command| command.work).collect();
         work.shrink_to_fit();
-        Dag(Mutex::new(Snapshot { shape: Arc::new(shape), work: Arc::new(work) }))
+        Ok(Dag(Mutex::new(Snapshot { shape: Arc::new(shape), work: Arc::new(work) })))
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {

@@ -1,10 +1,12 @@
 //! When work runs, and on which thread.
 
+mod conditional;
 mod dag;
 mod event;
 mod pool;
 mod queue;
 
+pub use conditional::Branch;
 pub use dag::Dag;
 pub use event::CpuEvent;
 pub use pool::{Job, Pool, Worker};
@@ -15,7 +17,7 @@ use kernweld_device::{Error, Fault, KernelRef, Work};
 use std::any::Any;
 
 /// Refuses what only this device knows that it cannot run.
-pub fn check(work: &Work<KernelRef>) -> Result<(), Error> {
+fn check(work: &Work<KernelRef>) -> Result<(), Error> {
     let Work::Kernel(launch) = work else { return Ok(()) };
     let (blocks, limit) = (launch.grid.iter().map(|&side| u64::from(side)).product::<u64>(), run::MAX_RESIDENT_BLOCKS);
     if launch.attributes.cooperative && blocks > limit as u64 {

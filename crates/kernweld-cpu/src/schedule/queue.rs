@@ -1,6 +1,7 @@
 //! Work in order. A queue owns no thread: it is a job whenever its first step can run.
 
-use super::dag::{self, Dag, Snapshot};
+use super::conditional::{Branch, Part};
+use super::dag::{self, Dag};
 use super::event::{CpuEvent, Failure, Mark, next_serial};
 use super::pool::{Job, Pool, Worker};
 use super::{ours, perform};
@@ -13,7 +14,7 @@ use std::sync::{Arc, Weak};
 enum Step {
     Work(Work<KernelRef>),
     Audit(Launch<KernelRef>, Arc<Prediction>),
-    Dag(Snapshot),
+    Prebuilt(Part),
     Upload(u64, Box<[u8]>),
     Call(HostCall),
     Record(Arc<Mark>),
@@ -82,8 +83,21 @@ impl CpuQueue {
         }
     }
 
+    /// Makes one run of a body come next, and then a loop's test.
+    fn enter(&self, serial: u64, branch: &Branch) {
+        let again = branch.condition.repeats.then(|| Part::Branch(branch.clone()));
+        let steps = &mut self.state.lock().steps;
+        branch
+            .body
+            .iter()
+            .cloned()
+            .chain(again)
+            .rev()
+            .for_each(|part| steps.push_front((serial, Step::Prebuilt(part))));
+    }
+
     /// The next step to run, or `None` when this thread's duty is over.
-    fn next(self: &Arc<Self>) -> Option<Step> {
+    fn next(self: &Arc<Self>) -> Option<(u64, Step)> {
         let mut state = self.state.lock();
         loop {
             let Some((serial, step)) = state.steps.pop_front() else {
@@ -106,7 +120,7 @@ impl CpuQueue {
                 }
                 // Dropping a step can run the program's code, which may use this queue.
                 _ if stopping.is_some() => parking_lot::MutexGuard::unlocked(&mut state, || drop(step)),
-                _ => return Some(step),
+                _ => return Some((serial, step)),
             }
         }
     }
@@ -114,7 +128,7 @@ impl CpuQueue {
 
 impl Job for CpuQueue {
     fn run(self: Arc<Self>, worker: &mut Worker) {
-        while let Some(step) = self.next() {
+        while let Some((serial, step)) = self.next() {
             if matches!(step, Step::Work(Work::Kernel(_)) | Step::Audit(..)) {
                 crate::run::claim_signals();
             }
@@ -125,7 +139,14 @@ impl Job for CpuQueue {
                     // SAFETY: as above.
                     unsafe { crate::run::launch(&launch, Some(&prediction), worker) }.map_err(Error::Fault)
                 }
-                Step::Dag(snapshot) => {
+                Step::Prebuilt(Part::Branch(branch)) => {
+                    // SAFETY: whoever queued the run keeps its memory live.
+                    if unsafe { branch.is_taken() } {
+                        self.enter(serial, &branch);
+                    }
+                    Ok(())
+                }
+                Step::Prebuilt(Part::Dag(snapshot)) => {
                     if !dag::start(snapshot, &self, worker) {
                         return;
                     }
@@ -163,7 +184,8 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
-        self.push(Step::Dag(ours::<Dag>(&**commands).snapshot()))
+        let branch = (&**commands as &dyn std::any::Any).downcast_ref().cloned().map(Part::Branch);
+        self.push(Step::Prebuilt(branch.unwrap_or_else(|| Part::Dag(ours::<Dag>(&**commands).snapshot()))))
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {

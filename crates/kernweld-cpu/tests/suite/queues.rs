@@ -158,3 +158,29 @@ fn the_process_exits_with_work_pending() {
         }
     }
 }
+
+#[test]
+fn conditionals_nest_and_a_fault_ends_a_loop() {
+    for rig in cpus() {
+        let [outer, inner, never, total] = [3, 0, 0, 0].map(|word| rig.buffer(&[word]));
+        let add = |address, amount: &str| {
+            let kernel = rig.kernel("", &format!("ld.u32 x, [mine]; add.u32 x, x, {amount};"));
+            Stage::Commands(vec![command(Work::Kernel(launch(&kernel, 1, 1, [address, 0])), &[], 0)])
+        };
+        let when = |address, repeats, body| Conditional { condition: Condition { address, repeats }, body };
+        let run = |conditional| {
+            rig.replay(&rig.device.prebuild_conditional(conditional, Arc::new(|_| "the loop".into())).unwrap());
+            rig.queue.synchronize()
+        };
+        let body = vec![
+            add(inner, "4"),
+            Stage::Conditional(when(inner, true, vec![add(total, "1"), add(inner, "-1")])),
+            Stage::Conditional(when(never, false, vec![add(total, "1000")])),
+            Stage::Conditional(when(outer, false, vec![add(total, "100")])),
+            add(outer, "-1"),
+        ];
+        run(when(outer, true, body)).unwrap();
+        assert_eq!(rig.read(total, 1), [312]);
+        assert!(run(when(total, true, vec![add(8, "1")])).unwrap_err().to_string().starts_with("the loop: "));
+    }
+}
