@@ -1,5 +1,6 @@
 //! A GPU: its description, its memory, and the objects that it makes.
 
+use crate::conditional::{TEST_NAME, TEST_PTX};
 use crate::context::Context;
 use crate::driver::{Driver, call, get};
 use crate::event::GpuEvent;
@@ -9,8 +10,10 @@ use crate::prebuilt::GpuPrebuilt;
 use crate::queue::Stream;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAttach_flags};
 use kernweld_device::{
-    Command, Device, Error, Event, Info, KernelRef, MemoryKind, Module, Namer, Prebuilt, Queue, Result, Target,
+    Command, Conditional, Device, Error, Event, Info, KernelRef, MemoryKind, Module, Namer, Prebuilt, Queue, Result,
+    Target,
 };
+use parking_lot::Mutex;
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,6 +22,8 @@ use std::time::Duration;
 pub struct Gpu {
     context: Arc<Context>,
     info: Info,
+    /// The kernel that tests conditions, loaded when first needed.
+    condition_test: Mutex<Option<KernelRef>>,
 }
 
 impl Gpu {
@@ -60,7 +65,7 @@ impl Gpu {
                 code_version: format!("sm_{} CUDA {} {}", target.sm.unwrap_or(0), driver.version, driver_release()),
                 target,
             };
-            Ok(Gpu { context, info })
+            Ok(Gpu { context, info, condition_test: Mutex::new(None) })
         }
     }
 }
@@ -160,5 +165,22 @@ impl Device for Gpu {
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
         Ok(Arc::new(GpuPrebuilt::new(&self.context, commands, namer)?))
+    }
+
+    fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        if !self.context.driver.has_edge_data() {
+            return Err(Error::Unsupported(
+                "if and while nodes need NVIDIA's driver 545 or later, for CUDA 12.3".into(),
+            ));
+        }
+        let test = match &mut *self.condition_test.lock() {
+            Some(test) => test.clone(),
+            unloaded => {
+                let source =
+                    Arc::new(kernweld_ptx::parse(TEST_PTX).map_err(|error| Error::BadCode(error.to_string()))?);
+                unloaded.insert(self.load(&source, TEST_PTX, None)?.kernel(TEST_NAME)?).clone()
+            }
+        };
+        Ok(Arc::new(GpuPrebuilt::conditional(&self.context, &conditional, &test, namer)?))
     }
 }

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 /// The first version with every function that is called unconditionally. A missing one would panic.
 const OLDEST_VERSION: i32 = 12_000;
 
-/// The first version whose graph edges have kinds.
+/// The first version whose graphs have kinds of edge, and conditional nodes.
 const EDGE_DATA_VERSION: i32 = 12_030;
 
 #[derive(Clone, Copy)]

@@ -5,16 +5,19 @@
 
 use crate::context::Context;
 use crate::driver::Handle;
+use crate::staging::Staging;
 use crate::traffic::is_idle;
-use cudarc::driver::sys::{self, CUevent_st, CUgraph_st, CUgraphExec_st, CUmod_st, CUstream_st};
+use cudarc::driver::sys::{self, CUevent_st, CUgraph_st, CUgraphExec_st, CUmod_st, CUresult, CUstream_st};
 use kernweld_device::MemoryKind;
 use parking_lot::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub enum Object {
     Memory(u64, MemoryKind),
     Module(Handle<CUmod_st>),
+    Staging(Arc<Staging>),
     Stream(Handle<CUstream_st>),
     Event(Handle<CUevent_st>),
     Graph(Handle<CUgraph_st>),
@@ -63,7 +66,7 @@ impl Context {
         let mut halt = None;
         let is_due = |object: &mut Object| match object {
             Object::Memory(..) if insist => true,
-            Object::Memory(..) | Object::Module(_) => {
+            Object::Memory(..) | Object::Module(_) | Object::Staging(_) => {
                 halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
             // SAFETY: only whoever holds its object destroys a stream.
@@ -81,6 +84,9 @@ impl Context {
                 Object::Memory(address, MemoryKind::Pinned) => sys::cuMemFreeHost(address as *mut _),
                 Object::Memory(address, MemoryKind::Device | MemoryKind::Managed) => sys::cuMemFree_v2(address),
                 Object::Module(module) => sys::cuModuleUnload(module.0),
+                Object::Staging(staging) => {
+                    staging.buffer.map_or(CUresult::CUDA_SUCCESS, |pinned| sys::cuMemFreeHost(pinned as *mut _))
+                }
                 Object::Event(event) => sys::cuEventDestroy_v2(event.0),
                 Object::Graph(graph) => sys::cuGraphDestroy(graph.0),
                 Object::Executable(executable) => sys::cuGraphExecDestroy(executable.0),

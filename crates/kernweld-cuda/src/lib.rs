@@ -2,6 +2,7 @@
 //!
 //! The driver is loaded at run time, so this builds with no toolkit and runs, finding no device, with no driver.
 
+mod conditional;
 mod context;
 mod device;
 mod driver;
@@ -14,6 +15,8 @@ mod module;
 mod pieces;
 mod prebuilt;
 mod queue;
+mod staging;
+mod template;
 mod traffic;
 
 use kernweld_device::{Device, Error, Result};

@@ -10,6 +10,18 @@ pub fn is_linear(extent: Extent) -> bool {
     extent.rows == 1 && extent.slices == 1
 }
 
+fn memory_type(address: u64) -> Result<u32> {
+    let mut found = 0u32;
+    let (mut attribute, mut data) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut found).cast());
+    // SAFETY: the attribute is an `unsigned int`. For memory that the driver does not know, it stores zero.
+    unsafe { call!(cuPointerGetAttributes(1, &mut attribute, &mut data, address))? };
+    Ok(found)
+}
+
+pub fn is_unpinned(address: u64) -> Result<bool> {
+    Ok(memory_type(address)? == 0)
+}
+
 /// One end of a copy.
 struct End {
     kind: CUmemorytype,
@@ -22,11 +34,7 @@ struct End {
 
 impl End {
     fn new(end: Pitched, extent: Extent) -> Result<End> {
-        let mut found = 0u32;
-        let (mut attribute, mut data) =
-            (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut found).cast());
-        // SAFETY: the attribute is an `unsigned int`. For memory that the driver does not know, it stores zero.
-        unsafe { call!(cuPointerGetAttributes(1, &mut attribute, &mut data, end.address))? };
+        let found = memory_type(end.address)?;
         let (kind, host, device) = match found {
             0 => (CUmemorytype::CU_MEMORYTYPE_HOST, end.address as *mut c_void, 0),
             _ if found == CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 => {

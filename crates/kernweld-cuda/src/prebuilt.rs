@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::graph::Graph;
 use crate::launch;
 use cudarc::driver::sys::CUstream;
-use kernweld_device::{Command, EdgeKind, KernelRef, Launch, Namer, Prebuilt, Result, Work};
+use kernweld_device::{Command, Conditional, EdgeKind, KernelRef, Launch, Namer, Prebuilt, Result, Stage, Work};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -57,6 +57,25 @@ impl GpuPrebuilt {
             form: Mutex::new(form),
             suspects: Arc::new(Suspects { nodes, namer }),
         })
+    }
+
+    pub fn conditional(
+        context: &Arc<Context>,
+        conditional: &Conditional,
+        test: &KernelRef,
+        namer: Namer,
+    ) -> Result<GpuPrebuilt> {
+        let _relaxed = context.enter_relaxed()?;
+        let form = Mutex::new(Form::Graph(Graph::conditional(context, conditional, test)?));
+        let (mut nodes, mut stages) = (Vec::new(), Vec::from_iter(&conditional.body));
+        while let Some(stage) = stages.pop() {
+            match stage {
+                Stage::Commands(commands) => nodes.extend(commands.iter().flat_map(|command| &command.nodes)),
+                Stage::Conditional(inner) => stages.extend(&inner.body),
+            }
+        }
+        nodes.sort_unstable();
+        Ok(GpuPrebuilt { context: context.clone(), form, suspects: Arc::new(Suspects { nodes, namer }) })
     }
 
     /// # Safety

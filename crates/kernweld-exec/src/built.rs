@@ -1,21 +1,16 @@
 //! A plan's segments, prebuilt by the device.
 
 use crate::RunOpaque;
+use crate::flow::Part;
 use crate::schedule::Schedule;
+use crate::snapshot::Snapshot;
 use kernweld_compiler::{Code, Command, Segment, SegmentBody};
-use kernweld_device::{Device, KernelRef, Launch, Namer, Prebuilt, Queue, Result, Work};
+use kernweld_device::{KernelRef, Launch, Prebuilt, Queue, Result, Work};
 use std::sync::Arc;
 
-pub struct Built {
-    schedule: Schedule,
-    bodies: Vec<Body>,
-}
-
-enum Body {
-    Commands(Arc<dyn Prebuilt>),
-    Opaque(u32),
-    /// Commands that are all empty.
-    Nothing,
+pub enum Built {
+    Segments(Schedule, Vec<Part<Arc<dyn Prebuilt>>>),
+    Conditional(Arc<dyn Prebuilt>),
 }
 
 /// `work`, with `bind` applied if it launches a kernel.
@@ -36,43 +31,58 @@ pub fn with_kernel<K>(launch: &Launch<K>, kernel: KernelRef) -> Launch<KernelRef
 impl Built {
     /// Takes the segments so that a large plan's commands are converted in place.
     pub fn new(
-        device: &dyn Device,
+        state: &Snapshot,
         segments: Vec<Segment>,
         queues: u32,
-        namer: &Namer,
         bind: impl Fn(&Launch<Code>) -> Result<Launch<KernelRef>>,
     ) -> Result<Built> {
-        let schedule = Schedule::new(device, &segments, queues)?;
+        let device = &*state.engine.device;
         let command =
             |Command { work, after, nodes }: Command| Ok(Command { work: bound(&work, &bind)?, after, nodes });
-        let bodies = segments.into_iter().map(|segment| match segment.body {
-            SegmentBody::Single(node) => Ok(Body::Opaque(node)),
+        let part = |segment: Segment| match segment.body {
+            SegmentBody::Single(node) => Ok(Part::Opaque(node)),
             SegmentBody::Commands(commands) if commands.iter().all(|command| command.work == Work::Empty) => {
-                Ok(Body::Nothing)
+                Ok(Part::Nothing)
             }
-            SegmentBody::Commands(commands) => device
-                .prebuild(commands.into_iter().map(command).collect::<Result<_>>()?, namer.clone())
-                .map(Body::Commands),
+            SegmentBody::Commands(commands) => {
+                commands.into_iter().map(command).collect::<Result<_>>().map(Part::Commands)
+            }
+        };
+        if let Some(flow) = &state.flow {
+            let conditional = flow.nest(segments.into_iter().map(part))?;
+            return device.prebuild_conditional(conditional, state.namer.clone()).map(Built::Conditional);
+        }
+        let schedule = Schedule::new(device, &segments, queues)?;
+        let parts = segments.into_iter().map(|segment| match part(segment)? {
+            Part::Commands(commands) => device.prebuild(commands, state.namer.clone()).map(Part::Commands),
+            Part::Opaque(node) => Ok(Part::Opaque(node)),
+            Part::Nothing => Ok(Part::Nothing),
         });
-        Ok(Built { bodies: bodies.collect::<Result<_>>()?, schedule })
+        Ok(Built::Segments(schedule, parts.collect::<Result<_>>()?))
     }
 
     /// Changes one command for later runs, if the device can.
     pub fn update(&self, segment: u32, command: u32, work: &Work<KernelRef>) -> Result<bool> {
-        match &self.bodies[segment as usize] {
-            Body::Commands(commands) => commands.update(command, work),
-            Body::Opaque(_) | Body::Nothing => Ok(matches!(work, Work::Empty)),
+        let Built::Segments(_, parts) = self else { return Ok(false) };
+        match &parts[segment as usize] {
+            Part::Commands(commands) => commands.update(command, work),
+            Part::Opaque(_) | Part::Nothing => Ok(matches!(work, Work::Empty)),
         }
     }
 
     /// # Safety
     /// The memory that the commands touch stays live until they have run.
     pub unsafe fn run(&self, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
-        self.schedule.run(stream, |segment, queue| match &self.bodies[segment] {
-            // SAFETY: the caller's promise.
-            Body::Commands(commands) => unsafe { queue.run(commands) },
-            Body::Opaque(node) => opaque(*node, queue),
-            Body::Nothing => Ok(()),
-        })
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Built::Conditional(conditional) => stream.run(conditional),
+                Built::Segments(schedule, parts) => schedule.run(stream, |segment, queue| match &parts[segment] {
+                    Part::Commands(commands) => queue.run(commands),
+                    Part::Opaque(node) => opaque(*node, queue),
+                    Part::Nothing => Ok(()),
+                }),
+            }
+        }
     }
 }

@@ -23,13 +23,10 @@ impl Candidate {
     /// `fused` holds the plan's kernels, loaded.
     pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
         let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
-        let built =
-            Built::new(&*state.engine.device, plan.segments.clone(), plan.queues, &state.namer, |launch| match launch
-                .kernel
-            {
-                Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
-                Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
-            })?;
+        let built = Built::new(state, plan.segments.clone(), plan.queues, |launch| match launch.kernel {
+            Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
+            Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
+        })?;
         Ok(Candidate { strategy, plan: Arc::new(plan), built, arena, refused: FxHashSet::default() })
     }
 

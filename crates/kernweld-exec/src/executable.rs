@@ -1,6 +1,7 @@
 //! An instantiated graph.
 
 use crate::background::CHORES;
+use crate::flow::{self, Body, Flow};
 use crate::job::Job;
 use crate::node_set::NodeSet;
 use crate::order::Order;
@@ -62,10 +63,36 @@ impl Executable {
         kernels: BTreeMap<KernelId, LoadedKernel>,
         namer: Namer,
     ) -> Result<Executable> {
+        Executable::of(engine, graph, kernels, namer, None)
+    }
+
+    /// An if or a while, which runs as one launch of the device's. `kernels` covers the nested bodies too.
+    pub fn conditional(
+        engine: &Arc<Engine>,
+        body: Body,
+        kernels: BTreeMap<KernelId, LoadedKernel>,
+    ) -> Result<Executable> {
+        let (graph, namer, flow) = flow::flatten(body)?;
+        Executable::of(engine, graph, kernels, namer, Some(Arc::new(flow)))
+    }
+
+    fn of(
+        engine: &Arc<Engine>,
+        graph: FlatGraph,
+        kernels: BTreeMap<KernelId, LoadedKernel>,
+        namer: Namer,
+        flow: Option<Arc<Flow>>,
+    ) -> Result<Executable> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (settings, number) = (&engine.settings, MADE.fetch_add(1, Ordering::Relaxed));
-        let state =
-            Snapshot { engine: engine.clone(), number, graph: Arc::new(graph), kernels: Arc::new(kernels), namer };
+        let state = Snapshot {
+            engine: engine.clone(),
+            number,
+            graph: Arc::new(graph),
+            kernels: Arc::new(kernels),
+            namer,
+            flow,
+        };
         let mut executable = Executable {
             recompile: (settings.compiles() && state.work().nth(1).is_some()).then(Recompile::default),
             state,
@@ -75,7 +102,7 @@ impl Executable {
             order: Order::default(),
             unfused_since: Some(Instant::now()),
         };
-        if settings.waits() {
+        if settings.waits() || executable.state.flow.is_some() {
             executable.upload()?;
         } else if !settings.audit {
             executable.plain.start_building(&executable.state);
@@ -119,7 +146,7 @@ impl Executable {
 
     /// Builds now what the next launch would.
     pub fn upload(&mut self) -> Result<()> {
-        if self.pick().candidate.is_none() && !self.state.engine.settings.audit {
+        if self.pick().candidate.is_none() && !self.state.audits() {
             self.plain.prepare(&self.state)?;
         }
         Ok(())

@@ -133,8 +133,7 @@ impl Compile {
         let mut started = Instant::now();
         let ((memory, guard), sources) = (state.memory(), state.sources());
         self.tell(News::Memory(guard));
-        let compile =
-            || kernweld_compiler::compile(&state.graph, &sources, &memory, &self.options, engine.settings.strategies());
+        let compile = || kernweld_compiler::compile(&state.graph, &sources, &memory, &self.options, state.strategies());
         let mut plans = match background::away_from_device(compile) {
             Ok(plans) => plans,
             Err(why) => return self.fail(format!("the compiler gave up: {why}")),
@@ -143,7 +142,7 @@ impl Compile {
         let Some(first) = next() else { return };
 
         let mut remembered = None;
-        if engine.settings.tunes() && engine.cache.is_on() {
+        if state.tunes() && engine.cache.is_on() {
             let key = fingerprint::of_choice(state, &memory, &self.options, &first.1);
             remembered = engine.cache.get(key).and_then(|name| Choice::named(&name));
             self.tell(News::ChoiceKey(key));
@@ -153,7 +152,7 @@ impl Compile {
             match remembered {
                 Some(Choice::Plain) => return self.tell(News::Remembered(Choice::Plain)),
                 Some(Choice::Fused(chosen)) if chosen != strategy => passed_over.push((strategy, plan)),
-                _ if engine.settings.tunes() && is_plain(&plan, state) => {}
+                _ if state.tunes() && is_plain(&plan, state) => {}
                 _ => {
                     if let Some(candidate) = self.load(strategy, plan, started, is_wanted) {
                         if let Some(choice) = remembered {

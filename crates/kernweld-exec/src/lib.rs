@@ -13,6 +13,7 @@ mod engine;
 mod executable;
 mod explain;
 mod fingerprint;
+mod flow;
 mod job;
 mod loader;
 mod node_set;
@@ -27,6 +28,7 @@ mod version;
 
 pub use engine::{Engine, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
+pub use flow::{Body, MOST_NESTING};
 pub use settings::{Explain, Settings, TARGET_NAMES, target_named};
 
 use kernweld_device::{Queue, Result};

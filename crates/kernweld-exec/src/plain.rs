@@ -51,9 +51,7 @@ impl Prebuilt {
                 (0..).zip(commands).for_each(|(index, command)| places[command.nodes[0] as usize] = (at, index));
             }
         }
-        let built = Built::new(&*state.engine.device, plan.segments, plan.queues, &state.namer, |launch| match launch
-            .kernel
-        {
+        let built = Built::new(state, plan.segments, plan.queues, |launch| match launch.kernel {
             Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
             Code::Fused(_) => unreachable!("a plain plan generates no code"),
         })?;
@@ -121,7 +119,7 @@ impl Plain {
         let can_stream = || state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
         // SAFETY: the caller's promise.
         unsafe {
-            if state.engine.settings.audit || self.is_building() && can_stream() {
+            if state.audits() || self.is_building() && can_stream() {
                 self.stream(state, stream, opaque)
             } else {
                 self.prepare(state)?.run(stream, opaque)
@@ -143,7 +141,7 @@ impl Plain {
                 Schedule::new(&*state.engine.device, &segments, queues)?
             }
         };
-        let audited = state.engine.settings.audit.then(|| state.memory().0);
+        let audited = state.audits().then(|| state.memory().0);
         self.streamed.insert(schedule).run(stream, |node, queue| {
             let FlatNode::Work(work) = &state.graph.nodes[node] else { return opaque(node as u32, queue) };
             if let (Some(memory), Work::Kernel(launch)) = (&audited, work)

@@ -37,18 +37,6 @@ impl Settings {
     pub(crate) fn compiles(&self) -> bool {
         self.level != Level::Plain && !self.audit
     }
-
-    pub(crate) fn tunes(&self) -> bool {
-        !self.waits() && self.strategy.is_none()
-    }
-
-    pub(crate) fn strategies(&self) -> &[Strategy] {
-        match &self.strategy {
-            Some(forced) => std::slice::from_ref(forced),
-            None if self.waits() => &Strategy::ALL[..1],
-            None => &Strategy::ALL,
-        }
-    }
 }
 
 /// The names that [`target_named`] knows.

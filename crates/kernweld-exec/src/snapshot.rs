@@ -1,8 +1,9 @@
 //! One state of an executable's graph, with what it names.
 
 use crate::built::{bound, with_kernel};
+use crate::flow::Flow;
 use crate::{Engine, LoadedKernel};
-use kernweld_compiler::{Allocation, Kernels, MemoryMap};
+use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use rustc_hash::FxHashSet;
@@ -18,6 +19,8 @@ pub struct Snapshot {
     pub graph: Arc<FlatGraph>,
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
+    /// Set if the graph is the body of an if or a while.
+    pub flow: Option<Arc<Flow>>,
 }
 
 /// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
@@ -26,6 +29,24 @@ pub fn words(args: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 impl Snapshot {
+    /// A body's time depends on how often it runs, so timing it would say little of its plan.
+    pub fn tunes(&self) -> bool {
+        !self.engine.settings.waits() && self.engine.settings.strategy.is_none() && self.flow.is_none()
+    }
+
+    pub fn strategies(&self) -> &[Strategy] {
+        match &self.engine.settings.strategy {
+            Some(forced) => std::slice::from_ref(forced),
+            None if self.tunes() => &Strategy::ALL,
+            None => &Strategy::ALL[..1],
+        }
+    }
+
+    /// Only the device knows when a body runs, so the host cannot submit its nodes one by one.
+    pub fn audits(&self) -> bool {
+        self.engine.settings.audit && self.flow.is_none()
+    }
+
     pub fn work(&self) -> impl Iterator<Item = &Work> {
         self.graph.nodes.iter().filter_map(|node| match node {
             FlatNode::Work(work) => Some(work),

@@ -59,7 +59,7 @@ impl Version {
     }
 
     pub fn is_settled(&self, state: &Snapshot) -> bool {
-        !self.is_compiling() && (matches!(self.stage, Stage::Chosen(_)) || !state.engine.settings.tunes())
+        !self.is_compiling() && (matches!(self.stage, Stage::Chosen(_)) || !state.tunes())
     }
 
     pub fn note_changes(&mut self, nodes: &[u32]) {
@@ -109,11 +109,7 @@ impl Version {
     /// The plan for the next launch, or `None` for the plain one, and whether to time it. The version fits.
     pub fn pick(&mut self, state: &Snapshot, plain_is_ready: impl FnOnce() -> bool) -> (Option<usize>, bool) {
         let first_valid = self.candidates.iter().position(Candidate::is_valid);
-        if matches!(self.stage, Stage::Untimed)
-            && !self.is_compiling()
-            && state.engine.settings.tunes()
-            && plain_is_ready()
-        {
+        if matches!(self.stage, Stage::Untimed) && !self.is_compiling() && state.tunes() && plain_is_ready() {
             let valid = self.candidates.iter().filter(|candidate| candidate.is_valid());
             let mut entrants = valid.map(|candidate| Choice::Fused(candidate.strategy)).chain([Choice::Plain]);
             self.stage = Stage::Tuning(Tuner::new(entrants.next().unwrap_or(Choice::Plain), entrants));

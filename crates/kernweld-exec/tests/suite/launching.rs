@@ -3,22 +3,10 @@
 use crate::rig::*;
 use kernweld_compiler::Level;
 use kernweld_device::{MemoryKind, Work};
-use kernweld_exec::{Executable, Settings, target_named};
+use kernweld_exec::{Executable, Settings};
 use kernweld_graph::{FlatGraph, FlatNode};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-
-fn every_mode() -> Vec<Settings> {
-    let levels = [Level::Plain, Level::Fuse, Level::Full].into_iter();
-    let mut modes = Vec::from_iter(
-        levels.flat_map(|level| [false, true].map(|wait| Settings { level, wait, ..Settings::default() })),
-    );
-    if !on_gpu() {
-        modes.push(Settings { plan_for: target_named("sm_90"), ..Settings::default() });
-        modes.push(Settings { audit: true, ..Settings::default() });
-    }
-    modes
-}
 
 /// A node that writes one buffer and may read another.
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! The devices and the executables over them. `KERNWELD_DEVICE=cuda` runs all of it on the GPU.
 
+mod conditional;
 mod device;
 mod fused;
 mod launching;

@@ -1,9 +1,9 @@
 //! A device with a queue, kernels and memory: the least of a runtime.
 
 use crate::spy::Spy;
-use kernweld_compiler::{Allocation, Kernel, MemoryMap};
+use kernweld_compiler::{Allocation, Kernel, Level, MemoryMap};
 use kernweld_device::*;
-use kernweld_exec::{Engine, Executable, LoadedKernel, Memory, Settings};
+use kernweld_exec::{Engine, Executable, LoadedKernel, Memory, Settings, target_named};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
@@ -14,10 +14,22 @@ use std::time::{Duration, Instant};
 /// The length of every buffer of words.
 pub const WORDS: usize = 64;
 
-const KERNELS: [&str; 4] = ["step", "reverse", "meet", "insist"];
+const KERNELS: [&str; 5] = ["add", "step", "reverse", "meet", "insist"];
 
 pub fn on_gpu() -> bool {
     std::env::var("KERNWELD_DEVICE").is_ok_and(|name| name == "cuda")
+}
+
+pub fn every_mode() -> Vec<Settings> {
+    let levels = [Level::Plain, Level::Fuse, Level::Full].into_iter();
+    let mut modes = Vec::from_iter(
+        levels.flat_map(|level| [false, true].map(|wait| Settings { level, wait, ..Settings::default() })),
+    );
+    if !on_gpu() {
+        modes.push(Settings { plan_for: target_named("sm_90"), ..Settings::default() });
+        modes.push(Settings { audit: true, ..Settings::default() });
+    }
+    modes
 }
 
 #[derive(Default)]
@@ -52,7 +64,7 @@ pub struct Rig {
     pub queue: Arc<dyn Queue>,
     pub module: Arc<dyn Module>,
     pub allocations: Arc<Allocations>,
-    kernels: BTreeMap<KernelId, LoadedKernel>,
+    pub kernels: BTreeMap<KernelId, LoadedKernel>,
     /// A GPU runs all host callbacks on one thread, and loads code only when idle, so a test that blocks a queue must
     /// be alone on it.
     _alone: Option<MutexGuard<'static, ()>>,

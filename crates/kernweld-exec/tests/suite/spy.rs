@@ -77,6 +77,10 @@ impl Device for Spy {
         self.device.event(timing)
     }
 
+    fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
+        self.device.prebuild_conditional(conditional, namer)
+    }
+
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
         self.prebuilds.fetch_add(1, SeqCst);
         self.device.prebuild(commands, namer)

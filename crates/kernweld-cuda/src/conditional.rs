@@ -1,0 +1,110 @@
+//! If and while, as the driver's conditional nodes. The context is current in every call.
+//!
+//! Such a node tests a handle and not memory, so a one-thread kernel copies the condition into the handle before the
+//! node, and again at the end of a loop's body.
+
+use crate::driver::{call, get};
+use crate::template::{Template, first};
+use cudarc::driver::sys::{
+    CUDA_CONDITIONAL_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode, CUgraphNodeParams,
+    CUgraphNodeType,
+};
+use kernweld_device::{Conditional, KernelRef, Launch, LaunchAttributes, Result, Stage, Work};
+use std::ptr::null_mut;
+
+pub const TEST_NAME: &str = "kernweld_test_condition";
+
+/// The driver supplies `cudaGraphSetConditional`.
+pub const TEST_PTX: &str = "
+.version 6.3
+.target sm_50
+.address_size 64
+.extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);
+.visible .entry kernweld_test_condition(.param .u64 handle, .param .u64 word)
+{
+    .reg .b64 %handle, %word;
+    .reg .b32 %value;
+    .reg .pred %holds;
+    ld.param.u64 %handle, [handle];
+    ld.param.u64 %word, [word];
+    ld.volatile.u32 %value, [%word];
+    setp.ne.u32 %holds, %value, 0;
+    selp.u32 %value, 1, 0, %holds;
+    {
+        .param .b64 first;
+        .param .b32 second;
+        st.param.b64 [first], %handle;
+        st.param.b32 [second], %value;
+        call.uni cudaGraphSetConditional, (first, second);
+    }
+    ret;
+}
+";
+
+impl Template {
+    /// `test` is the kernel above.
+    ///
+    /// # Safety
+    /// As for [`Template::add_all`], and the driver has conditional nodes.
+    pub unsafe fn add_conditional(
+        &mut self,
+        graph: CUgraph,
+        conditional: &Conditional,
+        test: &KernelRef,
+        after: &[CUgraphNode],
+    ) -> Result<CUgraphNode> {
+        let (ctx, condition) = (self.context.handle.0, conditional.condition);
+        // SAFETY: the caller's promise. Zero is valid for every field of the parameters, and the driver fills in the body.
+        unsafe {
+            let handle = get!(cuGraphConditionalHandleCreate(graph, ctx, 0, 0))?;
+            let args = [handle, condition.address].into_iter().flat_map(u64::to_le_bytes).collect();
+            let attributes = LaunchAttributes::default();
+            let testing = Work::Kernel(Launch {
+                kernel: test.clone(),
+                grid: [1; 3],
+                block: [1; 3],
+                shared_bytes: 0,
+                args,
+                attributes,
+            });
+            let tested = [self.add(graph, &testing, after)?.0];
+
+            let type_ = if condition.repeats { CU_GRAPH_COND_TYPE_WHILE } else { CU_GRAPH_COND_TYPE_IF };
+            let mut params: CUgraphNodeParams = std::mem::zeroed();
+            params.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+            params.__bindgen_anon_1.conditional =
+                CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size: 1, phGraph_out: null_mut(), ctx };
+            let mut node = null_mut();
+            call!(cuGraphAddNode(&mut node, graph, first(&tested), tested.len(), &mut params))?;
+            let body = *params.__bindgen_anon_1.conditional.phGraph_out;
+
+            let mut ends = Vec::new();
+            for stage in &conditional.body {
+                ends = match stage {
+                    Stage::Conditional(inner) => vec![self.add_conditional(body, inner, test, &ends)?],
+                    Stage::Commands(commands) if commands.is_empty() => ends,
+                    Stage::Commands(commands) => {
+                        let mut leaves =
+                            Vec::from_iter(self.add_all(body, commands, &ends)?.iter().map(|node| Some(node.handle.0)));
+                        commands
+                            .iter()
+                            .flat_map(|command| &command.after)
+                            .for_each(|edge| leaves[edge.from as usize] = None);
+                        leaves.into_iter().flatten().collect()
+                    }
+                };
+            }
+            if condition.repeats || ends.is_empty() {
+                self.add(body, if condition.repeats { &testing } else { &Work::Empty }, &ends)?;
+            }
+            Ok(node)
+        }
+    }
+}
+
+#[test]
+fn the_kernel_that_tests_a_condition_is_well_formed() {
+    let module = kernweld_ptx::parse(TEST_PTX).unwrap();
+    kernweld_ptx::verify(&module).unwrap();
+    assert_eq!(module.function(TEST_NAME).unwrap().param_layout(), [0..8, 8..16]);
+}

@@ -1,0 +1,179 @@
+//! Adds commands to one of the driver's graphs. The context is current in every call.
+
+use crate::context::Context;
+use crate::driver::{Handle, call, get};
+use crate::garbage::Object;
+use crate::memory_ops::{copy_params, fill_params, is_unpinned};
+use crate::module::GpuKernel;
+use crate::staging::Staging;
+use crate::{launch, pieces};
+use cudarc::driver::sys::{
+    self, CUgraph, CUgraph_st, CUgraphDependencyType, CUgraphEdgeData, CUgraphNode, CUgraphNode_st,
+};
+use kernweld_device::{Command, EdgeKind, KernelRef, LaunchAttributes, Result, Transfer, Work};
+use std::collections::HashMap;
+use std::ptr::null;
+use std::sync::Arc;
+
+const PROGRAMMATIC: CUgraphEdgeData = CUgraphEdgeData {
+    from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+    to_port: 0,
+    type_: CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+    reserved: [0; 5],
+};
+
+/// A graph that has not been instantiated, and what its nodes name.
+pub struct Template {
+    pub context: Arc<Context>,
+    pub handle: Handle<CUgraph_st>,
+    pub has_priorities: bool,
+    /// Whether dependent launches overlap, or are given full edges.
+    overlaps: bool,
+    /// By their handles.
+    kernels: HashMap<usize, KernelRef>,
+    stagings: Vec<Arc<Staging>>,
+}
+
+pub struct Node {
+    /// The last of the command's pieces.
+    pub handle: Handle<CUgraphNode_st>,
+    pub kind: Kind,
+    pub enabled: bool,
+}
+
+/// A node can be updated only to work of the same kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Kernel(LaunchAttributes),
+    Copy,
+    Fill,
+    Empty,
+    /// Several pieces, which are never updated.
+    Pieces,
+}
+
+impl Template {
+    pub fn new(context: &Arc<Context>, overlaps: bool) -> Result<Template> {
+        Ok(Template {
+            context: context.clone(),
+            // SAFETY: the context is current.
+            handle: Handle(unsafe { get!(cuGraphCreate(0))? }),
+            has_priorities: false,
+            overlaps: overlaps && context.driver.has_edge_data(),
+            kernels: HashMap::new(),
+            stagings: Vec::new(),
+        })
+    }
+
+    pub fn keep(&mut self, kernel: &KernelRef) {
+        self.kernels.entry(GpuKernel::of(kernel).function.0.addr()).or_insert_with(|| kernel.clone());
+    }
+
+    /// Adds a DAG whose roots wait for `after`, and returns a node for each command.
+    ///
+    /// # Safety
+    /// `graph` is this template or a body within it, and `after` holds distinct nodes of `graph`.
+    pub unsafe fn add_all(
+        &mut self,
+        graph: CUgraph,
+        commands: &[Command<KernelRef>],
+        after: &[CUgraphNode],
+    ) -> Result<Vec<Node>> {
+        let mut nodes: Vec<Node> = Vec::with_capacity(commands.len());
+        let (mut edges, mut full, mut overlapped) = (Vec::new(), Vec::new(), Vec::new());
+        for command in commands {
+            // The driver refuses an edge given twice. A full one sorts first, and so is the one kept.
+            edges.clear();
+            edges.extend(
+                command.after.iter().map(|edge| (edge.from, edge.kind == EdgeKind::Dependent && self.overlaps)),
+            );
+            edges.sort_unstable();
+            edges.dedup_by_key(|edge| edge.0);
+            for &(from, overlaps) in &edges {
+                if overlaps { &mut overlapped } else { &mut full }.push(nodes[from as usize].handle.0);
+            }
+            // SAFETY: the caller's promise, and the rest are distinct nodes added here.
+            let (handle, kind) =
+                unsafe { self.add(graph, &command.work, if edges.is_empty() { after } else { &full })? };
+            for from in overlapped.drain(..) {
+                // SAFETY: both are kernel nodes of the graph, and the driver has this function.
+                unsafe { call!(cuGraphAddDependencies_v2(graph, &from, &handle, &PROGRAMMATIC, 1))? };
+            }
+            full.clear();
+            nodes.push(Node { handle: Handle(handle), kind, enabled: true });
+        }
+        Ok(nodes)
+    }
+
+    /// # Safety
+    /// As for `add_all`.
+    pub unsafe fn add(
+        &mut self,
+        graph: CUgraph,
+        work: &Work<KernelRef>,
+        after: &[CUgraphNode],
+    ) -> Result<(CUgraphNode, Kind)> {
+        let context = self.context.handle.0;
+        // SAFETY: the caller's promise. The driver copies all parameters, and a staging outlives the graph's launches.
+        unsafe {
+            let copy_after = |copy: &Transfer, after: &[CUgraphNode]| {
+                in_turn(&pieces::of_copy(copy), after, Kind::Copy, |piece, after| {
+                    get!(cuGraphAddMemcpyNode(graph, first(after), after.len(), &copy_params(piece)?, context))
+                })
+            };
+            match work {
+                Work::Kernel(launch) => {
+                    self.keep(&launch.kernel);
+                    self.has_priorities |= launch.attributes.priority != 0;
+                    let node = launch::with_params(launch, |params| {
+                        get!(cuGraphAddKernelNode_v2(graph, first(after), after.len(), params))
+                    })?;
+                    for attribute in launch::attributes(launch.attributes, EdgeKind::Full) {
+                        call!(cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value))?;
+                    }
+                    Ok((node, Kind::Kernel(launch.attributes)))
+                }
+                Work::Copy(copy) if is_unpinned(copy.from.address)? => {
+                    let (staging, rest) = Staging::new(&self.context, copy)?;
+                    let params = self.stagings.push_mut(staging).host_node();
+                    let staged = get!(cuGraphAddHostNode(graph, first(after), after.len(), &params))?;
+                    Ok((
+                        rest.map_or(Ok(staged), |rest| copy_after(&rest, &[staged]).map(|(last, _)| last))?,
+                        Kind::Pieces,
+                    ))
+                }
+                Work::Copy(copy) => copy_after(copy, after),
+                Work::Fill(fill) => in_turn(&pieces::of_fill(fill), after, Kind::Fill, |piece, after| {
+                    get!(cuGraphAddMemsetNode(graph, first(after), after.len(), &fill_params(piece), context))
+                }),
+                Work::Empty => Ok((get!(cuGraphAddEmptyNode(graph, first(after), after.len()))?, Kind::Empty)),
+            }
+        }
+    }
+}
+
+/// The driver wants null for an empty list.
+pub fn first(nodes: &[CUgraphNode]) -> *const CUgraphNode {
+    if nodes.is_empty() { null() } else { nodes.as_ptr() }
+}
+
+/// Adds a node for each piece, one after another.
+fn in_turn<T>(
+    pieces: &[T],
+    after: &[CUgraphNode],
+    kind: Kind,
+    add: impl Fn(&T, &[CUgraphNode]) -> Result<CUgraphNode>,
+) -> Result<(CUgraphNode, Kind)> {
+    let last = pieces[1..].iter().try_fold(add(&pieces[0], after)?, |before, piece| add(piece, &[before]))?;
+    Ok((last, if pieces.len() == 1 { kind } else { Kind::Pieces }))
+}
+
+impl Drop for Template {
+    fn drop(&mut self) {
+        // SAFETY: all of it is ours alone, and no new launch can name it.
+        unsafe {
+            self.context.discard(Object::Graph(self.handle));
+            self.stagings.drain(..).for_each(|staging| self.context.discard(Object::Staging(staging)));
+        }
+    }
+}
