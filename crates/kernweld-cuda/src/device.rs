@@ -4,7 +4,7 @@ use crate::conditional::{TEST_NAME, TEST_PTX};
 use crate::context::Context;
 use crate::driver::{Driver, call, get};
 use crate::event::GpuEvent;
-use crate::garbage::Object;
+use crate::garbage::{Object, Owner};
 use crate::module::{GpuModule, assemble};
 use crate::prebuilt::GpuPrebuilt;
 use crate::queue::Stream;
@@ -157,6 +157,11 @@ impl Device for Gpu {
 
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {
         Ok(Arc::new(Stream::new(&self.context, priority, Arc::default())?))
+    }
+
+    unsafe fn adopt_queue(&self, handle: u64, owner: Owner) -> Result<Arc<dyn Queue>> {
+        // SAFETY: the caller's promise.
+        Ok(Arc::new(unsafe { Stream::adopt(&self.context, handle as sys::CUstream, owner)? }))
     }
 
     fn event(&self, timing: bool) -> Result<Arc<dyn Event>> {

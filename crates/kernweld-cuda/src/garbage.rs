@@ -14,11 +14,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+pub type Owner = Arc<dyn std::any::Any + Send + Sync>;
+
 pub enum Object {
     Memory(u64, MemoryKind),
     Module(Handle<CUmod_st>),
     Staging(Arc<Staging>),
-    Stream(Handle<CUstream_st>),
+    /// With an owner, it is left to that to destroy.
+    Stream(Handle<CUstream_st>, Option<Owner>),
     Event(Handle<CUevent_st>),
     Graph(Handle<CUgraph_st>),
     Executable(Handle<CUgraphExec_st>),
@@ -70,7 +73,7 @@ impl Context {
                 halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
             // SAFETY: only whoever holds its object destroys a stream.
-            Object::Stream(stream) => unsafe { is_idle(*stream) },
+            Object::Stream(stream, _) => unsafe { is_idle(*stream) },
             Object::Event(_) | Object::Graph(_) | Object::Executable(_) => true,
         };
         objects.extract_if(.., is_due).for_each(|object| self.destroy(object));
@@ -90,9 +93,9 @@ impl Context {
                 Object::Event(event) => sys::cuEventDestroy_v2(event.0),
                 Object::Graph(graph) => sys::cuGraphDestroy(graph.0),
                 Object::Executable(executable) => sys::cuGraphExecDestroy(executable.0),
-                Object::Stream(stream) => {
+                Object::Stream(stream, owner) => {
                     self.traffic.remove(stream);
-                    sys::cuStreamDestroy_v2(stream.0)
+                    if owner.is_some() { CUresult::CUDA_SUCCESS } else { sys::cuStreamDestroy_v2(stream.0) }
                 }
             }
         };

@@ -3,7 +3,7 @@
 use crate::context::{Context, as_callback};
 use crate::driver::{Handle, call, get, is_ready};
 use crate::event::GpuEvent;
-use crate::garbage::Object;
+use crate::garbage::{Object, Owner};
 use crate::prebuilt::{GpuPrebuilt, Suspects};
 use crate::{launch, memory_ops, pieces};
 use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags, CUstream_st};
@@ -20,6 +20,8 @@ const INLINE_COPY_BYTES: usize = 64 << 10;
 pub struct Stream {
     context: Arc<Context>,
     handle: Handle<CUstream_st>,
+    /// Whoever else destroys the stream.
+    owner: Option<Owner>,
     priority: i32,
     trouble: Arc<Mutex<Trouble>>,
     branches: Mutex<Vec<Arc<dyn Queue>>>,
@@ -41,8 +43,28 @@ impl Stream {
         let handle = Handle(unsafe {
             get!(cuStreamCreateWithPriority(CUstream_flags::CU_STREAM_NON_BLOCKING as u32, priority))?
         });
+        Ok(Stream::over(context, handle, None, priority, trouble))
+    }
+
+    /// # Safety
+    /// `handle` is a stream of the context, and lives as long as `owner`.
+    pub unsafe fn adopt(context: &Arc<Context>, handle: CUstream, owner: Owner) -> Result<Stream> {
+        context.enter()?;
+        let mut priority = 0;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuStreamGetPriority(handle, &mut priority))? };
+        Ok(Stream::over(context, Handle(handle), Some(owner), priority, Arc::default()))
+    }
+
+    fn over(
+        context: &Arc<Context>,
+        handle: Handle<CUstream_st>,
+        owner: Option<Owner>,
+        priority: i32,
+        trouble: Arc<Mutex<Trouble>>,
+    ) -> Stream {
         context.traffic.add(handle);
-        Ok(Stream { context: context.clone(), handle, priority, trouble, branches: Mutex::default() })
+        Stream { context: context.clone(), handle, owner, priority, trouble, branches: Mutex::default() }
     }
 
     fn enter(&self) -> Result<CUstream> {
@@ -73,8 +95,8 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the stream is ours alone, and is destroyed only once its work is done.
-        unsafe { self.context.discard(Object::Stream(self.handle)) };
+        // SAFETY: the stream is ours or its owner's, and is let go only once its work is done.
+        unsafe { self.context.discard(Object::Stream(self.handle, self.owner.take())) };
     }
 }
 

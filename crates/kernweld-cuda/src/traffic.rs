@@ -34,7 +34,11 @@ impl Traffic {
     }
 
     pub fn remove(&self, stream: Handle<CUstream_st>) {
-        self.streams.lock().retain(|other| other.0 != stream.0);
+        // Only one entry goes, since a stream may have been adopted twice.
+        let mut streams = self.streams.lock();
+        if let Some(index) = streams.iter().position(|other| other.0 == stream.0) {
+            streams.swap_remove(index);
+        }
     }
 
     /// To be held while enqueuing work.

@@ -141,15 +141,21 @@ pub trait Device: Send + Sync {
     /// A queue that is ordered with no other.
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>>;
 
+    /// A queue over a stream that CUDA code made. It keeps `owner` until it is dropped and its work is done.
+    ///
+    /// # Safety
+    /// `handle` is a stream of the device's primary context, and lives as long as `owner`.
+    unsafe fn adopt_queue(&self, _handle: u64, _owner: Arc<dyn Any + Send + Sync>) -> Result<Arc<dyn Queue>> {
+        Err(Error::Unsupported("only an NVIDIA GPU can use a CUDA stream".into()))
+    }
+
     fn event(&self, timing: bool) -> Result<Arc<dyn Event>>;
 
     /// Prepares a DAG of commands, so that running it does no work on the host for each one.
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
 
     /// Prepares an if or a while, which then runs without the host. It takes no updates.
-    fn prebuild_conditional(&self, _conditional: Conditional, _namer: Namer) -> Result<Arc<dyn Prebuilt>> {
-        Err(Error::Unsupported("this device cannot run if and while nodes".into()))
-    }
+    fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
 }
 
 pub trait Module: Any + Send + Sync {
