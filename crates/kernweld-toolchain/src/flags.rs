@@ -53,6 +53,11 @@ impl Flags {
             ("-Xoffload-linker", _) => {}
             ("-mllvm", _) if value.is_some_and(|option| option.as_encoded_bytes().starts_with(b"-amdgpu")) => {}
             _ if starts_with_any(&text, FOR_AMD) => {}
+            // Line numbers are all the debug information that a device uses, and they change no code.
+            ("-g" | "-g0" | "-g1" | "-g2" | "-g3" | "-ggdb" | "-ggdb3" | "-gline-tables-only", _) => {
+                self.device.push(if text == "-g0" { "-g0" } else { "-gline-directives-only" }.into());
+                self.host.extend(words);
+            }
             _ if starts_with_any(&text, FOR_HOST) => self.host.extend(words),
             _ => {
                 self.host.extend(words.clone());

@@ -97,6 +97,8 @@ fn all_arithmetic_states_its_rounding_and_math_is_inlined() {
             assert!(!(may_contract && float) || instruction.has("rn"), "{flags}: {}", instruction.name());
             assert_ne!(instruction.opcode, "call", "{flags}");
         }
+        let text = module.to_string();
+        assert_eq!((text.contains(".loc 1 2 "), text.contains("hip_fp16.h")), (flags.contains("-g"), false), "{flags}");
         let contracted = instructions().any(|instruction| instruction.name() == "fma.rn.f16");
         assert_eq!(contracted, flags != "-ffp-contract=off", "{flags}");
     }

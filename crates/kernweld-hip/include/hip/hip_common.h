@@ -24,8 +24,9 @@
 /* HIP's second bound counts warps on an AMD execution unit, which has no meaning here. */
 #define __launch_bounds__(threads, ...) KW_ATTRIBUTE(launch_bounds(threads))
 
-#define KW_DEVICE static __device__ __forceinline__
-#define KW_ANYWHERE __host__ __device__ __forceinline__
+/* With no debug information of its own, an inlined function takes the source line of its caller. */
+#define KW_DEVICE static __device__ __forceinline__ KW_ATTRIBUTE(nodebug)
+#define KW_ANYWHERE __host__ __device__ __forceinline__ KW_ATTRIBUTE(nodebug)
 
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];

@@ -16,9 +16,10 @@ fn round_trip(source: &str) {
 }
 
 fn compiled(compiler: &str, flags: &str) -> String {
-    let mut command = Command::new(compiler);
-    command.args(flags.split_whitespace()).args(["-o", "/dev/stdout", "tests/suite/features.cu"]);
-    String::from_utf8(output_of(&mut command)).unwrap()
+    let folder = tempfile::tempdir().unwrap();
+    let ptx = folder.path().join("features.ptx");
+    output_of(Command::new(compiler).args(flags.split_whitespace()).args(["tests/suite/features.cu", "-o"]).arg(&ptx));
+    std::fs::read_to_string(ptx).unwrap()
 }
 
 #[test]
