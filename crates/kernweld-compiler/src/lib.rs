@@ -6,6 +6,7 @@ mod footprint;
 mod guards;
 mod input;
 mod kernel;
+mod obstacle;
 mod passes;
 mod plan;
 pub mod segments;
@@ -13,6 +14,7 @@ mod tidy;
 
 pub use guards::Guards;
 pub use input::*;
+pub use obstacle::Obstacle;
 pub use plan::*;
 
 use kernel::summary::AccessKind;

@@ -1,6 +1,6 @@
 //! The compiler's output: what a device runs in place of a graph.
 
-use crate::Guards;
+use crate::{Guards, Obstacle};
 use kernweld_graph::{KernelId, Work};
 use kernweld_ptx::Module;
 use smallvec::SmallVec;
@@ -80,10 +80,11 @@ pub enum EdgeKind {
 /// What the compiler did, for people.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// Orderings between the user's nodes that were found to be needed.
-    pub dependencies: usize,
-    /// Nodes of the flat graph that run as they are, or that limit fusion, by reason.
-    pub obstacles: Vec<(String, Vec<u32>)>,
+    /// The orderings between nodes of the flat graph that are kept, each as (earlier, later). Besides these, a node that may
+    /// block stays ordered with all its ancestors and descendants.
+    pub dependencies: Vec<(u32, u32)>,
+    /// Nodes of the flat graph that run as they are, or that limit fusion.
+    pub obstacles: Vec<(Obstacle, Vec<u32>)>,
 }
 
 impl Plan {

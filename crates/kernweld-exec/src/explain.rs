@@ -48,7 +48,7 @@ struct Group {
 
 #[derive(Serialize)]
 struct Obstacle<'a> {
-    reason: &'a str,
+    reason: String,
     nodes: BTreeMap<String, usize>,
     example: String,
 }
@@ -107,7 +107,7 @@ impl<'a> Explanation<'a> {
         }
 
         let obstacles = plan.report.obstacles.iter().map(|(reason, nodes)| Obstacle {
-            reason,
+            reason: reason.to_string(),
             nodes: census(nodes),
             example: (state.namer)(&nodes[..nodes.len().min(MOST_EXAMPLES)]),
         });
@@ -120,7 +120,7 @@ impl<'a> Explanation<'a> {
             fused_nodes,
             opaque_nodes: nodes - state.work().count(),
             edges: (0..nodes as u32).map(|node| state.graph.dependencies(node).len()).sum(),
-            dependencies: (!plan.kernels.is_empty()).then_some(plan.report.dependencies),
+            dependencies: (!plan.kernels.is_empty()).then_some(plan.report.dependencies.len()),
             generated_kernels: plan.kernels.len(),
             groups: groups.into_values().collect(),
             obstacles: obstacles.collect(),

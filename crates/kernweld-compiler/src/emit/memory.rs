@@ -5,7 +5,7 @@ use super::program::{Emitter, Seat};
 use crate::footprint::{Atom, Formula};
 use crate::kernel::instruction::{self, elements, transfer};
 use crate::kernel::summary::{AccessKind, Site};
-use crate::passes::program::{Place, Treatment};
+use crate::passes::program::{Place, Step, Treatment};
 use kernweld_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
 use rustc_hash::FxHashMap;
 
@@ -22,9 +22,18 @@ pub struct Held {
     stages: Vec<Reg>,
 }
 
+/// One copy of a site in the code that is being written.
+pub struct Visit<'a> {
+    pub step: &'a Step<'a>,
+    pub first_word: usize,
+    pub site: u32,
+    /// Of the loop around it, if that is written out.
+    pub iteration: usize,
+}
+
 impl Emitter<'_> {
     /// `formula + start`.
-    fn formula(&mut self, formula: &Formula, seat: &Seat, iteration: u32, start: Operand) -> Operand {
+    pub fn formula(&mut self, formula: &Formula, seat: &Seat, iteration: u32, start: Operand) -> Operand {
         let mut sum = self.code.multiply_add(int(formula.constant), 1, start);
         for (atom, factor) in &formula.terms {
             let value = match atom {
@@ -46,17 +55,23 @@ impl Emitter<'_> {
     fn address(&mut self, place: &Place, first_word: usize, seat: &Seat, iteration: u32) -> (Operand, Option<Guard>) {
         let first = first_word + place.first_word;
         let (root, start) = (self.word(first), self.word(first + 1));
-        let offset = self.formula(&place.formula, seat, iteration, start);
+        // What is known now goes into the instruction, so that many loads share one register.
+        let (mut formula, mut known) = (place.formula.clone(), 0);
+        for (_, factor) in formula.terms.extract_if(.., |term| matches!(term.0, Atom::Counter(_))) {
+            known += i64::from(factor) * i64::from(iteration);
+        }
+        let (start, known) = if let Operand::Int(start) = start { (int(0), known + start) } else { (start, known) };
+        let offset = self.formula(&formula, seat, iteration, start);
         let mut is_inside = seat.is_taken;
         if place.is_checked {
+            let offset = self.code.multiply_add(offset.clone(), 1, int(known));
             let (least, span) = (self.word(first + 2), self.word(first + 3));
-            let (distance, end) =
-                (self.code.multiply_add(least, -1, offset.clone()), self.code.multiply_add(span, 1, int(1)));
+            let (distance, end) = (self.code.multiply_add(least, -1, offset), self.code.multiply_add(span, 1, int(1)));
             is_inside = self.code.below(distance, end, is_inside);
         }
         let address = match (root, offset) {
-            (Operand::Reg(root), Operand::Int(offset)) => at(root, offset),
-            (root, offset) => at(self.code.compute("mad.wide.s32", 64, [offset, int(1), root]), 0),
+            (Operand::Reg(root), Operand::Int(offset)) => at(root, offset + known),
+            (root, offset) => at(self.code.compute("mad.wide.s32", 64, [offset, int(1), root]), known),
         };
         (address, is_inside)
     }
@@ -74,11 +89,8 @@ impl Emitter<'_> {
                     &analysis.summary.sites[index as usize],
                     seat.get_or_insert_with(|| self.seat(step.seating, int(0))),
                 );
-                let name = format!(
-                    "ld.global{}.{}",
-                    if early { ".nc" } else { "" },
-                    data_type(site.element.bits(), site.lanes)
-                );
+                // Not `.nc`, or the assembler would move it back below the wait.
+                let name = format!("ld.global.{}", data_type(site.element.bits(), site.lanes));
                 let load = |iteration| {
                     let (address, is_inside) = self.address(place, first_word, seat, iteration);
                     let lanes = self.code.registers(site.element.bits(), site.lanes);
@@ -148,15 +160,10 @@ impl Emitter<'_> {
         }
     }
 
-    /// Writes an access to global memory. `key` is its step's first word and its site's index.
-    pub fn access(
-        &mut self,
-        mut access: Instruction,
-        site: &Site,
-        treatment: Option<&Treatment>,
-        key: (usize, u32),
-        iteration: usize,
-    ) {
+    /// Writes an access to global memory.
+    pub fn access(&mut self, mut access: Instruction, Visit { step, first_word, site: index, iteration }: Visit) {
+        let analysis = step.body.analysis;
+        let (site, treatment) = (&analysis.summary.sites[index as usize], step.sites.get(&index));
         // The assembler moves a non-coherent load above barriers and waits, so only what nothing writes may keep it.
         access.modifiers.retain(|word| word != "nc");
         match treatment {
@@ -168,10 +175,15 @@ impl Emitter<'_> {
                 self.code.push(access);
             }
             Some(Treatment::Hoisted { .. }) => {
-                let loaded = &self.held.hoisted[&key];
+                let loaded = &self.held.hoisted[&(first_word, index)];
                 self.deliver(&access, site, &loaded[iteration.min(loaded.len() - 1)].clone());
             }
-            Some(Treatment::Cell(index)) => self.access_cell(&access, site, *index),
+            Some(Treatment::Cell(index)) => {
+                let stored = elements(&analysis.code.blocks[site.block].instructions[site.index].operands[1]);
+                let is_loaded =
+                    stored.iter().all(|it| matches!(it, Operand::Reg(reg) if analysis.loaded.contains(reg)));
+                self.access_cell(&access, site, *index, is_loaded);
+            }
             Some(Treatment::Staged(index)) => {
                 let Some((&Base::Reg(base), offset)) = instruction::address(&access) else {
                     unreachable!("an access with a footprint has an address in a register")
@@ -198,13 +210,16 @@ impl Emitter<'_> {
         }
     }
 
-    fn access_cell(&mut self, access: &Instruction, site: &Site, index: usize) {
+    /// A value that is stored is hidden, unless it `is_loaded` and so cannot turn out to be a constant.
+    fn access_cell(&mut self, access: &Instruction, site: &Site, index: usize, is_loaded: bool) {
         let (cell, (lanes, is_dirty)) = (&self.program.cells[index], self.held.cells[index].clone());
         if site.kind == AccessKind::Write {
             for (from, &to) in elements(&access.operands[1]).iter().zip(&lanes) {
-                let value = self.code.register(cell.element_bits);
-                self.code.push(transfer(&self.code.body.registers, value, from, site.element));
-                self.hide(access.guard, to, value);
+                let moved = transfer(&self.code.body.registers, to, from, site.element);
+                self.code.push(Instruction { guard: access.guard, ..moved });
+                if !is_loaded {
+                    self.hide(access.guard, to, to);
+                }
             }
             return self.code.emit(access.guard, "mov.u32", [Operand::Reg(is_dirty), int(1)]);
         }

@@ -5,9 +5,9 @@ mod memory;
 mod program;
 mod step;
 
+use crate::FusedKernel;
 use crate::passes::program::Programs;
 use crate::passes::slots::{FIRST_BLOCK, HEADER_BYTES, Layout};
-use crate::{FusedKernel, Target};
 use builder::Builder;
 use indexmap::IndexSet;
 use kernweld_graph::Dim3;
@@ -26,6 +26,8 @@ pub struct Signature {
     pub block: Dim3,
     /// No processor gets more than one block, so registers are free.
     pub is_sparse: bool,
+    /// It may start before the launch that it follows has finished, and lets the next do the same.
+    pub has_wait: bool,
 }
 
 fn parameter(offset: u32) -> Operand {
@@ -48,9 +50,9 @@ fn bytes(name: &str, space: Space, linkage: Linkage, align: u32, size: Option<u6
     }
 }
 
-pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout], target: &Target) -> FusedKernel {
+pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) -> FusedKernel {
     let mut code = Builder::default();
-    let waits = target.has_dependent_launch();
+    let waits = signature.has_wait;
     if waits {
         code.emit(None, "griddepcontrol.launch_dependents", []);
     }

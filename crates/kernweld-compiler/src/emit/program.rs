@@ -3,7 +3,7 @@
 use super::builder::{Builder, at, int};
 use super::memory::Held;
 use super::{POOL, parameter};
-use crate::passes::program::{Grid, Program, Seating};
+use crate::passes::program::{Grid, Program, Seating, Step};
 use crate::passes::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
 use kernweld_graph::{Dim3, KernelId};
 use kernweld_ptx::{Guard, Operand, Reg, Symbol};
@@ -27,6 +27,7 @@ pub struct Emitter<'a> {
     loaded: FxHashMap<Source, Reg>,
     /// The counter of the run that is being written.
     iteration: Option<Reg>,
+    has_waited: bool,
     pub held: Held,
     /// Where each kernel's local variables start. Steps take turns with them.
     pub locals: FxHashMap<KernelId, u32>,
@@ -70,6 +71,7 @@ impl<'a> Emitter<'a> {
             row: None,
             loaded,
             iteration: None,
+            has_waited: false,
             held,
             locals,
         }
@@ -94,6 +96,7 @@ impl<'a> Emitter<'a> {
         if waits {
             self.code.emit(None, "griddepcontrol.wait", []);
         }
+        self.has_waited = true;
         self.hoist(false);
         self.load_cells();
         self.load_stages();
@@ -101,9 +104,19 @@ impl<'a> Emitter<'a> {
         for run in &self.program.runs {
             let repeats = (run.count > 1).then(|| self.code.begin_loop());
             self.iteration = repeats.map(|(counter, _)| counter);
+            let mut steps = Vec::new();
             for step in &run.steps {
-                self.step(step, first_word);
+                steps.push((step, first_word));
                 first_word += step.words;
+            }
+            let layout = self.layout;
+            let check = |&(step, first_word): &(&'a Step, usize)| {
+                let limits =
+                    step.check.iter().flatten().map(|(formula, word)| (formula, layout.words[first_word + word].0));
+                step.check.is_some().then(|| (step.seating, limits.collect::<Vec<_>>()))
+            };
+            for steps in steps.chunk_by(|a, b| !b.0.has_barrier && check(a).is_some() && check(a) == check(b)) {
+                self.steps(steps);
             }
             repeats.into_iter().for_each(|repeats| self.code.end_loop(repeats, run.count));
         }
@@ -135,7 +148,7 @@ impl<'a> Emitter<'a> {
         }
         if self.layout.has_directory {
             let (entry, found) = (self.entry(DIRECTORY, instance, 8), self.code.registers(32, 2));
-            self.code.emit(None, "ld.global.nc.v2.u32", [super::builder::vector(&found), at(entry, 0)]);
+            self.code.emit(None, "ld.global.v2.u32", [super::builder::vector(&found), at(entry, 0)]);
             (instance, index) = (Operand::Reg(found[0]), Operand::Reg(found[1]));
         } else if let Grid::Flat { .. } = self.program.grid {
             let blocks = self.word(0);
@@ -155,7 +168,8 @@ impl<'a> Emitter<'a> {
     pub fn word(&mut self, index: usize) -> Operand {
         let (source, bits) = self.layout.words[index];
         let row = || self.row.expect("a program with words in its row has one");
-        let load = format!("ld.global.nc.b{bits}");
+        // The assembler moves non-coherent loads freely: above barriers, which helps, and below the wait, which does not.
+        let load = format!("ld.global{}.b{bits}", if self.has_waited { ".nc" } else { "" });
         Operand::Reg(match source {
             Source::Baked(value) if bits == 32 => return int(value as i32),
             Source::Baked(value) => return int(value as i64),

@@ -1,21 +1,42 @@
 //! Pastes a kernel's code into a program, so that each thread does just what its seat's thread would have done.
 
 use super::builder::int;
+use super::memory::Visit;
 use super::program::{Emitter, Seat};
 use crate::kernel::flatten::Exit;
 use crate::kernel::instruction::{self, ARGUMENT, Class, DYNAMIC_SHARED, Geometry, STATIC_SHARED, leaves_mut};
 use crate::kernel::rounding::{is_approximate, is_unrounded};
 use crate::passes::program::Step;
-use kernweld_ptx::{Base, Instruction, Label, Operand, Reg, Symbol};
+use kernweld_ptx::{Base, Guard, Instruction, Label, Operand, Reg, Symbol};
 use rustc_hash::FxHashMap;
 
 impl<'a> Emitter<'a> {
-    pub fn step(&mut self, step: &'a Step<'a>, first_word: usize) {
-        let code = &step.body.analysis.code;
-        let arguments: Vec<_> = (0..code.pieces.len()).map(|piece| self.word(first_word + piece)).collect();
-        if step.has_barrier {
+    /// Writes steps, each given with its first word, that open with the same check and have no barrier between them.
+    pub fn steps(&mut self, steps: &[(&'a Step<'a>, usize)]) {
+        let arguments = |&(step, first_word): &(&Step, usize)| {
+            (0..step.body.analysis.code.pieces.len()).map(|piece| self.word(first_word + piece)).collect()
+        };
+        let arguments: Vec<Vec<_>> = steps.iter().map(arguments).collect();
+        let ((first, first_word), end) = (steps[0], self.code.label());
+        let limits: Vec<_> =
+            first.check.iter().flatten().map(|(formula, word)| (formula, self.word(first_word + word))).collect();
+        if first.has_barrier {
             self.code.emit(None, "barrier.sync", [int(0)]);
         }
+        for (formula, limit) in limits {
+            let seat = self.seat(first.seating, int(0));
+            let value = self.formula(formula, &seat, 0, int(0));
+            let predicate = self.code.compute("setp.ge.s32", 1, [value, limit]);
+            self.code.jump(Some(Guard { predicate, negated: false }), end);
+        }
+        for (&(step, first_word), arguments) in steps.iter().zip(&arguments) {
+            self.step(step, first_word, arguments);
+        }
+        self.code.mark(end);
+    }
+
+    fn step(&mut self, step: &'a Step<'a>, first_word: usize, arguments: &[Operand]) {
+        let code = &step.body.analysis.code;
         let variables = &mut self.code.body.variables;
         let first_local = *self.locals.entry(step.body.id).or_insert_with(|| {
             variables.extend(code.locals.iter().cloned());
@@ -23,7 +44,7 @@ impl<'a> Emitter<'a> {
         });
         let pass = |emitter: &mut Self, pass: Operand| {
             let (seat, registers) = (emitter.seat(step.seating, pass), FxHashMap::default());
-            Paster { emitter, step, first_word, first_local, arguments: &arguments, seat, registers }.paste();
+            Paster { emitter, step, first_word, first_local, arguments, seat, registers }.paste();
         };
         if step.unrolls_passes() {
             (0..step.seating.passes()).for_each(|index| pass(self, int(index)));
@@ -105,13 +126,14 @@ impl Paster<'_, '_> {
             let instruction = self.rename(original);
             match analysis.site_at(index, position) {
                 Some(site) => {
-                    let (treatment, key) = (self.step.sites.get(&site), (self.first_word, site));
-                    self.emitter.access(instruction, &analysis.summary.sites[site as usize], treatment, key, iteration);
+                    let visit = Visit { step: self.step, first_word: self.first_word, site, iteration };
+                    self.emitter.access(instruction, visit);
                 }
                 None => self.instruction(instruction),
             }
         }
-        let next = match block.exit {
+        let opening = analysis.summary.opening.as_ref().filter(|it| it.block == index && self.step.check.is_some());
+        let next = match opening.map_or(block.exit, |opening| Exit::Jump(opening.onward)) {
             Exit::Return if self.emitter.program.is_single() => return self.emitter.code.emit(None, "ret", []),
             Exit::Return => Some(returned),
             Exit::Trap => None,

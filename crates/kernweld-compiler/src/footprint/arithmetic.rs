@@ -193,6 +193,17 @@ impl Variables {
                         form = other;
                     }
                 }
+                // Taking a remainder from a multiple of its dividend leaves less to range over than the two apart.
+                Meaning::Remainder(inner, divisor) => {
+                    let Some(&(first, its_factor)) = inner.terms.first() else { continue };
+                    let multiple = form.factor(first) / its_factor;
+                    let rest = form.plus(-multiple, &inner);
+                    if multiple.signum() * factor.signum() < 0
+                        && inner.terms.iter().all(|term| rest.factor(term.0) == 0)
+                    {
+                        form = rest.plus(multiple, &Linear::of(var).plus(divisor, &self.quotient(&inner, divisor)));
+                    }
+                }
                 _ => {}
             }
         }

@@ -29,14 +29,16 @@ pub struct Location {
     pub is_always_inside: bool,
 }
 
-const SMALL: Interval = Interval { lo: -(1 << 30), hi: 1 << 30 };
+const SMALL: Interval = Interval { lo: -(1 << 28), hi: 1 << 28 };
 
 impl Location {
     /// `hull` is the range of the first byte's address.
     pub fn new(variables: &Variables, form: &Linear, bytes: u32, root: u64, hull: Interval) -> Option<Location> {
         let is_near = |root: u64| SMALL.contains(variables.range(&form.offset(-i128::from(root))));
         let root = [root, hull.lo as u64].into_iter().find(|&root| is_near(root))?;
-        if !form.is_multiple_of(bytes.into()) {
+        let parts_are_small =
+            form.terms.iter().all(|&(var, factor)| SMALL.contains(variables.0[var].range.times(factor)));
+        if !form.is_multiple_of(bytes.into()) || !parts_are_small || form.terms.len() > 6 {
             return None;
         }
         Some(Location {
@@ -49,7 +51,7 @@ impl Location {
 }
 
 impl Formula {
-    fn new(variables: &Variables, form: &Linear) -> Option<Formula> {
+    pub(super) fn new(variables: &Variables, form: &Linear) -> Option<Formula> {
         let division = |inner: &Linear, divisor: i128| {
             Interval::new(0, SMALL.hi).contains(variables.range(inner)).then_some(())?;
             Some((Formula::new(variables, inner)?, divisor.try_into().ok()?))

@@ -4,6 +4,7 @@
 //! depends on data stays inside the pointer's allocation.
 
 mod arithmetic;
+mod check;
 mod evaluate;
 mod facts;
 mod linear;
@@ -12,6 +13,7 @@ mod loops;
 mod owner;
 mod shape;
 
+pub use check::Check;
 pub use location::{Atom, Formula, Location};
 pub use loops::Trips;
 pub use owner::{Owner, Reach};
@@ -20,7 +22,7 @@ pub use shape::{Shape, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::origin::{Origin, origins};
 use crate::kernel::summary::AccessKind;
-use crate::{Allocation, MemoryMap};
+use crate::{Allocation, MemoryMap, Obstacle};
 use evaluate::Evaluator;
 use kernweld_graph::{Dim3, Extent, KernelId, Launch, Pitched};
 use linear::{Interval, Linear};
@@ -31,9 +33,10 @@ use std::rc::Rc;
 #[derive(Debug)]
 pub struct Footprint {
     /// Or why the launch must be taken to touch everything.
-    pub accesses: Result<Vec<Access>, &'static str>,
+    pub accesses: Result<Vec<Access>, Obstacle>,
     /// For each loop of the kernel.
     pub trips: Vec<Option<Trips>>,
+    pub check: Option<Check>,
 }
 
 #[derive(Debug)]
@@ -49,17 +52,15 @@ pub struct Access {
     pub location: Option<Location>,
 }
 
-const WATCHED: &str = "it touches memory that the host can watch";
-
 impl Footprint {
     /// The footprint of a copy or a fill.
     pub fn of_boxes(boxes: &[(AccessKind, Pitched)], extent: Extent, memory: &MemoryMap) -> Footprint {
         let access = |&(kind, at): &(AccessKind, Pitched)| {
             let shape = Shape::of_box(at, extent);
-            memory.holding(&shape.hull).filter(|allocation| !allocation.host_visible).ok_or(WATCHED)?;
+            memory.holding(&shape.hull).filter(|allocation| !allocation.host_visible).ok_or(Obstacle::HostMemory)?;
             Ok(Access { site: 0, kind, shape, owner: Owner::default(), is_contained: true, location: None })
         };
-        Footprint { accesses: boxes.iter().map(access).collect(), trips: Vec::new() }
+        Footprint { accesses: boxes.iter().map(access).collect(), trips: Vec::new(), check: None }
     }
 
     pub fn known(&self) -> &[Access] {
@@ -97,19 +98,14 @@ impl<'a> Footprints<'a> {
         let mut evaluator = Evaluator::new(&analysis.summary, &key.3, launch.grid, launch.block);
         let accesses = self.accesses(&mut evaluator, &key, analysis);
         let trips = (0..analysis.summary.loops.len()).map(|index| evaluator.trips(index)).collect();
-        let footprint = Rc::new(Footprint { accesses, trips });
+        let footprint = Rc::new(Footprint { accesses, trips, check: evaluator.opening_check() });
         self.known.insert(key, footprint.clone());
         footprint
     }
 
-    fn accesses(
-        &mut self,
-        evaluator: &mut Evaluator,
-        key: &Key,
-        analysis: &Analysis,
-    ) -> Result<Vec<Access>, &'static str> {
+    fn accesses(&mut self, evaluator: &mut Evaluator, key: &Key, analysis: &Analysis) -> Result<Vec<Access>, Obstacle> {
         if analysis.traits.is_observed {
-            return Err("it has volatile or system-scope accesses");
+            return Err(Obstacle::Observed);
         }
         let (summary, values) = (&analysis.summary, &key.3);
         let is_pointer = values.iter().map(|value| value.is_some_and(|value| self.memory.is_pointer(value))).collect();
@@ -177,20 +173,20 @@ impl<'a> Footprints<'a> {
         form: &Linear,
         is_wild: bool,
         roots: &[u64],
-    ) -> Result<Placed, &'static str> {
+    ) -> Result<Placed, Obstacle> {
         let clamp = |address: i128| address.clamp(0, u64::MAX.into()) as u64;
         let hull = clamp(range.lo)..clamp(range.hi + i128::from(bytes));
         let is_contained = self.memory.holding(&hull).is_some();
         if !is_contained && roots.is_empty() {
-            return Err("it uses a pointer that was loaded from memory, or that is in no known allocation");
+            return Err(Obstacle::UnknownPointer);
         }
         let wraps = !Interval::of_type(63, false).contains(range);
         if is_contained || !is_wild && !wraps {
             let is_watched = self.memory.overlapping(&hull).any(|allocation| allocation.host_visible);
-            return if is_watched { Err(WATCHED) } else { Ok(Placed::Exactly { hull, is_contained }) };
+            return if is_watched { Err(Obstacle::HostMemory) } else { Ok(Placed::Exactly { hull, is_contained }) };
         }
         if !self.may_assume {
-            return Err("an address depends on data");
+            return Err(Obstacle::UnknownIndex);
         }
         // A constant offset may have led from the root into another allocation.
         let pointers = roots.iter().copied().chain([clamp(form.constant)]);
@@ -198,18 +194,14 @@ impl<'a> Footprints<'a> {
         allocations.sort_by_key(|allocation| allocation.range.start);
         allocations.dedup();
         if allocations.iter().any(|allocation| allocation.host_visible) {
-            return Err(WATCHED);
+            return Err(Obstacle::HostMemory);
         }
         let part = |Allocation { range, .. }: &Allocation| match wraps {
             true => range.clone(),
             false => range.start.max(hull.start)..range.end.min(hull.end),
         };
         let parts: Vec<_> = allocations.into_iter().map(part).filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() {
-            Err("an address lies outside its pointer's allocation")
-        } else {
-            Ok(Placed::Within(parts))
-        }
+        if parts.is_empty() { Err(Obstacle::UnknownPointer) } else { Ok(Placed::Within(parts)) }
     }
 }
 

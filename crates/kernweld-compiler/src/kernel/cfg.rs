@@ -1,6 +1,7 @@
 //! The shape of a kernel's control flow: order, dominators and loops.
 
 use super::flatten::Code;
+use crate::Obstacle;
 use petgraph::algo::dominators::{Dominators, simple_fast};
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{DfsPostOrder, Walker};
@@ -32,7 +33,7 @@ pub struct Loop {
 }
 
 impl Cfg {
-    pub fn new(code: &Code) -> Result<Cfg, String> {
+    pub fn new(code: &Code) -> Result<Cfg, Obstacle> {
         let count = code.blocks.len();
         let mut graph = DiGraph::new();
         (0..count).for_each(|_| _ = graph.add_node(()));
@@ -46,7 +47,7 @@ impl Cfg {
         let mut order: Vec<_> = DfsPostOrder::new(&graph, entry).iter(&graph).map(NodeIndex::index).collect();
         order.reverse();
         if order.len() > MAX_BLOCKS {
-            return Err("it has too many branches to analyse".into());
+            return Err(Obstacle::TooLarge);
         }
         let mut predecessors = vec![Vec::new(); count];
         for &from in &order {
@@ -68,7 +69,7 @@ impl Cfg {
         std::iter::successors(self.loop_of[block], |&inner| self.loops[inner].parent)
     }
 
-    fn find_loops(&mut self) -> Result<(), String> {
+    fn find_loops(&mut self) -> Result<(), Obstacle> {
         let mut rank = vec![0; self.predecessors.len()];
         self.order.iter().enumerate().for_each(|(position, &block)| rank[block] = position);
         for &header in &self.order {
@@ -78,7 +79,7 @@ impl Cfg {
                 continue;
             }
             if !latches.iter().all(|&latch| self.dominates(header, latch)) {
-                return Err("it has a loop with several entries".into());
+                return Err(Obstacle::because_it("has a loop with several entries"));
             }
             let (this, parent) = (Some(self.loops.len()), self.loop_of[header]);
             self.loop_of[header] = this;

@@ -5,6 +5,7 @@
 //! their widths.
 
 use super::instruction::{self, ARGUMENT, DYNAMIC_SHARED, STATIC_SHARED, elements, holder, leaves_mut, transfer};
+use crate::Obstacle;
 use indexmap::IndexSet;
 use kernweld_ptx::{
     Base, Body, Function, Guard, Instruction, Module, Operand, Reg, Space, Statement, Symbol, Type, Variable, Word,
@@ -71,6 +72,20 @@ impl Piece {
     }
 }
 
+impl Code {
+    /// The blocks that run one after another from `start`, for as long as they neither branch nor have an effect.
+    pub fn pure_line(&self, start: usize) -> impl Iterator<Item = usize> {
+        let next = |&block: &usize| if let Exit::Jump(to) = self.blocks[block].exit { Some(to) } else { None };
+        let is_pure = |it: &Instruction| instruction::class(it) == Some(instruction::Class::Pure);
+        let line = std::iter::successors(Some(start), next).take(self.blocks.len());
+        line.take_while(move |&block| self.blocks[block].instructions.iter().all(is_pure))
+    }
+
+    pub fn just_returns(&self, block: usize) -> bool {
+        self.pure_line(block).any(|block| matches!(self.blocks[block].exit, Exit::Return))
+    }
+}
+
 impl Exit {
     pub fn successors(self) -> impl Iterator<Item = usize> {
         match self {
@@ -84,14 +99,14 @@ impl Exit {
 }
 
 /// The flat code, or why there is none.
-pub fn flatten(module: &Module, name: &str, variables: &BTreeMap<Word, u64>) -> Result<Code, String> {
-    let kernel = module.function(name).ok_or("it has no PTX")?;
+pub fn flatten(module: &Module, name: &str, variables: &BTreeMap<Word, u64>) -> Result<Code, Obstacle> {
+    let kernel = module.function(name).ok_or(Obstacle::NoPtx)?;
     let known = ["maxntid", "reqntid", "minnctapersm", "maxnctapersm", "maxnreg", "pragma"];
     if let Some(attribute) = kernel.attributes.iter().find(|attribute| !known.contains(&attribute.name.as_str())) {
-        return Err(format!("it is declared `.{}`", attribute.name));
+        return Err(Obstacle::because_it(format!("is declared `.{}`", attribute.name)));
     }
     if module.address_size != 64 {
-        return Err("its module has 32-bit addresses".into());
+        return Err(Obstacle::because_it("has 32-bit addresses"));
     }
     let code = Code { blocks: vec![Block::default(), Block::default()], shared_alignment: 16, ..Code::default() };
     let mut flattener = Flattener { module, variables, code, shared: <_>::default(), slots: Vec::new(), current: 0 };
@@ -170,11 +185,11 @@ impl Flattener<'_> {
         returns: Vec<Place>,
         after: usize,
         depth: usize,
-    ) -> Result<(), String> {
-        let body = function.body.as_ref().ok_or("it has no PTX")?;
+    ) -> Result<(), Obstacle> {
+        let body = function.body.as_ref().ok_or(Obstacle::NoPtx)?;
         self.code.instructions += body.statements.len();
         if self.code.instructions > MAX_INSTRUCTIONS || depth > MAX_CALL_DEPTH {
-            return Err("it is recursive, or too large to analyse".into());
+            return Err(Obstacle::TooLarge);
         }
         let first_register = self.code.registers.len() as u32;
         self.code.registers.extend(body.registers.iter().map(|ty| holder(ty.bits())));
@@ -192,8 +207,8 @@ impl Flattener<'_> {
                     self.close(Exit::Jump(block), block);
                 }
                 Statement::Instruction(instruction) => self.instruction(&frame, instruction, after, depth)?,
-                Statement::BranchTargets(..) => return Err("it has an indirect branch".into()),
-                Statement::Prototype(..) => return Err("it has an indirect call".into()),
+                Statement::BranchTargets(..) => return Err(Obstacle::because_it("has an indirect branch")),
+                Statement::Prototype(..) => return Err(Obstacle::because_it("has an indirect call")),
                 Statement::Directive(_) => {}
             }
         }
@@ -201,7 +216,7 @@ impl Flattener<'_> {
         Ok(())
     }
 
-    fn declare(&mut self, key: (Word, Symbol), variable: &Variable) -> Result<Place, String> {
+    fn declare(&mut self, key: (Word, Symbol), variable: &Variable) -> Result<Place, Obstacle> {
         Ok(match variable.space {
             Space::Param => {
                 self.slots.push(Vec::new());
@@ -225,26 +240,40 @@ impl Flattener<'_> {
                 let managed = variable.annotations.iter().any(|annotation| annotation.contains("managed"));
                 match known {
                     Some(&address) if !managed => Place::Global(Piece::Variable { address, bytes: variable.bytes() }),
-                    _ => return Err(format!("it uses `{}`, which is not in plain device memory", variable.name)),
+                    _ => {
+                        return Err(Obstacle::because_it(format!(
+                            "uses `{}`, which is not in plain device memory",
+                            variable.name
+                        )));
+                    }
                 }
             }
         })
     }
 
-    fn place(&mut self, frame: &Frame, symbol: &Symbol) -> Result<Place, String> {
+    fn place(&mut self, frame: &Frame, symbol: &Symbol) -> Result<Place, Obstacle> {
         let place = match symbol {
             Symbol::Param(index) => frame.params.get(*index as usize),
             Symbol::Return(index) => frame.returns.get(*index as usize),
             Symbol::Local(index) => frame.variables.get(*index as usize),
             Symbol::Global(name) => {
-                let variable = self.module.variable(name).ok_or("it takes the address of a function")?;
+                let variable = self
+                    .module
+                    .variable(name)
+                    .ok_or_else(|| Obstacle::because_it("takes the address of a function"))?;
                 return self.declare((Word::default(), symbol.clone()), variable);
             }
         };
-        place.copied().ok_or_else(|| "a call does not match its function".into())
+        place.copied().ok_or_else(|| Obstacle::because_it("has a call that does not match its function"))
     }
 
-    fn instruction(&mut self, frame: &Frame, original: &Instruction, after: usize, depth: usize) -> Result<(), String> {
+    fn instruction(
+        &mut self,
+        frame: &Frame,
+        original: &Instruction,
+        after: usize,
+        depth: usize,
+    ) -> Result<(), Obstacle> {
         if instruction::written(original).first().is_some_and(|reg| frame.aliases.contains_key(reg)) {
             return Ok(());
         }
@@ -264,7 +293,7 @@ impl Flattener<'_> {
             _ => {}
         });
         if escapes {
-            return Err("it uses the address of a parameter".into());
+            return Err(Obstacle::because_it("uses the address of a parameter"));
         }
         match (instruction.opcode.as_str(), &instruction.operands[..]) {
             ("bra", [Operand::Label(label)]) => self.branch(instruction.guard, frame.first_label + label.0 as usize),
@@ -278,24 +307,24 @@ impl Flattener<'_> {
             ("call", _) => self.call(frame, &instruction, depth)?,
             ("ld" | "st", _) if instruction.space() == Some(Space::Param) => self.parameter(frame, &instruction)?,
             _ if instruction::class(&instruction).is_none() || instruction.space() == Some(Space::Param) => {
-                return Err(format!("it uses `{}`", instruction.name()));
+                return Err(Obstacle::because_it(format!("uses `{}`", instruction.name())));
             }
             _ => self.ordinary(frame, instruction)?,
         }
         Ok(())
     }
 
-    fn call(&mut self, frame: &Frame, call: &Instruction, depth: usize) -> Result<(), String> {
+    fn call(&mut self, frame: &Frame, call: &Instruction, depth: usize) -> Result<(), Obstacle> {
         let callee = call.operands.iter().position(|operand| !matches!(operand, Operand::List(_))).unwrap_or(0);
         let Some(Operand::Symbol(Symbol::Global(name), 0)) = call.operands.get(callee) else {
-            return Err("it has an indirect call".into());
+            return Err(Obstacle::because_it("has an indirect call"));
         };
-        let function = self.module.function(name).ok_or_else(|| format!("it calls `{name}`"))?;
-        let mut places = |list: Option<&Operand>| -> Result<Vec<Place>, String> {
+        let function = self.module.function(name).ok_or_else(|| Obstacle::because_it(format!("calls `{name}`")))?;
+        let mut places = |list: Option<&Operand>| -> Result<Vec<Place>, Obstacle> {
             let Some(Operand::List(operands)) = list else { return Ok(Vec::new()) };
             let place = |operand: &Operand| match operand {
                 Operand::Symbol(symbol, 0) => self.place(frame, symbol),
-                _ => Err("a call passes values in registers".into()),
+                _ => Err(Obstacle::because_it("passes values to a call in registers")),
             };
             operands.iter().map(place).collect()
         };
@@ -308,8 +337,8 @@ impl Flattener<'_> {
     }
 
     /// A load or store of a parameter becomes moves between registers.
-    fn parameter(&mut self, frame: &Frame, access: &Instruction) -> Result<(), String> {
-        let unknown = || "it uses the address of a parameter".to_string();
+    fn parameter(&mut self, frame: &Frame, access: &Instruction) -> Result<(), Obstacle> {
+        let unknown = || Obstacle::because_it("uses the address of a parameter");
         let (Some((Base::Symbol(symbol), start)), Some(ty)) = (instruction::address(access), access.ty()) else {
             return Err(unknown());
         };
@@ -333,12 +362,12 @@ impl Flattener<'_> {
         Ok(())
     }
 
-    fn slot(&mut self, slot: usize, offset: i64, bytes: u32, is_load: bool) -> Result<Reg, String> {
+    fn slot(&mut self, slot: usize, offset: i64, bytes: u32, is_load: bool) -> Result<Reg, Obstacle> {
         let overlaps =
             |stored: &&(i64, u32, Reg)| stored.0 < offset + i64::from(bytes) && offset < stored.0 + i64::from(stored.1);
         match self.slots[slot].iter().find(overlaps) {
             Some(&(start, size, reg)) if start == offset && (size == bytes || is_load && size > bytes) => Ok(reg),
-            Some(_) => Err("a call's parameter is stored and loaded in different pieces".into()),
+            Some(_) => Err(Obstacle::because_it("stores and loads a call's parameter in different pieces")),
             None => {
                 let reg = self.register(bytes * 8);
                 self.slots[slot].push((offset, bytes, reg));
@@ -353,7 +382,7 @@ impl Flattener<'_> {
         reg
     }
 
-    fn ordinary(&mut self, frame: &Frame, mut instruction: Instruction) -> Result<(), String> {
+    fn ordinary(&mut self, frame: &Frame, mut instruction: Instruction) -> Result<(), Obstacle> {
         if let Some(word) = instruction.modifiers.iter_mut().find(|word| *word == "const") {
             *word = "global".into();
         }
@@ -385,7 +414,7 @@ impl Flattener<'_> {
         let mut nested = false;
         leaves_mut(&mut instruction.operands, &mut |operand| nested |= matches!(operand, Operand::Symbol(..)));
         if nested {
-            return Err("it has an address inside a vector".into());
+            return Err(Obstacle::because_it("has an address inside a vector"));
         }
         self.push(instruction);
         Ok(())
@@ -398,13 +427,13 @@ impl Flattener<'_> {
         result
     }
 
-    fn address_of(&mut self, frame: &Frame, symbol: &Symbol) -> Result<(Reg, Space), String> {
+    fn address_of(&mut self, frame: &Frame, symbol: &Symbol) -> Result<(Reg, Space), Obstacle> {
         let (name, source, space) = match self.place(frame, symbol)? {
             Place::Global(piece) => return Ok((self.piece(piece), Space::Global)),
             Place::Local(index) => ("mov.u64", Some(Operand::Symbol(Symbol::Local(index), 0)), Space::Local),
             Place::StaticShared(offset) => (STATIC_SHARED, Some(Operand::Int(offset.into())), Space::Shared),
             Place::DynamicShared => (DYNAMIC_SHARED, None, Space::Shared),
-            Place::Argument(_) | Place::Slot(_) => return Err("it uses the address of a parameter".into()),
+            Place::Argument(_) | Place::Slot(_) => return Err(Obstacle::because_it("uses the address of a parameter")),
         };
         let reg = self.register(64);
         self.push(Instruction::new(name, [Operand::Reg(reg)].into_iter().chain(source).collect()));

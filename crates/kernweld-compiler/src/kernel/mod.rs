@@ -13,6 +13,7 @@ mod traits;
 pub(crate) use divergence::Convergence;
 pub(crate) use traits::Traits;
 
+use crate::Obstacle;
 use kernweld_ptx::{Module, Reg, Word};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ pub struct Kernel {
     pub name: Word,
     /// The device addresses of the module's `.global` and `.const` variables.
     pub variables: Arc<BTreeMap<Word, u64>>,
-    analysis: OnceLock<Result<Analysis, String>>,
+    analysis: OnceLock<Result<Analysis, Obstacle>>,
 }
 
 #[derive(Debug)]
@@ -37,7 +38,9 @@ pub(crate) struct Analysis {
     pub convergence: Convergence,
     /// The operands of approximate instructions that were not constants in the original, or why the kernel's
     /// arithmetic could change if it were assembled again.
-    pub unfoldable: Result<FxHashSet<Reg>, String>,
+    pub unfoldable: Result<FxHashSet<Reg>, Obstacle>,
+    /// Registers whose values come from memory, so that the assembler can never know them.
+    pub loaded: FxHashSet<Reg>,
     sites: FxHashMap<(usize, usize), u32>,
     pub version: (u32, u32),
     pub sm: u32,
@@ -65,27 +68,27 @@ impl Kernel {
     }
 
     /// The analysis, or why the kernel must run as it is and keep its edges.
-    pub(crate) fn analysis(&self) -> Result<&Analysis, &str> {
-        self.analysis.get_or_init(|| self.analyse()).as_ref().map_err(String::as_str)
+    pub(crate) fn analysis(&self) -> Result<&Analysis, &Obstacle> {
+        self.analysis.get_or_init(|| self.analyse()).as_ref()
     }
 
-    fn analyse(&self) -> Result<Analysis, String> {
+    fn analyse(&self) -> Result<Analysis, Obstacle> {
         let code = flatten::flatten(&self.module, &self.name, &self.variables)?;
         let cfg = cfg::Cfg::new(&code)?;
-        let traits = Traits::of(&code, &cfg)?;
         let architecture = self.module.target.first().and_then(|target| target.strip_prefix("sm_"));
         let sm = architecture.and_then(|number| number.trim_end_matches(char::is_alphabetic).parse().ok());
         let summary = summarise::summarise(&code, &cfg)?;
         Ok(Analysis {
             sites: summary.sites.iter().map(|site| (site.block, site.index)).zip(0..).collect(),
+            traits: Traits::of(&code, &cfg, &summary)?,
             summary,
+            loaded: rounding::loaded(&code),
             convergence: divergence::convergence(&code, &cfg),
             unfoldable: rounding::unfoldable(&code),
             version: self.module.version,
-            sm: sm.ok_or("its module has no known target")?,
+            sm: sm.ok_or_else(|| Obstacle::because_it("has no known target"))?,
             code,
             cfg,
-            traits,
         })
     }
 }

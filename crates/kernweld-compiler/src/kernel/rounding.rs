@@ -6,7 +6,8 @@
 
 use super::flatten::Code;
 use super::instruction::{self, Class};
-use kernweld_ptx::{Instruction, Operand, Reg, Symbol};
+use crate::Obstacle;
+use kernweld_ptx::{Instruction, Operand, Reg, Space, Symbol};
 use rustc_hash::FxHashSet;
 
 pub fn is_unrounded(instruction: &Instruction) -> bool {
@@ -21,24 +22,33 @@ pub fn is_approximate(instruction: &Instruction) -> bool {
 
 /// The operands of approximate instructions that the assembler cannot have known, or why the kernel must not be
 /// rewritten.
-pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, String> {
+pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, Obstacle> {
     let instructions: Vec<_> = code.blocks.iter().flat_map(|block| &block.instructions).collect();
-    let reads_any = |instruction: &Instruction, set: &FxHashSet<Reg>| {
-        instruction::registers(instruction::sources(instruction)).iter().any(|reg| set.contains(reg))
-    };
 
-    // A product also reaches an add through copies, signs, and memory that the assembler may see through.
+    // A product also reaches an add through copies, signs and local memory, but not through other memory.
+    let is_local = |instruction: &Instruction| instruction.space().is_none_or(|space| space == Space::Local);
     let products = closure(&instructions, |instruction, products| match instruction.opcode.as_str() {
         "mul" => is_unrounded(instruction),
+        // These end in a multiply.
+        "div" => is_approximate(instruction),
+        "rcp" => is_approximate(instruction) && !instruction.has("ftz"),
         "mov" | "neg" | "abs" | "selp" | "cvt" => reads_any(instruction, products),
         _ => false,
     });
-    let unrounded_sums = || instructions.iter().filter(|i| is_unrounded(i) && i.opcode != "mul");
-    let is_stored = instructions.iter().any(|i| i.opcode == "st" && reads_any(i, &products));
-    let is_loaded = instructions.iter().any(|i| i.opcode == "ld");
-    let divides = instructions.iter().any(|i| i.opcode == "div" && is_approximate(i));
-    if unrounded_sums().any(|sum| reads_any(sum, &products) || is_stored && is_loaded || divides) {
-        return Err("its PTX lets the assembler contract a multiply and an add".into());
+    let spills = !code.locals.is_empty()
+        && instructions.iter().any(|it| it.opcode == "st" && is_local(it) && reads_any(it, &products));
+    // A multiply by one or an add of zero is dropped unless it names its rounding, and then leaves a NaN as it was.
+    let has_literal = |instruction: &Instruction, value: f32| {
+        [Operand::F32(value.to_bits()), Operand::F64(f64::from(value).to_bits())]
+            .iter()
+            .any(|it| instruction.operands.contains(it))
+    };
+    let has_choice = |it: &&Instruction| match it.opcode.as_str() {
+        "mul" => has_literal(it, 1.0) || has_literal(it, -1.0),
+        opcode => spills || reads_any(it, &products) || has_literal(it, if opcode == "add" { -0.0 } else { 0.0 }),
+    };
+    if instructions.iter().filter(|it| is_unrounded(it)).any(has_choice) {
+        return Err(Obstacle::Contraction);
     }
 
     let unknown = closure(&instructions, |instruction, unknown| {
@@ -48,18 +58,38 @@ pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, String> {
             || instruction::sources(instruction).iter().any(outside)
             || reads_any(instruction, unknown)
     });
-    let mut defined = FxHashSet::default();
-    let redefined: FxHashSet<_> =
-        instructions.iter().flat_map(|i| instruction::written(i)).filter(|&reg| !defined.insert(reg)).collect();
+    let redefined = redefined(&instructions);
     let merged = closure(&instructions, |instruction, merged| {
         instruction::written(instruction).iter().any(|reg| redefined.contains(reg)) || reads_any(instruction, merged)
     });
     let approximate = instructions.iter().filter(|instruction| is_approximate(instruction));
     let operands: Vec<_> = approximate.flat_map(|i| instruction::registers(instruction::sources(i))).collect();
     if operands.iter().any(|reg| !unknown.contains(reg) && merged.contains(reg)) {
-        return Err("the assembler may have folded one of its approximate instructions".into());
+        return Err(Obstacle::Folding);
     }
     Ok(operands.into_iter().filter(|reg| unknown.contains(reg)).collect())
+}
+
+/// The registers that are computed, on every path, from something loaded.
+pub fn loaded(code: &Code) -> FxHashSet<Reg> {
+    let instructions: Vec<_> = code.blocks.iter().flat_map(|block| &block.instructions).collect();
+    let redefined = redefined(&instructions);
+    closure(&instructions, |instruction, loaded| {
+        let is_global_load = instruction.opcode == "ld" && instruction::reaches_global(instruction);
+        let is_arithmetic =
+            matches!(instruction.opcode.as_str(), "add" | "sub" | "mul" | "fma" | "mad" | "neg" | "mov");
+        (is_global_load || is_arithmetic && reads_any(instruction, loaded))
+            && !instruction::written(instruction).iter().any(|reg| redefined.contains(reg))
+    })
+}
+
+fn reads_any(instruction: &Instruction, set: &FxHashSet<Reg>) -> bool {
+    instruction::registers(instruction::sources(instruction)).iter().any(|reg| set.contains(reg))
+}
+
+fn redefined(instructions: &[&Instruction]) -> FxHashSet<Reg> {
+    let mut defined = FxHashSet::default();
+    instructions.iter().flat_map(|it| instruction::written(it)).filter(|&reg| !defined.insert(reg)).collect()
 }
 
 /// The least set that holds every register written by an instruction that `joins` it.

@@ -4,6 +4,7 @@ use super::cfg::Cfg;
 use super::flatten::{Code, Exit};
 use super::instruction::{self, ARGUMENT, Class, DYNAMIC_SHARED, STATIC_SHARED};
 use super::summary::*;
+use crate::Obstacle;
 use kernweld_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,10 +28,10 @@ struct Builder<'a> {
     varies: LoopSet,
 }
 
-pub fn summarise(code: &Code, cfg: &Cfg) -> Result<Summary, String> {
+pub fn summarise(code: &Code, cfg: &Cfg) -> Result<Summary, Obstacle> {
     let is_fixed = fixed_registers(code, cfg);
     if is_fixed.iter().filter(|fixed| !**fixed).count() * cfg.order.len() > MAX_STATE {
-        return Err("it is too large to analyse".into());
+        return Err(Obstacle::TooLarge);
     }
     let entry = Path { parent: 0, depth: 0, step: PathStep::Entry };
     let summary = Summary { paths: vec![entry], ..Summary::default() };
@@ -39,6 +40,7 @@ pub fn summarise(code: &Code, cfg: &Cfg) -> Result<Summary, String> {
     let mut arrivals: Vec<Vec<(PathId, State)>> = vec![Vec::new(); code.blocks.len()];
     arrivals[0].push((0, State::new()));
     let mut headers = Vec::new();
+    let first_branch = code.pure_line(0).take_while(|&block| cfg.loop_of[block].is_none()).last();
     for &block in &cfg.order {
         builder.varies = cfg.loops_around(block).map(loop_bit).fold(0, |all, bit| all | bit);
         let starts = cfg.loop_of[block].filter(|&index| cfg.loops[index].header == block);
@@ -52,7 +54,11 @@ pub fn summarise(code: &Code, cfg: &Cfg) -> Result<Summary, String> {
         match code.blocks[block].exit {
             Exit::Jump(to) => arrivals[to].push((builder.path, builder.state.clone())),
             Exit::Branch { guard, taken, otherwise } => {
-                for (to, holds) in [(taken, true), (otherwise, false)] {
+                for (to, other, holds) in [(taken, otherwise, true), (otherwise, taken, false)] {
+                    if first_branch == Some(block) && code.just_returns(other) {
+                        let (condition, holds) = (builder.get(guard.predicate), holds != guard.negated);
+                        builder.summary.opening = Some(Opening { block, onward: to, condition, holds });
+                    }
                     arrivals[to].push((builder.path_if(guard, holds), builder.state.clone()));
                 }
             }

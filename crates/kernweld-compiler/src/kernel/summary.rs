@@ -22,8 +22,19 @@ pub struct Summary {
     /// Parallel to the loops of the control-flow graph.
     pub loops: Vec<LoopSummary>,
     pub carried: Vec<Carried>,
+    pub opening: Option<Opening>,
     /// For each piece of the arguments, whether an address or a branch depends on it.
     pub steers: Vec<bool>,
+}
+
+/// The kernel's first branch, if nothing with an effect comes before it and one of its sides just returns.
+#[derive(Debug)]
+pub struct Opening {
+    pub block: usize,
+    /// The other side, which a thread takes if the condition has the value `holds`.
+    pub onward: usize,
+    pub condition: ValueId,
+    pub holds: bool,
 }
 
 #[derive(Debug)]

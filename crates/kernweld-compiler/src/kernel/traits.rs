@@ -1,9 +1,12 @@
 //! What a kernel does besides computing: how it synchronises, and which of its effects others may watch.
 
 use super::cfg::Cfg;
-use super::flatten::{Code, Exit};
+use super::flatten::Code;
 use super::instruction::{self, Class, DYNAMIC_SHARED, STATIC_SHARED, is_strong, reaches_global};
+use super::summary::{AccessKind, Expr, Site, Summary, loop_bit};
+use crate::Obstacle;
 use kernweld_ptx::{Instruction, Operand};
+use rustc_hash::FxHashSet;
 
 #[derive(Debug, Default)]
 pub struct Traits {
@@ -22,39 +25,77 @@ pub struct Traits {
     pub needs_own_block: bool,
 }
 
+/// What ends a loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// Arithmetic alone.
+    Counts,
+    /// Data, as the loop moves through it.
+    Searches,
+    /// Data alone: nothing else changes from one iteration to the next.
+    Waits,
+}
+
+impl Ending {
+    fn of(summary: &Summary, index: usize) -> Ending {
+        let (this, mut seen) = (&summary.loops[index], FxHashSet::default());
+        let mut pending: Vec<_> = this.repeats_if.iter().map(|condition| condition.0).collect();
+        let (mut reads, mut moves) = (!this.is_simple, false);
+        while let Some(id) = pending.pop() {
+            if summary.value(id).varies & loop_bit(index) != 0 && seen.insert(id) {
+                reads |= matches!(summary.value(id).expr, Expr::Unknown | Expr::Join(_));
+                moves |= matches!(summary.value(id).expr, Expr::Carried(_));
+                pending.extend(summary.operands(id));
+            }
+        }
+        // A loop that ends on what it loads from a moving address is a search too.
+        let follows =
+            |site: &Site| site.kind == AccessKind::Read && summary.value(site.address).varies & loop_bit(index) != 0;
+        match reads {
+            false => Ending::Counts,
+            true if moves || summary.sites.iter().any(follows) => Ending::Searches,
+            true => Ending::Waits,
+        }
+    }
+}
+
 impl Traits {
     /// The traits, or why the kernel must be left alone.
-    pub fn of(code: &Code, cfg: &Cfg) -> Result<Traits, String> {
-        let mut is_read = vec![false; code.registers.len()];
-        for block in cfg.order.iter().map(|&block| &code.blocks[block]) {
-            block.instructions.iter().flat_map(instruction::read).for_each(|reg| is_read[reg.0 as usize] = true);
-            if let Exit::Branch { guard, .. } = block.exit {
-                is_read[guard.predicate.0 as usize] = true;
-            }
-        }
+    pub fn of(code: &Code, cfg: &Cfg, summary: &Summary) -> Result<Traits, Obstacle> {
+        let ends: Vec<_> = (0..cfg.loops.len()).map(|index| Ending::of(summary, index)).collect();
+        let read: FxHashSet<_> =
+            code.blocks.iter().flat_map(|block| &block.instructions).flat_map(instruction::read).collect();
         let mut traits = Traits::default();
         for &block in &cfg.order {
+            let may_spin = cfg.loops_around(block).any(|index| ends[index] != Ending::Counts);
             for instruction in &code.blocks[block].instructions {
                 traits.note(instruction)?;
-                let polls = match instruction::class(instruction) {
-                    Some(Class::Load) => is_strong(instruction) || instruction.has("cg"),
-                    Some(Class::Atomic) => instruction::written(instruction).iter().any(|reg| is_read[reg.0 as usize]),
+                let (sees_others, is_global) = match instruction::class(instruction) {
+                    Some(Class::Load) => (is_strong(instruction), reaches_global(instruction)),
+                    Some(Class::Atomic) => (
+                        instruction::written(instruction).iter().any(|reg| read.contains(reg)),
+                        reaches_global(instruction),
+                    ),
                     // A fence makes the plain loads around it see others' stores.
-                    Some(Class::Fence) => !instruction.has("cta"),
-                    _ => false,
+                    Some(Class::Fence) => (!instruction.has("cta"), true),
+                    _ => (false, false),
                 };
-                if polls && cfg.loop_of[block].is_some() {
-                    if reaches_global(instruction) || instruction::class(instruction) == Some(Class::Fence) {
-                        return Err("it polls memory in a loop, so it may be waiting for another kernel".into());
-                    }
-                    traits.needs_own_block |= instruction.opcode == "ld";
+                if may_spin && sees_others && is_global {
+                    return Err(Obstacle::Polls);
                 }
+                traits.needs_own_block |= may_spin && sees_others && instruction.opcode == "ld";
             }
         }
-        Ok(traits)
+        // Spinning on a plain load is a race, but one that tends to work.
+        let spins = |site: &Site| {
+            let repeats =
+                |index| ends[index] == Ending::Waits && summary.value(site.address).varies & loop_bit(index) == 0;
+            site.kind == AccessKind::Read && cfg.loops_around(site.block).any(repeats)
+        };
+        if summary.sites.iter().any(spins) { Err(Obstacle::Polls) } else { Ok(traits) }
     }
 
-    fn note(&mut self, instruction: &Instruction) -> Result<(), String> {
+    fn note(&mut self, instruction: &Instruction) -> Result<(), Obstacle> {
         let mut special = None;
         instruction::leaves_mut(&mut instruction.operands.clone(), &mut |operand| match operand {
             Operand::Special(name) if name == "laneid" || name.starts_with("lanemask_") => {}
@@ -65,7 +106,7 @@ impl Traits {
             _ => {}
         });
         if let Some(name) = special {
-            return Err(format!("it reads `%{name}`"));
+            return Err(Obstacle::because_it(format!("reads `%{name}`")));
         }
         self.uses_shared |= matches!(instruction.opcode.as_str(), STATIC_SHARED | DYNAMIC_SHARED);
         self.divisions +=

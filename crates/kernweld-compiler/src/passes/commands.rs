@@ -1,13 +1,13 @@
 //! Turns launches into commands, and links them with as few edges as keep their nodes' order.
 
-use super::Compilation;
 use super::nodes::Use;
 use super::program::{Grid, Instance, Programs};
 use super::slots::{self, Layout};
 use super::waves::Launch;
+use super::{Compilation, cost};
 use crate::emit::{self, Signature};
 use crate::segments::{self, Item};
-use crate::{Code, Command, Edge, EdgeKind, Plan, as_it_is};
+use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
 use kernweld_graph::{FlatNode, Work};
 use smallvec::SmallVec;
@@ -53,24 +53,32 @@ pub fn link(
     if parts.map(|&program| programs[program].instructions()).sum::<usize>() > max_instructions {
         return None;
     }
-    plan.kernels = signatures
-        .iter()
-        .map(|signature| emit::kernel(signature, programs, layouts, &compilation.options.target))
-        .collect();
+    plan.kernels = signatures.iter().map(|signature| emit::kernel(signature, programs, layouts)).collect();
     (plan.segments, plan.queues) = segments::cut(items);
 
-    let mut obstacles: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+    plan.report = report(compilation);
+    Some(plan)
+}
+
+fn report(compilation: &Compilation) -> Report {
+    let mut obstacles: BTreeMap<Obstacle, Vec<u32>> = BTreeMap::new();
     for (index, node) in (0..).zip(&compilation.nodes) {
-        node.obstacle.into_iter().for_each(|why| obstacles.entry(why).or_default().push(index));
+        node.obstacle.iter().for_each(|why| obstacles.entry(why.clone()).or_default().push(index));
     }
     for &region in &compilation.unrefined {
-        let why = "its footprint overlaps too many others to sort out, so its edges were kept";
-        obstacles.entry(why).or_default().extend(&compilation.regions[region].nodes);
+        obstacles.entry(Obstacle::Crowded).or_default().extend(&compilation.regions[region].nodes);
     }
-    plan.report.obstacles = obstacles.into_iter().map(|(why, nodes)| (why.to_string(), nodes)).collect();
-    plan.report.dependencies =
-        compilation.needs.iter().filter(|needs| !needs.is_dropped).map(|needs| needs.after.len()).sum();
-    Some(plan)
+    let mut dependencies = Vec::new();
+    for region in &compilation.regions {
+        for &node in &region.nodes {
+            let needs = &compilation.needs[node as usize];
+            let inside = needs.after.iter().map(|edge| edge.0).filter(|_| !needs.is_dropped);
+            let outside =
+                compilation.graph.dependencies(node).iter().filter(|it| region.nodes.binary_search(it).is_err());
+            dependencies.extend(inside.chain(outside.copied()).map(|earlier| (earlier, node)));
+        }
+    }
+    Report { dependencies, obstacles: obstacles.into_iter().collect() }
 }
 
 struct Linker<'a> {
@@ -111,8 +119,9 @@ impl Linker<'_> {
         vec![self.items.len() as u32 - 1]
     }
 
-    fn is_fused(&self, item: u32) -> bool {
-        matches!(&self.items[item as usize], Item::Command(Command { work: Work::Kernel(it), .. }) if matches!(it.kernel, Code::Fused(_)))
+    fn has_wait(&self, work: &Work<Code>) -> bool {
+        let Work::Kernel(kernweld_graph::Launch { kernel: Code::Fused(index), .. }) = work else { return false };
+        self.signatures[*index as usize].has_wait
     }
 
     /// Adds a region's commands after `start`, and returns those that end it.
@@ -127,15 +136,8 @@ impl Linker<'_> {
                 needs.map(|edge| self.item_of[edge.0 as usize] - first).filter(|&it| it != this - first).collect();
             let mut after: SmallVec<[Edge; 2]> =
                 reduce(&mut before, &mut ancestries).map(|it| full(first + it)).collect();
-            match (&mut after[..], launch) {
-                ([], _) => after.extend(start.iter().copied().map(full)),
-                ([only], Launch::Wave(_))
-                    if self.is_fused(only.from) && self.compilation.options.target.has_dependent_launch() =>
-                {
-                    only.kind = EdgeKind::Dependent;
-                }
-                _ => {}
-            }
+            let is_root = after.is_empty();
+            after.extend(start.iter().copied().filter(|_| is_root).map(full));
             let work = match launch {
                 Launch::Wave(parts) => self.wave(parts)?,
                 Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
@@ -146,6 +148,13 @@ impl Linker<'_> {
                     }
                 },
             };
+            if let ([only], false) = (&mut after[..], is_root)
+                && let Item::Command(earlier) = &self.items[only.from as usize]
+                && self.has_wait(&earlier.work)
+                && self.has_wait(&work)
+            {
+                only.kind = EdgeKind::Dependent;
+            }
             self.items.push(Item::Command(Command { work, after, nodes: nodes.into() }));
         }
         let ends = (first..).zip(&ancestries).filter(|(_, ancestry)| !ancestry.is_awaited).map(|(item, _)| item);
@@ -167,8 +176,10 @@ impl Linker<'_> {
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
         let grid = if leader.grid == Grid::Native { parts[0].1[0].grid } else { [blocks.try_into().ok()?, 1, 1] };
         let block = leader.native_block().unwrap_or([programs().map(|program| program.threads).max()?, 1, 1]);
-        let is_sparse = blocks <= self.compilation.options.target.processors.into();
-        let signature = Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse };
+        let target = &self.compilation.options.target;
+        let is_sparse = blocks <= target.processors.into();
+        let has_wait = target.has_dependent_launch() && !cost::fills_device(blocks, target);
+        let signature = Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse, has_wait };
         let launch = kernweld_graph::Launch {
             kernel: Code::Fused(self.signatures.insert_full(signature).0 as u32),
             grid,

@@ -25,6 +25,11 @@ pub const HEAVY_INSTRUCTIONS: usize = 400;
 /// Barrier 0 is the whole block's.
 const NAMED_BARRIERS: u32 = 15;
 
+/// Whether so many blocks gain nothing from sharing a launch, and lose by each waiting for the launch before.
+pub fn fills_device(blocks: u64, target: &Target) -> bool {
+    blocks > 8 * u64::from(target.processors.max(64))
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     /// Processor time, over all blocks.

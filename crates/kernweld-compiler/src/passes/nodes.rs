@@ -6,7 +6,7 @@ use crate::footprint::{Footprint, Footprints};
 use crate::kernel::flatten::Piece;
 use crate::kernel::summary::AccessKind;
 use crate::kernel::{Analysis, Convergence};
-use crate::{Allocation, GaveUp, Kernel, Kernels, Level, MemoryMap, Options};
+use crate::{Allocation, GaveUp, Kernel, Kernels, Level, MemoryMap, Obstacle, Options};
 use kernweld_graph::{FlatGraph, FlatNode, Launch, LaunchAttributes, Work};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ pub struct Node<'a> {
     /// `None` for a fence or an empty node.
     pub footprint: Option<Rc<Footprint>>,
     /// Why it is not fused as freely as it might be.
-    pub obstacle: Option<&'a str>,
+    pub obstacle: Option<Obstacle>,
 }
 
 pub enum Role<'a> {
@@ -62,7 +62,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn fence(obstacle: &'a str) -> Self {
+    fn fence(obstacle: Obstacle) -> Self {
         Node { role: Role::Fence, footprint: None, obstacle: Some(obstacle) }
     }
 }
@@ -143,7 +143,7 @@ struct Analyser<'a, 'b> {
 impl<'a> Analyser<'a, '_> {
     fn node(&mut self, index: u32, flat: &'a FlatNode) -> Node<'a> {
         let footprint = match flat {
-            FlatNode::Opaque => return Node::fence("it runs on the host, or is an event or an allocation"),
+            FlatNode::Opaque => return Node::fence(Obstacle::Opaque),
             FlatNode::Work(Work::Empty) => return Node { role: Role::Empty, footprint: None, obstacle: None },
             FlatNode::Work(Work::Kernel(launch)) => return self.launch(index, Cow::Borrowed(launch)),
             FlatNode::Work(Work::Copy(copy)) => {
@@ -156,8 +156,8 @@ impl<'a> Analyser<'a, '_> {
         };
         let obstacle = match (&footprint.accesses, self.lowering.launch(flat)) {
             (Ok(_), Some(launch)) => return self.launch(index, launch),
-            (Ok(_), None) => "it is too large for a kernel to beat the copy engines, or overlaps itself",
-            (Err(why), _) => why,
+            (Ok(_), None) => Obstacle::LargeTransfer,
+            (Err(why), _) => why.clone(),
         };
         Node { role: Role::AsItIs, footprint: Some(Rc::new(footprint)), obstacle: Some(obstacle) }
     }
@@ -165,14 +165,14 @@ impl<'a> Analyser<'a, '_> {
     fn launch(&mut self, index: u32, launch: Cow<'a, Launch>) -> Node<'a> {
         let Some(kernel) = lower::builtin(launch.kernel).or(self.kernels.get(&launch.kernel).map(|kernel| &**kernel))
         else {
-            return Node::fence("it has no PTX");
+            return Node::fence(Obstacle::NoPtx);
         };
         let analysis = match kernel.analysis() {
             Ok(_) if launch.attributes != LaunchAttributes::default() => {
-                return Node::fence("it has launch attributes");
+                return Node::fence(Obstacle::Attributes);
             }
             Ok(analysis) => analysis,
-            Err(why) => return Node::fence(why),
+            Err(why) => return Node::fence(why.clone()),
         };
         let changed: Vec<_> = self.options.varying.range((index, 0)..=(index, u32::MAX)).map(|word| word.1).collect();
         let classify = |(&piece, &steers): (&Piece, &bool)| {
@@ -192,16 +192,16 @@ impl<'a> Analyser<'a, '_> {
         let uses: Vec<_> = analysis.code.pieces.iter().zip(&analysis.summary.steers).map(classify).collect();
         let footprint = self.footprints.of(&launch, analysis, |piece| uses[piece] == Use::Varies);
         let as_it_is = match &analysis.unfoldable {
-            Err(why) => Some(why.as_str()),
+            Err(why) => Some(why.clone()),
             _ if shared_bytes(analysis, launch.shared_bytes) > self.options.target.shared_bytes => {
-                Some("it needs all of the shared memory")
+                Some(Obstacle::SharedMemory)
             }
             _ => None,
         };
         if as_it_is.is_some() {
             return Node { role: Role::AsItIs, footprint: Some(footprint), obstacle: as_it_is };
         }
-        let obstacle = footprint.accesses.as_ref().err().copied().or(unchainable(&launch, analysis));
+        let obstacle = footprint.accesses.as_ref().err().cloned().or(unchainable(&launch, analysis));
         let cost = Cost::of(&launch, analysis, &footprint, &self.options.target);
         let (can_chain, is_updated) = (obstacle.is_none(), !changed.is_empty());
         let fusable = Fusable { launch, kernel, analysis, can_chain, cost, uses, is_updated };
@@ -210,7 +210,7 @@ impl<'a> Analyser<'a, '_> {
 }
 
 /// Why a launch's blocks cannot run as parts of a larger block, with other code after them.
-fn unchainable(launch: &Launch, analysis: &Analysis) -> Option<&'static str> {
+fn unchainable(launch: &Launch, analysis: &Analysis) -> Option<Obstacle> {
     let (traits, threads) = (&analysis.traits, launch.block.iter().product::<u32>());
     let is_convergent = match analysis.convergence {
         Convergence::Always => true,
@@ -220,11 +220,11 @@ fn unchainable(launch: &Launch, analysis: &Analysis) -> Option<&'static str> {
     let needs_whole_warps =
         traits.has_warp_exchange || traits.has_reduction || threads > 32 && (traits.has_barrier || traits.uses_shared);
     if traits.needs_own_block {
-        Some("it uses numbered barriers or the active lanes, or polls shared memory")
+        Some(Obstacle::OwnBlock)
     } else if !is_convergent {
-        Some("some of its threads may skip a barrier or a warp exchange")
+        Some(Obstacle::Divergence)
     } else if needs_whole_warps && !threads.is_multiple_of(32) {
-        Some("it synchronises, and its block size is not a multiple of 32")
+        Some(Obstacle::PartialWarp)
     } else {
         None
     }

@@ -5,7 +5,7 @@
 use super::Compilation;
 use super::chains::Chain;
 use super::nodes::{Fusable, Use, shared_bytes};
-use crate::footprint::{Access, Formula, Location, Reach, Trips};
+use crate::footprint::{Access, Footprint, Formula, Location, Reach, Trips};
 use crate::kernel::Analysis;
 use crate::kernel::flatten::Piece;
 use crate::tidy;
@@ -80,6 +80,8 @@ pub struct Step<'a> {
     pub dynamic_shared: u32,
     /// The whole block meets before it.
     pub has_barrier: bool,
+    /// Its opening check, made outside it so that its neighbours can share it: each formula, and the word of its limit.
+    pub check: Option<Vec<(Formula, usize)>>,
     /// By site. Any other site accesses global memory.
     pub sites: BTreeMap<u32, Treatment>,
     /// The loops that are written out, by index.
@@ -267,6 +269,8 @@ pub struct Draft<'a> {
     pub step: Step<'a>,
     pub words: Vec<Word>,
     pub accesses: &'a [Access],
+    /// For each of its loops.
+    pub trips: &'a [Option<Trips>],
 }
 
 /// What surrounds a chain.
@@ -282,8 +286,16 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     let fusable = |node: u32| compilation.nodes[node as usize].fusable();
     let grid = if chain.is_folded { [1; 3] } else { fusable(chain.nodes[0])?.launch.grid };
     let draft = |&node: &u32| {
-        let accesses = compilation.nodes[node as usize].footprint.as_ref()?.known();
-        Some(draft(node, fusable(node)?, accesses, chain.is_folded))
+        let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
+        let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
+        if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
+            let mut limit = |(formula, limit): &(Formula, i32)| {
+                draft.words.push(Word::number(*limit as u32));
+                (formula.clone(), draft.words.len() - 1)
+            };
+            draft.step.check = footprint.check.as_ref().map(|check| check.iter().map(&mut limit).collect());
+        }
+        Some(draft)
     };
     let mut drafts: Vec<_> = chain.nodes.iter().map(draft).collect::<Option<_>>()?;
     place_barriers(compilation, &chain.nodes, &mut drafts);
@@ -306,11 +318,8 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     let footprints = instance.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
     let is_exact =
         compilation.needs[instance.nodes[0] as usize].is_exact && footprints.into_iter().all(|it| it.accesses.is_ok());
-    let trips = |step: usize| {
-        &compilation.nodes[instance.nodes[step] as usize].footprint.as_ref().expect("it is fusable").trips[..]
-    };
     let spans = match is_exact {
-        true => tidy::run(&mut program, &mut words, &mut drafts, &trips, setting, &compilation.options.target),
+        true => tidy::run(&mut program, &mut words, &mut drafts, setting, &compilation.options.target),
         false => tidy::roll::find(&drafts),
     };
     program.own_words = words.len();
@@ -332,7 +341,7 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     Some((program, instance))
 }
 
-fn draft<'a>(node: u32, fusable: &'a Fusable, accesses: &'a [Access], is_folded: bool) -> Draft<'a> {
+fn draft<'a>(node: u32, fusable: &'a Fusable, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
     let Fusable { launch, analysis, .. } = fusable;
     let word = |(&piece, &usage): (&Piece, &Use)| Word {
         value: piece.value(&launch.args),
@@ -346,11 +355,17 @@ fn draft<'a>(node: u32, fusable: &'a Fusable, accesses: &'a [Access], is_folded:
         seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast },
         dynamic_shared: if analysis.traits.uses_shared { launch.shared_bytes } else { 0 },
         has_barrier: false,
+        check: None,
         sites: BTreeMap::new(),
         unrolled: BTreeMap::new(),
         words: 0,
     };
-    Draft { step, words: analysis.code.pieces.iter().zip(&fusable.uses).map(word).collect(), accesses }
+    Draft {
+        step,
+        words: analysis.code.pieces.iter().zip(&fusable.uses).map(word).collect(),
+        accesses: footprint.known(),
+        trips: &footprint.trips,
+    }
 }
 
 /// A step needs a barrier before it if, since the last one, another thread may have touched its data, or another step

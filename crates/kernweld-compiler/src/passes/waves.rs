@@ -2,7 +2,7 @@
 
 use super::Compilation;
 use super::chains::{self, Chain, Window};
-use super::cost::HEAVY_INSTRUCTIONS;
+use super::cost::{HEAVY_INSTRUCTIONS, fills_device};
 use super::program::{self, Grid, Instance, Programs, Setting};
 use super::regions::Region;
 use crate::footprint::coalesce;
@@ -13,8 +13,6 @@ use std::ops::Range;
 /// A window whose chains would need more code than this is cut in two.
 const MAX_INSTRUCTIONS: usize = 5000;
 const MAX_PROGRAMS: usize = 32;
-/// A chain with more blocks than this for each processor fills the device by itself.
-const OWN_LAUNCH_BLOCKS: u64 = 8;
 
 pub enum Launch {
     AsItIs(u32),
@@ -73,7 +71,7 @@ impl Gatherer<'_, '_> {
         let fusable = |chain: &Chain| self.compilation.nodes[chain.nodes[0] as usize].fusable();
         let blocks = |chain: &Chain| fusable(chain).map_or(0, |first| if chain.is_folded { 1 } else { first.blocks() });
         let processors = u64::from(self.compilation.options.target.processors);
-        let is_large = |chain: &Chain| blocks(chain) > OWN_LAUNCH_BLOCKS * processors.max(64);
+        let is_large = |chain: &Chain| fills_device(blocks(chain), &self.compilation.options.target);
         let chains = chains::chains(self.compilation, levels);
         let crowding = chains.iter().map(blocks).fold(1, u64::saturating_add).div_ceil(processors).min(1 << 16);
         let small = chains.iter().filter(|chain| blocks(chain) > 0 && !is_large(chain)).count();
@@ -83,7 +81,8 @@ impl Gatherer<'_, '_> {
         for chain in chains {
             let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
             let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
-            let gains = chain.nodes.len() > 1 || !has_own_launch || self.rewrites_lone_nodes || is_updated;
+            let overlaps = self.rewrites_lone_nodes && !is_large(&chain);
+            let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated;
             let setting = Setting { written: self.written.as_deref(), crowding, has_own_launch };
             match gains.then(|| program::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),

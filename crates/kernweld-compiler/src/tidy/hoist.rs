@@ -13,13 +13,7 @@ const MAX_UNROLLED_INSTRUCTIONS: usize = 1200;
 /// Bounds the search for earlier writes.
 const MAX_STEPS: usize = 64;
 
-pub fn run<'t>(
-    drafts: &mut [Draft],
-    spans: &[Span],
-    trips: &dyn Fn(usize) -> &'t [Option<Trips>],
-    mut budget: u32,
-    has_wait: bool,
-) {
+pub fn run(drafts: &mut [Draft], spans: &[Span], mut budget: u32, has_wait: bool) {
     let once = spans.iter().filter(|span| span.count == 1).flat_map(|span| span.start..span.start + span.period);
     let steps: Vec<_> =
         once.take_while(|&step| step < MAX_STEPS).filter(|&step| drafts[step].step.seating.passes() == 1).collect();
@@ -33,7 +27,7 @@ pub fn run<'t>(
                     Some(_) => false,
                 };
                 if may_move {
-                    hoist(&mut drafts[step], step == 0, access, trips(step), is_early, &mut budget);
+                    hoist(&mut drafts[step], step == 0, access, is_early, &mut budget);
                 }
             }
         }
@@ -53,14 +47,7 @@ fn is_unwritten_before(drafts: &[Draft], step: usize, load: &Access) -> bool {
         && !drafts[..step].iter().flat_map(|draft| draft.accesses).any(|access| clobbers(&access))
 }
 
-fn hoist(
-    draft: &mut Draft,
-    is_first: bool,
-    access: &Access,
-    trips: &[Option<Trips>],
-    is_early: bool,
-    budget: &mut u32,
-) -> Option<()> {
+fn hoist(draft: &mut Draft, is_first: bool, access: &Access, is_early: bool, budget: &mut u32) -> Option<()> {
     let analysis = draft.step.body.analysis;
     let site = Some(&analysis.summary.sites[access.site as usize]).filter(|site| site.is_plain)?;
     let location = access.location.as_ref()?;
@@ -70,7 +57,7 @@ fn hoist(
         Some(index) if loops.iter().all(|&it| it == index) && analysis.cfg.loops[index].is_innermost => {
             let fits =
                 |trips: &Trips| trips.most as usize * analysis.loop_instructions(index) <= MAX_UNROLLED_INSTRUCTIONS;
-            Some((index, trips[index].filter(fits)?))
+            Some((index, draft.trips[index].filter(fits)?))
         }
         _ => return None,
     };

@@ -7,7 +7,6 @@ pub mod roll;
 mod stage;
 
 use crate::Target;
-use crate::footprint::Trips;
 use crate::kernel::summary::AccessKind;
 use crate::passes::program::{Draft, Program, Setting, Treatment, Word};
 use std::ops::Range;
@@ -18,12 +17,10 @@ const WORKING_REGISTERS: u64 = 32;
 const MAX_SPARE_REGISTERS: u64 = 160;
 
 /// Fills in the program's cells and stages and the steps' treatments, and returns how the steps roll into runs.
-/// `trips` gives each step's loop counts.
-pub fn run<'t>(
+pub fn run(
     program: &mut Program,
     words: &mut Vec<Word>,
     drafts: &mut [Draft],
-    trips: &dyn Fn(usize) -> &'t [Option<Trips>],
     setting: &Setting,
     target: &Target,
 ) -> Vec<roll::Span> {
@@ -46,7 +43,7 @@ pub fn run<'t>(
     }
     let spans = roll::find(drafts);
     if target.sm.is_some() {
-        hoist::run(drafts, &spans, trips, for_hoisting.saturating_sub(used), target.has_dependent_launch());
+        hoist::run(drafts, &spans, for_hoisting.saturating_sub(used), target.has_dependent_launch());
     }
     spans
 }

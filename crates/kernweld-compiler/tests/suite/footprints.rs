@@ -74,6 +74,12 @@ fn division_remainder_shifts_and_masks() {
 }
 
 #[test]
+fn a_butterfly() {
+    let body = "and.b32 %y, %i, 7; shl.b32 %x, %i, 1; sub.s32 %x, %x, %y; STORE";
+    assert_eq!(written(body, 2, 0), strided(16, 16, 8));
+}
+
+#[test]
 fn a_diagonal_sweep_over_a_tile() {
     let body = "setp.ge.u32 %c, %z, 8; @%c ret; mov.u32 %y, 0;
                 TOP: sub.s32 %x, %y, %z; setp.ge.u32 %c, %x, 8; @%c bra NEXT; mad.lo.s32 %x, %z, 100, %x; STORE

@@ -3,5 +3,6 @@
 
 mod footprints;
 mod plans;
+mod rounding;
 mod sketch;
 mod updates;

@@ -1,7 +1,7 @@
 //! What is fused, and what is not.
 
 use super::sketch::*;
-use kernweld_compiler::{Code, EdgeKind, Level, Plan, Strategy};
+use kernweld_compiler::{EdgeKind, Level, Plan, Strategy};
 use kernweld_graph::{Extent, Fill, FlatNode, Pitched, Transfer, Work};
 
 fn text(plan: &Plan) -> String {
@@ -9,7 +9,7 @@ fn text(plan: &Plan) -> String {
 }
 
 fn has_obstacle(plan: &Plan, node: u32, words: &str) -> bool {
-    plan.report.obstacles.iter().any(|(why, nodes)| why.contains(words) && nodes.contains(&node))
+    plan.report.obstacles.iter().any(|(why, nodes)| why.to_string().contains(words) && nodes.contains(&node))
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_stencil_chain_folds_if_small_and_otherwise_overlaps_its_launches() {
             .plan(Strategy::Balanced)
     };
     assert_eq!(plan(4).launches(), 1);
-    let large = plan(2000);
+    let large = plan(500);
     assert_eq!((large.launches(), large.kernels.len()), (20, 1));
     assert!(
         large.commands().skip(1).all(|command| matches!(command.after[..], [edge] if edge.kind == EdgeKind::Dependent))
@@ -105,6 +105,7 @@ fn effects_keep_their_order_and_are_reported() {
     let prints = "{ .param .b64 f; .param .b64 v; .param .b32 r; st.param.b64 [f], %a; st.param.b64 [v], 0; call (r), vprintf, (f, v); }";
     let cases = [
         (polls, C, "polls"),
+        (&polls.replace(".volatile", ""), C, "polls"),
         (prints, C, "vprintf"),
         ("mov.u64 %p, %clock64; st.global.u64 [%a], %p;", C, "clock"),
         ("suld.b.1d.b32.trap {%x}, [%a, {%i}];", C, "suld"),
@@ -133,25 +134,19 @@ fn nothing_is_made_to_wait_for_a_host_node_that_it_did_not_wait_for() {
 }
 
 #[test]
+fn an_atomic_in_a_counted_loop_is_not_taken_for_polling() {
+    let body = "TOP: atom.global.add.u32 %x, [%b], 1; mad.wide.u32 %p, %x, 4, %a; st.global.u32 [%p], %i;
+                add.u32 %i, %i, 64; setp.lt.u32 %c, %i, %n; @%c bra TOP;";
+    let plan = Sketch::line(&[body], [node(0, 1, (A, B, 500)), node(0, 1, (C, B + 4, 500))]).plan(Strategy::Waves);
+    assert_eq!(plan.launches(), 1);
+}
+
+#[test]
 fn a_barrier_that_some_threads_skip_is_not_chained() {
     let body = format!("setp.ge.u32 %c, %i, %n; @%c ret; bar.sync 0; {MAP}");
     let plan = Sketch::line(&[&body], [node(0, 1, (A, B, 40)), node(0, 1, (B, A, 40))]).plan(Strategy::Chains);
     assert_eq!(plan.launches(), 2);
     assert!(has_obstacle(&plan, 0, "skip a barrier"));
-}
-
-#[test]
-fn rounding_is_named_unless_the_assembler_had_a_choice() {
-    let with = |arithmetic: &str| {
-        let body = format!("ld.global.f32 %f, [%b]; {arithmetic} st.global.f32 [%a], %f;");
-        Sketch::line(&[&body], [node(0, 1, (A, B, 0)), node(0, 1, (C, B, 0))]).plan(Strategy::Balanced)
-    };
-    assert!(text(&with("mul.f32 %f, %f, %f;")).contains("mul.rn.f32"));
-    let contractible = with("mul.f32 %g, %f, %f; add.f32 %f, %f, %g;");
-    let is_original =
-        |work: &Work<Code>| matches!(work, Work::Kernel(launch) if matches!(launch.kernel, Code::User(_)));
-    assert!(contractible.commands().all(|command| is_original(&command.work) && command.after.is_empty()));
-    assert!(has_obstacle(&contractible, 0, "contract"));
 }
 
 #[test]

@@ -1,0 +1,39 @@
+//! A kernel's opening bounds check, as a formula that several nodes of a chain can share.
+
+use super::evaluate::Evaluator;
+use super::linear::Interval;
+use super::location::Formula;
+use crate::kernel::summary::{Expr, Op, Test, ValueId};
+
+/// A thread does anything at all if and only if each formula, read as signed, is below its limit.
+pub type Check = Vec<(Formula, i32)>;
+
+impl Evaluator<'_> {
+    pub fn opening_check(&mut self) -> Option<Check> {
+        let (opening, mut check) = (self.summary.opening.as_ref()?, Check::new());
+        self.require(opening.condition, opening.holds, &mut check).map(|()| check)
+    }
+
+    fn require(&mut self, condition: ValueId, holds: bool, check: &mut Check) -> Option<()> {
+        let require = |this: &mut Self| match this.summary.value(condition).expr {
+            Expr::Binary(Op::Xor, left, right) if this.summary.value(right).expr == Expr::Constant(-1) => {
+                this.require(left, !holds, check)
+            }
+            Expr::Binary(op @ (Op::And | Op::Or), left, right) if (op == Op::And) == holds => {
+                this.require(left, holds, check).and(this.require(right, holds, check))
+            }
+            Expr::Compare { test: Test::Less, signed, left, right } => {
+                let difference = this.integer(left, signed).plus(-1, &this.integer(right, signed));
+                let negative = if holds { difference } else { difference.times(-1).offset(-1) };
+                if this.variables.range(&negative).hi >= 0 {
+                    let form = negative.offset(-negative.constant);
+                    Interval::of_type(32, true).contains(this.variables.range(&form)).then_some(())?;
+                    check.push((Formula::new(&this.variables, &form)?, (-negative.constant).try_into().ok()?));
+                }
+                Some(())
+            }
+            _ => None,
+        };
+        self.within_budget(require).flatten()
+    }
+}

@@ -1,0 +1,70 @@
+//! Why a node is not fused as freely as it might be, and what its author could do about it.
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Obstacle {
+    #[error("it runs on the host, or is an event, an allocation or a condition")]
+    Opaque,
+    #[error("it has no PTX")]
+    NoPtx,
+    /// Holds the rest of a sentence that starts with "it".
+    #[error("it {0}")]
+    NotUnderstood(String),
+    #[error("it is recursive, or too large to analyse")]
+    TooLarge,
+    #[error("it polls memory in a loop, so it may be waiting for another kernel")]
+    Polls,
+    #[error("it has launch attributes")]
+    Attributes,
+    #[error("it has volatile or system-scope accesses")]
+    Observed,
+    #[error("it touches memory that the host can watch")]
+    HostMemory,
+    #[error("it uses a pointer that was loaded from memory, or that is in no known allocation")]
+    UnknownPointer,
+    #[error("an address depends on data, and at this level nothing is assumed of it")]
+    UnknownIndex,
+    #[error("it is too large for a kernel to beat the copy engines, or overlaps itself")]
+    LargeTransfer,
+    #[error("its PTX lets the assembler contract a multiply and an add")]
+    Contraction,
+    #[error("the assembler may have folded one of its approximate instructions")]
+    Folding,
+    #[error("it needs all of the shared memory")]
+    SharedMemory,
+    #[error("it uses numbered barriers or the active lanes, or polls shared memory")]
+    OwnBlock,
+    #[error("some of its threads may skip a barrier or a warp exchange")]
+    Divergence,
+    #[error("it synchronises, and its block size is not a multiple of 32")]
+    PartialWarp,
+    #[error("its footprint overlaps too many others to sort out, so its edges were kept")]
+    Crowded,
+}
+
+impl Obstacle {
+    pub(crate) fn because_it(does: impl Into<String>) -> Obstacle {
+        Obstacle::NotUnderstood(does.into())
+    }
+
+    /// What to change, if anything would help.
+    pub fn advice(&self) -> Option<&'static str> {
+        Some(match self {
+            Obstacle::Opaque => "nothing is fused across it: gather such nodes at the graph's start or end",
+            Obstacle::NoPtx => "build it with PTX for this GPU",
+            Obstacle::NotUnderstood(_) => "remove that, or move it into a kernel of its own that runs seldom",
+            Obstacle::TooLarge => "split it, and write recursion as a loop",
+            Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
+            Obstacle::Attributes => "launch it without a priority, and not cooperatively",
+            Obstacle::Observed => "drop `volatile` and use device-scope atomics, unless the host really watches",
+            Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
+            Obstacle::UnknownPointer => "pass the pointer as an argument, or store offsets from one",
+            Obstacle::UnknownIndex => "use KERNWELD_OPT=2",
+            Obstacle::Contraction => "build with -fmad=false, or write the product with fmaf or __fmul_rn",
+            Obstacle::Folding => "use the accurate function for constants",
+            Obstacle::OwnBlock => "use __syncthreads and full warp masks",
+            Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
+            Obstacle::PartialWarp => "round its block size up to a multiple of 32",
+            Obstacle::LargeTransfer | Obstacle::SharedMemory | Obstacle::Crowded => return None,
+        })
+    }
+}

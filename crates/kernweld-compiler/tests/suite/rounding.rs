@@ -1,0 +1,56 @@
+//! The compiler names the rounding of others' arithmetic only where that changes nothing. NVIDIA's assembler is the judge.
+
+use super::sketch::*;
+use kernweld_compiler::{Obstacle, Strategy};
+use std::process::Command;
+
+/// Each leaves its result in `%f`, from `%u` and `%g`, and says whether it should be fused.
+const CASES: [(&str, bool); 18] = [
+    ("mul.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),
+    ("mul.f32 %h, %u, %g; neg.f32 %k, %h; sub.f32 %f, %g, %k;", false),
+    (".local .f32 l; mul.f32 %h, %u, %g; st.local.f32 [l], %h; ld.local.f32 %k, [l]; add.f32 %f, %k, %g;", false),
+    ("div.approx.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),
+    ("div.full.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),
+    ("rcp.approx.f32 %h, %u; add.f32 %f, %h, %g;", false),
+    ("mul.f32 %f, %u, 0f3F800000;", false),
+    ("add.f32 %h, %u, %g; mul.f32 %f, %h, %g;", true),
+    ("mul.f32 %h, %u, %g; fma.rn.f32 %f, %u, 0f3F800000, %h;", true),
+    ("mul.f32 %h, %u, %g; st.global.f32 [%a], %h; ld.global.f32 %k, [%a]; add.f32 %f, %k, %g;", true),
+    (".shared .f32 s; mul.f32 %h, %u, %g; st.shared.f32 [s], %h; ld.shared.f32 %k, [s]; add.f32 %f, %k, %g;", true),
+    ("mul.f32 %h, %u, 0f40400000; mul.f32 %k, %h, 0f40A00000; sin.approx.f32 %f, %k;", true),
+    ("add.f32 %h, %u, %u; add.f32 %k, %h, 0f40400000; add.f32 %f, %k, 0f00000000;", true),
+    ("div.rn.f32 %h, %u, 0f40000000; add.f32 %f, %h, %g;", true),
+    ("ex2.approx.f32 %h, %u; add.f32 %f, %h, %g;", true),
+    ("rsqrt.approx.f32 %h, %u; add.f32 %f, %h, %g;", true),
+    ("sqrt.approx.f32 %h, %u; add.f32 %f, %h, %g;", true),
+    ("rcp.approx.ftz.f32 %h, %u; add.f32 %f, %h, %g;", true),
+];
+
+fn machine_code(body: &str) -> Vec<u8> {
+    let arguments = ["-arch=sm_90", "-o", "/dev/stdout", "--input-as-string", &kernel(body).module.to_string()];
+    let output = Command::new("ptxas").args(arguments).output().expect("ptxas is on PATH: scripts/test fetches it");
+    assert!(output.status.success() && !output.stdout.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+#[test]
+fn a_kernel_is_fused_just_if_naming_its_rounding_leaves_its_machine_code_as_it_was() {
+    for (arithmetic, fuses) in CASES {
+        let body =
+            format!(".reg .f32 %h, %k, %u; ld.global.v2.f32 {{%u, %g}}, [%b]; {arithmetic} st.global.f32 [%a], %f;");
+        let plan = Sketch::line(&[&body], [node(0, 1, (A, B, 0)), node(0, 1, (C, B, 0))]).plan(Strategy::Balanced);
+        assert_eq!(
+            plan.report.obstacles,
+            if fuses { vec![] } else { vec![(Obstacle::Contraction, vec![0, 1])] },
+            "{body}"
+        );
+        assert!(plan.commands().all(|command| command.after.is_empty()), "its footprint still counts: {body}");
+        let named = |text: &str| {
+            ["mul", "add", "sub"]
+                .iter()
+                .fold(text.to_string(), |text, op| text.replace(&format!("{op}.f32"), &format!("{op}.rn.f32")))
+        };
+        assert!(plan.kernels.iter().all(|kernel| named(&kernel.text) == *kernel.text), "{body}");
+        assert_eq!(machine_code(&body) == machine_code(&named(&body)), fuses, "{body}");
+    }
+}
