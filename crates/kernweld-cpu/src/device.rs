@@ -68,7 +68,11 @@ impl Device for Cpu {
     }
 
     fn load(&self, module: &Arc<kernweld_ptx::Module>, _: &str, _: Option<&[u8]>) -> Result<Arc<dyn Module>> {
-        Ok(Arc::new(CpuModule::new(module)?))
+        let mut module = module.clone();
+        if module.functions().flat_map(|it| &it.body).flat_map(|body| body.instructions()).any(|it| it.is_unrounded()) {
+            Arc::make_mut(&mut module).contract();
+        }
+        Ok(Arc::new(CpuModule::new(&module)?))
     }
 
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {

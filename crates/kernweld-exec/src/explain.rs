@@ -30,7 +30,7 @@ struct Explanation<'a> {
     dependencies: Option<usize>,
     generated_kernels: usize,
     groups: Vec<Group>,
-    obstacles: Vec<Obstacle<'a>>,
+    obstacles: Vec<Obstacle>,
     failure: Option<&'a str>,
 }
 
@@ -47,7 +47,7 @@ struct Group {
 }
 
 #[derive(Serialize)]
-struct Obstacle<'a> {
+struct Obstacle {
     reason: String,
     nodes: BTreeMap<String, usize>,
     example: String,

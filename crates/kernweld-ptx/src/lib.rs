@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod ast;
+mod contract;
 mod error;
 mod lex;
 mod names;

@@ -5,7 +5,7 @@ use super::memory::Visit;
 use super::program::{Emitter, Seat};
 use crate::kernel::flatten::Exit;
 use crate::kernel::instruction::{self, ARGUMENT, Class, DYNAMIC_SHARED, Geometry, STATIC_SHARED, leaves_mut};
-use crate::kernel::rounding::{is_approximate, is_unrounded};
+use crate::kernel::rounding::is_approximate;
 use crate::passes::program::Step;
 use kernweld_ptx::{Base, Guard, Instruction, Label, Operand, Reg, Symbol};
 use rustc_hash::FxHashMap;
@@ -204,7 +204,7 @@ impl Paster<'_, '_> {
             }
             _ if instruction::class(&instruction) == Some(Class::Barrier) => self.barrier(instruction),
             _ => {
-                if is_unrounded(&instruction) {
+                if instruction.is_unrounded() {
                     instruction.modifiers.insert(0, "rn".into());
                 }
                 self.emitter.code.push(instruction);

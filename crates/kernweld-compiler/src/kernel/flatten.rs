@@ -186,7 +186,8 @@ impl Flattener<'_> {
         after: usize,
         depth: usize,
     ) -> Result<(), Obstacle> {
-        let body = function.body.as_ref().ok_or(Obstacle::NoPtx)?;
+        let mut body = function.body.clone().ok_or(Obstacle::NoPtx)?;
+        body.contract();
         self.code.instructions += body.statements.len();
         if self.code.instructions > MAX_INSTRUCTIONS || depth > MAX_CALL_DEPTH {
             return Err(Obstacle::TooLarge);
@@ -199,7 +200,7 @@ impl Flattener<'_> {
             .zip(&body.variables)
             .map(|(index, variable)| self.declare((function.name.clone(), Symbol::Local(index)), variable))
             .collect::<Result<_, _>>()?;
-        let frame = Frame { params, returns, variables, first_register, first_label, aliases: aliases(body) };
+        let frame = Frame { params, returns, variables, first_register, first_label, aliases: aliases(&body) };
         for statement in &body.statements {
             match statement {
                 Statement::Label(label) => {

@@ -2,19 +2,13 @@
 //!
 //! The assembler may contract a multiply and an add that name no rounding, and it folds an approximate instruction on a
 //! constant to a value that the hardware would not give. A kernel in which either may already have happened is not
-//! rewritten. In any other, the rewrite names the rounding and hides the operands, so that neither starts to happen.
+//! rewritten. (The contractions that are certain have been written down by then.) In any other, the rewrite names the rounding and hides the operands, so that neither starts to happen.
 
 use super::flatten::Code;
 use super::instruction::{self, Class};
 use crate::Obstacle;
 use kernweld_ptx::{Instruction, Operand, Reg, Space, Symbol};
 use rustc_hash::FxHashSet;
-
-pub fn is_unrounded(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode.as_str(), "add" | "sub" | "mul")
-        && instruction.ty().is_some_and(|ty| ty.is_float())
-        && !["rn", "rz", "rm", "rp"].iter().any(|mode| instruction.has(mode))
-}
 
 pub fn is_approximate(instruction: &Instruction) -> bool {
     instruction.has("approx") || instruction.has("full")
@@ -28,12 +22,8 @@ pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, Obstacle> {
     // A product also reaches an add through copies, signs and local memory, but not through other memory.
     let is_local = |instruction: &Instruction| instruction.space().is_none_or(|space| space == Space::Local);
     let products = closure(&instructions, |instruction, products| match instruction.opcode.as_str() {
-        "mul" => is_unrounded(instruction),
-        // These end in a multiply.
-        "div" => is_approximate(instruction),
-        "rcp" => is_approximate(instruction) && !instruction.has("ftz"),
         "mov" | "neg" | "abs" | "selp" | "cvt" => reads_any(instruction, products),
-        _ => false,
+        _ => instruction.is_contractible_product(),
     });
     let spills = !code.locals.is_empty()
         && instructions.iter().any(|it| it.opcode == "st" && is_local(it) && reads_any(it, &products));
@@ -47,7 +37,7 @@ pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, Obstacle> {
         "mul" => has_literal(it, 1.0) || has_literal(it, -1.0),
         opcode => spills || reads_any(it, &products) || has_literal(it, if opcode == "add" { -0.0 } else { 0.0 }),
     };
-    if instructions.iter().filter(|it| is_unrounded(it)).any(has_choice) {
+    if instructions.iter().filter(|it| it.is_unrounded()).any(has_choice) {
         return Err(Obstacle::Contraction);
     }
 

@@ -355,10 +355,23 @@ impl Builder<'_> {
                 let value = self.operand(a, bits);
                 self.with_constant(Op::Mul, value, -1)
             }
-            ("bfe", [a, Operand::Int(start @ 0..32), Operand::Int(length @ 1..32)]) if !signed => {
-                let value = self.operand(a, bits);
-                let shifted = self.with_constant(Op::Shr { signed }, value, *start);
-                self.with_constant(Op::And, shifted, (1 << length) - 1)
+            ("bfe", &[ref a, Operand::Int(start @ 0..32), Operand::Int(length @ 1..32)]) if !signed => {
+                self.field(a, bits, start, length, 0)
+            }
+            ("bfi", &[ref a, ref b, Operand::Int(start @ 0..32), Operand::Int(length @ 1..32)]) => {
+                let (whole, old) = (self.operand(b, bits), self.field(b, bits, start, length, start));
+                let (cleared, new) = (self.binary(Op::Sub, whole, old), self.field(a, bits, 0, length, start));
+                self.binary(Op::Add, cleared, new)
+            }
+            ("prmt", [a, b, Operand::Int(selector)]) if instruction.modifiers.len() == 1 && selector & 0x8888 == 0 => {
+                let bytes = [0, 1, 2, 3].map(|to| (to, selector >> (4 * to) & 7));
+                let zero = self.pure(Expr::Constant(0), 32);
+                bytes.chunk_by(|low, high| high.1 == low.1 + 1 && high.1 != 4).fold(zero, |sum, run| {
+                    let (to, from) = run[0];
+                    let field =
+                        self.field(if from < 4 { a } else { b }, 32, from % 4 * 8, run.len() as i64 * 8, to * 8);
+                    self.binary(Op::Add, sum, field)
+                })
             }
             ("selp", [a, b, Operand::Reg(predicate)]) => {
                 let guard = Guard { predicate: *predicate, negated: false };
@@ -398,6 +411,13 @@ impl Builder<'_> {
             _ => return None,
         };
         Some(self.resize(value, width, signed))
+    }
+
+    /// `length` bits of an operand from bit `start` on, moved to bit `to`.
+    fn field(&mut self, operand: &Operand, bits: u32, start: i64, length: i64, to: i64) -> ValueId {
+        let value = self.operand(operand, bits);
+        let steps = [(Op::Shr { signed: false }, start), (Op::And, (1 << length) - 1), (Op::Shl, to)];
+        steps.into_iter().fold(value, |value, (op, constant)| self.with_constant(op, value, constant))
     }
 
     fn compare(&mut self, setp: &Instruction, a: &Operand, b: &Operand) -> Option<ValueId> {

@@ -74,6 +74,13 @@ fn division_remainder_shifts_and_masks() {
 }
 
 #[test]
+fn fields_packed_by_byte_permutes_and_inserts() {
+    for pack in ["prmt.b32 %x, %y, %x, 0x2104;", "bfi.b32 %x, %y, %x, 8, 24;"] {
+        assert_eq!(written(&format!("shr.u32 %y, %i, 5; and.b32 %x, %i, 31; {pack} STORE"), 3, 0), strided(6, 256, 32));
+    }
+}
+
+#[test]
 fn a_butterfly() {
     let body = "and.b32 %y, %i, 7; shl.b32 %x, %i, 1; sub.s32 %x, %x, %y; STORE";
     assert_eq!(written(body, 2, 0), strided(16, 16, 8));

@@ -6,7 +6,7 @@ use std::process::Command;
 
 /// Each leaves its result in `%f`, from `%u` and `%g`, and says whether it should be fused.
 const CASES: [(&str, bool); 18] = [
-    ("mul.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),
+    ("mul.f32 %h, %u, %g; mul.f32 %k, %u, %u; add.f32 %f, %h, %k;", false),
     ("mul.f32 %h, %u, %g; neg.f32 %k, %h; sub.f32 %f, %g, %k;", false),
     (".local .f32 l; mul.f32 %h, %u, %g; st.local.f32 [l], %h; ld.local.f32 %k, [l]; add.f32 %f, %k, %g;", false),
     ("div.approx.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),

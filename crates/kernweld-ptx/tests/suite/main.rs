@@ -1,3 +1,4 @@
+mod contraction;
 mod errors;
 mod meaning;
 mod round_trip;
