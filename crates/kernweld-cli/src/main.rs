@@ -1,6 +1,7 @@
 //! The `kernweld` command.
 
 mod cc;
+mod check;
 mod demo;
 mod devices;
 mod explain;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Command {
     /// Build HIP source, with hipcc's flags.
     Cc,
+    /// Run a program on the CPU with every access checked, and report races and other mistakes.
+    Check(check::Options),
     /// List the devices, with a star on the one that programs will use.
     Devices,
     /// Run a small simulation node for node and compiled, and compare the two.
@@ -41,6 +44,7 @@ fn run() -> Result<ExitCode> {
         [_, command, rest @ ..] if command == "cc" => cc::run(rest)?,
         _ => match Command::parse() {
             Command::Cc => cc::run(&[])?,
+            Command::Check(options) => return check::run(options),
             Command::Devices => devices::run()?,
             Command::Demo => demo::run()?,
             Command::Explain(options) => explain::run(options)?,

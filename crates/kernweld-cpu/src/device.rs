@@ -4,6 +4,7 @@ use crate::Config;
 use crate::memory::Heap;
 use crate::module::CpuModule;
 use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool};
+use kernweld_check::Checker;
 use kernweld_device::*;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn new(config: &Config) -> Result<Cpu> {
+    pub fn new(config: &Config, checker: Option<Arc<Checker>>) -> Result<Cpu> {
         let workers = match config.workers {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             workers => workers,
@@ -36,7 +37,21 @@ impl Cpu {
             priorities: -1..=0,
             code_version: format!("cpu {} cranelift {}", env!("CARGO_PKG_VERSION"), cranelift_codegen::VERSION),
         };
-        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed) })
+        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker) })
+    }
+}
+
+/// In a checked device, room after an allocation so that an overrun lands in nothing else.
+fn red_zone(bytes: u64) -> u64 {
+    bytes.clamp(4 << 10, 1 << 20)
+}
+
+impl Drop for Cpu {
+    fn drop(&mut self) {
+        for (address, bytes) in self.pool.checker.iter().flat_map(|checker| checker.memory.release_all()) {
+            // SAFETY: it was freed before, and only held back.
+            unsafe { self.heap.free(address, bytes) };
+        }
     }
 }
 
@@ -49,21 +64,30 @@ impl Device for Cpu {
         Ok(self.heap.available())
     }
 
-    fn allocate(&self, bytes: u64, _: MemoryKind) -> Result<u64> {
-        self.heap.allocate(bytes)
+    fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64> {
+        let Some(checker) = &self.pool.checker else { return self.heap.allocate(bytes) };
+        let address = self.heap.allocate(bytes.saturating_add(red_zone(bytes)))?;
+        checker.memory.add(address..address + bytes, kind != MemoryKind::Device);
+        Ok(address)
     }
 
     unsafe fn free(&self, address: u64, bytes: u64, _: MemoryKind) -> Result<()> {
-        // SAFETY: the caller promises the same.
-        unsafe { self.heap.free(address, bytes) };
+        // SAFETY: the caller promises the same, now or when it freed what the checker lets go of.
+        let free = |(address, bytes)| unsafe { self.heap.free(address, bytes) };
+        match &self.pool.checker {
+            Some(checker) => checker.memory.quarantine(address, bytes + red_zone(bytes)).into_iter().for_each(free),
+            None => free((address, bytes)),
+        }
         Ok(())
     }
 
     unsafe fn register(&self, range: Range<u64>) -> Result<u64> {
+        self.pool.checker.iter().for_each(|checker| checker.memory.add(range.clone(), true));
         Ok(range.start)
     }
 
-    fn unregister(&self, _: u64) -> Result<()> {
+    fn unregister(&self, address: u64) -> Result<()> {
+        self.pool.checker.iter().for_each(|checker| checker.memory.forget(address));
         Ok(())
     }
 
@@ -72,7 +96,7 @@ impl Device for Cpu {
         if module.functions().flat_map(|it| &it.body).flat_map(|body| body.instructions()).any(|it| it.is_unrounded()) {
             Arc::make_mut(&mut module).contract();
         }
-        Ok(Arc::new(CpuModule::new(&module)?))
+        Ok(Arc::new(CpuModule::new(&module, self.pool.checker.clone())?))
     }
 
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {

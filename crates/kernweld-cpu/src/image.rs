@@ -1,6 +1,7 @@
 //! A module's names, and its `.global` and `.const` variables in memory.
 
 use crate::memory::Mapping;
+use kernweld_check::Checker;
 use kernweld_device::{Error, Result};
 use kernweld_ptx::{Function, Initial, Item, Linkage, Module, Space, Type, Variable, Word};
 use rustc_hash::FxHashMap;
@@ -10,16 +11,21 @@ use std::sync::Arc;
 /// Each kernel has its own copy of the functions that it calls, so a function's address is only a number that names it.
 const FIRST_FUNCTION_ADDRESS: u64 = 0x100;
 
+/// In a checked module, room after each variable so that an overrun lands in nothing else.
+const RED_ZONE: u64 = 1024;
+
 pub struct Image {
     pub module: Arc<Module>,
     /// Indices into the module's items; a definition wins over a declaration.
     items: FxHashMap<Word, usize>,
     offsets: FxHashMap<Word, Range<u64>>,
     memory: Option<Mapping>,
+    /// With one, the module's kernels are compiled with checks.
+    pub checker: Option<Arc<Checker>>,
 }
 
 impl Image {
-    pub fn new(module: &Arc<Module>) -> Result<Image> {
+    pub fn new(module: &Arc<Module>, checker: Option<Arc<Checker>>) -> Result<Image> {
         if module.address_size != 64 {
             return Err(Error::BadCode("the CPU device only runs PTX with .address_size 64".into()));
         }
@@ -40,13 +46,20 @@ impl Image {
                 let bytes = variable.bytes().min(1 << 56);
                 offsets.insert(name.clone(), start..start + bytes);
                 // Like allocations, variables never touch.
-                end = (start + bytes + 1).min(1 << 60);
+                end = (start + bytes + if checker.is_some() { RED_ZONE } else { 1 }).min(1 << 60);
             }
         }
         let memory = (end > 0).then(|| Mapping::new(end)).transpose()?;
-        let image = Image { module: module.clone(), items, offsets, memory };
+        let image = Image { module: module.clone(), items, offsets, memory, checker };
+        if let Some(checker) = &image.checker {
+            image.ranges().for_each(|range| checker.memory.add(range, true));
+        }
         module.variables().try_for_each(|variable| image.initialise(variable))?;
         Ok(image)
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.offsets.keys().filter_map(|name| self.placed(name))
     }
 
     fn item(&self, name: &str) -> Option<&Item> {
@@ -98,6 +111,14 @@ impl Image {
             element.copy_from_slice(&u128::from(bits).to_le_bytes()[..size]);
         }
         Ok(())
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        if let Some(checker) = &self.checker {
+            self.ranges().for_each(|range| checker.memory.forget(range.start));
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod run;
 mod schedule;
 mod shuffle;
 
+use kernweld_check::Checker;
 use kernweld_device::{Device, Result};
 use std::sync::Arc;
 
@@ -22,5 +23,10 @@ pub struct Config {
 }
 
 pub fn open(config: Config) -> Result<Arc<dyn Device>> {
-    Ok(Arc::new(device::Cpu::new(&config)?))
+    Ok(Arc::new(device::Cpu::new(&config, None)?))
+}
+
+/// A device that tells `checker` of every allocation and access. It expects each graph to run node for node.
+pub fn open_checked(config: Config, checker: Arc<Checker>) -> Result<Arc<dyn Device>> {
+    Ok(Arc::new(device::Cpu::new(&config, Some(checker))?))
 }

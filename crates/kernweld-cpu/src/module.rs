@@ -3,6 +3,7 @@
 use crate::codegen::{self, Code};
 use crate::device::MAX_BLOCK_THREADS;
 use crate::image::Image;
+use kernweld_check::Checker;
 use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
 use kernweld_ptx::Word;
 use rustc_hash::FxHashMap;
@@ -16,10 +17,10 @@ pub struct CpuModule {
 }
 
 impl CpuModule {
-    pub fn new(module: &Arc<kernweld_ptx::Module>) -> Result<CpuModule> {
+    pub fn new(module: &Arc<kernweld_ptx::Module>, checker: Option<Arc<Checker>>) -> Result<CpuModule> {
         let kernels = module.functions().filter(|function| function.is_kernel && function.body.is_some());
         let kernels = kernels.map(|kernel| (kernel.name.clone(), OnceLock::new())).collect();
-        Ok(CpuModule { image: Arc::new(Image::new(module)?), kernels })
+        Ok(CpuModule { image: Arc::new(Image::new(module, checker)?), kernels })
     }
 }
 

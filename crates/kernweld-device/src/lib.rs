@@ -5,7 +5,7 @@
 //! events and prebuilt commands that it uses; the caller keeps memory alive.
 
 pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target};
-pub use kernweld_graph::{Dim3, Extent, Fill, Launch, LaunchAttributes, Pitched, Transfer, Work};
+pub use kernweld_graph::{Dim3, Extent, Fill, FlatGraph, Launch, LaunchAttributes, Pitched, Transfer, Work};
 
 use std::any::Any;
 use std::ops::Range;
@@ -211,6 +211,14 @@ pub trait Queue: Any + Send + Sync {
 
     /// Waits for the event's latest record at the time of this call, if it has one.
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()>;
+
+    /// Says that what is queued from here to `leave_graph` is one launch of `graph`, whose commands carry `namer`. A device
+    /// that looks for races needs to know; others do nothing.
+    fn enter_graph(&self, _graph: &FlatGraph, _namer: &Namer) {}
+
+    fn leave_graph(&self, _namer: &Namer) -> Result<()> {
+        Ok(())
+    }
 
     /// A helper queue, made on first use and then kept. It is ordered with no other, but has this queue's priority and
     /// shares its faults. A plan's side queues are branches of the stream that it is launched on.

@@ -176,8 +176,10 @@ impl Executable {
             // SAFETY: the caller's promise, and `order` has made the queue wait.
             unsafe { self.versions[0].candidate(index).launch(queue, opaque)? };
         } else {
+            queue.enter_graph(&self.state.graph, &self.state.namer);
             // SAFETY: the caller's promise.
             unsafe { self.plain.launch(&self.state, queue, opaque)? };
+            queue.leave_graph(&self.state.namer)?;
         }
         sample.iter().try_for_each(|sample| queue.record(&sample.end))?;
         if pick.fits {

@@ -62,6 +62,7 @@ pub(crate) struct Shared {
     pub memory: Arc<Table>,
     pub lanes: Lanes,
     pub captures: Captures,
+    pub checker: Option<Arc<kernweld_check::Checker>>,
 }
 
 /// A number that no other device, stream, capture or kernel has.
@@ -78,16 +79,20 @@ impl Device {
 
     /// Opens a device. Of several GPUs it takes the first, which `CUDA_VISIBLE_DEVICES` chooses.
     pub fn open(settings: &Settings) -> Result<Device> {
-        let needs_cpu = settings.diagnostics.plan_for.is_some() || settings.diagnostics.audit;
+        let needs_cpu = settings.diagnostics.plan_for.is_some() || settings.diagnostics.audit || settings.check;
         let kind = match settings.device {
             Some(DeviceKind::Cuda) if needs_cpu => {
-                refuse!(InvalidSetting, "KERNWELD_PLAN_FOR and KERNWELD_AUDIT need KERNWELD_DEVICE=cpu")
+                refuse!(InvalidSetting, "checking, KERNWELD_PLAN_FOR and KERNWELD_AUDIT need KERNWELD_DEVICE=cpu")
             }
             Some(kind) => kind,
             None if needs_cpu || kernweld_cuda::count() == 0 => DeviceKind::Cpu,
             None => DeviceKind::Cuda,
         };
+        let checker = crate::check::checker_for(settings)?;
         let backend = match kind {
+            _ if let Some(checker) = checker.clone() => {
+                kernweld_cpu::open_checked(settings.diagnostics.cpu.clone(), checker).lift()?
+            }
             DeviceKind::Cpu => kernweld_cpu::open(settings.diagnostics.cpu.clone()).lift()?,
             DeviceKind::Cuda => kernweld_cuda::open(0).lift()?,
         };
@@ -100,6 +105,7 @@ impl Device {
             memory,
             lanes: Lanes::new(&*backend)?,
             captures: Captures::default(),
+            checker,
             backend,
         })))
     }

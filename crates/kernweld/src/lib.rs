@@ -30,6 +30,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod check;
 mod device;
 mod error;
 mod event;
@@ -49,6 +50,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
 pub use executable::Executable;
 pub use graph::{Graph, Node};
+pub use kernweld_check::{Finding, FindingKind, Place};
 pub use memory::MemoryKind;
 pub use module::{Kernel, Module};
 pub use operation::{LaunchShape, Operation, OperationKind, Pattern, Pitched};

@@ -44,6 +44,8 @@ pub struct Settings {
     pub compile: Compile,
     /// `KERNWELD_CACHE`: the folder that keeps compiled code between runs. `None` keeps nothing.
     pub cache: Option<PathBuf>,
+    /// Runs graphs node for node on the CPU, and checks every access: see [`Device::findings`](crate::Device::findings).
+    pub check: bool,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -58,6 +60,8 @@ pub struct Diagnostics {
     pub audit: bool,
     /// `KERNWELD_DUMP`: the folder for generated kernels.
     pub dump: Option<PathBuf>,
+    /// `KERNWELD_CHECK`: turns checking on, and names the file that findings are appended to.
+    pub findings: Option<PathBuf>,
     /// `KERNWELD_EXPLAIN`.
     pub explain: Option<Explain>,
     /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
@@ -84,11 +88,12 @@ impl Settings {
     pub(crate) fn for_engine(&self) -> kernweld_exec::Settings {
         let Diagnostics { plan_for, strategy, audit, dump, explain, .. } = self.diagnostics.clone();
         let level = match self.level {
+            _ if self.check => kernweld_compiler::Level::Plain,
             Level::Plain => kernweld_compiler::Level::Plain,
             Level::Fuse => kernweld_compiler::Level::Fuse,
             Level::Full => kernweld_compiler::Level::Full,
         };
-        let (wait, cache) = (self.compile == Compile::Wait, self.cache.clone());
+        let (wait, cache) = (self.compile == Compile::Wait || self.check, self.cache.clone());
         kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain }
     }
 }
@@ -134,11 +139,13 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
         level: env.choice("KERNWELD_OPT", &levels)?.unwrap_or_default(),
         compile: env.choice("KERNWELD_COMPILE", &times)?.unwrap_or_default(),
         cache: env.cache(),
+        check: env.path("KERNWELD_CHECK").is_some(),
         diagnostics: Diagnostics {
             plan_for: env.choice("KERNWELD_PLAN_FOR", &targets)?,
             strategy: env.choice("KERNWELD_STRATEGY", &strategies)?,
             audit: env.switch("KERNWELD_AUDIT")?,
             dump: env.path("KERNWELD_DUMP"),
+            findings: env.path("KERNWELD_CHECK"),
             explain: env.choice("KERNWELD_EXPLAIN", &[("text", Explain::Text), ("json", Explain::Json)])?,
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
             cpu: kernweld_cpu::Config::default(),

@@ -6,8 +6,12 @@ use crate::device::MAX_SHARED_BYTES;
 use crate::image::Image;
 use kernweld_ptx::{Base, Body, Function, Linkage, Operand, Space, Symbol, Variable};
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 
 const MAX_FRAME_BYTES: u64 = 8 << 20;
+/// In checked code, the first shared variables are kept this far apart, so that an overrun lands in nothing else.
+const RED_ZONE: u64 = 256;
+const MOST_RED_ZONES: usize = 64;
 pub const SLOT_BYTES: u32 = 8;
 /// Where in a device function's frame it keeps the point to resume from.
 pub const RESUME: u32 = 0;
@@ -78,7 +82,8 @@ impl Frame {
 pub struct SharedLayout {
     /// By routine and symbol; the module's variables are under the kernel.
     offsets: FxHashMap<(usize, Symbol), u32>,
-    dynamic_start: u32,
+    pub variables: Vec<(String, Range<u32>)>,
+    pub dynamic_start: u32,
     pub static_bytes: u32,
 }
 
@@ -89,6 +94,7 @@ fn key(routine: usize, symbol: &Symbol) -> (usize, Symbol) {
 impl SharedLayout {
     pub fn new(image: &Image, routines: &[Routine]) -> Result<SharedLayout, String> {
         let (mut offsets, mut packer, mut dynamic_alignment) = (FxHashMap::default(), Packer::default(), 16);
+        let (mut variables, mut padding) = (Vec::new(), 0);
         for routine in routines {
             let mut visit = |leaf: &Operand| {
                 let (Operand::Symbol(symbol, _) | Operand::Address(Base::Symbol(symbol), _)) = leaf else { return };
@@ -97,17 +103,30 @@ impl SharedLayout {
                         dynamic_alignment = variable.alignment().max(dynamic_alignment);
                     }
                     Some(variable) => {
-                        _ = offsets.entry(key(routine.index, symbol)).or_insert_with(|| packer.variable(variable))
+                        offsets.entry(key(routine.index, symbol)).or_insert_with(|| {
+                            let start = packer.variable(variable);
+                            variables.push((variable.name.to_string(), start..packer.end as u32));
+                            if image.checker.is_some() && variables.len() <= MOST_RED_ZONES {
+                                (packer.end, padding) = (packer.end + RED_ZONE, padding + RED_ZONE);
+                            }
+                            start
+                        });
                     }
                     None => {}
                 }
             };
             routine.body.instructions().for_each(|instruction| effects::each_leaf(&instruction.operands, &mut visit));
         }
-        if packer.end > MAX_SHARED_BYTES.into() {
-            return Err(format!("it needs {} bytes of shared memory, and the limit is {MAX_SHARED_BYTES}", packer.end));
+        let bytes = packer.end - padding;
+        if bytes > MAX_SHARED_BYTES.into() {
+            return Err(format!("it needs {bytes} bytes of shared memory, and the limit is {MAX_SHARED_BYTES}"));
         }
-        Ok(SharedLayout { offsets, static_bytes: packer.end as u32, dynamic_start: packer.place(0, dynamic_alignment) })
+        Ok(SharedLayout {
+            offsets,
+            variables,
+            static_bytes: bytes as u32,
+            dynamic_start: packer.place(0, dynamic_alignment),
+        })
     }
 
     pub fn offset(&self, routine: usize, symbol: &Symbol) -> u32 {

@@ -8,6 +8,7 @@ mod effects;
 mod emit;
 mod flow;
 mod frame;
+mod listing;
 mod liveness;
 mod lower;
 mod program;
@@ -18,10 +19,11 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::Module;
+use kernweld_check::Listing;
 use kernweld_device::{Error, Result};
 use program::Program;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 pub struct Code {
     pub entry: Entry,
@@ -33,6 +35,8 @@ pub struct Code {
     pub stack_bytes: u32,
     pub local_bytes: u32,
     pub static_shared_bytes: u32,
+    /// Present if the code is checked.
+    pub listing: Option<Arc<Listing>>,
     _memory: Executable,
 }
 
@@ -109,6 +113,7 @@ fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code
         stack_bytes: program.stack_bytes,
         local_bytes: kernel.frame.local_bytes,
         static_shared_bytes: program.shared.static_bytes,
+        listing: program.listing().map(Arc::new),
         _memory: memory,
     })
 }

@@ -3,8 +3,10 @@
 use super::effects::{self, Call};
 use super::flow::Flow;
 use super::frame::{Frame, SharedLayout};
+use super::listing::Sites;
 use super::liveness::Liveness;
 use crate::image::Image;
+use kernweld_check::Listing;
 use kernweld_ptx::{Body, Function, Initial, Instruction, Operand, Space, Statement, Symbol, Word};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
@@ -21,6 +23,8 @@ pub struct Program<'a> {
     pub shared: SharedLayout,
     pub stack_bytes: u32,
     pub audited: bool,
+    /// Present if the code is checked.
+    pub sites: Option<Sites>,
 }
 
 pub struct Routine<'a> {
@@ -140,7 +144,20 @@ impl<'a> Program<'a> {
             return Err(format!("each thread needs {stack_bytes} bytes of stack, and the limit is {MAX_STACK_BYTES}"));
         }
         let shared = SharedLayout::new(image, &routines)?;
-        Ok(Program { image, routines, calls, shared, stack_bytes: stack_bytes as u32, audited })
+        let sites =
+            image.checker.as_ref().map(|_| Sites::new(&image.module, routines.iter().map(|routine| routine.body)));
+        Ok(Program { image, routines, calls, shared, stack_bytes: stack_bytes as u32, audited, sites })
+    }
+
+    /// For checked code, once it has been lowered.
+    pub fn listing(&self) -> Option<Listing> {
+        self.sites.as_ref().map(|sites| Listing {
+            kernel: self.routines[0].function.name.to_string(),
+            sites: sites.sites.take(),
+            shared: self.shared.variables.clone(),
+            dynamic_shared_start: self.shared.dynamic_start,
+            has_narrow_accesses: sites.has_narrow_accesses.get(),
+        })
     }
 }
 

@@ -3,8 +3,9 @@
 //! These are sound only when compiled code calls them: a pointer that they follow is then the kernel's responsibility,
 //! and a fault can escape.
 
-use crate::run::abi::{Context, SHARED_WINDOW};
+use crate::run::abi::{Audit, Context, SHARED_WINDOW, Span};
 use crate::run::escape::fault;
+use kernweld_check::Access;
 use kernweld_device::FaultKind;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
@@ -85,26 +86,19 @@ pub extern "C" fn nanoseconds() -> u64 {
     START.elapsed().as_nanos() as u64
 }
 
-#[repr(u64)]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-    Update,
-}
-
-/// Runs before each global or generic access of audited code.
-pub unsafe extern "C" fn check_access(context: &Context, address: u64, bytes: u64, access: Access, line: u64) {
+/// Runs before each global or generic access of audited code. `access` is an index into [`Access::ALL`].
+pub unsafe extern "C" fn audit_access(context: &Context, address: u64, bytes: u64, access: usize, line: u64) {
     // SAFETY: audited code only runs with an audit, which outlives the launch.
-    let audit = unsafe { &*context.audit };
-    let shared = context.shared..context.shared + u64::from(SHARED_WINDOW);
-    let stacks = context.stacks.start..context.stacks.start + context.stacks.bytes;
-    if [shared, stacks].iter().chain(&audit.exempt).any(|range| range.contains(&address)) {
+    let (Audit { prediction, variables }, access) = (unsafe { &*context.audit }, Access::ALL[access]);
+    let shared = Span { start: context.shared, bytes: SHARED_WINDOW.into() };
+    if [shared, context.stacks, context.args].iter().any(|span| span.contains(address)) || variables.contains(&address)
+    {
         return;
     }
-    let sides = [("read", Access::Write, &audit.prediction.reads), ("write", Access::Read, &audit.prediction.writes)];
-    for (verb, other, ranges) in sides {
-        if access != other && !covers(ranges, address..address.saturating_add(bytes)) {
+    for (verb, applies, ranges) in
+        [("read", access.reads(), &prediction.reads), ("write", access.writes(), &prediction.writes)]
+    {
+        if applies && !covers(ranges, address..address.saturating_add(bytes)) {
             let cause = format!("a {verb} of {bytes} bytes at {address:#x} is outside the predicted footprint");
             // SAFETY: see the module's comment.
             unsafe { fault(FaultKind::Other, cause + &at_line(line)) }

@@ -3,6 +3,7 @@
 //! A kernel is one function that runs each thread of a list until it exits or suspends. A thread has no native stack of
 //! its own: what it needs later lies in its frames, and why it stopped lies in its [`Thread`].
 
+use kernweld_check::Watch;
 use kernweld_device::{Dim3, Prediction};
 use std::ops::Range;
 
@@ -20,7 +21,7 @@ pub struct Context {
     /// Where the running thread is in the list, which is never empty.
     pub cursor: *const *mut Thread,
     pub end: *const *mut Thread,
-    pub args: *const u8,
+    pub args: Span,
     pub shared: u64,
     pub stacks: Span,
     /// Calls stop here, well before the worker's own stack ends.
@@ -34,8 +35,10 @@ pub struct Context {
     pub grid_size: Dim3,
     pub dynamic_shared_bytes: u32,
     pub processors: u32,
-    /// Null unless accesses are checked.
+    /// Null unless the code is audited.
     pub audit: *const Audit<'static>,
+    /// Null unless the code is checked.
+    pub watch: *mut Watch,
 }
 
 #[repr(C)]
@@ -45,10 +48,16 @@ pub struct Span {
     pub bytes: u64,
 }
 
+impl Span {
+    pub fn contains(self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.bytes
+    }
+}
+
 pub struct Audit<'a> {
     pub prediction: &'a Prediction,
-    /// The arguments and the module's variables, of which a prediction does not speak.
-    pub exempt: [Range<u64>; 2],
+    /// The module's variables, of which a prediction does not speak.
+    pub variables: Range<u64>,
 }
 
 #[repr(C)]

@@ -4,6 +4,7 @@
 
 use super::abi::{BARRIERS, Lanes, Stop, Thread, WARP, members};
 use super::warp::{Warp, first_group};
+use kernweld_check::Meeting;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Default)]
@@ -49,10 +50,11 @@ impl Waits {
         self.warps.iter().map(|warp| warp.live.count_ones() as usize).sum()
     }
 
-    /// Takes note of why each running thread has stopped, and lets run all that can go on.
-    pub fn settle(&mut self, threads: &mut [Lanes]) {
+    /// Takes note of why each running thread has stopped, and lets run all that can go on. `meet` hears who synchronises.
+    pub fn settle(&mut self, threads: &mut [Lanes], meet: &mut impl FnMut(Meeting)) {
         let mut arrivals = 0;
         for (index, (warp, lanes)) in self.warps.iter_mut().zip(&mut *threads).enumerate() {
+            let mut met = |lanes, all| meet(Meeting::Lanes { warp: index, lanes, all });
             let mut unseen = std::mem::take(&mut warp.running);
             let (ran, mut is_converged) = (unseen != 0, false);
             while let Some((request, group)) = first_group(unseen, lanes) {
@@ -62,12 +64,12 @@ impl Waits {
                     Stop::Exit => warp.live &= !group,
                     Stop::Yield | Stop::Sleep => warp.running |= group,
                     Stop::SyncAll | Stop::Barrier | Stop::Arrive | Stop::Reduce => warp.at_barrier |= group,
-                    Stop::Collective if is_converged => warp.offer(request, group, lanes),
+                    Stop::Collective if is_converged => warp.offer(request, group, lanes, &mut met),
                     Stop::Collective | Stop::Converge => warp.at_collective |= group,
                 }
             }
             if ran && warp.at_collective != 0 {
-                warp.collect(lanes);
+                warp.collect(lanes, &mut met);
             }
             let mut numbers = members(warp.live).map(|lane| barrier_of(&lanes[lane]).0);
             if warp.at_barrier == warp.live
@@ -77,7 +79,7 @@ impl Waits {
                 arrivals |= 1 << index;
             }
         }
-        members(arrivals).for_each(|index| self.arrive(index, threads));
+        members(arrivals).for_each(|index| self.arrive(index, threads, meet));
 
         // Warps that have exited count as arrived. With a thread count, there is no telling which barrier they would
         // have come to, so that is decided only when nothing else can happen.
@@ -91,17 +93,18 @@ impl Waits {
                     && arrived_warps + exited >= needed
                     && (!counted || self.running().all(|lanes| lanes == 0))
                 {
-                    self.release(number, threads);
+                    self.release(number, threads, meet);
                 }
             }
         }
     }
 
-    fn arrive(&mut self, index: usize, threads: &mut [Lanes]) {
+    fn arrive(&mut self, index: usize, threads: &mut [Lanes], meet: &mut impl FnMut(Meeting)) {
         let (warp, lanes) = (&mut self.warps[index], &threads[index]);
         let first = &lanes[warp.live.trailing_zeros() as usize];
         let (number, expected) = barrier_of(first);
         let barrier = &mut self.barriers[number];
+        meet(Meeting::Arrival { barrier: number, warp: index });
         warp.at_barrier = 0;
         barrier.expected = expected;
         barrier.arrived_warps += 1;
@@ -114,12 +117,17 @@ impl Waits {
             barrier.votes += members(warp.live).filter(|&lane| lanes[lane].value != 0).count() as u32;
         }
         if expected != 0 && barrier.arrived_warps * WARP >= expected {
-            self.release(number, threads);
+            self.release(number, threads, meet);
         }
     }
 
-    fn release(&mut self, number: usize, threads: &mut [Lanes]) {
+    fn release(&mut self, number: usize, threads: &mut [Lanes], meet: &mut impl FnMut(Meeting)) {
         let barrier = std::mem::take(&mut self.barriers[number]);
+        meet(if barrier.expected == 0 {
+            Meeting::Block
+        } else {
+            Meeting::Release { barrier: number, warps: barrier.waiting }
+        });
         for index in members(barrier.waiting) {
             self.warps[index].running = self.warps[index].live;
             if barrier.voters > 0 {

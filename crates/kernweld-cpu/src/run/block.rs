@@ -5,7 +5,9 @@ use super::barrier::Waits;
 use super::escape::{self, Escaped};
 use crate::codegen::Code;
 use crate::memory::Mapping;
+use kernweld_check::{Meeting, Task, Watch};
 use kernweld_device::{Dim3, FaultKind, Result};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How many rounds with a yield in them a block gets before others have their turn.
@@ -31,6 +33,8 @@ pub struct Block {
     listed: Vec<u32>,
     waits: Waits,
     wake_at: Option<Instant>,
+    /// On a checked device.
+    watch: Option<Box<Watch>>,
 }
 
 impl Block {
@@ -46,6 +50,7 @@ impl Block {
             listed: Vec::new(),
             waits: Waits::default(),
             wake_at: None,
+            watch: None,
         })
     }
 
@@ -72,7 +77,22 @@ impl Block {
         Ok(())
     }
 
-    pub fn start(&mut self, index: Dim3, code: &Code) {
+    pub fn begin_task(&mut self, task: &Arc<Task>) {
+        self.watch.get_or_insert_with(Watch::boxed).begin(task);
+    }
+
+    pub fn end_task(&mut self) {
+        self.watched(Watch::end);
+    }
+
+    fn watched(&mut self, tell: impl FnOnce(&mut Watch)) {
+        if let Some(watch) = &mut self.watch {
+            tell(watch);
+        }
+    }
+
+    pub fn start(&mut self, index: Dim3, number: u64, code: &Code) {
+        self.watched(|watch| watch.start_block(number));
         self.context.block_index = index;
         self.context.resume_mask = 0;
         self.wake_at = None;
@@ -99,33 +119,50 @@ impl Block {
             if let Some(random) = &mut random {
                 random.shuffle(&mut self.list);
             }
+            if let Some(watch) = &mut self.watch {
+                watch.start_round();
+                self.context.watch = &raw mut **watch;
+            }
             let list = self.list.as_ptr_range();
             (self.context.cursor, self.context.end, self.context.stops) = (list.start, list.end, 0);
             // SAFETY: the context is complete, by the caller's promise and the line above.
             unsafe { escape::run(code.entry, &mut self.context) }.map_err(|escaped| self.blame(escaped))?;
             self.context.resume_mask = u32::MAX;
 
-            let (stops, together) = (self.context.stops, || self.list.len() == self.waits.live_threads());
-            if !code.suspends || stops == Stop::Exit.bit() && together() {
+            let stops = self.context.stops;
+            if !code.suspends || self.all_stopped(Stop::Exit) {
+                self.watched(Watch::end_block);
                 return Ok(Progress::Finished);
             }
             turn -= u32::from(stops & Stop::Yield.bit() != 0);
             self.wake_at = (stops & Stop::Sleep.bit() != 0).then(|| Instant::now() + self.longest_sleep());
-            if stops == Stop::SyncAll.bit() && together() || stops == Stop::Yield.bit() {
+            if stops == Stop::Yield.bit() {
                 continue;
             }
-            self.waits.settle(&mut self.threads);
+            if self.all_stopped(Stop::SyncAll) {
+                self.watched(|watch| watch.meet(Meeting::Block));
+                continue;
+            }
+            self.waits
+                .settle(&mut self.threads, &mut |meeting| self.watch.iter_mut().for_each(|watch| watch.meet(meeting)));
             self.relist();
             if self.waits.live_threads() == 0 {
+                self.watched(Watch::end_block);
                 return Ok(Progress::Finished);
             }
             if self.list.is_empty() {
                 let (block, waits) = (self.context.block_index, self.waits.describe(&self.threads));
+                self.watched(|watch| watch.deadlocked(&waits));
                 let cause = format!("the threads of block {block:?} wait for each other for ever: {waits}");
                 return Err(Escaped { kind: FaultKind::Other, cause });
             }
         }
         Ok(Progress::Spinning)
+    }
+
+    /// Whether every live thread ran in the last round, and stopped for this reason.
+    fn all_stopped(&self, why: Stop) -> bool {
+        self.context.stops == why.bit() && self.list.len() == self.waits.live_threads()
     }
 
     /// Makes the list hold the threads that can run. Often they are those that just did.

@@ -3,13 +3,14 @@
 //! The worker that meets a launch runs it, and invites others if it looks long enough to repay waking them. A block that
 //! spins may be waiting for one that has not started, so a worker keeps it resident and starts more.
 
-use super::abi::Audit;
+use super::abi::{Audit, Span};
 use super::block::{Block, Progress};
 use super::escape::Escaped;
 use crate::codegen::Code;
 use crate::module::CpuKernel;
 use crate::schedule::{Job, Worker, ours};
 use crate::shuffle::Order;
+use kernweld_check::Task;
 use kernweld_device::{Fault, FaultKind, KernelRef, Launch, Prediction};
 use parking_lot::{Condvar, Mutex};
 use std::ops::Range;
@@ -34,6 +35,7 @@ struct Grid<'a> {
     launch: &'a Launch<KernelRef>,
     code: &'a Code,
     audit: Option<Audit<'a>>,
+    task: Option<Arc<Task>>,
     blocks: u64,
     order: Order,
     next: AtomicU64,
@@ -42,26 +44,26 @@ struct Grid<'a> {
     fault: OnceLock<Escaped>,
 }
 
-/// Runs a launch to its end, with its accesses checked if there is a prediction.
+/// Runs a launch to its end, audited if there is a prediction. Checked code needs a task.
 ///
 /// # Safety
 /// The memory that the launch touches is live.
 pub unsafe fn launch(
     launch: &Launch<KernelRef>,
     prediction: Option<&Prediction>,
+    task: Option<Task>,
     worker: &mut Worker,
 ) -> Result<(), Fault> {
     let kernel = ours::<CpuKernel>(&*launch.kernel);
     let fault = |kind, cause| Fault { kind, cause: format!("kernel {}: {cause}", kernel.name), place: None };
     let code = kernel.code(prediction.is_some()).map_err(|error| fault(FaultKind::Other, error.to_string()))?;
-    let args = launch.args.as_ptr_range();
-    let exempt = [args.start as u64..args.end as u64, kernel.variables()];
     let blocks = launch.grid.iter().map(|&side| u64::from(side)).product();
     let workers = worker.pool.workers as u64;
     let grid = Grid {
         launch,
         code,
-        audit: prediction.map(|prediction| Audit { prediction, exempt }),
+        audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
+        task: task.zip(code.listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
         order: Order::new(blocks, worker.random.as_mut()),
         next: AtomicU64::new(0),
@@ -110,6 +112,7 @@ impl Grid<'_> {
         if let Err(fault) = self.run_blocks(worker, &mut next) {
             let _ = self.fault.set(fault);
         }
+        worker.scratch.blocks.iter_mut().for_each(Block::end_task);
         worker.scratch.blocks.truncate(1);
         started
     }
@@ -136,7 +139,7 @@ impl Grid<'_> {
                 }
                 let ([x, y, _], index) = (self.launch.grid.map(u64::from), self.order.at(index));
                 let position = [index % x, index / x % y, index / x / y].map(|part| part as u32);
-                worker.scratch.blocks[resident].start(position, self.code);
+                worker.scratch.blocks[resident].start(position, index, self.code);
                 resident += 1;
             }
             if resident == 0 {
@@ -173,12 +176,13 @@ impl Grid<'_> {
             blocks.push(Block::new()?);
         }
         let context = &mut blocks[slot].context;
-        context.args = self.launch.args.as_ptr();
+        context.args = Span { start: self.launch.args.as_ptr() as u64, bytes: self.launch.args.len() as u64 };
         context.grid_size = self.launch.grid;
         context.dynamic_shared_bytes = self.launch.shared_bytes;
         context.processors = worker.pool.workers as u32;
         context.audit = self.audit.as_ref().map_or(std::ptr::null(), |audit| std::ptr::from_ref(audit).cast());
         context.native_stack_limit = &raw const slot as u64 - NATIVE_STACK_BYTES;
+        self.task.iter().for_each(|task| blocks[slot].begin_task(task));
         blocks[slot].fit(self.launch.block, self.code)
     }
 }

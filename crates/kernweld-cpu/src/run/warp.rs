@@ -25,13 +25,13 @@ pub fn first_group(among: u32, lanes: &Lanes) -> Option<(Request, u32)> {
 
 impl Warp {
     /// Performs the collectives whose lanes have all come, and lets those lanes run.
-    pub fn collect(&mut self, lanes: &mut Lanes) {
+    pub fn collect(&mut self, lanes: &mut Lanes, met: &mut impl FnMut(u32, bool)) {
         let (before, mut unseen) = (self.at_collective, self.at_collective);
         let mut earliest: Option<(Request, u32)> = None;
         while let Some((request, group)) = first_group(unseen, lanes) {
             unseen &= !group;
             if request.stop == Stop::Collective {
-                self.offer(request, group, lanes);
+                self.offer(request, group, lanes, met);
             } else if earliest.is_none_or(|(other, _)| request.key < other.key) {
                 earliest = Some((request, group));
             }
@@ -42,9 +42,11 @@ impl Warp {
         }
     }
 
-    /// Performs a collective if `group` holds every live lane of its mask.
-    pub fn offer(&mut self, request: Request, group: u32, lanes: &mut Lanes) {
+    /// Performs a collective if `group` holds every live lane of its mask. `met` hears the group, and whether
+    /// it is the whole warp.
+    pub fn offer(&mut self, request: Request, group: u32, lanes: &mut Lanes, met: &mut impl FnMut(u32, bool)) {
         if request.key & self.live & !group == 0 {
+            met(group, group == self.live);
             self.perform(request.collective, group, lanes);
         }
     }

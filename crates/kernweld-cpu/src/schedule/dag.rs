@@ -154,11 +154,13 @@ impl Run {
         if self.failed.load(Relaxed) {
             return;
         }
+        let Shape { namer, nodes, .. } = &*self.dag.shape;
+        let node = || Some((namer, *nodes.of(command).first()?));
         // SAFETY: whoever queued the run keeps its memory live.
-        if let Err(fault) = unsafe { perform(&self.dag.work[command as usize], worker) }
+        if let Err(fault) = unsafe { perform(&self.dag.work[command as usize], node, worker) }
             && !self.failed.swap(true, Relaxed)
         {
-            let place = Some((self.dag.shape.namer)(self.dag.shape.nodes.of(command)));
+            let place = Some(namer(nodes.of(command)));
             self.queue.fail(Error::Fault(Fault { place, ..fault }));
         }
     }

@@ -13,7 +13,8 @@ pub use pool::{Job, Pool, Worker};
 pub use queue::CpuQueue;
 
 use crate::{memory, run};
-use kernweld_device::{Error, Fault, KernelRef, Work};
+use kernweld_check::Task;
+use kernweld_device::{Error, Fault, KernelRef, Namer, Work};
 use std::any::Any;
 
 /// Refuses what only this device knows that it cannot run.
@@ -27,16 +28,23 @@ fn check(work: &Work<KernelRef>) -> Result<(), Error> {
     Ok(())
 }
 
+/// `node` gives the command's place in its graph, for a checked device.
+///
 /// # Safety
 /// The memory that `work` touches is live.
-unsafe fn perform(work: &Work<KernelRef>, worker: &mut Worker) -> Result<(), Fault> {
+unsafe fn perform<'a>(
+    work: &Work<KernelRef>,
+    node: impl FnOnce() -> Option<(&'a Namer, u32)>,
+    worker: &mut Worker,
+) -> Result<(), Fault> {
+    let task = worker.pool.checker.as_ref().map(|checker| Task::new(checker, node()));
     // SAFETY: the caller promises the same.
     unsafe {
         match work {
-            Work::Kernel(launch) => run::launch(launch, None, worker)?,
-            Work::Copy(transfer) => memory::copy(transfer),
-            Work::Fill(fill) => memory::fill(fill),
-            Work::Empty => {}
+            Work::Kernel(launch) => run::launch(launch, None, task, worker)?,
+            Work::Copy(transfer) if task.as_ref().is_none_or(|task| task.copy(transfer)) => memory::copy(transfer),
+            Work::Fill(fill) if task.as_ref().is_none_or(|task| task.fill(fill)) => memory::fill(fill),
+            Work::Copy(_) | Work::Fill(_) | Work::Empty => {}
         }
     }
     Ok(())

@@ -9,6 +9,7 @@
 //! a pool goes away.
 
 use crate::run::Scratch;
+use kernweld_check::Checker;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub struct Worker {
 
 pub struct Pool {
     pub workers: usize,
+    pub checker: Option<Arc<Checker>>,
     state: Mutex<State>,
     wake_worker: Condvar,
     wake_watchdog: Condvar,
@@ -65,9 +67,9 @@ impl State {
 }
 
 impl Pool {
-    pub fn new(workers: usize, seed: Option<u64>) -> Arc<Pool> {
+    pub fn new(workers: usize, seed: Option<u64>, checker: Option<Arc<Checker>>) -> Arc<Pool> {
         let state = Mutex::new(State { random: seed.map(fastrand::Rng::with_seed), ..State::default() });
-        Arc::new(Pool { workers, state, wake_worker: Condvar::new(), wake_watchdog: Condvar::new() })
+        Arc::new(Pool { workers, checker, state, wake_worker: Condvar::new(), wake_watchdog: Condvar::new() })
     }
 
     pub fn post(self: &Arc<Self>, job: Arc<dyn Job>, urgent: bool) {

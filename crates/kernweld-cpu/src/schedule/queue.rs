@@ -5,6 +5,7 @@ use super::dag::{self, Dag};
 use super::event::{CpuEvent, Failure, Mark, next_serial};
 use super::pool::{Job, Pool, Worker};
 use super::{ours, perform};
+use kernweld_check::Task;
 use kernweld_device::*;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -134,10 +135,11 @@ impl Job for CpuQueue {
             }
             let result = match step {
                 // SAFETY: whoever submitted the work keeps its memory live.
-                Step::Work(work) => unsafe { perform(&work, worker) }.map_err(Error::Fault),
+                Step::Work(work) => unsafe { perform(&work, || None, worker) }.map_err(Error::Fault),
                 Step::Audit(launch, prediction) => {
+                    let task = self.pool.checker.as_ref().map(|checker| Task::new(checker, None));
                     // SAFETY: as above.
-                    unsafe { crate::run::launch(&launch, Some(&prediction), worker) }.map_err(Error::Fault)
+                    unsafe { crate::run::launch(&launch, Some(&prediction), task, worker) }.map_err(Error::Fault)
                 }
                 Step::Prebuilt(Part::Branch(branch)) => {
                     // SAFETY: whoever queued the run keeps its memory live.
@@ -153,9 +155,11 @@ impl Job for CpuQueue {
                     Ok(())
                 }
                 Step::Upload(address, bytes) => {
+                    let (row_bytes, from) = (bytes.len() as u64, bytes.as_ptr() as u64);
+                    let [to, from] = [address, from].map(|address| Pitched { address, row_pitch: 0, slice_pitch: 0 });
+                    let copy = Work::Copy(Transfer { to, from, extent: Extent { row_bytes, rows: 1, slices: 1 } });
                     // SAFETY: whoever submitted the upload keeps its destination live.
-                    unsafe { (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-                    Ok(())
+                    unsafe { perform(&copy, || None, worker) }.map_err(Error::Fault)
                 }
                 Step::Call(callback) => self.pool.blocking(|| call(callback)),
                 Step::Record(_) | Step::Wait(_) => unreachable!("`next` deals with marks"),
@@ -189,7 +193,7 @@ impl Queue for CpuQueue {
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.push(Step::Upload(address, bytes.into()))
+        if bytes.is_empty() { Ok(()) } else { self.push(Step::Upload(address, bytes.into())) }
     }
 
     fn call(&self, callback: HostCall) -> Result<()> {
@@ -202,6 +206,19 @@ impl Queue for CpuQueue {
 
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()> {
         ours::<CpuEvent>(&**event).latest().map_or(Ok(()), |mark| self.push(Step::Wait(mark)))
+    }
+
+    fn enter_graph(&self, graph: &FlatGraph, namer: &Namer) {
+        self.pool.checker.iter().for_each(|checker| checker.enter_graph(graph, namer));
+    }
+
+    fn leave_graph(&self, namer: &Namer) -> Result<()> {
+        let Some(checker) = self.pool.checker.clone() else { return Ok(()) };
+        let namer = namer.clone();
+        self.call(Arc::new(move || {
+            checker.leave_graph(&namer);
+            Ok(())
+        }))
     }
 
     fn branch(&self, index: usize) -> Result<Arc<dyn Queue>> {

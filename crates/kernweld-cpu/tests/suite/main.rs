@@ -1,6 +1,7 @@
 //! With `KERNWELD_DEVICE=cuda`, the tests of what PTX means run on a GPU instead, which checks their expected values.
 
 mod calls;
+mod checked;
 mod control_flow;
 mod faults;
 mod instructions;

@@ -72,7 +72,7 @@ pub fn command(work: Work<KernelRef>, after: &[u32], node: u32) -> Command<Kerne
 }
 
 impl Rig {
-    fn new(device: Arc<dyn Device>) -> Rig {
+    pub fn new(device: Arc<dyn Device>) -> Rig {
         Rig { queue: device.queue(0).unwrap(), device }
     }
 

@@ -123,6 +123,7 @@ impl Executable {
         let (state, slots) = (&mut *guard, self.slots.read());
         if let Some((node, address)) = state.watch.find(&self.device.0.memory, &slots) {
             let name = nodes::name(&self.expansion, Some(&slots), node);
+            crate::check::refused_as_freed(&self.device, Some(&name), &slots[node as usize].operation, address);
             let outermost = crate::Node { graph: self.source.id, id: self.expansion.path(node)[0] };
             let cause = format!("{name} uses {address:#x}, which has been freed: update or disable the node");
             return Err(error(ErrorKind::FreedMemory, cause).at(Some(outermost)));

@@ -45,6 +45,7 @@ fn stale_address(memory: &Table, operation: &Operation) -> Option<u64> {
 
 pub(crate) fn check_not_stale(device: &Device, operation: &Operation) -> Result<()> {
     if let Some(address) = stale_address(&device.0.memory, operation) {
+        crate::check::refused_as_freed(device, None, operation, address);
         refuse!(FreedMemory, "the {operation} uses {address:#x}, which has been freed");
     }
     Ok(())

@@ -53,6 +53,8 @@ impl Device {
         self.0.captures.forbid_unsafe("freeing memory")?;
         let memory = self.disown(address)?;
         let finished = self.0.lanes.synchronize_all();
+        // A graph's memory is kept for as long as a node names it.
+        self.0.checker.iter().for_each(|checker| checker.memory.mark_freed(address));
         drop(memory);
         finished
     }

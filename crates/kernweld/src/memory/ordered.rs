@@ -39,8 +39,10 @@ pub unsafe fn free_async(stream: &Stream, address: u64) -> Result<()> {
         return stream.submit(&graph_free(device, address)?);
     }
     stream.enqueue("freeing memory", |_| Ok(()))?;
-    match device.disown(address)? {
-        Disowned::Block(block) if block.kind == kernweld_device::MemoryKind::Device => {
+    let disowned = device.disown(address)?;
+    crate::check::freed_in_order(stream, address)?;
+    match disowned {
+        Disowned::Block(block) if block.kind == kernweld_device::MemoryKind::Device && block.checker.is_none() => {
             let spare = stream.lane.keep_until_done(block);
             let mut spares = stream.lane.spares.lock();
             spares.truncate(SPARES - 1);

@@ -20,6 +20,7 @@ pub(crate) struct Block {
     backend: Arc<dyn kernweld_device::Device>,
     pub range: Range<u64>,
     pub kind: MemoryKind,
+    pub checker: Option<Arc<kernweld_check::Checker>>,
 }
 
 impl Block {
@@ -31,7 +32,10 @@ impl Block {
             refuse!(OutOfMemory, "{bytes} bytes were asked for, and there are only {most}");
         }
         let address = backend.allocate(bytes + PADDING, kind).lift()?;
-        Ok(Block { backend, range: address..address + bytes, kind })
+        let checker = device.0.checker.clone();
+        // The device has told it of the padding too.
+        checker.iter().for_each(|checker| checker.memory.add(address..address + bytes, kind != MemoryKind::Device));
+        Ok(Block { backend, range: address..address + bytes, kind, checker })
     }
 
     pub fn bytes(&self) -> u64 {

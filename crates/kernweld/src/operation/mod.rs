@@ -159,6 +159,7 @@ impl Operation {
             Action::Kernel(_, launch) => Some(Work::Kernel(launch.clone())),
             Action::Copy { transfer, .. } => Some(Work::Copy(*transfer)),
             Action::Fill(fill) => Some(Work::Fill(*fill)),
+            Action::Memory(step) if step.is_checked() => None,
             Action::Empty | Action::Memory(_) => Some(Work::Empty),
             Action::Host(_) | Action::Child(_) | Action::Record(_) | Action::Wait(_) => None,
         }
@@ -186,6 +187,7 @@ impl Operation {
             Action::Copy { transfer, .. } => Work::Copy(*transfer),
             Action::Fill(fill) => Work::Fill(*fill),
             Action::Empty => return Ok(()),
+            Action::Memory(step) if step.is_checked() => return step.enqueue_check(queue),
             Action::Host(call) => return queue.call(call.clone()),
             Action::Record(event) => return event.record_on(queue),
             Action::Wait(event) => return queue.wait(&event.0.raw),

@@ -3,9 +3,9 @@
 use super::float::Style;
 use super::operand::value_type;
 use super::{Lower, Op, Result};
-use crate::helpers::services::Access;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
+use kernweld_check::Access;
 use kernweld_ptx::{Space, Type};
 
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ impl Lower<'_> {
         let operands = self.elements(op, first + 1)?.iter().map(|operand| self.read(operand, ty));
         let operands = operands.collect::<Result<Vec<_>>>()?;
         let replacement = matches!(update, CompareAndSwap).then(|| self.source(op, first + 2, ty)).transpose()?;
-        let (base, offset) = self.address(op, first, ty.bytes() * operands.len() as u32, Access::Update)?;
+        let (base, offset) = self.address(op, first, ty.bytes() * operands.len() as u32, Access::Update, None)?;
         // One worker runs a whole block, so nothing else can touch its shared memory.
         let is_private = self.space(op) == Some(Space::Shared);
         let (bits, flags) = (value_type(ty).as_int(), MemFlagsData::new());

@@ -7,6 +7,7 @@ use crate::codegen::effects::Call;
 use crate::codegen::emit::integer;
 use crate::codegen::frame::RESUME;
 use crate::codegen::program::Routine;
+use crate::helpers::checks;
 use crate::helpers::services::{self, Mishap};
 use crate::run::abi::Context;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -40,7 +41,9 @@ impl Lower<'_> {
             Some((address, bytes @ (4 | 8))) => Ok(self.load(integer(8 * bytes as u32), address, 0)),
             _ => self.read(argument, Type::U64),
         };
-        let result = self.helper(function, &call.arguments.iter().map(read).collect::<Result<Vec<_>>>()?);
+        let checked = checks::external(name).filter(|_| self.program.sites.is_some());
+        let arguments = checked.map(|_| Ok(self.context)).into_iter().chain(call.arguments.iter().map(read));
+        let result = self.helper(checked.unwrap_or(function), &arguments.collect::<Result<Vec<_>>>()?);
         call.returns.iter().try_for_each(|to| match self.in_memory(to)? {
             Some((address, bytes @ (4 | 8))) => {
                 self.store(self.resize(integer(8 * bytes as u32), result, false), address, 0);

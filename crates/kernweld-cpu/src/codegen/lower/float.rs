@@ -1,7 +1,7 @@
 //! Floating-point arithmetic.
 //!
 //! `f32` and `f64` that round to nearest are the host's own. Narrower formats and directed `f32` are worked in `f64` and
-//! narrowed, and directed `f64` is left to a helper. A multiply and an add are never contracted.
+//! narrowed, and directed `f64` is left to a helper.
 
 use super::{Lower, Op, Result, unsupported};
 use crate::codegen::emit::Argument;

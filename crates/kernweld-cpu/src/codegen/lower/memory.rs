@@ -4,11 +4,13 @@
 
 use super::operand::value_type;
 use super::{Lower, Op, Result, unsupported};
-use crate::helpers::services::{self, Access};
+use crate::helpers::checks::{self, Reach};
+use crate::helpers::services;
 use crate::run::abi::{Context, SHARED_WINDOW};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
+use kernweld_check::Access;
 use kernweld_ptx::{Base, Operand, Space, Symbol, Type, Variable};
 use std::mem::offset_of;
 
@@ -26,7 +28,7 @@ impl<'a> Lower<'a> {
                 self.word(self.program.shared.offset(self.routine.index, symbol).into())
             }
             Symbol::Param(index) if self.routine.function.is_kernel => self.iadd(
-                self.field(I64, self.context, offset_of!(Context, args)),
+                self.field(I64, self.context, offset_of!(Context, args.start)),
                 i64::from(frame.params[index as usize]),
             ),
             Symbol::Param(index) => in_frame(&frame.params, index),
@@ -46,8 +48,15 @@ impl<'a> Lower<'a> {
         op.source.space().or(op.has("shared::cluster").then_some(Space::Shared))
     }
 
-    /// The host address of an access, as a base and an offset.
-    pub fn address(&self, op: &Op, index: usize, bytes: u32, access: Access) -> Result<(Value, i32)> {
+    /// The host address of an access, as a base and an offset. `stored` is the value of a scalar store.
+    pub fn address(
+        &self,
+        op: &Op,
+        index: usize,
+        bytes: u32,
+        access: Access,
+        stored: Option<Value>,
+    ) -> Result<(Value, i32)> {
         let Operand::Address(ref base, offset) = *op.operand(index)? else { return Err("needs an address".into()) };
         let mut space = self.space(op);
         let base = match base {
@@ -61,13 +70,25 @@ impl<'a> Lower<'a> {
                 }
             },
         };
-        if space == Some(Space::Shared) {
-            let within = self.umin(self.iadd(self.resize(I32, base, false), offset), i64::from(SHARED_WINDOW));
-            return Ok((self.iadd(self.shared_start(), self.resize(I64, within, false)), 0));
-        }
         if self.program.audited && matches!(space, None | Some(Space::Global)) {
             let [bytes, access, line] = [bytes.into(), access as u64, op.line()].map(|word| self.word(word));
-            self.helper(services::check_access as _, &[self.context, self.iadd(base, offset), bytes, access, line]);
+            self.helper(services::audit_access as _, &[self.context, self.iadd(base, offset), bytes, access, line]);
+        }
+        let (reach, address) = match space {
+            Some(Space::Shared) => (Some(Reach::Shared), self.iadd(self.resize(I32, base, false), offset)),
+            Some(Space::Global | Space::Const) => (Some(Reach::Global), self.iadd(base, offset)),
+            None => (Some(Reach::Generic), self.iadd(base, offset)),
+            Some(_) => (None, base),
+        };
+        if let Some((sites, reach)) = self.program.sites.as_ref().zip(reach) {
+            sites.has_narrow_accesses.update(|any| any || bytes < 4 && reach != Reach::Global);
+            let description = self.word(checks::describe(sites.add(op.source, Some(access)), bytes, stored.is_some()));
+            let arguments = [self.context, self.thread, address, description, stored.unwrap_or(description)];
+            return Ok((self.helper(checks::helper(access, reach, bytes), &arguments), 0));
+        }
+        if reach == Some(Reach::Shared) {
+            let within = self.umin(address, i64::from(SHARED_WINDOW));
+            return Ok((self.iadd(self.shared_start(), self.resize(I64, within, false)), 0));
         }
         Ok(if offset.unsigned_abs() < 1 << 30 { (base, offset as i32) } else { (self.iadd(base, offset), 0) })
     }
@@ -86,8 +107,15 @@ impl<'a> Lower<'a> {
         self.accept_scope(op);
         let (ty, is_store, is_ordered) = (op.ty()?, op.opcode() == "st", op.has("acquire") || op.has("release"));
         let elements = self.elements(op, is_store.into())?;
-        let access = if is_store { Access::Write } else { Access::Read };
-        let (base, offset) = self.address(op, (!is_store).into(), ty.bytes() * elements.len() as u32, access)?;
+        let access = match (is_store, is_ordered || ["volatile", "relaxed"].into_iter().any(|word| op.has(word))) {
+            (false, false) => Access::Read,
+            (false, true) => Access::StrongRead,
+            (true, false) => Access::Write,
+            (true, true) => Access::StrongWrite,
+        };
+        let stored = (is_store && elements.len() == 1).then(|| self.read(&elements[0], ty)).transpose()?;
+        let (base, offset) =
+            self.address(op, (!is_store).into(), ty.bytes() * elements.len() as u32, access, stored)?;
         let (held, flags) = (value_type(ty), MemFlagsData::new());
         for (element, offset) in elements.iter().zip((offset..).step_by(ty.bytes() as usize)) {
             let address = || self.iadd(base, i64::from(offset));

@@ -1,6 +1,7 @@
 //! Instructions at which a thread waits. Each begins by leaving a request in its `Thread`, and finishes by reading the answer.
 
 use super::{Lower, Op, Result, unsupported};
+use crate::helpers::checks;
 use crate::run::abi::{Collective, Stop, Thread};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
@@ -39,6 +40,16 @@ impl Lower<'_> {
         }
         let number = self.read(operands.first().ok_or_else(unsupported)?, Type::U32)?;
         let count = operands.get(1).map(|count| self.read(count, Type::U32)).transpose()?;
+        // `bar` is always aligned: the whole block must come to this very instruction.
+        if let Some(sites) = &self.program.sites
+            && count.is_none()
+            && (op.opcode() == "bar" || op.has("aligned"))
+        {
+            self.helper(
+                checks::barrier as _,
+                &[self.context, self.thread, self.word(sites.add(op.source, None).into())],
+            );
+        }
         if (why, self.known(number), count) == (Stop::Barrier, Some(0), None) {
             self.stop(Stop::SyncAll);
         } else {

@@ -1,0 +1,164 @@
+//! A block's accesses to shared memory.
+
+use crate::Access;
+use crate::clocks::{Clocks, Meeting};
+
+/// One access. Zero is none: it is older than any block.
+#[derive(Clone, Copy, Default)]
+pub struct Stamp(u64);
+
+impl Stamp {
+    const SITES: u32 = 1 << 21;
+
+    #[inline(always)]
+    fn new(round: u32, site: u32, is_strong: bool, thread: u32) -> Stamp {
+        Stamp(u64::from(round) << 32 | u64::from((site % Self::SITES) << 11 | u32::from(is_strong) << 10 | thread))
+    }
+
+    #[inline(always)]
+    fn round(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub fn site(self) -> u32 {
+        self.0 as u32 >> 11
+    }
+
+    #[inline(always)]
+    fn is_strong(self) -> bool {
+        self.0 >> 10 & 1 == 1
+    }
+
+    #[inline(always)]
+    pub fn thread(self) -> u32 {
+        self.0 as u32 & 1023
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    write: Stamp,
+    /// The last read, the last by another lane of its warp, and the last by another warp.
+    reads: [Stamp; 3],
+}
+
+impl Cell {
+    #[inline(always)]
+    fn note(&mut self, access: Access, stamp: Stamp) {
+        if access.writes() {
+            self.write = stamp;
+            return;
+        }
+        let [last, near, far] = &mut self.reads;
+        match last.thread() ^ stamp.thread() {
+            0 => {}
+            1..32 => *near = *last,
+            _ => *far = *last,
+        }
+        *last = stamp;
+    }
+}
+
+pub enum Trouble {
+    /// This block has not written the memory. It may not even exist.
+    Untouched,
+    Race(Stamp),
+}
+
+pub struct Shadow {
+    pub clocks: Box<Clocks>,
+    cells: Vec<Cell>,
+    /// A cell stands for 1 << this many bytes.
+    shift: u32,
+    /// The last round before this block.
+    born: u32,
+    /// The last round before this launch. A cell written since is known to exist.
+    fitted: u32,
+}
+
+impl Shadow {
+    pub fn new() -> Shadow {
+        Shadow { clocks: Clocks::new(), cells: Vec::new(), shift: 0, born: 0, fitted: 0 }
+    }
+
+    pub fn fit(&mut self, bytes: u32, has_narrow_accesses: bool) {
+        self.fitted = self.clocks.round;
+        self.shift = if has_narrow_accesses { 0 } else { 2 };
+        self.cells.resize(self.cells.len().max(bytes.div_ceil(1 << self.shift) as usize), Cell::default());
+    }
+
+    pub fn start_block(&mut self) {
+        if self.clocks.round > i32::MAX as u32 {
+            (self.clocks, self.fitted) = (Clocks::new(), 0);
+            self.cells.fill(Cell::default());
+        }
+        self.born = self.clocks.round;
+        self.clocks.meet(Meeting::Block);
+    }
+
+    #[inline(always)]
+    fn span(&self, offset: u32, bytes: u32) -> std::ops::Range<usize> {
+        let first = (offset >> self.shift) as usize;
+        first..first + (bytes >> self.shift) as usize
+    }
+
+    pub fn is_unwritten(&self, offset: u32, bytes: u32) -> bool {
+        self.cells[self.span(offset, bytes)].iter().all(|cell| cell.write.round() <= self.born)
+    }
+
+    /// Takes note of the commonest access: to a word that exists, and that no other thread has touched in a way that
+    /// matters since the block's last barrier. Says whether it is one.
+    #[inline(always)]
+    pub fn try_word(&mut self, access: Access, offset: u32, site: u32, thread: u32) -> bool {
+        let (round, barrier) = (self.clocks.round, self.clocks.block);
+        // A misaligned offset comes out too large.
+        let Some(cell) = self.cells.get_mut(offset.rotate_right(2) as usize) else { return false };
+        let is_behind = |stamp: Stamp| stamp.round() <= barrier || stamp.thread() == thread;
+        let is_plain = self.shift == 2
+            && cell.write.round() > if access.reads() { self.born } else { self.fitted }
+            && is_behind(cell.write)
+            && (!access.writes() || is_behind(cell.reads[0]) && is_behind(cell.reads[1]) && is_behind(cell.reads[2]));
+        if is_plain {
+            cell.note(access, Stamp::new(round, site, access.is_strong(), thread));
+        }
+        is_plain
+    }
+
+    /// Checks an aligned access, and takes note of it if there is no trouble. With `exists`, memory that is untouched is none.
+    #[inline(always)]
+    pub fn try_access(
+        &mut self,
+        access: Access,
+        offset: u32,
+        bytes: u32,
+        site: u32,
+        thread: u32,
+        exists: bool,
+    ) -> Result<(), Trouble> {
+        let cells = self.cells.get(self.span(offset, bytes)).ok_or(Trouble::Untouched)?;
+        let races = |stamp: Stamp| {
+            !(self.clocks.is_behind(stamp.thread(), stamp.round(), thread) || access.is_strong() && stamp.is_strong())
+        };
+        for cell in cells {
+            if !exists && cell.write.round() <= self.born {
+                return Err(Trouble::Untouched);
+            }
+            if access.writes()
+                && let Some(&read) = cell.reads.iter().find(|&&read| races(read))
+            {
+                return Err(Trouble::Race(read));
+            }
+            if races(cell.write) {
+                return Err(Trouble::Race(cell.write));
+            }
+        }
+        self.note(access, offset, bytes, site, thread);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn note(&mut self, access: Access, offset: u32, bytes: u32, site: u32, thread: u32) {
+        let (stamp, span) = (Stamp::new(self.clocks.round, site, access.is_strong(), thread), self.span(offset, bytes));
+        self.cells[span].iter_mut().for_each(|cell| cell.note(access, stamp));
+    }
+}
