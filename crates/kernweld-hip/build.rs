@@ -6,7 +6,7 @@
 use std::fmt::Write;
 use std::{env, fs, path::Path};
 
-const HEADERS: [&str; 12] = [
+const HEADERS: [&str; 14] = [
     "hip_version.h",
     "api/error.h",
     "api/device_attributes.h",
@@ -19,6 +19,8 @@ const HEADERS: [&str; 12] = [
     "api/graph_types.h",
     "api/graph.h",
     "hiprtc.h",
+    "../kernweld/control.h",
+    "../kernweld/pipeline.h",
 ];
 
 const NEW_NODE: &str = "hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t afterCount";

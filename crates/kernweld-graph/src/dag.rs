@@ -24,6 +24,12 @@ pub trait Payload: Clone {
     fn child(&self) -> Option<&Arc<Dag<Self>>>;
 
     fn child_mut(&mut self) -> Option<&mut Arc<Dag<Self>>>;
+
+    /// Any graph inside the node. One that is no child, such as a loop's body, counts towards the limits and is drawn,
+    /// but is not expanded.
+    fn contents(&self) -> Option<&Arc<Dag<Self>>> {
+        self.child()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -186,7 +192,7 @@ impl<T: Payload> Dag<T> {
 }
 
 fn size_of_node<T: Payload>(payload: &T) -> Size {
-    match payload.child().map(|child| child.total.size()) {
+    match payload.contents().map(|child| child.total.size()) {
         Some(Size { nodes, edges, nesting }) => Size { nodes: nodes + 1, edges, nesting: nesting + 1 },
         None => Size { nodes: 1, edges: 0, nesting: 0 },
     }

@@ -13,7 +13,7 @@ pub fn draw<T: Payload>(
     describe: impl Fn(&T, Option<u32>) -> String,
 ) -> String {
     let mut drawing = Drawing { text: "digraph {\nnode [shape=box];\n".into(), clusters: 0, expansion, describe };
-    drawing.cluster(dag, Scope::WHOLE, "");
+    drawing.cluster(dag, Some(Scope::WHOLE), "");
     drawing.text + "}\n"
 }
 
@@ -26,7 +26,7 @@ struct Drawing<'a, F> {
 
 impl<F> Drawing<'_, F> {
     /// `holder` is the statement of the child node that holds the graph, which stands for it in the parent's edges.
-    fn cluster<T: Payload>(&mut self, dag: &Dag<T>, scope: Scope, holder: &str)
+    fn cluster<T: Payload>(&mut self, dag: &Dag<T>, scope: Option<Scope>, holder: &str)
     where
         F: Fn(&T, Option<u32>) -> String,
     {
@@ -35,13 +35,13 @@ impl<F> Drawing<'_, F> {
         let name = |id: NodeId| format!("n{number}_{}", id.0);
         let _ = write!(self.text, "subgraph cluster_{number} {{\n{holder}");
         for (id, payload) in dag.nodes() {
-            let (flat, inner) = match self.expansion.and_then(|expansion| expansion.place(scope, dag, id)) {
-                Some(Place::Flat(flat)) => (Some(flat), scope),
-                Some(Place::Child(inner)) => (None, inner),
-                None => (None, scope),
+            let (flat, inner) = match self.expansion.and_then(|expansion| expansion.place(scope?, dag, id)) {
+                Some(Place::Flat(flat)) => (Some(flat), None),
+                Some(Place::Child(inner)) => (None, Some(inner)),
+                None => (None, None),
             };
             let label = quote(&format!("{}: {}", id.0, (self.describe)(payload, flat)));
-            match payload.child() {
+            match payload.contents() {
                 Some(child) => self.cluster(child, inner, &format!("{} [label={label}, shape=tab];\n", name(id))),
                 None => self.text += &format!("{} [label={label}];\n", name(id)),
             }

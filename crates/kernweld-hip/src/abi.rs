@@ -36,6 +36,9 @@ pub type hipModule_t = Handle;
 pub type hiprtcProgram = Handle;
 pub type hipStream_t = Handle;
 pub type hipUserObject_t = Handle;
+pub type kw_fence = Handle;
+pub type kw_pipeline = Handle;
+pub type kw_queue = Handle;
 
 pub const hipStreamLegacy: hipStream_t = 1;
 pub const hipStreamPerThread: hipStream_t = 2;
@@ -47,6 +50,7 @@ pub const HIP_LAUNCH_PARAM_END: Address = 3;
 
 pub type hipHostFn_t = Option<extern "C" fn(Address)>;
 pub type hipStreamCallback_t = Option<extern "C" fn(hipStream_t, hipError_t, Address)>;
+pub type kw_handler = Option<extern "C" fn(hipError_t, Address)>;
 pub type hipKernelNodeAttrID = hipLaunchAttributeID;
 pub type hipKernelNodeAttrValue = hipLaunchAttributeValue;
 

@@ -12,9 +12,10 @@ mod event;
 mod graph;
 mod handle;
 mod kernel;
+mod kw;
 mod memory;
 mod pointer;
 mod rtc;
 mod stream;
 
-use {call::*, device::*, error::*, event::*, graph::*, kernel::*, memory::*, rtc::*, stream::*};
+use {call::*, device::*, error::*, event::*, graph::*, kernel::*, kw::*, memory::*, rtc::*, stream::*};

@@ -5,7 +5,8 @@ use std::{env, fs, io};
 
 use include_dir::{Dir, DirEntry, File, include_dir};
 
-static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../kernweld-hip/include");
+/// A link to the headers of `kernweld-hip`, which `cargo package` follows.
+static HEADERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/include");
 
 fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
     let of = |entry: &'static DirEntry| match entry {

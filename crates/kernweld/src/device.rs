@@ -44,6 +44,8 @@ pub struct DeviceInfo {
     pub processors: u32,
     /// A GPU's compute capability, such as (9, 0).
     pub compute_capability: Option<(u32, u32)>,
+    /// Whether it executes [pipelines](crate::Pipeline). Both kinds of device do.
+    pub supports_pipelines: bool,
 }
 
 /// An open device, with its own memory, streams and settings. Clones are handles to the same one.
@@ -99,7 +101,10 @@ impl Device {
         let memory = Arc::new(Table::default());
         Ok(Device(Arc::new(Shared {
             id: unique_id(),
-            info: describe(kind, backend.info()),
+            info: DeviceInfo {
+                supports_pipelines: !settings.diagnostics.no_pipelines,
+                ..describe(kind, backend.info())
+            },
             settings: settings.clone(),
             engine: Engine::new(backend.clone(), memory.clone(), settings.for_engine()),
             memory,
@@ -156,6 +161,7 @@ fn describe(kind: DeviceKind, info: &Info) -> DeviceInfo {
         memory_bytes: info.total_memory,
         processors: info.target.processors,
         compute_capability: info.target.sm.map(|sm| (sm / 10, sm % 10)),
+        supports_pipelines: true,
     }
 }
 

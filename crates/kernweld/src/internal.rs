@@ -16,6 +16,7 @@ pub use crate::module::{kernel_id, kernel_names, parameters, resources};
 pub use crate::operation::{
     Note, View, annotate, copy_surfaces, fill_surface, note, packed_kernel, view, with_attributes,
 };
+pub use crate::pipeline::cached_ranges;
 pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
 pub use crate::stream::{
     CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, name_call,

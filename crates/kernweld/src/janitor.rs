@@ -4,13 +4,17 @@
 //! callback only posts the thing to a thread of ours.
 
 use parking_lot::Mutex;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, LazyLock};
 
 static INBOX: LazyLock<Sender<Box<dyn Send>>> = LazyLock::new(|| {
     let (inbox, arrivals) = channel();
     // Without the thread, sending fails and drops the thing in place.
-    let _ = std::thread::Builder::new().name("kernweld-janitor".into()).spawn(|| arrivals.into_iter().for_each(drop));
+    let _ = std::thread::Builder::new().name("kernweld-janitor".into()).spawn(|| {
+        // A destructor that panics has had its message printed, and must not stop the others.
+        arrivals.into_iter().for_each(|thing| _ = catch_unwind(AssertUnwindSafe(|| drop(thing))))
+    });
     inbox
 });
 
@@ -38,6 +42,17 @@ impl<T: Send + 'static> Drop for Parcel<T> {
     fn drop(&mut self) {
         self.post();
     }
+}
+
+/// Runs `job` on the janitor's thread.
+pub(crate) fn later(job: impl FnOnce() + Send + 'static) {
+    struct RunOnDrop<F: FnOnce()>(Option<F>);
+    impl<F: FnOnce()> Drop for RunOnDrop<F> {
+        fn drop(&mut self) {
+            self.0.take().into_iter().for_each(|job| job());
+        }
+    }
+    let _ = INBOX.send(Box::new(RunOnDrop(Some(job))));
 }
 
 /// Waits until everything posted so far has been dropped, or a user's destructor seems to be stuck.

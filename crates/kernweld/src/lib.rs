@@ -31,6 +31,8 @@
 #![warn(missing_docs)]
 
 mod check;
+#[cfg(feature = "cudarc")]
+mod cudarc;
 mod device;
 mod error;
 mod event;
@@ -42,9 +44,12 @@ mod janitor;
 mod memory;
 mod module;
 mod operation;
+mod pipeline;
 mod settings;
 mod stream;
+mod typed;
 
+pub use bytemuck::Pod;
 pub use device::{Device, DeviceInfo, DeviceKind};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;
@@ -54,8 +59,10 @@ pub use kernweld_check::{Finding, FindingKind, Place};
 pub use memory::MemoryKind;
 pub use module::{Kernel, Module};
 pub use operation::{LaunchShape, Operation, OperationKind, Pattern, Pitched};
+pub use pipeline::{CommandQueue, Execution, Fence, Pipeline, PipelineKind};
 pub use settings::{Compile, Level, Settings};
-pub use stream::{CaptureMode, Stream, StreamOptions};
+pub use stream::{CaptureMode, Completion, Stream, StreamOptions};
+pub use typed::{Argument, Arguments, Buffer, Function, Parameter, Sequence, Signature, Value, View};
 
 /// Runs the guide's example as a test.
 #[cfg(doctest)]

@@ -1,9 +1,9 @@
 //! Loaded code: modules, their kernels and their variables.
 
 use crate::device::unique_id;
-use crate::error::{Lift, refuse};
+use crate::error::{Lift, error, refuse};
 use crate::memory::{Allocation, AllocationKind, Owner};
-use crate::{Device, Result};
+use crate::{Device, ErrorKind, Result};
 use indexmap::IndexMap;
 use kernweld_device::Resources;
 use kernweld_exec::LoadedKernel;
@@ -48,6 +48,8 @@ impl Device {
     ///
     /// # Safety
     /// The code is trusted. A kernel can reach all of the device's memory, and on the CPU device all of the process's.
+    /// The caller promises that its kernels stay within the memory that they are given, with the shapes and arguments
+    /// that the program launches them with.
     pub unsafe fn load_ptx(&self, ptx: &str) -> Result<Module> {
         let source = Arc::new(kernweld_ptx::parse(ptx).lift()?);
         kernweld_ptx::verify(&source).lift()?;
@@ -69,6 +71,36 @@ impl Device {
         let defined = source.functions().filter(|function| function.is_kernel && function.body.is_some());
         let kernels = defined.map(|function| (function.name.clone(), OnceLock::new())).collect();
         Ok(Module(Arc::new(Loaded { device: self.clone(), source, code, variables, addresses, kernels })))
+    }
+}
+
+impl Device {
+    /// Compiles HIP or CUDA source with clang, and loads it. `options` are clang's, such as `-DTILE=16`.
+    ///
+    /// The source sees HIP's device functions without including anything. Declare a kernel `extern "C"` to find it by
+    /// its plain name. The error holds the compiler's messages, or says what to install.
+    ///
+    /// # Safety
+    /// As for [`load_ptx`](Device::load_ptx).
+    ///
+    /// ```no_run
+    /// # use kernweld::*;
+    /// # fn main() -> Result<()> {
+    /// # let device = Device::from_env()?;
+    /// let source = r#"extern "C" __global__ void halve(float *x) { x[threadIdx.x] /= 2; }"#;
+    /// // SAFETY: it is launched with no more threads than `x` has elements.
+    /// let halve: Function<(View<f32>,)> = unsafe { device.load_source(source, &[]) }?.function("halve")?;
+    /// # Ok(()) }
+    /// ```
+    pub unsafe fn load_source(&self, source: &str, options: &[&str]) -> Result<Module> {
+        let stand_ins = [("cuda_runtime.h", ""), ("cuda.h", ""), ("cuda_fp16.h", "#include <hip/hip_fp16.h>")];
+        let compiled = kernweld_toolchain::compile_to_ptx(source, "source", &stand_ins, options);
+        let compiled = compiled.map_err(|log| error(ErrorKind::InvalidCode, log.trim_end()))?;
+        if !compiled.log.is_empty() {
+            tracing::warn!("{}", compiled.log.trim_end());
+        }
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.load_ptx(&compiled.ptx) }
     }
 }
 
@@ -136,6 +168,10 @@ impl Kernel {
 
     pub(crate) fn device(&self) -> &Device {
         &self.module.0.device
+    }
+
+    pub(crate) fn declaration(&self) -> &Function {
+        self.module.0.source.function(self.name()).expect("the kernel is defined")
     }
 
     pub(crate) fn entry(&self) -> &Entry {

@@ -66,6 +66,8 @@ pub struct Diagnostics {
     pub explain: Option<Explain>,
     /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
     pub dot: Option<PathBuf>,
+    /// Stands in for a device that cannot execute pipelines.
+    pub no_pipelines: bool,
     /// The CPU device's threads and shuffling.
     pub cpu: kernweld_cpu::Config,
 }
@@ -148,6 +150,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
             findings: env.path("KERNWELD_CHECK"),
             explain: env.choice("KERNWELD_EXPLAIN", &[("text", Explain::Text), ("json", Explain::Json)])?,
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
+            no_pipelines: false,
             cpu: kernweld_cpu::Config::default(),
         },
     })

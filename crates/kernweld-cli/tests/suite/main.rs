@@ -6,4 +6,5 @@ mod devices;
 mod explain;
 mod harness;
 mod hip;
+mod kw;
 mod workloads;

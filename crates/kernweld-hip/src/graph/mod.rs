@@ -15,6 +15,8 @@ pub(crate) use {
     capture::*, control::*, copy::*, executable::*, fill::*, generic::*, kernel::*, memory::*, user_object::*,
 };
 
+pub(crate) use node::add as add_node;
+
 use crate::abi::*;
 use crate::call::call;
 use crate::error::{Result, check_flags, failure, require};
@@ -50,7 +52,7 @@ fn own(graph: Graph) -> hipGraph_t {
     handle
 }
 
-fn get(graph: hipGraph_t) -> Result<Graph> {
+pub(crate) fn get(graph: hipGraph_t) -> Result<Graph> {
     let found = graph.wrapping_sub(TAG).try_into().ok().and_then(internal::graph_by_id);
     found.ok_or_else(|| missing(hipErrorInvalidValue, "a graph", graph))
 }

@@ -29,7 +29,7 @@ pub(super) fn nodes(list: In<hipGraphNode_t>, count: u64, name: &str) -> Result<
     list.map(count, name, |handle| Ok(locate(handle)?.1))
 }
 
-pub(super) fn add(
+pub(crate) fn add(
     node: Out<hipGraphNode_t>,
     graph: hipGraph_t,
     after: In<hipGraphNode_t>,

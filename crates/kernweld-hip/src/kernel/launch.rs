@@ -25,11 +25,11 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn each(each: Out<Address>) -> Arguments {
+    pub fn each(each: Out<Address>) -> Arguments {
         Arguments { each, extra: Out::NULL }
     }
 
-    fn pack(self, kernel: &Kernel) -> Result<Arc<[u8]>> {
+    pub fn pack(self, kernel: &Kernel) -> Result<Arc<[u8]>> {
         let parameters = internal::parameters(kernel);
         let size = parameters.last().map_or(0, |last| last.end);
         if !self.extra.is_null() {

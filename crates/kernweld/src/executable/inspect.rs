@@ -9,15 +9,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 impl Executable {
-    /// How many kernels, copies and fills the next launch takes, after fusing.
+    /// How many kernels, copies and fills the next launch takes, after fusing. The body of an if or while node
+    /// counts once.
     pub fn launches(&self) -> usize {
-        self.state.lock().plans.status().launches
+        self.state.lock().all_plans().map(|plans| plans.status().launches).sum()
     }
 
     /// Whether compiling and tuning are over, so that the plan stays as it is until an update. Tuning times the
     /// program's own launches, so it gets nowhere without them.
     pub fn is_settled(&self) -> bool {
-        self.state.lock().plans.status().settled
+        self.state.lock().all_plans().all(|plans| plans.status().settled)
     }
 
     /// A drawing in Graphviz's DOT language, with the segment and queue of each node in the next launch.
@@ -63,10 +64,11 @@ pub fn executable_operation(executable: &Executable, node: Node) -> Result<Opera
 
 /// The PTX of each kernel that the compiler generated for the next launch.
 pub fn generated_ptx(executable: &Executable) -> Vec<Arc<str>> {
-    executable.state.lock().plans.plan().kernels.iter().map(|kernel| kernel.text.clone()).collect()
+    let plans: Vec<_> = executable.state.lock().all_plans().map(|plans| plans.plan()).collect();
+    plans.iter().flat_map(|plan| &plan.kernels).map(|kernel| kernel.text.clone()).collect()
 }
 
 /// Waits for the background compiler, during which other calls on the executable wait too.
 pub fn finish_compiling(executable: &Executable) {
-    executable.state.lock().plans.finish_compiling();
+    executable.state.lock().all_plans().for_each(|plans| plans.finish_compiling());
 }

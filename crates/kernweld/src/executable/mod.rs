@@ -1,22 +1,25 @@
 //! Executables: instantiating and launching graphs.
 
+mod bind;
+mod bodies;
 mod inspect;
 mod nodes;
 mod stale;
 mod update;
 
 pub use inspect::{executable_operation, finish_compiling, generated_ptx};
+pub(crate) use nodes::{Slot, Slots, expand};
 pub(crate) use stale::{Cleared, check_not_stale};
 
 use crate::error::{Lift, error, refuse};
 use crate::graph::{Dag, Kept, Site};
 use crate::memory::Step;
-use crate::operation::{Action, Side, Stored};
-use crate::stream::Lane;
-use crate::{Device, ErrorKind, Graph, Operation, Result, Stream};
+use crate::operation::{Action, Name, Side, Stored};
+use crate::stream::{Lane, check_may_await};
+use crate::{Completion, Device, ErrorKind, Graph, Operation, Result, Stream};
 use kernweld_graph::{Expansion, Payload, Scope};
-use nodes::{Slot, Slots};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use stale::Watch;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -41,6 +44,10 @@ pub struct Executable {
 
 struct State {
     plans: kernweld_exec::Executable,
+    /// What runs each if and while node, by flat index.
+    bodies: FxHashMap<u32, kernweld_exec::Executable>,
+    /// The flat nodes that use each named parameter. Made when one is bound, and dropped by other updates.
+    users: Option<FxHashMap<Name, Vec<u32>>>,
     watch: Watch,
     /// Its allocation and free nodes, in an order in which they can run.
     memory_steps: Vec<Step>,
@@ -49,6 +56,12 @@ struct State {
     /// How many nodes copy to ordinary host memory.
     pageable_results: usize,
     last_lane: Option<Arc<Lane>>,
+}
+
+impl State {
+    fn all_plans(&mut self) -> impl Iterator<Item = &mut kernweld_exec::Executable> {
+        self.bodies.values_mut().chain([&mut self.plans])
+    }
 }
 
 impl Graph {
@@ -61,16 +74,7 @@ impl Graph {
 /// With `auto_free`, a launch first frees what the launch before it left allocated.
 pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Executable> {
     let (claim, shape) = (graph.claim()?, graph.dag()?);
-    let (mut slots, join) = (Vec::with_capacity(shape.expanded_len()), Operation::empty());
-    let expanded = kernweld_graph::expand(&shape, |stored| {
-        let slot = Slot { operation: stored.map_or(&join, |stored| &stored.0).clone(), enabled: true };
-        slots.push_mut(slot).lower()
-    });
-    let (flat, expansion) = expanded.map_err(|cycle| match graph.levels() {
-        Err(own_cycle) => own_cycle,
-        Ok(_) => error(ErrorKind::Cycle, format!("in a child graph: {cycle}")),
-    })?;
-
+    let (flat, expansion, slots) = expand(graph, &shape)?;
     let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
     for (node, Slot { operation, .. }) in (0..).zip(&slots) {
         operation.check_device(device)?;
@@ -79,15 +83,22 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
             kernels.entry(launch.kernel).or_insert_with(|| kernel.entry().loaded.clone());
         }
     }
+    let mut bodies = FxHashMap::default();
+    for (node, slot) in (0..).zip(&slots) {
+        if let Action::Conditional(conditional) = slot.operation.action() {
+            bodies.insert(node, bodies::instantiate(device, conditional, expansion.path(node))?);
+        }
+    }
     let memory_steps = memory_steps(&slots);
     let pageable_results = slots.iter().filter(|slot| has_pageable_result(&slot.operation)).count();
     let (slots, expansion) = (Arc::new(Slots::new(slots)), Arc::new(expansion));
-    let namer = nodes::namer(expansion.clone(), Arc::downgrade(&slots));
+    let namer = nodes::namer(Vec::new(), expansion.clone(), Arc::downgrade(&slots));
     let plans = kernweld_exec::Executable::new(&device.0.engine, flat, kernels, namer).lift()?;
 
     let mut kept = Vec::new();
     gather_kept(&shape, Scope::WHOLE, &mut kept);
-    let state = Mutex::new(State { plans, watch, memory_steps, kept, pageable_results, last_lane: None });
+    let state =
+        Mutex::new(State { plans, bodies, users: None, watch, memory_steps, kept, pageable_results, last_lane: None });
     let (device, source) = (device.clone(), graph.site.clone());
     let executable = Executable { device, source, shape, expansion, slots, state, auto_free, _claim: claim };
     executable.draw_if_asked();
@@ -105,7 +116,7 @@ fn has_pageable_result(operation: &Operation) -> bool {
 
 fn gather_kept(dag: &Dag, scope: Scope, kept: &mut Vec<(Scope, Kept)>) {
     kept.extend(dag.attachments.iter().map(|thing| (scope, thing.clone())));
-    dag.nodes().filter_map(|(_, stored)| Stored::child(stored)).for_each(|child| gather_kept(child, scope, kept));
+    dag.nodes().filter_map(|(_, stored)| stored.contents()).for_each(|child| gather_kept(child, scope, kept));
 }
 
 impl Executable {
@@ -122,7 +133,7 @@ impl Executable {
         let mut guard = self.state.lock();
         let (state, slots) = (&mut *guard, self.slots.read());
         if let Some((node, address)) = state.watch.find(&self.device.0.memory, &slots) {
-            let name = nodes::name(&self.expansion, Some(&slots), node);
+            let name = nodes::name(&[], &self.expansion, Some(&slots), node);
             crate::check::refused_as_freed(&self.device, Some(&name), &slots[node as usize].operation, address);
             let outermost = crate::Node { graph: self.source.id, id: self.expansion.path(node)[0] };
             let cause = format!("{name} uses {address:#x}, which has been freed: update or disable the node");
@@ -137,17 +148,36 @@ impl Executable {
             state.last_lane = Some(stream.lane.clone());
         }
         stream.enqueue(call, |queue| {
-            // SAFETY: whoever made the operations promised that their memory is live whenever they run.
-            unsafe { state.plans.launch(queue, &mut |node, queue| slots[node as usize].operation.enqueue(&**queue)) }
+            // SAFETY: the operations keep their memory alive, or whoever made them promised that it is.
+            unsafe {
+                state.plans.launch(queue, &mut |node, queue| match state.bodies.get_mut(&node) {
+                    Some(body) => body.launch(queue, &mut |_, _| unreachable!("a body has no host or event nodes")),
+                    None => slots[node as usize].operation.enqueue(&**queue),
+                })
+            }
         })?;
         let wait = state.pageable_results > 0 && stream.is_default();
         drop((slots, guard));
         if wait { stream.wait_for_own_work() } else { Ok(()) }
     }
 
+    /// Like [`launch`](Executable::launch), and gives a future that is ready when that run is over. The run starts
+    /// whether or not the future is polled.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// async fn step(executable: &Executable, stream: &Stream) -> Result<()> {
+    ///     executable.launch_async(stream).await
+    /// }
+    /// ```
+    pub fn launch_async(&self, stream: &Stream) -> Completion {
+        let launched = check_may_await(stream).and_then(|()| self.launch(stream));
+        launched.map_or_else(Completion::failed, |()| stream.completion())
+    }
+
     /// Does now the preparation that the first launch would.
     pub fn upload(&self) -> Result<()> {
-        self.state.lock().plans.upload().lift()
+        self.state.lock().all_plans().try_for_each(|plans| plans.upload()).lift()
     }
 
     /// The graph that a launch would run now.

@@ -1,15 +1,18 @@
 //! An executable's nodes: what each does now, and what it is called.
 
-use crate::Operation;
+use crate::error::error;
+use crate::graph::Dag;
+use crate::{ErrorKind, Graph, Operation, Result};
 use kernweld_device::Namer;
-use kernweld_graph::{Expansion, FlatNode, Work};
+use kernweld_graph::{Expansion, FlatGraph, FlatNode, NodeId, Work};
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
 
 /// An error lists this many nodes of a group that was launched together.
 const NAMED: usize = 8;
 
-pub(super) struct Slot {
+#[derive(Clone)]
+pub(crate) struct Slot {
     pub operation: Operation,
     pub enabled: bool,
 }
@@ -25,22 +28,37 @@ impl Slot {
 }
 
 /// By flat index. They have a lock of their own, because a device names nodes while a launch may be under way.
-pub(super) type Slots = RwLock<Vec<Slot>>;
+pub(crate) type Slots = RwLock<Vec<Slot>>;
+
+/// Expands the children of `dag`, which is `graph` at some moment.
+pub(crate) fn expand(graph: &Graph, dag: &Dag) -> Result<(FlatGraph, Expansion, Vec<Slot>)> {
+    let (mut slots, join) = (Vec::with_capacity(dag.expanded_len()), Operation::empty());
+    let expanded = kernweld_graph::expand(dag, |stored| {
+        let slot = Slot { operation: stored.map_or(&join, |stored| &stored.0).clone(), enabled: true };
+        slots.push_mut(slot).lower()
+    });
+    let (flat, expansion) = expanded.map_err(|cycle| match graph.levels() {
+        Err(own_cycle) => own_cycle,
+        Ok(_) => error(ErrorKind::Cycle, format!("in a child graph: {cycle}")),
+    })?;
+    Ok((flat, expansion, slots))
+}
 
 /// Such as `node 2/5 (kernel scale)`, for node 5 of the child graph in node 2.
-pub(super) fn name(expansion: &Expansion, slots: Option<&[Slot]>, flat: u32) -> String {
-    let path: Vec<_> = expansion.path(flat).iter().map(|id| id.0.to_string()).collect();
+/// `outer` is the path of the if or while node whose body this is.
+pub(super) fn name(outer: &[NodeId], expansion: &Expansion, slots: Option<&[Slot]>, flat: u32) -> String {
+    let path: Vec<_> = outer.iter().chain(&expansion.path(flat)).map(|id| id.0.to_string()).collect();
     let what = slots.map_or(String::new(), |slots| format!(" ({})", slots[flat as usize].operation));
     format!("node {}{what}", path.join("/"))
 }
 
 /// It does not keep the operations alive, so once the executable is gone it gives numbers alone.
-pub(super) fn namer(expansion: Arc<Expansion>, slots: Weak<Slots>) -> Namer {
+pub(super) fn namer(outer: Vec<NodeId>, expansion: Arc<Expansion>, slots: Weak<Slots>) -> Namer {
     Arc::new(move |nodes| {
         let slots = slots.upgrade();
         let slots = slots.as_ref().map(|slots| slots.read_recursive());
         let slots = slots.as_ref().map(|slots| &slots[..]);
-        let names: Vec<_> = nodes.iter().take(NAMED).map(|&flat| name(&expansion, slots, flat)).collect();
+        let names: Vec<_> = nodes.iter().take(NAMED).map(|&flat| name(&outer, &expansion, slots, flat)).collect();
         match nodes.len() {
             0 | 1 => names.concat(),
             2..=NAMED => format!("the group of {}", names.join(", ")),

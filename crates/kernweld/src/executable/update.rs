@@ -4,20 +4,20 @@ use super::{Executable, Leftovers, Slot, State, gather_kept, has_pageable_result
 use crate::error::{error, refuse};
 use crate::graph::{Dag, site};
 use crate::operation::{Action, Stored};
-use crate::{ErrorKind, Graph, Node, Operation, OperationKind, Result};
+use crate::{Error, ErrorKind, Graph, Node, Operation, OperationKind, Result};
 use kernweld_graph::{FlatNode, Mismatch, NodeId, Payload, Place, Reason, Scope};
 use std::sync::Arc;
 
 impl Executable {
     /// Gives a node another operation of the same kind, from the next launch on. The graph is not affected.
     ///
-    /// A fill of several rows keeps its size, and a child graph keeps its shape.
+    /// A fill of several rows keeps its size, and a child graph keeps its shape. An if or while node may get any body.
     pub fn set(&self, node: Node, operation: &Operation) -> Result<()> {
         let flat = match (self.place(node)?, operation.action()) {
             ((Place::Flat(flat), _), _) => flat,
             ((Place::Child(scope), Some(old)), Action::Child(new)) => {
                 let refusal = |Mismatch { cause, .. }| error(ErrorKind::InvalidValue, format!("in {node}: {cause}"));
-                return self.replace_graph(scope, old, &new.dag).map_err(refusal);
+                return self.replace_graph(scope, old, &new.dag, refusal);
             }
             _ => refuse!(InvalidValue, "{node} is a child graph, and cannot become: {operation}"),
         };
@@ -25,11 +25,13 @@ impl Executable {
             refuse!(Unsupported, "a node that allocates or frees memory changes only with its whole graph");
         }
         let (mut state, mut slots) = (self.state.lock(), self.slots.write());
-        let slot = &mut slots[flat as usize];
-        if let Err((_, cause)) = self.may_replace(&slot.operation, operation) {
+        if let Err((_, cause)) = self.may_replace(&slots[flat as usize].operation, operation) {
             refuse!(InvalidValue, "{node}: {cause}");
         }
-        let _old = state.replace(flat, slot, operation);
+        if matches!(operation.action(), Action::Conditional(_)) {
+            self.follow_bodies(&mut state, &slots, &[(flat, operation)])?;
+        }
+        let _old = state.replace(flat, &mut slots[flat as usize], operation);
         drop((slots, state));
         Ok(())
     }
@@ -40,7 +42,7 @@ impl Executable {
     /// [`set`](Executable::set) requires, a copy keeps its direction between host and device. Disabled nodes stay so,
     /// and the nodes of the first graph go on naming the executable's.
     pub fn update(&self, graph: &Graph) -> Result<()> {
-        self.replace_graph(Scope::WHOLE, &self.shape, &*graph.dag()?).map_err(|Mismatch { reason, node, cause }| {
+        self.replace_graph(Scope::WHOLE, &self.shape, &*graph.dag()?, |Mismatch { reason, node, cause }| {
             let kind = match reason {
                 Reason::Topology => ErrorKind::TopologyChanged,
                 Reason::NodeKind => ErrorKind::KindChanged,
@@ -108,7 +110,7 @@ impl Executable {
         new.check_device(&self.device).map_err(|refusal| (Reason::Parameters, refusal.to_string()))
     }
 
-    fn replace_graph(&self, scope: Scope, old: &Dag, new: &Dag) -> Result<(), Mismatch> {
+    fn replace_graph(&self, scope: Scope, old: &Dag, new: &Dag, refusal: impl FnOnce(Mismatch) -> Error) -> Result<()> {
         let (mut state, mut slots) = (self.state.lock(), self.slots.write());
         let direction = |operation: &Operation| match operation.action() {
             Action::Copy { to, from, .. } => Some((to.is_host(), from.is_host())),
@@ -122,10 +124,12 @@ impl Executable {
             }
             Ok(())
         };
-        let pairs = kernweld_graph::pair(&self.expansion, scope, old, new, &fits)?;
+        let pairs = kernweld_graph::pair(&self.expansion, scope, old, new, &fits).map_err(refusal)?;
+        let changes: Vec<_> = pairs.into_iter().map(|(flat, Stored(new))| (flat, new)).collect();
+        self.follow_bodies(&mut state, &slots, &changes)?;
 
-        let replace = |(flat, Stored(new)): (u32, &Stored)| state.replace(flat, &mut slots[flat as usize], new);
-        let _old: Vec<_> = pairs.into_iter().map(replace).collect();
+        let replace = |(flat, new): (u32, _)| state.replace(flat, &mut slots[flat as usize], new);
+        let _old: Vec<_> = changes.into_iter().map(replace).collect();
         let kept = state.kept.extract_if(.., |(kept_for, _)| scope == Scope::WHOLE || *kept_for == scope).collect();
         gather_kept(new, scope, &mut state.kept);
         let steps = if state.memory_steps.is_empty() { Vec::new() } else { memory_steps(&slots) };
@@ -138,11 +142,12 @@ impl Executable {
 
 impl State {
     /// Returns the operation that the node had.
-    fn replace(&mut self, flat: u32, slot: &mut Slot, operation: &Operation) -> Operation {
+    pub(super) fn replace(&mut self, flat: u32, slot: &mut Slot, operation: &Operation) -> Operation {
         let old = std::mem::replace(&mut slot.operation, operation.clone());
         if Arc::ptr_eq(&old.0, &operation.0) {
             return old;
         }
+        self.users = None;
         self.pageable_results += usize::from(has_pageable_result(operation));
         self.pageable_results -= usize::from(has_pageable_result(&old));
         self.apply(flat, slot);
@@ -151,13 +156,17 @@ impl State {
 
     fn apply(&mut self, flat: u32, slot: &Slot) {
         self.watch.include(flat, &slot.operation);
-        if let Action::Kernel(kernel, launch) = slot.operation.action()
-            && !self.plans.has_kernel(launch.kernel)
-        {
-            self.plans.add_kernel(launch.kernel, kernel.entry().loaded.clone());
-        }
-        if let FlatNode::Work(work) = slot.lower() {
-            self.plans.set_work(flat, work);
-        }
+        set_work(&mut self.plans, flat, slot);
+    }
+}
+
+pub(super) fn set_work(plans: &mut kernweld_exec::Executable, flat: u32, slot: &Slot) {
+    if let Action::Kernel(kernel, launch) = slot.operation.action()
+        && !plans.has_kernel(launch.kernel)
+    {
+        plans.add_kernel(launch.kernel, kernel.entry().loaded.clone());
+    }
+    if let FlatNode::Work(work) = slot.lower() {
+        plans.set_work(flat, work);
     }
 }

@@ -87,7 +87,7 @@ impl Device {
         run_now(&self.default_stream(), &unsafe { Operation::raw_copy(self, to, from, bytes as u64) }?)
     }
 
-    fn allocate(&self, bytes: u64, kind: AllocationKind) -> Result<u64> {
+    pub(crate) fn allocate(&self, bytes: u64, kind: AllocationKind) -> Result<u64> {
         self.0.captures.forbid_unsafe("allocating memory")?;
         if bytes == 0 {
             return Ok(0);

@@ -19,6 +19,8 @@ impl OperationKind {
             Self::Wait => ("event wait", "EVENT_WAIT"),
             Self::Allocate => ("allocation", "MEM_ALLOC"),
             Self::Free => ("free", "MEM_FREE"),
+            Self::If => ("if", "IF"),
+            Self::While => ("while", "WHILE"),
         }
     }
 }
@@ -63,6 +65,7 @@ impl Operation {
                 format!("\n{} at {:#x} with {:#0digits$x}", size(fill.extent), fill.to.address, fill.value)
             }
             Action::Memory(step) => format!("\n{} bytes at {:#x}", step.allocation.block.bytes(), step.address()),
+            Action::Conditional(conditional) => format!("\nthe word at {:#x} is not 0", conditional.condition.address),
             _ => String::new(),
         };
         let label = self.label().map_or(String::new(), |label| format!("\n{label}"));

@@ -29,6 +29,16 @@ impl LaunchShape {
         LaunchShape::new([blocks, 1, 1], [threads, 1, 1])
     }
 
+    /// The fewest blocks of `block` threads that cover `threads` in each dimension. Where a block does not divide that,
+    /// the kernel must ignore the threads past the end.
+    ///
+    /// ```
+    /// assert_eq!(kernweld::LaunchShape::covering([1000, 16, 1], [256, 4, 1]).grid, [4, 4, 1]);
+    /// ```
+    pub fn covering(threads: [u32; 3], block: [u32; 3]) -> LaunchShape {
+        LaunchShape::new([0, 1, 2].map(|axis| threads[axis].div_ceil(block[axis].max(1))), block)
+    }
+
     /// The same, with dynamic shared memory.
     #[must_use]
     pub const fn with_shared_bytes(self, shared_bytes: u32) -> LaunchShape {
@@ -61,7 +71,7 @@ impl Operation {
     }
 }
 
-fn argument_bytes(kernel: &Kernel) -> usize {
+pub(crate) fn argument_bytes(kernel: &Kernel) -> usize {
     kernel.entry().parameters.last().map_or(0, |last| last.end)
 }
 

@@ -51,7 +51,7 @@ impl Side {
         matches!(self, Side::Pageable | Side::Pinned)
     }
 
-    fn of(device: &Device, range: Range<u64>, name: &str) -> Result<Side> {
+    pub(super) fn of(device: &Device, range: Range<u64>, name: &str) -> Result<Side> {
         let Some(Allocation { range: whole, kind }) = device.0.memory.containing(range.start) else {
             return Ok(Side::Pageable);
         };

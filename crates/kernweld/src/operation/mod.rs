@@ -1,12 +1,16 @@
 //! Operations: what a node does, or a stream is asked to do.
 
+mod conditional;
 mod describe;
 mod kernel;
 mod memory;
+mod uses;
 
+pub(crate) use conditional::Conditional;
 pub use kernel::{LaunchShape, packed_kernel, with_attributes};
 pub(crate) use memory::Side;
 pub use memory::{Pattern, Pitched, copy_surfaces, fill_surface};
+pub(crate) use uses::{Held, Name, Place, Use};
 
 use crate::executable::Cleared;
 use crate::graph::{Kept, Snapshot};
@@ -15,6 +19,7 @@ use crate::{Device, Event, Graph, Kernel, Result};
 use kernweld_device::{Fault, FaultKind, HostCall, Queue};
 use kernweld_graph::{Dag, Fill, Launch, Payload, Transfer, Work};
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -34,8 +39,15 @@ pub(crate) struct Details {
     /// The id of the device that it is for, or 0 for any.
     pub device: u64,
     pub cleared: Cleared,
-    pub label: Option<Arc<str>>,
     pub note: Option<Note>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What most operations of a very large graph lack.
+#[derive(Clone, Default)]
+struct Extras {
+    label: Option<Arc<str>>,
+    uses: Vec<Use>,
 }
 
 #[derive(Clone)]
@@ -49,6 +61,7 @@ pub(crate) enum Action {
     Record(Event),
     Wait(Event),
     Memory(Step),
+    Conditional(Arc<Conditional>),
 }
 
 /// The kinds of [`Operation`].
@@ -75,12 +88,16 @@ pub enum OperationKind {
     Allocate,
     /// Frees memory.
     Free,
+    /// Runs a graph if a condition holds.
+    If,
+    /// Runs a graph for as long as a condition holds.
+    While,
 }
 
 impl Operation {
     pub(crate) fn new(device: Option<&Device>, action: Action) -> Operation {
         let (device, generation) = device.map_or((0, u64::MAX), |device| (device.0.id, device.0.memory.generation()));
-        Operation(Arc::new(Details { action, device, cleared: Cleared::new(generation), label: None, note: None }))
+        Operation(Arc::new(Details { action, device, cleared: Cleared::new(generation), note: None, extras: None }))
     }
 
     /// Does nothing. As a node it joins its dependencies for its dependents.
@@ -92,11 +109,10 @@ impl Operation {
     /// [fault](crate::ErrorKind::Fault) by the next call that waits for it.
     pub fn host(function: impl Fn() + Send + Sync + 'static) -> Operation {
         let call = move || {
-            catch_unwind(AssertUnwindSafe(&function)).map_err(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                let cause = format!("a host function panicked: {}", text.unwrap_or("no message"));
-                kernweld_device::Error::Fault(Fault { kind: FaultKind::Other, cause, place: None })
-            })
+            IN_HOST_FUNCTION.set(true);
+            let outcome = contain_panic("a host function", &function);
+            IN_HOST_FUNCTION.set(false);
+            outcome.map_err(|cause| kernweld_device::Error::Fault(Fault { kind: FaultKind::Other, cause, place: None }))
         };
         Operation::new(None, Action::Host(Arc::new(call)))
     }
@@ -120,13 +136,13 @@ impl Operation {
     /// Gives it a name for errors and drawings.
     #[must_use]
     pub fn labelled(mut self, label: &str) -> Operation {
-        Arc::make_mut(&mut self.0).label = Some(label.into());
+        self.extras_mut().label = Some(label.into());
         self
     }
 
     /// The name that it was [given](Operation::labelled).
     pub fn label(&self) -> Option<&str> {
-        self.0.label.as_deref()
+        self.0.extras.as_ref()?.label.as_deref()
     }
 
     /// What sort of work it is.
@@ -142,7 +158,13 @@ impl Operation {
             Action::Wait(_) => OperationKind::Wait,
             Action::Memory(Step { frees: false, .. }) => OperationKind::Allocate,
             Action::Memory(Step { frees: true, .. }) => OperationKind::Free,
+            Action::Conditional(conditional) if conditional.condition.repeats => OperationKind::While,
+            Action::Conditional(_) => OperationKind::If,
         }
+    }
+
+    fn extras_mut(&mut self) -> &mut Extras {
+        Arc::make_mut(&mut self.0).extras.get_or_insert_default()
     }
 
     pub(crate) fn action(&self) -> &Action {
@@ -161,7 +183,7 @@ impl Operation {
             Action::Fill(fill) => Some(Work::Fill(*fill)),
             Action::Memory(step) if step.is_checked() => None,
             Action::Empty | Action::Memory(_) => Some(Work::Empty),
-            Action::Host(_) | Action::Child(_) | Action::Record(_) | Action::Wait(_) => None,
+            Action::Host(_) | Action::Child(_) | Action::Record(_) | Action::Wait(_) | Action::Conditional(_) => None,
         }
     }
 
@@ -171,12 +193,15 @@ impl Operation {
             Action::Kernel(_, launch) => (&launch.args, [None, None]),
             Action::Copy { transfer, .. } => (&[], [Some(transfer.to.address), Some(transfer.from.address)]),
             Action::Fill(fill) => (&[], [Some(fill.to.address), None]),
+            Action::Conditional(conditional) => {
+                (bytemuck::cast_slice(&conditional.addresses), [Some(conditional.condition.address), None])
+            }
             _ => (&[], [None, None]),
         };
         arguments.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).chain(sides.into_iter().flatten())
     }
 
-    /// Puts it on a queue by itself. Children and graph memory need an executable, and the caller has refused them.
+    /// Puts it on a queue by itself. Graphs and their memory need an executable, and the caller has refused them.
     pub(crate) fn enqueue(&self, queue: &dyn Queue) -> kernweld_device::Result<()> {
         let work = match self.action() {
             Action::Kernel(kernel, launch) => {
@@ -191,11 +216,26 @@ impl Operation {
             Action::Host(call) => return queue.call(call.clone()),
             Action::Record(event) => return event.record_on(queue),
             Action::Wait(event) => return queue.wait(&event.0.raw),
-            Action::Child(_) | Action::Memory(_) => unreachable!("only an executable runs {self:?}"),
+            Action::Child(_) | Action::Memory(_) | Action::Conditional(_) => {
+                unreachable!("only an executable runs {self:?}")
+            }
         };
         // SAFETY: whoever made the operation promised that its memory is live whenever it runs.
         unsafe { queue.submit(&work) }
     }
+}
+
+thread_local! {
+    /// Whether this thread is running a host node, which would wait for itself if it waited for the device.
+    pub(crate) static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs the program's code, and turns a panic into a sentence about `who`.
+pub(crate) fn contain_panic(who: &str, code: impl FnOnce()) -> Result<(), String> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        format!("{who} panicked: {}", text.unwrap_or("no message"))
+    })
 }
 
 /// What a graph stores for a node. It is a type of its own so that `Operation` implements no inner crate's trait.
@@ -207,6 +247,10 @@ impl Payload for Stored {
 
     fn child(&self) -> Option<&Arc<Dag<Stored>>> {
         if let Action::Child(child) = self.0.action() { Some(&child.dag) } else { None }
+    }
+
+    fn contents(&self) -> Option<&Arc<Dag<Stored>>> {
+        if let Action::Conditional(conditional) = self.0.action() { Some(&conditional.dag) } else { self.child() }
     }
 
     fn child_mut(&mut self) -> Option<&mut Arc<Dag<Stored>>> {
@@ -241,7 +285,7 @@ pub enum View<'a> {
     Event(&'a Event),
     /// The memory that is allocated or freed.
     Memory(std::ops::Range<u64>),
-    /// An empty, host or child operation.
+    /// Any other operation.
     Other,
 }
 
@@ -253,6 +297,6 @@ pub fn view(operation: &Operation) -> View<'_> {
         Action::Fill(fill) => View::Fill(fill),
         Action::Record(event) | Action::Wait(event) => View::Event(event),
         Action::Memory(step) => View::Memory(step.allocation.block.range.clone()),
-        Action::Empty | Action::Host(_) | Action::Child(_) => View::Other,
+        Action::Empty | Action::Host(_) | Action::Child(_) | Action::Conditional(_) => View::Other,
     }
 }

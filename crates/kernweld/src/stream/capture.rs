@@ -8,6 +8,7 @@ use crate::graph::share;
 use crate::{ErrorKind, Event, Graph, Node, Operation, Result, Stream};
 use indexmap::{IndexMap, IndexSet};
 use parking_lot::{Mutex, MutexGuard};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::ThreadId;
@@ -205,6 +206,27 @@ impl Captures {
 }
 
 impl Stream {
+    /// Returns, as a graph, the work that `record` gives to this stream and to those that fork from it. The capture
+    /// restricts only the calling thread, and ends even if `record` fails or panics.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// # fn main() -> Result<()> {
+    /// # let device = Device::from_env()?;
+    /// let (stream, values) = (device.stream()?, device.zeroed::<f32>(4)?);
+    /// let graph = stream.capture(|stream| stream.submit(&Operation::fill(&values, 1.5)?))?;
+    /// assert_eq!(values.to_vec()?, [0.0; 4]);
+    /// graph.instantiate(&device)?.launch(&stream)?;
+    /// assert_eq!(values.to_vec()?, [1.5; 4]);
+    /// # Ok(()) }
+    /// ```
+    pub fn capture(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+        self.begin_capture(CaptureMode::ThreadLocal)?;
+        let recorded = catch_unwind(AssertUnwindSafe(|| record(self)));
+        let graph = self.end_capture();
+        recorded.unwrap_or_else(|panic| resume_unwind(panic)).and(graph)
+    }
+
     /// From now on, work given to this stream becomes nodes of a graph, and does not run. Another stream forks from it
     /// by [waiting](Stream::wait) for an event that was recorded in the capture, and is joined back the same way.
     pub fn begin_capture(&self, mode: CaptureMode) -> Result<()> {

@@ -5,15 +5,15 @@
 
 use crate::device::unique_id;
 use crate::error::Lift;
-use crate::janitor::Parcel;
+use crate::janitor::{Parcel, later};
 use crate::memory::Block;
 use crate::{Error, Result, StreamOptions};
-use kernweld_device::{Device, Event, Queue};
+use kernweld_device::{Device, Event, HostCall, Queue};
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 pub(crate) struct Lane {
     pub id: u64,
@@ -36,8 +36,8 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    fn new(backend: &dyn Device, options: StreamOptions) -> Result<Arc<Lane>> {
-        let (queue, marker) = (backend.queue(options.priority).lift()?, backend.event(false).lift()?);
+    fn new(backend: &dyn Device, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
+        let marker = backend.event(false).lift()?;
         let (given, done, followed, follows, closed, spares) = Default::default();
         Ok(Arc::new(Lane { id: unique_id(), options, queue, marker, given, done, followed, follows, closed, spares }))
     }
@@ -87,8 +87,13 @@ impl Lane {
             parcel.post();
             Ok(())
         };
-        // A queue that refuses a callback has lost its context, and runs nothing more.
-        let _ = self.queue.call(Arc::new(post));
+        let post: HostCall = Arc::new(post);
+        // A GPU refuses calls from its callback thread, so the janitor asks again. A queue that refuses for any other
+        // reason has lost its context, and runs nothing more.
+        if let Err(kernweld_device::Error::Unsupported(_)) = self.queue.call(post.clone()) {
+            let queue = self.queue.clone();
+            later(move || drop(queue.call(post)));
+        }
         self.count_work();
         handle
     }
@@ -98,18 +103,28 @@ pub(crate) struct Lanes {
     pub default: Arc<Lane>,
     /// Replaced, not changed, so that a reader can wait on them without holding the lock.
     others: RwLock<Arc<Vec<Arc<Lane>>>>,
+    transfers: OnceLock<Arc<Lane>>,
     /// A fault of a closed lane, for the next wait on the whole device.
     unreported: Mutex<Option<Error>>,
 }
 
 impl Lanes {
     pub fn new(backend: &dyn Device) -> Result<Lanes> {
-        let default = Lane::new(backend, StreamOptions::default())?;
-        Ok(Lanes { default, others: RwLock::default(), unreported: Mutex::default() })
+        let default = Lane::new(backend, backend.queue(0).lift()?, StreamOptions::default())?;
+        Ok(Lanes { default, others: RwLock::default(), transfers: OnceLock::new(), unreported: Mutex::default() })
     }
 
-    pub fn open(&self, backend: &dyn Device, options: StreamOptions) -> Result<Arc<Lane>> {
-        let lane = Lane::new(backend, options)?;
+    /// A lane for work that is always waited for, and so needs no listing.
+    pub fn transfers(&self, backend: &dyn Device) -> Result<Arc<Lane>> {
+        if let Some(lane) = self.transfers.get() {
+            return Ok(lane.clone());
+        }
+        let lane = Lane::new(backend, backend.queue(0).lift()?, StreamOptions { blocking: false, priority: 0 })?;
+        Ok(self.transfers.get_or_init(|| lane).clone())
+    }
+
+    pub fn open(&self, backend: &dyn Device, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
+        let lane = Lane::new(backend, queue, options)?;
         let listed = self.others();
         let finished: Vec<_> = listed.iter().filter(|lane| self.is_finished(lane)).map(|lane| lane.id).collect();
         let mut others = self.others.write();

@@ -1,11 +1,14 @@
 //! Streams: queues of work that run in order.
 
 mod capture;
+mod completion;
 mod lanes;
 mod rules;
 
 pub use capture::{CaptureInfo, CaptureMode, begin_capture_into, capture_info, update_capture_dependencies};
 pub(crate) use capture::{Captures, Mark};
+pub use completion::Completion;
+pub(crate) use completion::{check_may_await, when_reached};
 pub(crate) use lanes::{Lane, Lanes};
 pub use rules::{check_not_capturing, exchange_capture_mode, name_call};
 
@@ -68,9 +71,19 @@ impl Device {
     pub fn stream_with(&self, mut options: StreamOptions) -> Result<Stream> {
         let priorities = &self.0.backend.info().priorities;
         options.priority = options.priority.clamp(*priorities.start(), *priorities.end());
-        let stream =
-            Stream { device: self.clone(), lane: self.0.lanes.open(&*self.0.backend, options)?, _closer: None };
+        self.stream_on(self.0.backend.queue(options.priority).lift()?, options)
+    }
+
+    pub(crate) fn stream_on(&self, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Stream> {
+        let lane = self.0.lanes.open(&*self.0.backend, queue, options)?;
+        let stream = Stream { device: self.clone(), lane, _closer: None };
         Ok(Stream { _closer: Some(Arc::new(Closer(stream.clone()))), ..stream })
+    }
+
+    /// The stream for the host's copies to and from buffers. Unlike the default stream, it offends no other thread's
+    /// capture.
+    pub(crate) fn transfer_stream(&self) -> Result<Stream> {
+        Ok(Stream { device: self.clone(), lane: self.0.lanes.transfers(&*self.0.backend)?, _closer: None })
     }
 
     /// HIP's null stream. Its work waits for the earlier work of all [blocking](StreamOptions::blocking) streams, and
@@ -86,7 +99,7 @@ impl Stream {
         &self.device
     }
 
-    /// Queues an operation or, during a capture, adds it to the graph. A child graph can only be captured.
+    /// Queues an operation or, during a capture, adds it to the graph. One that holds a graph can only be captured.
     ///
     /// A queued copy has finished with ordinary host memory when this returns, and may have to wait for that.
     pub fn submit(&self, operation: &Operation) -> Result<()> {
@@ -97,8 +110,8 @@ impl Stream {
         check_not_stale(&self.device, operation)?;
         let call = "submitting work";
         match *operation.action() {
-            Action::Child(_) | Action::Memory(_) => {
-                refuse!(Unsupported, "a {} runs only in a graph: add it to one, or capture it", operation.kind())
+            Action::Child(_) | Action::Memory(_) | Action::Conditional(_) => {
+                refuse!(Unsupported, "`{}` runs only in a graph: add it to one, or capture it", operation.kind())
             }
             Action::Copy { transfer, to: Side::Device | Side::Array, from: Side::Pageable }
                 if transfer.extent.rows == 1

@@ -61,3 +61,28 @@ fn the_fault_of_a_dropped_stream_is_still_reported() {
         rig.device.synchronize().unwrap();
     });
 }
+
+#[test]
+fn a_fault_in_a_body_names_its_node() {
+    faulting(|rig| {
+        let flag = rig.cell(1);
+        let trap = rig.kernel("trap_if", 1, &[Address(flag.address())]);
+        let graph = Sequence::new().fill(&flag, 1).run_while(&flag, |body| _ = body.fill(&flag, 2).then(&trap)).build();
+        let executable = rig.instantiate(&graph.unwrap());
+        let result = executable.launch(&rig.stream).and_then(|()| rig.stream.synchronize());
+        refused(result, ErrorKind::Fault, "node 1/1 (kernel trap_if)");
+    });
+}
+
+#[test]
+fn a_fault_in_a_pipeline_reaches_its_handler_and_names_its_command() {
+    faulting(|rig| {
+        let (pipeline, queue) = (Pipeline::new(PipelineKind::Compute, "risky", 2), rig.device.command_queue().unwrap());
+        pipeline.push(&rig.store(rig.zeros(1), 1)).and(pipeline.push(&rig.store(0x40, 1))).unwrap();
+        pipeline.complete();
+        let (sender, outcomes) = std::sync::mpsc::channel();
+        let execution = Execution::new().offset(1).on_completion(move |outcome| sender.send(outcome).unwrap());
+        refused(queue.execute(&pipeline, execution.blocking()), ErrorKind::IllegalAddress, "\"risky\"");
+        refused(outcomes.recv().unwrap(), ErrorKind::IllegalAddress, "command 1");
+    });
+}

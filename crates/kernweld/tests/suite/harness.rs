@@ -292,3 +292,30 @@ pub fn assemble(ptx: Arc<str>) {
         Err(error) => eprintln!("a generated kernel went unchecked, because ptxas did not start: {error}"),
     }
 }
+
+/// The suite's kernels through the safe API.
+impl Rig {
+    pub fn cell(&self, value: u32) -> Buffer<u32> {
+        self.device.buffer(&[value]).unwrap()
+    }
+
+    /// `to = from * times + plus`.
+    pub fn affine(&self) -> Function<(View<u32>, View<u32>, u32, u32)> {
+        self.module.function("affine").unwrap()
+    }
+
+    /// As [`Rig::digit`].
+    pub fn append(&self, to: &View<u32>, digit: u32) -> Operation {
+        Operation::kernel(&self.affine(), ONE, (to, to, 10, digit)).unwrap()
+    }
+
+    pub fn add(&self, to: &View<u32>, amount: i32) -> Operation {
+        Operation::kernel(&self.affine(), ONE, (to, to, 1, amount as u32)).unwrap()
+    }
+}
+
+pub const ONE: LaunchShape = LaunchShape::linear(1, 1);
+
+pub fn value(cell: &View<u32>) -> u32 {
+    cell.to_vec().unwrap()[0]
+}

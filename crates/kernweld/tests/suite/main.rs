@@ -1,6 +1,8 @@
 //! The behaviour suite. It runs on the device that `KERNWELD_DEVICE` picks, and sets the other settings itself.
 
 mod capture;
+mod control_flow;
+mod cudarc;
 mod editing;
 mod executables;
 mod faults;
@@ -9,7 +11,9 @@ mod graph_memory;
 mod harness;
 mod memory;
 mod nodes;
+mod pipelines;
 mod random;
 mod settings;
 mod streams;
+mod typed;
 mod validation;

@@ -1,0 +1,19 @@
+/* What kernweld offers beyond HIP. Compiles as C and as C++, with any compiler. */
+#pragma once
+
+#if defined(CUDART_VERSION) || defined(CUDA_VERSION)
+/* CUDA's headers came first, and their types clash with HIP's. */
+#else
+#include "hip/hip_runtime_api.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "kernweld/control.h"
+#include "kernweld/pipeline.h"
+
+#ifdef __cplusplus
+}
+#endif
+#endif
