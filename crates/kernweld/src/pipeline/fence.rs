@@ -23,7 +23,7 @@ use std::sync::Arc;
 /// std::thread::spawn(move || other.signal());
 /// fence.wait()?;
 /// assert!(fence.is_signalled()?);
-/// # kernweld::Result::Ok(())
+/// # Ok::<(), kernweld::Error>(())
 /// ```
 #[derive(Clone, Default)]
 pub struct Fence(Arc<Mutex<Latest>>);
