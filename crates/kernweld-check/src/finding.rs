@@ -73,6 +73,10 @@ impl Place {
     pub(crate) fn new(action: &str, node: Option<String>, mangled: Option<&str>) -> Place {
         let kernel = mangled.map(demangle);
         let node = match mangled.zip(kernel.as_ref()) {
+            // Once its executable has been destroyed, a node's name is only its number.
+            Some((_, kernel)) if node.as_ref().is_some_and(|node| !node.contains('(')) => {
+                node.map(|node| format!("{node} (kernel {kernel})"))
+            }
             Some((mangled, kernel)) => node.map(|node| node.replacen(mangled, kernel, 1)),
             None => node,
         };

@@ -20,10 +20,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+type WeakNamer = Weak<dyn Fn(&[u32]) -> String + Send + Sync>;
+
 pub struct Graph {
     pub order: Order,
     /// It also keeps the namer's address from being used again.
-    namer: Weak<dyn Fn(&[u32]) -> String + Send + Sync>,
+    namer: WeakNamer,
     /// What each node with rivals did in the current launch.
     records: Mutex<BTreeMap<u32, Record>>,
     /// A hash of what the last launch touched. Most launches touch the same, and have nothing new to show.

@@ -59,6 +59,7 @@ int *allocate(bool written = true) {
 
 struct Graph {
   hipGraph_t graph;
+  bool destroys = false;
   Graph() { hipGraphCreate(&graph, 0); }
 
   template <class... Arg>
@@ -79,6 +80,7 @@ struct Graph {
     hipGraphInstantiateWithFlags(&exec, graph, 0);
     first();
     for (int i = 0; i < 3; i++) hipGraphLaunch(exec, 0);
+    if (destroys) hipGraphExecDestroy(exec);
   }
 };
 
@@ -113,6 +115,7 @@ int main(int, char **arguments) {
        }},
       {"overrun", [&] {
          g.add({}, cells::raise<1>, 4, a, 1);
+         g.destroys = true;
          g.launch();
        }},
       {"freed", [&] {
