@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod devices;
 mod explain;
+mod run;
 mod runtime;
 mod sdk;
 
@@ -29,6 +30,8 @@ enum Command {
     Demo,
     /// Run a program, and describe how each of its graphs is compiled.
     Explain(explain::Options),
+    /// Run a CUDA program as it is, with its graphs compiled.
+    Run(run::Options),
     /// Write the headers, libraries, hipcc, CMake package and pkg-config file for an existing build.
     Sdk {
         /// Where to write them.
@@ -48,6 +51,7 @@ fn run() -> Result<ExitCode> {
             Command::Devices => devices::run()?,
             Command::Demo => demo::run()?,
             Command::Explain(options) => explain::run(options)?,
+            Command::Run(options) => run::run(options)?,
             Command::Sdk { folder } => sdk::run(&folder)?,
         },
     }

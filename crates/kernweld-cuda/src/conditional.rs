@@ -4,7 +4,7 @@
 //! node, and again at the end of a loop's body.
 
 use crate::driver::{call, get};
-use crate::template::{Template, first};
+use crate::template::{Template, first, leaves};
 use cudarc::driver::sys::{
     CUDA_CONDITIONAL_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode, CUgraphNodeParams,
     CUgraphNodeType,
@@ -83,15 +83,7 @@ impl Template {
                 ends = match stage {
                     Stage::Conditional(inner) => vec![self.add_conditional(body, inner, test, &ends)?],
                     Stage::Commands(commands) if commands.is_empty() => ends,
-                    Stage::Commands(commands) => {
-                        let mut leaves =
-                            Vec::from_iter(self.add_all(body, commands, &ends)?.iter().map(|node| Some(node.handle.0)));
-                        commands
-                            .iter()
-                            .flat_map(|command| &command.after)
-                            .for_each(|edge| leaves[edge.from as usize] = None);
-                        leaves.into_iter().flatten().collect()
-                    }
+                    Stage::Commands(commands) => leaves(commands, &self.add_all(body, commands, &ends)?),
                 };
             }
             if condition.repeats || ends.is_empty() {

@@ -2,7 +2,7 @@
 
 use crate::conditional::{TEST_NAME, TEST_PTX};
 use crate::context::Context;
-use crate::driver::{Driver, call, get};
+use crate::driver::{call, get, probe};
 use crate::event::GpuEvent;
 use crate::garbage::{Object, Owner};
 use crate::module::{GpuModule, assemble};
@@ -20,14 +20,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub struct Gpu {
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
     info: Info,
     /// The kernel that tests conditions, loaded when first needed.
     condition_test: Mutex<Option<KernelRef>>,
 }
 
 impl Gpu {
-    pub fn open(ordinal: usize, driver: Driver) -> Result<Gpu> {
+    pub(crate) fn open(ordinal: usize) -> Result<Gpu> {
+        let driver = probe()?;
+        if ordinal >= driver.devices {
+            return Err(Error::NoDevice(format!(
+                "there is no NVIDIA GPU {ordinal}: the driver finds {}",
+                driver.devices
+            )));
+        }
         // SAFETY: the driver is initialised, and each call is given room for what it stores.
         unsafe {
             let device = get!(cuDeviceGet(ordinal as i32))?;

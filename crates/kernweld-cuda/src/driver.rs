@@ -26,6 +26,7 @@ impl Driver {
 }
 
 /// Calls a driver function, and names it in the error.
+#[macro_export]
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
         $crate::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
@@ -33,14 +34,15 @@ macro_rules! call {
 }
 
 /// Calls a driver function that returns a value through its first argument, which is left out here.
+#[macro_export]
 macro_rules! get {
     ($function:ident($($argument:expr),* $(,)?)) => {{
         let mut value = std::mem::MaybeUninit::uninit();
-        $crate::driver::call!($function(value.as_mut_ptr(), $($argument),*)).map(|()| value.assume_init())
+        $crate::call!($function(value.as_mut_ptr(), $($argument),*)).map(|()| value.assume_init())
     }};
 }
 
-pub(crate) use {call, get};
+pub use {call, get};
 
 /// A handle of the driver's.
 #[derive(Debug, PartialEq, Eq)]

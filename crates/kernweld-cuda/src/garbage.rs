@@ -31,6 +31,8 @@ pub enum Object {
 pub struct Garbage {
     objects: Mutex<Vec<Object>>,
     is_waiting: AtomicBool,
+    /// The program has streams that we cannot see, so no halt proves the GPU idle.
+    pub has_strangers: AtomicBool,
 }
 
 impl Context {
@@ -66,9 +68,10 @@ impl Context {
             // SAFETY: the context is current.
             unsafe { sys::cuCtxSynchronize() };
         }
-        let mut halt = None;
+        let (mut halt, has_strangers) = (None, self.garbage.has_strangers.load(Ordering::Relaxed));
         let is_due = |object: &mut Object| match object {
             Object::Memory(..) if insist => true,
+            Object::Memory(..) | Object::Module(_) | Object::Staging(_) if has_strangers => false,
             Object::Memory(..) | Object::Module(_) | Object::Staging(_) => {
                 halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
@@ -78,6 +81,14 @@ impl Context {
         };
         objects.extract_if(.., is_due).for_each(|object| self.destroy(object));
         self.put_back(objects);
+    }
+
+    /// Gives back all memory and modules, which no work uses. It blocks until the GPU is idle.
+    pub fn release(&self) {
+        let Ok(_relaxed) = self.enter_relaxed() else { return };
+        let is_heavy = |object: &mut Object| matches!(object, Object::Memory(..) | Object::Module(_));
+        let heavy: Vec<_> = self.garbage.objects.lock().extract_if(.., is_heavy).collect();
+        heavy.into_iter().for_each(|object| self.destroy(object));
     }
 
     fn destroy(&self, object: Object) {

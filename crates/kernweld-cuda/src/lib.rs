@@ -5,8 +5,9 @@
 mod conditional;
 mod context;
 mod device;
-mod driver;
+pub mod driver;
 mod event;
+pub mod foreign;
 mod garbage;
 mod graph;
 mod launch;
@@ -19,7 +20,7 @@ mod staging;
 mod template;
 mod traffic;
 
-use kernweld_device::{Device, Error, Result};
+use kernweld_device::{Device, Result};
 use std::sync::Arc;
 
 /// How many GPUs there are; 0 without a usable driver.
@@ -28,9 +29,5 @@ pub fn count() -> usize {
 }
 
 pub fn open(ordinal: usize) -> Result<Arc<dyn Device>> {
-    let driver = driver::probe()?;
-    if ordinal >= driver.devices {
-        return Err(Error::NoDevice(format!("there is no NVIDIA GPU {ordinal}: the driver finds {}", driver.devices)));
-    }
-    Ok(Arc::new(device::Gpu::open(ordinal, driver)?))
+    Ok(Arc::new(device::Gpu::open(ordinal)?))
 }

@@ -103,7 +103,7 @@ impl Module for GpuModule {
             let function = get!(cuModuleGetFunction(self.loaded.handle.0, symbol.as_ptr()))?;
             let read = |attribute| get!(cuFuncGetAttribute(attribute, function)).map(|value| value as u32);
             Ok(Arc::new(GpuKernel {
-                module: self.loaded.clone(),
+                module: Some(self.loaded.clone()),
                 name: name.into(),
                 function: Handle(function),
                 offsets: source.param_layout().iter().map(|param| param.start).collect(),
@@ -132,7 +132,8 @@ impl Module for GpuModule {
 }
 
 pub struct GpuKernel {
-    module: Arc<Loaded>,
+    /// `None` for a kernel that CUDA code loaded, and whose shared memory it has set.
+    module: Option<Arc<Loaded>>,
     name: String,
     pub function: Handle<CUfunc_st>,
     /// Where each parameter starts among a launch's arguments.
@@ -142,6 +143,17 @@ pub struct GpuKernel {
 }
 
 impl GpuKernel {
+    pub fn foreign(function: Handle<CUfunc_st>, name: &str, offsets: Vec<usize>) -> GpuKernel {
+        GpuKernel {
+            module: None,
+            name: name.into(),
+            function,
+            offsets,
+            resources: Resources::default(),
+            has_all_shared: false.into(),
+        }
+    }
+
     pub fn of(kernel: &KernelRef) -> &GpuKernel {
         (&**kernel as &dyn Any).downcast_ref().expect("a kernel runs on the device that loaded it")
     }
@@ -149,8 +161,11 @@ impl GpuKernel {
     /// Lets launches have this much dynamic shared memory. The context is current.
     pub fn allow_shared(&self, bytes: u32) -> Result<()> {
         let fixed = self.resources.static_shared_bytes;
-        if bytes.saturating_add(fixed) > USUAL_SHARED_BYTES && !self.has_all_shared.load(Ordering::Acquire) {
-            let most = self.module.context.shared_bytes.saturating_sub(fixed) as i32;
+        if let Some(module) = &self.module
+            && bytes.saturating_add(fixed) > USUAL_SHARED_BYTES
+            && !self.has_all_shared.load(Ordering::Acquire)
+        {
+            let most = module.context.shared_bytes.saturating_sub(fixed) as i32;
             // SAFETY: the function's module is loaded.
             unsafe {
                 call!(cuFuncSetAttribute(self.function.0, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most))?

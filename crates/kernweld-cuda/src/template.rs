@@ -54,15 +54,28 @@ pub enum Kind {
 
 impl Template {
     pub fn new(context: &Arc<Context>, overlaps: bool) -> Result<Template> {
-        Ok(Template {
+        // SAFETY: the context is current, and the new graph is ours.
+        unsafe { Ok(Template::owning(context, Handle(get!(cuGraphCreate(0))?), overlaps)) }
+    }
+
+    /// # Safety
+    /// The graph is the caller's to give.
+    pub unsafe fn owning(context: &Arc<Context>, handle: Handle<CUgraph_st>, overlaps: bool) -> Template {
+        let overlaps = overlaps && context.driver.has_edge_data();
+        Template {
             context: context.clone(),
-            // SAFETY: the context is current.
-            handle: Handle(unsafe { get!(cuGraphCreate(0))? }),
+            handle,
             has_priorities: false,
-            overlaps: overlaps && context.driver.has_edge_data(),
+            overlaps,
             kernels: HashMap::new(),
             stagings: Vec::new(),
-        })
+        }
+    }
+
+    /// Lets go of the graph, and returns what must outlive it.
+    pub fn disown(&mut self) -> (CUgraph, Vec<KernelRef>) {
+        assert!(self.stagings.is_empty(), "a graph that is given away copies no unpinned memory");
+        (std::mem::take(&mut self.handle.0), self.kernels.drain().map(|(_, kernel)| kernel).collect())
     }
 
     pub fn keep(&mut self, kernel: &KernelRef) {
@@ -152,6 +165,13 @@ impl Template {
     }
 }
 
+/// The nodes of those `commands` that no other waits for.
+pub fn leaves(commands: &[Command<KernelRef>], nodes: &[Node]) -> Vec<CUgraphNode> {
+    let mut leaves = Vec::from_iter(nodes.iter().map(|node| Some(node.handle.0)));
+    commands.iter().flat_map(|command| &command.after).for_each(|edge| leaves[edge.from as usize] = None);
+    leaves.into_iter().flatten().collect()
+}
+
 /// The driver wants null for an empty list.
 pub fn first(nodes: &[CUgraphNode]) -> *const CUgraphNode {
     if nodes.is_empty() { null() } else { nodes.as_ptr() }
@@ -172,7 +192,9 @@ impl Drop for Template {
     fn drop(&mut self) {
         // SAFETY: all of it is ours alone, and no new launch can name it.
         unsafe {
-            self.context.discard(Object::Graph(self.handle));
+            if !self.handle.0.is_null() {
+                self.context.discard(Object::Graph(self.handle));
+            }
             self.stagings.drain(..).for_each(|staging| self.context.discard(Object::Staging(staging)));
         }
     }

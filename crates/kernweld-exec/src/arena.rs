@@ -41,6 +41,11 @@ impl Arena {
         self.block.as_ref().map_or(0, |block| block.address)
     }
 
+    /// For an owner who drops the arena only after its last launch.
+    pub fn forget_user(&mut self) {
+        self.last_user = None;
+    }
+
     pub fn edit(&mut self) -> &mut [u8] {
         if std::mem::take(&mut self.is_sent) && self.sent.is_empty() {
             self.sent.clone_from(&self.wanted);

@@ -23,10 +23,7 @@ impl Candidate {
     /// `fused` holds the plan's kernels, loaded.
     pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
         let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
-        let built = Built::new(state, plan.segments.clone(), plan.queues, |launch| match launch.kernel {
-            Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
-            Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
-        })?;
+        let built = Built::new(state, plan.segments.clone(), plan.queues, |launch| bind(state, fused, &arena, launch))?;
         Ok(Candidate { strategy, plan: Arc::new(plan), built, arena, refused: FxHashSet::default() })
     }
 
@@ -52,6 +49,14 @@ impl Candidate {
         self.arena.send(stream)?;
         // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
         unsafe { self.built.run(stream, opaque) }
+    }
+}
+
+/// A launch of a fused plan, as the device takes it.
+pub fn bind(state: &Snapshot, fused: &[KernelRef], arena: &Arena, launch: &Launch<Code>) -> Result<Launch<KernelRef>> {
+    match launch.kernel {
+        Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
+        Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! An instantiated graph.
 
 use crate::background::CHORES;
-use crate::flow::{self, Body, Flow};
+use crate::flow::{self, Body};
 use crate::job::Job;
 use crate::node_set::NodeSet;
 use crate::order::Order;
@@ -16,7 +16,6 @@ use kernweld_device::{Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 /// How many states of its graph an executable keeps plans for.
@@ -63,7 +62,7 @@ impl Executable {
         kernels: BTreeMap<KernelId, LoadedKernel>,
         namer: Namer,
     ) -> Result<Executable> {
-        Executable::of(engine, graph, kernels, namer, None)
+        Executable::of(Snapshot::new(engine, graph, kernels, namer, None))
     }
 
     /// An if or a while, which runs as one launch of the device's. `kernels` covers the nested bodies too.
@@ -73,26 +72,12 @@ impl Executable {
         kernels: BTreeMap<KernelId, LoadedKernel>,
     ) -> Result<Executable> {
         let (graph, namer, flow) = flow::flatten(body)?;
-        Executable::of(engine, graph, kernels, namer, Some(Arc::new(flow)))
+        Executable::of(Snapshot::new(engine, graph, kernels, namer, Some(Arc::new(flow))))
     }
 
-    fn of(
-        engine: &Arc<Engine>,
-        graph: FlatGraph,
-        kernels: BTreeMap<KernelId, LoadedKernel>,
-        namer: Namer,
-        flow: Option<Arc<Flow>>,
-    ) -> Result<Executable> {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let (settings, number) = (&engine.settings, MADE.fetch_add(1, Ordering::Relaxed));
-        let state = Snapshot {
-            engine: engine.clone(),
-            number,
-            graph: Arc::new(graph),
-            kernels: Arc::new(kernels),
-            namer,
-            flow,
-        };
+    fn of(state: Snapshot) -> Result<Executable> {
+        let engine = state.engine.clone();
+        let settings = &engine.settings;
         let mut executable = Executable {
             recompile: (settings.compiles() && state.work().nth(1).is_some()).then(Recompile::default),
             state,

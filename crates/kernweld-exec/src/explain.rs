@@ -63,7 +63,7 @@ pub fn print(format: Explain, state: &Snapshot, plan: &Plan, failure: Option<&st
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 
-fn demangled(name: &str) -> String {
+pub fn demangled(name: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| name.into())

@@ -14,6 +14,7 @@ mod executable;
 mod explain;
 mod fingerprint;
 mod flow;
+pub mod foreign;
 mod job;
 mod loader;
 mod node_set;

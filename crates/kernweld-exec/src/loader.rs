@@ -48,31 +48,59 @@ impl Loader {
     }
 }
 
+/// A plan's kernels, each either loaded already or as ready as it can be made without disturbing the device.
+pub struct Assembled(Vec<(Hash, Readiness)>);
+
+enum Readiness {
+    Loaded(KernelRef),
+    Native(Option<Vec<u8>>),
+}
+
 /// Also `None` if a program that waits for its plans has waited long enough for the device to run dry.
 pub fn load_all(engine: &Engine, kernels: &[FusedKernel], is_wanted: IsWanted) -> Option<Result<Vec<KernelRef>>> {
-    let keys: Vec<Hash> = kernels.iter().map(|kernel| fingerprint::of_code(engine, kernel)).collect();
-    let known: Vec<_> = keys.iter().map(|&key| engine.loader.find(key)).collect();
-    let missing: Vec<usize> = (0..kernels.len()).filter(|&index| known[index].is_none()).collect();
-
-    let natives =
-        in_parallel(missing.len(), is_wanted, |at| assemble(engine, keys[missing[at]], &kernels[missing[at]]))?;
-    let natives: Vec<_> = match natives.into_iter().collect() {
-        Ok(natives) => natives,
-        Err(error) => return Some(Err(error)),
-    };
-    let load = |at: usize| {
-        let FusedKernel { name, module, text } = &kernels[missing[at]];
-        let load = |native| engine.device.load(module, text, native)?.kernel(name);
-        // The text serves if the device refuses cached code.
-        let from_native = natives[at].as_deref().and_then(|native| load(Some(native)).ok());
-        from_native.map_or_else(|| load(None), Ok).inspect(|kernel| engine.loader.remember(keys[missing[at]], kernel))
-    };
-    let mut loaded = Some(Vec::new());
-    if !missing.is_empty() {
-        between_work(engine, is_wanted, &mut || loaded = in_parallel(missing.len(), is_wanted, load))?;
+    match Assembled::new(engine, kernels, is_wanted)? {
+        Ok(assembled) => assembled.load(engine, kernels, is_wanted),
+        Err(error) => Some(Err(error)),
     }
-    let mut loaded = loaded?.into_iter();
-    known.into_iter().map(|known| known.map(Ok).or_else(|| loaded.next())).collect()
+}
+
+impl Assembled {
+    pub fn new(engine: &Engine, kernels: &[FusedKernel], is_wanted: IsWanted) -> Option<Result<Assembled>> {
+        let ready = in_parallel(kernels.len(), is_wanted, |index| {
+            let key = fingerprint::of_code(engine, &kernels[index]);
+            match engine.loader.find(key) {
+                Some(kernel) => Ok((key, Readiness::Loaded(kernel))),
+                None => Ok((key, Readiness::Native(assemble(engine, key, &kernels[index])?))),
+            }
+        });
+        Some(ready?.into_iter().collect::<Result<_>>().map(Assembled))
+    }
+
+    pub fn load(
+        &self,
+        engine: &Engine,
+        kernels: &[FusedKernel],
+        is_wanted: IsWanted,
+    ) -> Option<Result<Vec<KernelRef>>> {
+        let load = |index: usize| {
+            let (FusedKernel { name, module, text }, (key, readiness)) = (&kernels[index], &self.0[index]);
+            let load = |native| engine.device.load(module, text, native)?.kernel(name);
+            match readiness {
+                Readiness::Loaded(kernel) => Ok(kernel.clone()),
+                Readiness::Native(native) => {
+                    // The text serves if the device refuses cached code.
+                    let from_native = native.as_deref().and_then(|native| load(Some(native)).ok());
+                    from_native.map_or_else(|| load(None), Ok).inspect(|kernel| engine.loader.remember(*key, kernel))
+                }
+            }
+        };
+        if self.0.iter().all(|(_, readiness)| matches!(readiness, Readiness::Loaded(_))) {
+            return Some((0..kernels.len()).map(load).collect());
+        }
+        let mut loaded = None;
+        between_work(engine, is_wanted, &mut || loaded = in_parallel(kernels.len(), is_wanted, load))?;
+        Some(loaded?.into_iter().collect())
+    }
 }
 
 fn assemble(engine: &Engine, key: Hash, kernel: &FusedKernel) -> Result<Option<Vec<u8>>> {

@@ -9,6 +9,7 @@ use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Cloning one is cheap: the executable copies the graph when it next changes it.
 #[derive(Clone)]
@@ -29,6 +30,18 @@ pub fn words(args: &[u8]) -> impl Iterator<Item = u64> {
 }
 
 impl Snapshot {
+    pub fn new(
+        engine: &Arc<Engine>,
+        graph: FlatGraph,
+        kernels: BTreeMap<KernelId, LoadedKernel>,
+        namer: Namer,
+        flow: Option<Arc<Flow>>,
+    ) -> Snapshot {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        Snapshot { engine: engine.clone(), number, graph: Arc::new(graph), kernels: Arc::new(kernels), namer, flow }
+    }
+
     /// A body's time depends on how often it runs, so timing it would say little of its plan.
     pub fn tunes(&self) -> bool {
         !self.engine.settings.waits() && self.engine.settings.strategy.is_none() && self.flow.is_none()

@@ -3,6 +3,9 @@
 
 #if defined(CUDART_VERSION) || defined(CUDA_VERSION)
 /* CUDA's headers came first, and their types clash with HIP's. */
+#ifdef CUDART_VERSION
+#include "kernweld/cuda.h"
+#endif
 #else
 #include "hip/hip_runtime_api.h"
 

@@ -6,6 +6,7 @@
 
 mod abi;
 mod call;
+mod cuda;
 mod device;
 mod error;
 mod event;

@@ -31,6 +31,7 @@
 #![warn(missing_docs)]
 
 mod check;
+mod cuda_graph;
 #[cfg(feature = "cudarc")]
 mod cudarc;
 mod device;
@@ -50,6 +51,7 @@ mod stream;
 mod typed;
 
 pub use bytemuck::Pod;
+pub use cuda_graph::compile_cuda_graph;
 pub use device::{Device, DeviceInfo, DeviceKind};
 pub use error::{Error, ErrorKind, Result};
 pub use event::Event;

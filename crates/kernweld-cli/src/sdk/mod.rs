@@ -43,11 +43,11 @@ fn write(folder: &Path) -> Result<()> {
 }
 
 /// Makes the shared library out of the static one, so that the executable need carry only that.
-fn link_shared_library(lib: &Path) -> Result<()> {
+pub fn link_shared_library(lib: &Path) -> Result<()> {
     let archive = std::path::absolute(runtime::unpack(lib)?)?;
     // It is moved into place, because a running program may have the old one mapped.
     let staging = tempfile::tempdir_in(lib)?;
-    fs::write(staging.path().join("exports"), "{ global: hip*; __hip*; local: *; };")?;
+    fs::write(staging.path().join("exports"), "{ global: hip*; __hip*; kw_*; local: *; };")?;
     // Builds with no kernels of their own need no clang, and Rust's own linker driver is `cc`.
     let linker = kernweld_toolchain::find_clang().unwrap_or_else(|_| "cc".into());
     let status = Command::new(&linker)

@@ -7,4 +7,5 @@ mod explain;
 mod harness;
 mod hip;
 mod kw;
+mod run_with_clang;
 mod workloads;

@@ -1,0 +1,141 @@
+//! `kernweld run`: runs a CUDA program with a stand-in for the driver first on its library path.
+//!
+//! The stand-in is made for the driver at hand, so that it defines no symbol that the driver lacks. It is kept in the
+//! user's cache, in a folder with links to the two libraries that it depends on.
+
+use std::ffi::{CStr, OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use elf::ElfBytes;
+use elf::endian::LittleEndian;
+use kernweld::internal::{DRIVER_LINK, REPORT_VARIABLE, is_hooked};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// At exit, print what became of each graph.
+    #[arg(long)]
+    report: bool,
+    /// A program that uses NVIDIA's CUDA, and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+const STAND_IN: &str = "
+typedef unsigned long word;
+typedef unsigned (*entry)(word, word, word, word, word, word, word, word);
+entry kw_internal_driver_entry(const char *);
+#define HOOK(name) unsigned name(word a, word b, word c, word d, word e, word f, word g, word h) { \\
+  static entry _Atomic hook; \\
+  if (!hook) hook = kw_internal_driver_entry(#name); \\
+  return hook(a, b, c, d, e, f, g, h); \\
+}
+";
+
+/// Becomes the program, so that its output, signals and exit status are its own. Returns only if it cannot start.
+pub fn run(Options { report, command }: Options) -> Result<()> {
+    kernweld::Settings::from_env()?;
+    let mut program = Command::new(&command[0]);
+    program.args(&command[1..]).envs(report.then_some((REPORT_VARIABLE, "1")));
+    match stand_in() {
+        Ok(folder) => {
+            let others = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+            program.env(
+                "LD_LIBRARY_PATH",
+                env::join_paths(folder.into_iter().chain(others.iter().flat_map(env::split_paths)))?,
+            );
+        }
+        Err(why) => eprintln!("kernweld: the program runs unchanged: {why:#}"),
+    }
+    Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
+}
+
+/// The driver that a program would load.
+fn find_driver() -> Result<PathBuf> {
+    // SAFETY: loading NVIDIA's driver starts nothing, and `dladdr` fills in a string on success.
+    let path = unsafe {
+        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
+        ensure!(!library.is_null(), "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded");
+        let mut found = std::mem::zeroed::<libc::Dl_info>();
+        ensure!(libc::dladdr(libc::dlsym(library, c"cuInit".as_ptr()), &mut found) != 0, "libcuda.so.1 has no cuInit");
+        CStr::from_ptr(found.dli_fname)
+    };
+    Ok(std::path::absolute(OsStr::from_bytes(path.to_bytes()))?)
+}
+
+fn driver_link() -> &'static OsStr {
+    OsStr::from_bytes(DRIVER_LINK.to_bytes())
+}
+
+/// The stand-in's folder, or `None` if this process is already running under one.
+fn stand_in() -> Result<Option<PathBuf>> {
+    let (driver, command) = (find_driver()?, env::current_exe()?);
+    if driver.ends_with(driver_link()) {
+        return Ok(None);
+    }
+    let mut key = DefaultHasher::new();
+    for file in [&driver, &command] {
+        let about = file.metadata()?;
+        (file, about.len(), about.modified()?).hash(&mut key);
+    }
+    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let all = configured
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("there is no cache folder: set XDG_CACHE_HOME")?
+        .join("kernweld/run");
+    let folder = all.join(format!("{:016x}", key.finish()));
+    if !folder.exists() {
+        let staging = fs::create_dir_all(&all).and_then(|()| tempfile::tempdir_in(&all));
+        let staging = staging.with_context(|| format!("cannot write to {}: set XDG_CACHE_HOME", all.display()))?;
+        build(staging.path(), &driver, &command)?;
+        // Another process may have been first.
+        fs::rename(staging.path(), &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
+    }
+    Ok(Some(folder))
+}
+
+fn build(folder: &Path, driver: &Path, command: &Path) -> Result<()> {
+    let bytes = fs::read(driver)?;
+    let (symbols, names) = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?
+        .dynamic_symbol_table()?
+        .context("the driver has no symbols")?;
+    let defined = symbols
+        .iter()
+        .filter(|symbol| !symbol.is_undefined())
+        .filter_map(|symbol| names.get(symbol.st_name as usize).ok());
+    let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let hooks: String =
+        defined.filter(is_name).filter(|name| is_hooked(name)).map(|name| format!("HOOK({name})\n")).collect();
+    fs::write(folder.join("stand-in.c"), [STAND_IN, &hooks].concat())?;
+
+    // An installation that has the runtime beside the command need not link it again.
+    match command.ancestors().nth(2).map(|root| root.join("lib/libkernweld.so")).filter(|installed| installed.exists())
+    {
+        Some(installed) => symlink(installed, folder.join("libkernweld.so"))?,
+        None => {
+            crate::sdk::link_shared_library(folder)?;
+            fs::remove_file(folder.join("libkernweld.a"))?;
+        }
+    }
+    let cc = |arguments: &[&OsStr]| {
+        let status = Command::new("cc").current_dir(folder).args(["-shared", "-fPIC", "-O1"]).args(arguments).status();
+        ensure!(
+            status.context("cannot run cc: install a C compiler")?.success(),
+            "cc cannot build the driver's stand-in"
+        );
+        Ok(())
+    };
+    // The driver calls itself libcuda.so.1, as the stand-in does. So an empty library lends the link's name.
+    cc(&["-xc".as_ref(), "/dev/null".as_ref(), "-o".as_ref(), driver_link()])?;
+    let flags = "stand-in.c -o libcuda.so.1 -Wl,-soname,libcuda.so.1,-rpath,$ORIGIN,-z,nodelete,-z,defs,--no-as-needed -L. -lkernweld-driver -lkernweld";
+    cc(&Vec::from_iter(flags.split(' ').map(OsStr::new)))?;
+    fs::remove_file(folder.join(driver_link()))?;
+    symlink(driver, folder.join(driver_link()))?;
+    Ok(symlink("libcuda.so.1", folder.join("libcuda.so"))?)
+}

@@ -1,0 +1,66 @@
+// Uses the driver as NVIDIA's runtime does, through dlopen and cuGetProcAddress. Its graph is a line of four kernels, one
+// from other code, and a child with four more. Arguments: the image of each kind of kernel, and then things to do.
+#include <cstdio>
+#include <cstdlib>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <unistd.h>
+
+static void *entry(const char *name) {
+  static auto get = reinterpret_cast<decltype(&cuGetProcAddress)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuGetProcAddress_v2"));
+  void *found;
+  get(name, &found, CUDA_VERSION, 0, nullptr);
+  return found;
+}
+#define TRY(name, ...) reinterpret_cast<decltype(&name)>(entry(#name))(__VA_ARGS__)
+#define CALL(name, ...) if (reinterpret_cast<decltype(&name)>(entry(#name))(__VA_ARGS__)) exit(2)
+
+int main(int count, char **arguments) {
+  std::ifstream file(arguments[1]);
+  std::string image(std::istreambuf_iterator<char>(file), {});
+  struct { unsigned magic, version; const void *image, *name; } wrapper{0x466243B1, 1, image.data(), nullptr};
+  CUlibrary library;
+  CUkernel kernel;
+  CUmodule module;
+  CUfunction step, other;
+  CALL(cuLibraryLoadData, &library, &wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  CALL(cuLibraryGetKernel, &kernel, library, "step");
+  CALL(cuKernelGetFunction, &step, kernel);
+  CALL(cuModuleLoad, &module, arguments[2]);
+  CALL(cuModuleGetFunction, &other, module, "other");
+
+  CUdeviceptr cells;
+  CUgraph graph, child;
+  CUgraphNode last = nullptr, last_in_child = nullptr, holder;
+  CALL(cuMemAlloc, &cells, 512);
+  CALL(cuGraphCreate, &graph, 0);
+  CALL(cuGraphCreate, &child, 0);
+  for (int i = 0; i < 9; i++) {
+    CUdeviceptr cell = cells + 4 * i;
+    void *pointer = &cell;
+    CUDA_KERNEL_NODE_PARAMS params{i == 4 ? other : step, 1, 1, 1, 1, 1, 1, 0, &pointer};
+    CUgraphNode &end = i < 5 ? last : last_in_child, before = end;
+    CALL(cuGraphAddKernelNode, &end, i < 5 ? graph : child, &before, before != nullptr, &params);
+  }
+  CALL(cuGraphAddChildGraphNode, &holder, graph, &last, 1, child);
+  CUgraphExec executable;
+  CUstream stream;
+  CALL(cuStreamCreateWithPriority, &stream, 0, 0);
+  CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  CALL(cuGraphDestroy, graph);
+
+  for (int i = 3; i < count; i++) {
+    std::string action = arguments[i];
+    if (action == "launch") CALL(cuGraphLaunch, executable, stream);
+    if (action == "update") CALL(cuGraphNodeSetEnabled, executable, last, 0);
+    if (action == "bad-update") printf("status %d\n", TRY(cuGraphNodeSetEnabled, executable, nullptr, 0));
+    if (action == "free") CALL(cuMemFree, cells);
+    if (action == "move") CALL(cuStreamCreateWithPriority, &stream, 0, 0);
+    for (int launch = 0; action == "many" && launch < 400; launch++, usleep(5000)) CALL(cuGraphLaunch, executable, stream);
+  }
+  CALL(cuGraphExecDestroy, executable);
+  return 7;
+}

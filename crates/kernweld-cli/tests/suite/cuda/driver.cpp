@@ -1,0 +1,179 @@
+// A stand-in for NVIDIA's driver that keeps graphs and runs nothing. A launch prints its kernels, each with those that it
+// is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused".
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <cuda.h>
+#include <dlfcn.h>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+struct CUmod_st { bool generated; };
+struct CUfunc_st { CUmodule module; std::string name; };
+struct CUgraphNode_st {
+  CUgraph graph;
+  CUgraphNodeType type;
+  CUDA_KERNEL_NODE_PARAMS kernel;
+  // Every kernel of the tests takes one pointer.
+  CUdeviceptr argument;
+  void *pointer;
+  CUgraph child;
+  CUgraphNode original;
+};
+struct CUgraph_st { std::vector<CUgraphNode> nodes; std::set<std::pair<CUgraphNode, CUgraphNode>> edges; };
+struct CUgraphExec_st { std::string text; unsigned kernels; };
+struct CUstream_st { double clock; };
+struct CUevent_st { double time; };
+
+static std::mutex lock;
+static std::map<CUdeviceptr, size_t> allocations;
+static CUcontext const context = reinterpret_cast<CUcontext>(0x1000);
+static bool asked(const char *what) { return getenv("MOCK") && !strcmp(getenv("MOCK"), what); }
+
+static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNode_st node) {
+  node.graph = graph;
+  graph->nodes.push_back(*out = new CUgraphNode_st(node));
+  for (size_t i = 0; i < count; i++)
+    if (after[i]->graph != graph || !graph->edges.insert({after[i], *out}).second) return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
+}
+
+static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry, CUgraphExec executable) {
+  std::map<CUgraphNode, std::set<std::string>> done;
+  std::set<std::string> all = entry;
+  while (done.size() < graph->nodes.size())
+    for (CUgraphNode node : graph->nodes) {
+      bool ready = !done.count(node);
+      std::set<std::string> before = entry;
+      for (auto [from, to] : graph->edges)
+        if (to == node && (ready &= done.count(from))) before.insert(done[from].begin(), done[from].end());
+      if (!ready) continue;
+      if (node->child) before = describe(node->child, before, executable);
+      if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+        std::string name = node->kernel.func->module->generated ? "fused" : node->kernel.func->name;
+        executable->text += " " + name, executable->kernels++;
+        for (const std::string &earlier : before) executable->text += " < " + earlier;
+        executable->text += ";", before.insert(name);
+      }
+      all.insert(before.begin(), before.end()), done[node] = before;
+    }
+  return all;
+}
+
+#define CALL(name, parameters, ...)                  \
+  extern "C" CUresult name parameters {              \
+    std::lock_guard<std::mutex> guard(lock);         \
+    __VA_ARGS__;                                     \
+    return CUDA_SUCCESS;                             \
+  }
+#define REFUSE return CUDA_ERROR_INVALID_VALUE
+
+// These keep the names that older programs link to.
+#undef cuGraphGetEdges
+#undef cuEventElapsedTime
+
+CALL(cuGetProcAddress, (const char *name, void **out, int, cuuint64_t, CUdriverProcAddressQueryResult *),
+     Dl_info self; dladdr(&lock, &self); void *library = dlopen(self.dli_fname, RTLD_LAZY);
+     if (!(*out = dlsym(library, (name + std::string("_v2")).c_str()))) *out = dlsym(library, name))
+CALL(cuInit, (unsigned))
+CALL(cuDriverGetVersion, (int *out), *out = 13000)
+CALL(cuGetErrorString, (CUresult, const char **out), *out = "refused")
+CALL(cuDeviceGetCount, (int *out), *out = 1)
+CALL(cuDeviceGet, (CUdevice *out, int), *out = 0)
+CALL(cuDeviceGetName, (char *out, int, CUdevice), strcpy(out, "mock"))
+CALL(cuDeviceTotalMem, (size_t *out, CUdevice), *out = 1 << 30)
+CALL(cuDeviceGetAttribute, (int *out, CUdevice_attribute which, CUdevice),
+     *out = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
+            : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : 65535)
+CALL(cuDevicePrimaryCtxRetain, (CUcontext *out, CUdevice), *out = context)
+CALL(cuDevicePrimaryCtxRelease, (CUdevice))
+CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *active), *active = 1)
+CALL(cuCtxSetCurrent, (CUcontext))
+CALL(cuCtxGetCurrent, (CUcontext *out), *out = context)
+CALL(cuCtxGetDevice, (CUdevice *out), *out = 0)
+CALL(cuCtxGetStreamPriorityRange, (int *, int *))
+CALL(cuCtxRecordEvent, (CUcontext, CUevent event), event->time = asked("busy") ? -1 : 0)
+CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *))
+
+CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), static CUdeviceptr next = 1ull << 40;
+     allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
+CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
+CALL(cuMemcpyHtoDAsync, (CUdeviceptr, const void *, size_t, CUstream))
+CALL(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *), if (!asked("mapped")) REFUSE)
+CALL(cuMemRelease, (CUmemGenericAllocationHandle))
+CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr address),
+     for (auto [start, bytes] : allocations) for (unsigned i = 0; i < count && address - start < bytes; i++) {
+       if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned *>(out[i]) = CU_MEMORYTYPE_DEVICE;
+       if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) *static_cast<CUdeviceptr *>(out[i]) = start;
+       if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) *static_cast<size_t *>(out[i]) = bytes;
+     })
+
+CALL(cuStreamCreateWithPriority, (CUstream *out, unsigned, int), *out = new CUstream_st{})
+CALL(cuStreamDestroy, (CUstream))
+CALL(cuStreamQuery, (CUstream))
+CALL(cuStreamSynchronize, (CUstream))
+CALL(cuStreamWaitEvent, (CUstream, CUevent, unsigned), puts("wait"))
+CALL(cuEventCreate, (CUevent *out, unsigned), *out = new CUevent_st{})
+CALL(cuEventDestroy, (CUevent event), delete event)
+CALL(cuEventRecord, (CUevent event, CUstream stream), event->time = stream->clock)
+CALL(cuEventQuery, (CUevent event), if (event->time < 0) return CUDA_ERROR_NOT_READY)
+CALL(cuEventElapsedTime, (float *out, CUevent start, CUevent end), *out = end->time - start->time)
+
+CALL(cuLinkCreate, (unsigned, CUjit_option *, void **, CUlinkState *))
+CALL(cuLinkAddData, (CUlinkState, CUjitInputType, void *, size_t, const char *, unsigned, CUjit_option *, void **),
+     if (asked("no-assembler")) return CUDA_ERROR_INVALID_PTX)
+CALL(cuLinkComplete, (CUlinkState, void **out, size_t *bytes), *out = const_cast<char *>("code"), *bytes = 5)
+CALL(cuLinkDestroy, (CUlinkState))
+CALL(cuModuleLoadDataEx, (CUmodule *out, const void *, unsigned, CUjit_option *, void **), *out = new CUmod_st{true})
+CALL(cuModuleLoad, (CUmodule *out, const char *), *out = new CUmod_st{})
+CALL(cuLibraryLoadData, (CUlibrary *out, const void *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned),
+     *out = reinterpret_cast<CUlibrary>(new char))
+CALL(cuLibraryGetKernel, (CUkernel *out, CUlibrary, const char *name), *out = reinterpret_cast<CUkernel>(new CUfunc_st{new CUmod_st{}, name}))
+CALL(cuKernelGetFunction, (CUfunction *out, CUkernel kernel), *out = reinterpret_cast<CUfunction>(kernel))
+CALL(cuModuleGetFunction, (CUfunction *out, CUmodule module, const char *name), *out = new CUfunc_st{module, name})
+CALL(cuFuncGetName, (const char **out, CUfunction function), *out = function->name.c_str())
+CALL(cuFuncGetModule, (CUmodule *out, CUfunction function), *out = function->module)
+CALL(cuFuncGetAttribute, (int *out, CUfunction_attribute which, CUfunction), *out = which == CU_FUNC_ATTRIBUTE_PTX_VERSION ? 90 : 1024)
+
+CALL(cuGraphCreate, (CUgraph *out, unsigned), *out = new CUgraph_st)
+CALL(cuGraphDestroy, (CUgraph graph), delete graph)
+CALL(cuGraphClone, (CUgraph *out, CUgraph graph), if (asked("no-clone")) return CUDA_ERROR_NOT_SUPPORTED;
+     *out = new CUgraph_st; std::map<CUgraphNode, CUgraphNode> clones;
+     for (CUgraphNode node : graph->nodes) add(&clones[node], *out, nullptr, 0, *node), clones[node]->original = node;
+     for (auto [from, to] : graph->edges) (*out)->edges.insert({clones[from], clones[to]}))
+CALL(cuGraphNodeFindInClone, (CUgraphNode *out, CUgraphNode original, CUgraph graph),
+     for (CUgraphNode node : graph->nodes) if (node->original == original) return *out = node, CUDA_SUCCESS; REFUSE)
+CALL(cuGraphAddKernelNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *params),
+     return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_KERNEL, *params, *static_cast<CUdeviceptr *>(params->kernelParams[0])}))
+CALL(cuGraphAddEmptyNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count),
+     return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_EMPTY}))
+CALL(cuGraphAddChildGraphNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraph child),
+     return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_GRAPH, {}, 0, nullptr, child}))
+CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode node, CUgraph *out), *out = node->child)
+CALL(cuGraphDestroyNode, (CUgraphNode node), std::erase(node->graph->nodes, node);
+     std::erase_if(node->graph->edges, [&](auto edge) { return edge.first == node || edge.second == node; }))
+CALL(cuGraphAddDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *, size_t),
+     if (!graph->edges.insert({*from, *to}).second) REFUSE)
+CALL(cuGraphRemoveDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *, size_t),
+     if (!graph->edges.erase({*from, *to})) REFUSE)
+CALL(cuGraphGetNodes, (CUgraph graph, CUgraphNode *out, size_t *count), *count = graph->nodes.size();
+     if (out) std::copy(graph->nodes.begin(), graph->nodes.end(), out))
+CALL(cuGraphGetEdges_v2, (CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *, size_t *count), *count = graph->edges.size();
+     if (from) for (auto edge : graph->edges) *from++ = edge.first, *to++ = edge.second)
+CALL(cuGraphNodeGetType, (CUgraphNode node, CUgraphNodeType *out), *out = node->type)
+CALL(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *out),
+     *out = node->kernel, node->pointer = &node->argument, out->kernelParams = &node->pointer)
+CALL(cuGraphKernelNodeGetAttribute, (CUgraphNode, CUkernelNodeAttrID which, CUkernelNodeAttrValue *out),
+     out->cooperative = which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && asked("cooperative"))
+CALL(cuUserObjectCreate, (CUuserObject *, void *, CUhostFn, unsigned, unsigned))
+CALL(cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned))
+CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned long long), describe(graph, {}, *out = new CUgraphExec_st{}))
+CALL(cuGraphExecGetFlags, (CUgraphExec, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0)
+CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
+CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node) REFUSE)
+CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());
+     stream->clock += asked("slow-plans") ? 1. / executable->kernels : executable->kernels)

@@ -1,0 +1,111 @@
+//! `kernweld run`, over a mock of NVIDIA's driver. It needs the host's compilers, and no GPU.
+
+use crate::harness::{SDK, kernweld, kernweld_path, succeed};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+const ORIGINAL: &str = "launch: step; step < step; step < step; step < step; other < step; step < other < step; \
+                        step < other < step; step < other < step; step < other < step;";
+const FUSED: &str = "launch: fused; other < fused; fused < fused < other;";
+
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda");
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(folder.join("bin")).unwrap();
+    let nvcc = |source: &str, flags: &str, output: &str| {
+        let source = Path::new("tests/suite/cuda").join(source);
+        succeed(Command::new("nvcc").arg(source).args(flags.split(' ')).arg("-o").arg(folder.join(output)));
+    };
+    let host = "-std=c++20 -cudart=none -cudadevrt=none -nodlink";
+    nvcc(
+        "driver.cpp",
+        &format!("{host} -shared -Xcompiler=-fPIC -Xlinker=-soname,libcuda.so.1,-Bsymbolic"),
+        "libcuda.so.1",
+    );
+    nvcc("client.cpp", host, "client");
+    nvcc("kernels.cu", "-fatbin -arch=sm_90", "with-ptx");
+    nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "without-ptx");
+    // Beside the suite's runtime library, the command need not link one of its own.
+    std::fs::hard_link(kernweld_path(), folder.join("bin/kernweld")).unwrap();
+    std::os::unix::fs::symlink(SDK.join("lib"), folder.join("lib")).unwrap();
+    folder
+});
+
+/// The client's lines of output, and the report.
+fn run(image: &str, actions: &str, variables: &[(&str, &str)]) -> (Vec<String>, String) {
+    let mut command = Command::new(FOLDER.join("bin/kernweld"));
+    command
+        .current_dir(&*FOLDER)
+        .args(["run", "--report", "--", "./client", image, "without-ptx"])
+        .args(actions.split(' '));
+    command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
+    let output = command.env("KERNWELD_COMPILE", "wait").envs(variables.iter().copied()).output().unwrap();
+    let report = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(7), "{report}");
+    (String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect(), report)
+}
+
+#[test]
+fn kernels_are_fused_around_one_that_has_no_ptx() {
+    let (lines, report) = run("with-ptx", "launch launch", &[]);
+    assert_eq!(lines, [FUSED, FUSED], "{report}");
+    assert!(report.contains("9 nodes in 3 launches; 2 of 2 runs fused"), "{report}");
+    assert!(report.contains("1 node left alone: other: its fat binary holds no PTX"), "{report}");
+}
+
+#[test]
+fn an_update_or_a_free_brings_the_original_back_in_order_and_a_refused_update_does_not() {
+    assert_eq!(run("with-ptx", "bad-update launch update move launch", &[]).0, ["status 1", FUSED, "wait", ORIGINAL]);
+    assert_eq!(run("with-ptx", "launch free launch", &[]).0, [FUSED, ORIGINAL]);
+}
+
+#[test]
+fn on_any_doubt_the_original_runs_and_the_report_says_why() {
+    let whole = std::fs::read(FOLDER.join("with-ptx")).unwrap();
+    std::fs::write(FOLDER.join("damaged"), [&whole[..24], &[0xff; 8], &whole[32..]].concat()).unwrap();
+    for (image, variable, why) in [
+        ("without-ptx", ("MOCK", ""), "holds no PTX"),
+        ("damaged", ("MOCK", ""), "its fat binary is damaged"),
+        ("with-ptx", ("MOCK", "cooperative"), "cooperative launch"),
+        ("with-ptx", ("MOCK", "no-clone"), "cannot clone"),
+        ("with-ptx", ("MOCK", "from-device"), "launched from the GPU"),
+        ("with-ptx", ("MOCK", "no-assembler"), "cuLinkAddData"),
+        ("with-ptx", ("KERNWELD_OPT", "0"), "KERNWELD_OPT is 0"),
+    ] {
+        let (lines, report) = run(image, "launch", &[variable]);
+        assert!(lines == [ORIGINAL] && report.contains("unchanged") && report.contains(why), "{lines:?}\n{report}");
+    }
+}
+
+#[test]
+fn memory_that_may_be_mapped_twice_keeps_its_order() {
+    let side_by_side = |mock| {
+        let variables = [("MOCK", mock), ("KERNWELD_STRATEGY", "waves")];
+        run("with-ptx", "launch", &variables).0[0].matches(';').count() < 9
+    };
+    assert!(side_by_side("") && !side_by_side("mapped"));
+}
+
+#[test]
+fn in_the_background_a_plan_is_used_only_if_it_is_faster_and_the_gpu_runs_dry() {
+    std::thread::scope(|scope| {
+        for (mock, last, said) in
+            [("", FUSED, "µs after"), ("slow-plans", ORIGINAL, "no plan was faster"), ("busy", ORIGINAL, "0 of 400")]
+        {
+            scope.spawn(move || {
+                let (lines, report) = run("with-ptx", "many", &[("MOCK", mock), ("KERNWELD_COMPILE", "background")]);
+                assert_eq!((lines.len(), &*lines[0], &*lines[399]), (400, ORIGINAL, last), "{report}");
+                assert!(report.contains(said), "{report}");
+            });
+        }
+    });
+}
+
+#[test]
+fn a_program_runs_even_if_the_stand_in_cannot_be_made() {
+    let mut command = kernweld();
+    let output = command.args(["run", "--", "echo", "-n", "mine"]).env("XDG_CACHE_HOME", "/dev/null").output().unwrap();
+    assert!(output.status.success() && output.stdout == b"mine");
+    assert!(String::from_utf8(output.stderr).unwrap().contains("runs unchanged"));
+}

@@ -1,0 +1,107 @@
+//! Reads NVIDIA's fat binaries: a header, and then machine code and PTX for several architectures.
+#![forbid(unsafe_code)]
+
+use std::io::Read;
+
+pub const MAGIC: u32 = 0xBA55_ED50;
+pub const HEADER_BYTES: usize = 16;
+
+/// Longer PTX is not worth parsing, and a damaged length must not exhaust memory.
+pub const MOST_PTX_BYTES: usize = 64 << 20;
+
+const ENTRY_HEADER_BYTES: usize = 64;
+const PTX: u64 = 1;
+const MACHINE_CODE: u64 = 2;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+/// The `a` and `f` of `sm_90a` and `sm_100f`.
+const SUFFIXES: u64 = 0x30_0000;
+
+pub struct Fatbin(Vec<Entry>);
+
+struct Entry {
+    is_ptx: bool,
+    arch: u32,
+    flags: u64,
+    unpacked_bytes: usize,
+    /// Kept only for PTX.
+    payload: Vec<u8>,
+}
+
+fn damaged(what: &str) -> String {
+    format!("its fat binary is damaged: {what}")
+}
+
+fn number(bytes: &[u8], at: usize, width: usize) -> Result<u64, String> {
+    let field = bytes.get(at..at + width).ok_or_else(|| damaged("a header is cut short"))?;
+    Ok(field.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+}
+
+/// The length of the fat binary that starts with `header`.
+pub fn length(header: &[u8]) -> Result<usize, String> {
+    if number(header, 0, 4)? != u64::from(MAGIC) || number(header, 6, 2)? != HEADER_BYTES as u64 {
+        return Err(damaged("its header is unknown"));
+    }
+    let length = isize::try_from(number(header, 8, 8)?).ok().and_then(|rest| rest.checked_add(HEADER_BYTES as isize));
+    length.map(|length| length as usize).ok_or_else(|| damaged("its length is impossible"))
+}
+
+impl Fatbin {
+    pub fn read(bytes: &[u8]) -> Result<Fatbin, String> {
+        let mut rest = bytes.get(HEADER_BYTES..length(bytes)?).ok_or_else(|| damaged("it is cut short"))?;
+        let mut entries = Vec::new();
+        while !rest.is_empty() {
+            let (kind, header_bytes, padded) = (number(rest, 0, 2)?, number(rest, 4, 4)?, number(rest, 8, 8)?);
+            let parts =
+                rest.split_at_checked(header_bytes as usize).filter(|(header, _)| header.len() >= ENTRY_HEADER_BYTES);
+            let parts = parts.and_then(|(header, rest)| Some((header, rest.split_at_checked(padded as usize)?)));
+            let (header, (payload, next)) = parts.ok_or_else(|| damaged("an entry does not fit"))?;
+            let (arch, flags) = (number(header, 28, 4)? as u32, number(header, 40, 8)?);
+            let payload = match kind {
+                PTX if flags & (LZ4 | ZSTD) == 0 => payload,
+                PTX => payload.get(..number(header, 16, 4)? as usize).ok_or_else(|| damaged("its PTX does not fit"))?,
+                _ => &[],
+            };
+            if matches!(kind, PTX | MACHINE_CODE) {
+                let unpacked_bytes = number(header, 56, 8)? as usize;
+                entries.push(Entry { is_ptx: kind == PTX, arch, flags, unpacked_bytes, payload: payload.into() });
+            }
+            rest = next;
+        }
+        Ok(Fatbin(entries))
+    }
+
+    /// The PTX behind code that was compiled for the virtual architecture `arch`, and runs on a GPU of `sm`. Any other
+    /// may have taken other `__CUDA_ARCH__` branches.
+    pub fn ptx(&self, arch: u32, sm: u32) -> Result<String, String> {
+        let of = |is_ptx| self.0.iter().filter(move |entry| entry.is_ptx == is_ptx && entry.arch == arch);
+        let runs_here = |entry: &&Entry| entry.flags & SUFFIXES == 0 || arch / 10 == sm / 10;
+        let is_source = |ptx: &&Entry| of(false).filter(runs_here).all(|code| (code.flags ^ ptx.flags) & SUFFIXES == 0);
+        let mut sources = of(true).filter(runs_here).filter(is_source);
+        match (sources.next(), sources.next()) {
+            (Some(only), None) => only.text(),
+            (Some(_), Some(_)) => Err(format!("its fat binary holds several PTX texts for compute_{arch}")),
+            (None, _) => Err(format!("its fat binary holds no PTX for the compute_{arch} code that runs")),
+        }
+    }
+}
+
+impl Entry {
+    fn text(&self) -> Result<String, String> {
+        let length = if self.flags & (LZ4 | ZSTD) == 0 { self.payload.len() } else { self.unpacked_bytes };
+        if length > MOST_PTX_BYTES {
+            return Err(format!("its PTX is over {} MiB long", MOST_PTX_BYTES >> 20));
+        }
+        let bytes = if self.flags & ZSTD != 0 {
+            let mut bytes = Vec::new();
+            let decoder = ruzstd::decoding::StreamingDecoder::new(&self.payload[..]).ok();
+            decoder.and_then(|decoder| decoder.take(length as u64 + 1).read_to_end(&mut bytes).ok()).map(|_| bytes)
+        } else if self.flags & LZ4 != 0 {
+            lz4_flex::block::decompress(&self.payload, length).ok()
+        } else {
+            Some(self.payload.clone())
+        };
+        let bytes = bytes.filter(|bytes| bytes.len() == length).ok_or_else(|| damaged("its PTX cannot be unpacked"))?;
+        Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
+    }
+}

@@ -1,0 +1,231 @@
+//! Stands between a program and the driver, for the few calls that concern graphs, modules and memory.
+//!
+//! `kernweld run` puts a library named as the driver's first on the search path. It depends on the real one, so every
+//! symbol that it does not define is the driver's own. Those that it does, and `cuGetProcAddress`, ask [`entry_point`].
+
+mod graphs;
+
+use crate::image::Image;
+use crate::memory;
+use crate::modules::MODULES;
+use kernweld_exec::Settings;
+use parking_lot::Mutex;
+use std::cell::Cell;
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+/// The name by which the stand-in depends on the real driver.
+pub const DRIVER_LINK: &CStr = c"libkernweld-driver.so";
+
+/// Set to ask for a report at exit.
+pub const REPORT_VARIABLE: &str = "KERNWELD_REPORT";
+
+/// Every hooked function takes at most eight integers or pointers, and on x86-64 and AArch64 surplus ones are harmless.
+/// So one signature serves all, and all their versions.
+type Entry = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize) -> u32;
+type Arguments = [usize; 8];
+
+const SUCCESS: u32 = 0;
+const PER_THREAD_FLAG: usize = 2;
+
+/// The driver places small allocations this far apart, and gives each multiple of a page its own.
+const ALLOCATION_UNIT: usize = 512;
+const PAGE: usize = 2 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    GetProcAddress,
+    LoadData,
+    LoadFile,
+    Unload,
+    LibraryModule,
+    LibraryKernel,
+    Allocate,
+    Free,
+    Reset,
+    BeginCapture,
+    EndCapture,
+    DestroyStream,
+    Instantiate,
+    Launch,
+    Update,
+    DestroyExecutable,
+}
+
+fn kind_of(symbol: &str) -> Option<Kind> {
+    Some(match symbol.split('_').next()? {
+        "cuGetProcAddress" => Kind::GetProcAddress,
+        "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" | "cuLibraryLoadData" => Kind::LoadData,
+        "cuModuleLoad" | "cuLibraryLoadFromFile" => Kind::LoadFile,
+        "cuModuleUnload" | "cuLibraryUnload" => Kind::Unload,
+        "cuLibraryGetModule" => Kind::LibraryModule,
+        "cuLibraryGetKernel" => Kind::LibraryKernel,
+        "cuMemAlloc" => Kind::Allocate,
+        "cuMemFree"
+        | "cuMemFreeAsync"
+        | "cuMemFreeHost"
+        | "cuMemUnmap"
+        | "cuMemHostUnregister"
+        | "cuIpcCloseMemHandle" => Kind::Free,
+        "cuDevicePrimaryCtxReset" => Kind::Reset,
+        "cuStreamEndCapture" => Kind::EndCapture,
+        "cuStreamDestroy" => Kind::DestroyStream,
+        "cuGraphInstantiate" | "cuGraphInstantiateWithFlags" | "cuGraphInstantiateWithParams" => Kind::Instantiate,
+        "cuGraphLaunch" => Kind::Launch,
+        "cuGraphExecDestroy" => Kind::DestroyExecutable,
+        "cuGraphNodeSetEnabled" => Kind::Update,
+        // By prefix, to cover those of newer drivers.
+        name if name.starts_with("cuStreamBeginCapture") => Kind::BeginCapture,
+        name if name.starts_with("cuGraphExec") && !name.contains("Get") => Kind::Update,
+        _ => return None,
+    })
+}
+
+/// Whether the stand-in must define this symbol of the driver's.
+pub fn is_hooked(symbol: &str) -> bool {
+    kind_of(symbol).is_some()
+}
+
+/// One version of one function of the driver's.
+#[derive(Clone, Copy)]
+struct Hook {
+    kind: Kind,
+    real: Entry,
+    /// Whether stream 0 means the thread's own.
+    per_thread: bool,
+}
+
+macro_rules! trampolines {
+    ($($row:literal)*) => { [$(trampolines!(row $row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+    (row $row:literal: $($column:literal)*) => { [$(trampoline::<{ 16 * $row + $column }> as Entry),*] };
+}
+
+/// C has no closures, so each hook gets a function of its own that knows its index.
+static TRAMPOLINES: [[Entry; 16]; 10] = trampolines!(0 1 2 3 4 5 6 7 8 9);
+static HOOKS: [OnceLock<Hook>; 160] = [const { OnceLock::new() }; 160];
+static SETTINGS: OnceLock<fn() -> Result<Settings, String>> = OnceLock::new();
+
+thread_local! {
+    /// Our own calls to the driver come through here too, and go straight on.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// What to call in place of the driver's exported `symbol`. `settings` is called when the first graph needs them.
+pub fn entry_point(symbol: &CStr, settings: fn() -> Result<Settings, String>) -> *mut c_void {
+    SETTINGS.get_or_init(|| settings);
+    // SAFETY: the library is loaded already, and both names are strings.
+    let real = unsafe { libc::dlsym(libc::dlopen(DRIVER_LINK.as_ptr(), libc::RTLD_LAZY), symbol.as_ptr()) };
+    let symbol = symbol.to_string_lossy();
+    wrap(&symbol, real, symbol.ends_with("_ptsz"))
+}
+
+fn wrap(symbol: &str, real: *mut c_void, per_thread: bool) -> *mut c_void {
+    static ADDING: Mutex<()> = Mutex::new(());
+    let Some(kind) = kind_of(symbol).filter(|_| !real.is_null()) else { return real };
+    // SAFETY: it is a function of the driver's, which `Entry` describes.
+    let (hook, _adding) =
+        (Hook { kind, real: unsafe { std::mem::transmute::<*mut c_void, Entry>(real) }, per_thread }, ADDING.lock());
+    let is_same =
+        |other: &Hook| other.real as usize == real.addr() && other.kind == kind && other.per_thread == per_thread;
+    match HOOKS.iter().position(|slot| is_same(slot.get_or_init(|| hook))) {
+        Some(index) => TRAMPOLINES.as_flattened()[index] as *mut c_void,
+        None => {
+            graphs::disable("the driver has more entry points than can be watched");
+            real
+        }
+    }
+}
+
+unsafe extern "C" fn trampoline<const INDEX: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+    g: usize,
+    h: usize,
+) -> u32 {
+    let (hook, arguments) =
+        (HOOKS[INDEX].get().expect("a hook is set before it is given out"), [a, b, c, d, e, f, g, h]);
+    let was_inside = IS_INSIDE.replace(true);
+    // SAFETY: the program passes what the driver's function needs.
+    let status = unsafe {
+        if was_inside && hook.kind != Kind::GetProcAddress { hook.call(arguments) } else { hook.handle(arguments) }
+    };
+    IS_INSIDE.set(was_inside);
+    status
+}
+
+/// Runs our part of a call. If it panics, every graph is left alone from then on.
+fn guarded<T>(ours: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(ours)).inspect_err(|_| graphs::disable("kernweld failed")).ok()
+}
+
+impl Hook {
+    /// # Safety
+    /// The arguments suit the driver's function.
+    unsafe fn call(&self, arguments: Arguments) -> u32 {
+        let [first, second, third, fourth, fifth, sixth, seventh, eighth] = arguments;
+        // SAFETY: the caller's promise.
+        unsafe { (self.real)(first, second, third, fourth, fifth, sixth, seventh, eighth) }
+    }
+
+    /// # Safety
+    /// As for `call`.
+    unsafe fn handle(&self, mut arguments: Arguments) -> u32 {
+        let [first, second, ..] = arguments;
+        // SAFETY: the caller's promise. Pointers among the arguments are read only once the driver has accepted them.
+        unsafe {
+            match self.kind {
+                Kind::Launch => return graphs::launch(self, arguments),
+                Kind::BeginCapture => return graphs::begin_capture(self, arguments),
+                Kind::EndCapture => return graphs::end_capture(self, arguments),
+                Kind::DestroyStream => _ = guarded(|| graphs::before_stream_is_destroyed(first as _)),
+                Kind::DestroyExecutable => _ = guarded(|| graphs::forget(first)),
+                Kind::Reset => graphs::abandon_all(),
+                Kind::Unload => MODULES.lock().unloaded(first),
+                // Unpadded, a pointer to the start of one allocation would also be the end of the one before.
+                Kind::Allocate if second.is_multiple_of(ALLOCATION_UNIT) && !second.is_multiple_of(PAGE) => {
+                    arguments[1] += 1
+                }
+                _ => {}
+            }
+            let status = self.call(arguments);
+            if status == SUCCESS {
+                guarded(|| self.observe(arguments));
+            }
+            status
+        }
+    }
+
+    /// # Safety
+    /// The driver's function has just succeeded with these arguments.
+    unsafe fn observe(&self, [first, second, third, fourth, ..]: Arguments) {
+        // SAFETY: the caller's promise: a result has been stored, and what was taken as a string or an image is one.
+        unsafe {
+            let (result, text) = (|| *(first as *const usize), |address: usize| CStr::from_ptr(address as _));
+            match self.kind {
+                Kind::GetProcAddress => {
+                    let found = second as *mut *mut c_void;
+                    *found = wrap(&text(first).to_string_lossy(), *found, fourth & PER_THREAD_FLAG != 0);
+                }
+                Kind::LoadData => MODULES.lock().loaded(result(), Image::at(second as _)),
+                Kind::LoadFile => {
+                    let bytes = std::fs::read(OsStr::from_bytes(text(second).to_bytes())).unwrap_or_default();
+                    MODULES.lock().loaded(result(), Image::new(&bytes));
+                }
+                Kind::LibraryModule => MODULES.lock().module_of_library(result(), second),
+                Kind::LibraryKernel => {
+                    MODULES.lock().kernel_of_library(result(), second, &text(third).to_string_lossy())
+                }
+                Kind::Free => memory::note_change(),
+                Kind::Instantiate => graphs::watch(result(), second as _),
+                Kind::Update => graphs::give_up(first, "the program updated it"),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The program's allocations, as the driver knows them. A context is current in every call.
+//!
+//! A pool allocator's whole block counts as one allocation, which is coarser than its tensors and so is safe. Memory
+//! that the program maps itself may be mapped twice, and stays unidentified.
+
+use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute::*};
+use kernweld_compiler::{Allocation, MemoryMap};
+use kernweld_cuda::{call, get};
+use kernweld_exec::Memory;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// No GPU memory lies this low, so most scalars need no question.
+const LOWEST_ADDRESS: u64 = 1 << 20;
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+/// Notes that some allocation has ended.
+pub fn note_change() {
+    GENERATION.fetch_add(1, Ordering::Release);
+}
+
+#[derive(Clone, Copy)]
+pub struct DriverMemory {
+    pub device: i32,
+}
+
+pub enum Place {
+    Allocation(Allocation),
+    /// Memory of this GPU that may alias any other.
+    Mapped,
+    OtherGpu,
+    Unknown,
+}
+
+impl DriverMemory {
+    pub fn place(&self, address: u64) -> Place {
+        if address < LOWEST_ADDRESS {
+            return Place::Unknown;
+        }
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let mut values = [0u64; 5];
+        let mut slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
+        // SAFETY: no attribute is wider than its slot, and the driver takes any address.
+        let asked = unsafe { call!(cuPointerGetAttributes(5, attributes.as_mut_ptr(), slots.as_mut_ptr(), address)) };
+        let [kind, managed, device, start, bytes] = values;
+        let host_visible = kind != CUmemorytype::CU_MEMORYTYPE_DEVICE as u64 || managed != 0;
+        if asked.is_err() || kind == 0 {
+            return Place::Unknown;
+        }
+        if !host_visible && device as i32 != self.device {
+            return Place::OtherGpu;
+        }
+        // SAFETY: the driver takes any address, and the handle is let go again.
+        let is_mapped = unsafe {
+            get!(cuMemRetainAllocationHandle(address as *mut _)).map(|handle| sys::cuMemRelease(handle)).is_ok()
+        };
+        let range = start..start.saturating_add(bytes);
+        match is_mapped || !range.contains(&address) {
+            true if host_visible => Place::Unknown,
+            true => Place::Mapped,
+            false => Place::Allocation(Allocation { range, host_visible }),
+        }
+    }
+}
+
+impl Memory for DriverMemory {
+    fn generation(&self) -> u64 {
+        GENERATION.load(Ordering::Acquire)
+    }
+
+    fn around(&self, pointers: &[u64]) -> MemoryMap {
+        let (mut map, mut known_below) = (MemoryMap::default(), 0);
+        for address in pointers.iter().flat_map(|&pointer| [pointer.saturating_sub(1), pointer]) {
+            if address >= known_below
+                && let Place::Allocation(allocation) = self.place(address)
+            {
+                known_below = allocation.range.end;
+                map.insert(allocation);
+            }
+        }
+        map
+    }
+}
