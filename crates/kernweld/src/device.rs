@@ -52,6 +52,14 @@ pub struct DeviceInfo {
 ///
 /// What is made on one `Device` cannot be used on another. Memory that was never freed is freed once the device and
 /// everything made from it have been dropped, and its work is done.
+///
+/// ```
+/// # use kernweld::*;
+/// let device = Device::from_env()?;
+/// println!("running on {}", device.info().name);
+/// assert_eq!(device.buffer(&[1, 2])?.to_vec()?, [1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Shared>);
 
@@ -116,6 +124,12 @@ impl Device {
     }
 
     /// The devices of this machine: its GPUs, and then the CPU.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// assert!(Device::list()?.iter().any(|device| device.kind == DeviceKind::Cpu));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn list() -> Result<Vec<DeviceInfo>> {
         let gpus = (0..kernweld_cuda::count()).map(|ordinal| (DeviceKind::Cuda, kernweld_cuda::open(ordinal)));
         let all = gpus.chain([(DeviceKind::Cpu, kernweld_cpu::open(Default::default()))]);

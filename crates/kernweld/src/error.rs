@@ -10,6 +10,16 @@ use std::fmt;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed call. It prints as a sentence of cause.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let (long, short) = (device.zeroed::<u8>(4)?, device.zeroed::<u8>(3)?);
+/// let error = Operation::copy(&short, &long).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidValue);
+/// assert_eq!(error.to_string(), "a view of 4 elements cannot be copied to one of 3");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Error(Box<Details>);
 

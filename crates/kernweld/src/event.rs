@@ -10,6 +10,18 @@ use std::sync::Arc;
 
 /// A point in a stream, set by [`Stream::record`](crate::Stream::record). One that was never recorded is complete.
 /// Clones are handles to the same event, and compare equal.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let (stream, start, end) = (device.stream()?, device.timing_event()?, device.timing_event()?);
+/// stream.record(&start)?;
+/// stream.submit(&Operation::host(|| std::thread::sleep(std::time::Duration::from_millis(2))))?;
+/// stream.record(&end)?;
+/// end.synchronize()?;
+/// assert!(end.seconds_since(&start)? > 0.001);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Event(pub(crate) Arc<State>);
 

@@ -16,6 +16,20 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 /// PTX loaded on a device. Clones are handles to the same code, which stays loaded while a kernel of it is in use.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let ptx = ".version 7.0 .target sm_70 .address_size 64 .visible .global .u8 seed = 9; .entry idle() { ret; }";
+/// // SAFETY: the kernel touches nothing.
+/// let module = unsafe { device.load_ptx(ptx) }?;
+/// assert_eq!(module.kernel("idle")?.name(), "idle");
+/// let mut seed = [0];
+/// // SAFETY: nothing else uses the variable.
+/// unsafe { device.read_bytes(module.variable("seed")?.start, &mut seed) }?;
+/// assert_eq!(seed, [9]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Module(Arc<Loaded>);
 

@@ -33,6 +33,14 @@ pub enum Compile {
 }
 
 /// How to open a [`Device`](crate::Device). Start from [`Settings::default`] or [`Settings::from_env`].
+///
+/// ```
+/// # use kernweld::*;
+/// let mut settings = Settings::from_env()?;
+/// (settings.device, settings.level, settings.compile) = (Some(DeviceKind::Cpu), Level::Fuse, Compile::Wait);
+/// assert_eq!(Device::open(&settings)?.info().kind, DeviceKind::Cpu);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Settings {

@@ -3,7 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-use kernweld::{Device, Execution, Fence, Function, LaunchShape, Operation, Pipeline, PipelineKind, Result, View};
+use kernweld::{Device, Execution, Fence, LaunchShape, Operation, Pipeline, PipelineKind, Result, View};
 
 const GROUPS: usize = 32;
 const LANES: usize = 32;
@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let device = Device::from_env()?;
     // SAFETY: each launch has as many threads as its views have elements.
     let module = unsafe { device.load_ptx(include_str!("kernels.ptx")) }?;
-    let mix: Function<(View<u32>, View<u32>, View<u32>, u32)> = module.function("mix")?;
+    let mix = module.function::<(View<u32>, View<u32>, View<u32>, u32)>("mix")?;
 
     let start: Vec<u32> = (0..(LANES * WIDTH) as u32).collect();
     let buffers = [device.zeroed(start.len())?, device.zeroed(start.len())?];

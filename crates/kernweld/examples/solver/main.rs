@@ -4,7 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-use kernweld::{Device, Function, LaunchShape, MemoryKind, Operation, Result, Sequence, View};
+use kernweld::{Device, LaunchShape, MemoryKind, Operation, Result, Sequence, View};
 
 type Floats = View<f32>;
 
@@ -31,11 +31,11 @@ fn main() -> Result<()> {
     let device = Device::from_env()?;
     // SAFETY: the vectors have an element for each thread, and `count` and `side` are their sizes.
     let module = unsafe { device.load_ptx(include_str!("kernels.ptx")) }?;
-    let apply: Function<(Floats, Floats, u32)> = module.function("apply")?;
-    let dot: Function<(Floats, Floats, Floats, u32)> = module.function("dot")?;
-    let descend: Function<(Floats, Floats, Floats, Floats, Floats, Floats)> = module.function("descend")?;
-    let turn: Function<(Floats, Floats, Floats, Floats)> = module.function("turn")?;
-    let decide: Function<(View<u32>, View<u32>, Floats, Floats, f32)> = module.function("decide")?;
+    let apply = module.function::<(Floats, Floats, u32)>("apply")?;
+    let dot = module.function::<(Floats, Floats, Floats, u32)>("dot")?;
+    let descend = module.function::<(Floats, Floats, Floats, Floats, Floats, Floats)>("descend")?;
+    let turn = module.function::<(Floats, Floats, Floats, Floats)>("turn")?;
+    let decide = module.function::<(View<u32>, View<u32>, Floats, Floats, f32)>("decide")?;
 
     let source: Vec<f32> = (0..POINTS).map(|point| (point * 37 % 101) as f32 / 50.0 - 1.0).collect();
     let goal = 1e-12 * source.iter().map(|value| value * value).sum::<f32>();

@@ -29,6 +29,24 @@ use std::sync::Arc;
 ///
 /// Each launch waits for the one before it, on whichever stream that ran. An update never affects a launch that has
 /// been made, and a refused update changes nothing.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let (values, stream) = (device.zeroed::<i32>(2)?, device.stream()?);
+/// let graph = Sequence::new().fill(&values, 1).fill(values.slice(1..), 2).build()?;
+/// let executable = graph.instantiate(&device)?;
+///
+/// executable.set(graph.nodes()[0], &Operation::fill(&values, 7)?)?;
+/// executable.launch(&stream)?;
+/// assert_eq!(values.to_vec()?, [7, 2]);
+///
+/// executable.update(&graph)?;
+/// executable.set_enabled(graph.nodes()[1], false)?;
+/// executable.launch(&stream)?;
+/// assert_eq!(values.to_vec()?, [1, 1]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Executable {
     device: Device,
     /// The graph as it was instantiated, whose handles go on naming the nodes.

@@ -29,6 +29,20 @@ pub type Kept = Arc<dyn Any + Send + Sync>;
 ///
 /// With its children expanded, a graph has at most 8,388,608 nodes and 33,554,432 edges, and children nest at most 128
 /// deep.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let (values, graph) = (device.zeroed::<i32>(4)?, Graph::new());
+/// let left = graph.add(&Operation::fill(values.slice(..1), 1)?, &[])?;
+/// let right = graph.add(&Operation::fill(values.slice(1..2), 2)?, &[])?;
+/// let both = graph.add(&Operation::copy(values.slice(2..), values.slice(..2))?, &[left, right])?;
+/// assert_eq!(graph.levels()?, [vec![left, right], vec![both]]);
+///
+/// graph.instantiate(&device)?.launch(&device.stream()?)?;
+/// assert_eq!(values.to_vec()?, [1, 2, 1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Graph {
     state: Arc<Mutex<State>>,
     pub(crate) site: Arc<Site>,
@@ -74,6 +88,16 @@ impl Graph {
     }
 
     /// A copy that is edited separately. Graphs that allocate or free memory cannot be cloned.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// let graph = Graph::new();
+    /// let node = graph.add(&Operation::empty(), &[])?;
+    /// let clone = graph.try_clone()?;
+    /// clone.remove(clone.find_clone_of(node)?)?;
+    /// assert_eq!((graph.len(), clone.len()), (1, 0));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn try_clone(&self) -> Result<Graph> {
         let Snapshot { dag, origin } = self.snapshot("be cloned")?;
         Ok(Graph::holding(dag, Some(origin)))

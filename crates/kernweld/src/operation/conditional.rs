@@ -62,7 +62,9 @@ impl Operation {
     /// The caller sees to it that the condition's word is live.
     pub(crate) fn conditional(device: &Device, condition: Condition, body: &Graph) -> Result<Operation> {
         let address = condition.address;
-        if address % 4 != 0 || Side::of(device, address..address.saturating_add(4), "condition")? == Side::Pageable {
+        if !address.is_multiple_of(4)
+            || Side::of(device, address..address.saturating_add(4), "condition")? == Side::Pageable
+        {
             refuse!(InvalidValue, "a condition is an aligned 32-bit word in an allocation, and {address:#x} is not");
         }
         let dag = body.snapshot("be the body of an if or a while")?.dag;

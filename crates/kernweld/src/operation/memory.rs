@@ -20,6 +20,17 @@ pub enum Pattern {
 }
 
 /// Memory laid out in rows and slices, and the place in it where a box starts.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let image = device.zeroed::<u8>(9)?;
+/// let corner = Pitched::new(image.address(), 3, 3).at([1, 1, 0]);
+/// // SAFETY: `image` outlives the fill, and nothing else uses it meanwhile.
+/// device.stream()?.submit(&unsafe { Operation::raw_fill_3d(&device, corner, Pattern::U8(1), [2, 2, 1]) }?)?;
+/// assert_eq!(image.to_vec()?, [0, 0, 0, 0, 1, 1, 0, 1, 1]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pitched(Surface);
 

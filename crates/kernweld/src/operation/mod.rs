@@ -107,6 +107,15 @@ impl Operation {
 
     /// Calls `function` on a thread of the runtime's. It must not use the device. A panic in it is returned as a
     /// [fault](crate::ErrorKind::Fault) by the next call that waits for it.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// # let device = Device::from_env()?;
+    /// let stream = device.stream()?;
+    /// stream.submit(&Operation::host(|| panic!("no luck")))?;
+    /// assert_eq!(stream.synchronize().unwrap_err().kind(), ErrorKind::Fault);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn host(function: impl Fn() + Send + Sync + 'static) -> Operation {
         let call = move || {
             IN_HOST_FUNCTION.set(true);

@@ -104,7 +104,7 @@ impl Fence {
         Fence::default()
     }
 
-    /// Signals it from the host, and issues the executions that were held for it.
+    /// Signals it from the host, and issues the executions that were held for it. A host function may call this.
     pub fn signal(&self) {
         resume(self.promise().issue(Source::default()));
     }

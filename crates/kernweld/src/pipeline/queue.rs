@@ -5,7 +5,8 @@ use super::fence::{Signal, Source};
 use super::plans::Selection;
 use super::{Fence, Pipeline, labelled};
 use crate::error::{error, refuse};
-use crate::operation::contain_panic;
+use crate::janitor::later;
+use crate::operation::{IN_HOST_FUNCTION, contain_panic};
 use crate::stream::when_reached;
 use crate::{Device, Error, ErrorKind, Result, Stream};
 use parking_lot::{Condvar, Mutex};
@@ -127,6 +128,10 @@ impl Job {
 
 /// Issues what these queues no longer have to hold, and then what that lets go in others.
 pub(super) fn resume(mut queues: Vec<Arc<Queue>>) {
+    // A host function may signal a fence, but its thread may not use a GPU.
+    if IN_HOST_FUNCTION.get() {
+        return later(|| resume(queues));
+    }
     while let Some(queue) = queues.pop() {
         let mut state = queue.state.lock();
         while let Some(sources) = state.held.front().and_then(|(job, _)| job.sources(Some(&queue))) {

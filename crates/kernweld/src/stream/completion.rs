@@ -42,6 +42,17 @@ pub(crate) fn check_may_await(stream: &Stream) -> Result<()> {
 /// A future that is ready once a stream's work, up to some point, is over. It gives the first fault in that work.
 ///
 /// It needs no particular executor and no thread of its own, and dropping it cancels nothing.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// use std::task::{Context, Waker};
+/// let stream = device.stream()?;
+/// let completion = std::pin::pin!(stream.completion());
+/// stream.synchronize()?;
+/// assert!(completion.poll(&mut Context::from_waker(Waker::noop())).is_ready());
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "the work runs anyway, but only this tells when it is over and whether it failed"]
 pub struct Completion(Result<(Stream, Arc<Mutex<Progress>>)>);
 

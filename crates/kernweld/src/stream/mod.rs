@@ -26,6 +26,15 @@ use std::sync::atomic::Ordering;
 const STAGED_BYTES: u64 = 64 << 10;
 
 /// How to make a [`Stream`].
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let mut options = StreamOptions::default();
+/// (options.blocking, options.priority) = (false, -1);
+/// assert!(device.stream_with(options)?.is_idle()?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamOptions {
@@ -44,6 +53,20 @@ impl Default for StreamOptions {
 
 /// A queue of work that runs in order, while the host goes on. Clones are handles to the same stream. Dropping the
 /// last one abandons a capture, and lets queued work finish.
+///
+/// ```
+/// # use kernweld::*;
+/// # let device = Device::from_env()?;
+/// let (producer, consumer, produced) = (device.stream()?, device.stream()?, device.event()?);
+/// let (first, second) = (device.zeroed::<u8>(2)?, device.zeroed::<u8>(2)?);
+/// producer.submit(&Operation::fill(&first, 5)?)?;
+/// producer.record(&produced)?;
+/// consumer.wait(&produced)?;
+/// consumer.submit(&Operation::copy(&second, &first)?)?;
+/// consumer.synchronize()?;
+/// assert_eq!(second.to_vec()?, [5, 5]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stream {
     device: Device,

@@ -72,6 +72,16 @@ impl Operation {
     ///
     /// The device decides, with no trip to the host. So a body may hold kernels, copies, fills, children, and if and
     /// while nodes 16 deep, but no host functions, events or copies of ordinary host memory.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// # let device = Device::from_env()?;
+    /// let (wanted, value) = (device.buffer(&[0])?, device.buffer(&[1.0f32])?);
+    /// let clear = Operation::run_if(&wanted, &Sequence::new().fill(&value, 0.0).build()?)?;
+    /// Sequence::new().then(&clear).build()?.instantiate(&device)?.launch(&device.stream()?)?;
+    /// assert_eq!(value.to_vec()?, [1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn run_if(condition: impl Argument<View<u32>>, body: &Graph) -> Result<Operation> {
         Operation::decided_by(condition.encode().0, false, body)
     }

@@ -130,6 +130,18 @@ fn a_fence_that_is_signalled_again_needs_no_reset() {
 }
 
 #[test]
+fn a_host_function_may_signal() {
+    once(|rig| {
+        let (log, go, queue) = (rig.cell(0), Fence::new(), rig.device.command_queue().unwrap());
+        queue.execute(&digits(rig, &log, 2), Execution::new().wait_for(&go)).unwrap();
+        rig.submit(rig.slow_store(log.address(), 9));
+        rig.submit(Operation::host(move || go.signal()));
+        queue.drain().unwrap();
+        assert_eq!(value(&log), 912);
+    });
+}
+
+#[test]
 fn the_handler_runs_once_after_the_signals_and_may_use_the_queue() {
     at_every_level(|rig| {
         let (log, done, queue) = (rig.cell(0), Fence::new(), rig.device.command_queue().unwrap());
