@@ -24,6 +24,8 @@ struct Entry {
     arch: u32,
     flags: u64,
     unpacked_bytes: usize,
+    /// The end of its header, where the assembler's options are kept.
+    options: String,
     /// Kept only for PTX.
     payload: Vec<u8>,
 }
@@ -64,22 +66,30 @@ impl Fatbin {
             };
             if matches!(kind, PTX | MACHINE_CODE) {
                 let unpacked_bytes = number(header, 56, 8)? as usize;
-                entries.push(Entry { is_ptx: kind == PTX, arch, flags, unpacked_bytes, payload: payload.into() });
+                let options = String::from_utf8_lossy(&header[ENTRY_HEADER_BYTES..]).into();
+                entries.push(Entry {
+                    is_ptx: kind == PTX,
+                    arch,
+                    flags,
+                    unpacked_bytes,
+                    options,
+                    payload: payload.into(),
+                });
             }
             rest = next;
         }
         Ok(Fatbin(entries))
     }
 
-    /// The PTX behind code that was compiled for the virtual architecture `arch`, and runs on a GPU of `sm`. Any other
+    /// The PTX and the assembler's options behind code that was compiled for the virtual architecture `arch`, and runs on a GPU of `sm`. Any other
     /// may have taken other `__CUDA_ARCH__` branches.
-    pub fn ptx(&self, arch: u32, sm: u32) -> Result<String, String> {
+    pub fn ptx(&self, arch: u32, sm: u32) -> Result<(String, &str), String> {
         let of = |is_ptx| self.0.iter().filter(move |entry| entry.is_ptx == is_ptx && entry.arch == arch);
         let runs_here = |entry: &&Entry| entry.flags & SUFFIXES == 0 || arch / 10 == sm / 10;
         let is_source = |ptx: &&Entry| of(false).filter(runs_here).all(|code| (code.flags ^ ptx.flags) & SUFFIXES == 0);
         let mut sources = of(true).filter(runs_here).filter(is_source);
         match (sources.next(), sources.next()) {
-            (Some(only), None) => only.text(),
+            (Some(only), None) => Ok((only.text()?, &only.options)),
             (Some(_), Some(_)) => Err(format!("its fat binary holds several PTX texts for compute_{arch}")),
             (None, _) => Err(format!("its fat binary holds no PTX for the compute_{arch} code that runs")),
         }

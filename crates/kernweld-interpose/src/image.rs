@@ -12,16 +12,19 @@ use std::sync::Arc;
 const WRAPPER_MAGIC: u32 = 0x4662_43B1;
 const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 
+/// A module, or why there is none.
+type Source = Result<Arc<Module>, String>;
+
 pub struct Image {
     /// Or why it has no PTX.
     contents: Result<Contents, String>,
     /// By virtual architecture and GPU.
-    parsed: Mutex<HashMap<(u32, u32), Result<Arc<Module>, String>>>,
+    parsed: Mutex<HashMap<(u32, u32), Source>>,
 }
 
 enum Contents {
     Fatbin(Fatbin),
-    Ptx(String),
+    Ptx { text: String, options: String },
 }
 
 /// A named section of an ELF file.
@@ -31,21 +34,35 @@ pub fn section<'a>(file: &'a [u8], name: &str) -> Option<&'a [u8]> {
     compression.is_none().then_some(bytes)
 }
 
+/// The compiler knows which multiplies the assembler contracts by default, and not what it does under other options.
+fn may_round_otherwise(text: &str, options: &str) -> bool {
+    let options = options.replace([' ', '='], "");
+    let is_unusual = ["fmadfalse", "-O0", "-O1", "-O2", "opt-level", "Ofc", "fast-compile"]
+        .iter()
+        .any(|option| options.contains(option))
+        || text.lines().any(|line| line.starts_with(".target") && line.contains("debug"));
+    is_unusual
+        && ["mul.f", "mul.bf", "mul.sat", "div.full", "div.approx"].iter().any(|unrounded| text.contains(unrounded))
+}
+
 impl Image {
     /// From a fat binary, machine code or PTX text. One that is damaged just has no PTX.
     pub fn new(bytes: &[u8]) -> Image {
-        let text = |bytes: &[u8]| match bytes.len() {
+        let text = |bytes: &[u8], options: &[u8]| match bytes.len() {
             // Machine code keeps its PTX with a zero after each line.
-            ..=MOST_PTX_BYTES => Ok(Contents::Ptx(String::from_utf8_lossy(bytes).replace('\0', "\n"))),
+            ..=MOST_PTX_BYTES => Ok(Contents::Ptx {
+                text: String::from_utf8_lossy(bytes).replace('\0', "\n"),
+                options: String::from_utf8_lossy(options).into(),
+            }),
             _ => Err(format!("its PTX is over {} MiB long", MOST_PTX_BYTES >> 20)),
         };
         Image::of(match bytes.first_chunk().map(|&magic| u32::from_le_bytes(magic)) {
             Some(fatbin::MAGIC) => Fatbin::read(bytes).map(Contents::Fatbin),
             // The assembler keeps its input there when asked for line numbers, as Triton asks.
-            Some(ELF_MAGIC) => {
-                section(bytes, ".nv_debug_ptx_txt").ok_or("it is machine code with no PTX".into()).and_then(text)
-            }
-            _ => text(bytes),
+            Some(ELF_MAGIC) => section(bytes, ".nv_debug_ptx_txt")
+                .ok_or("it is machine code with no PTX".into())
+                .and_then(|ptx| text(ptx, section(bytes, ".note.nv.tkinfo").unwrap_or_default())),
+            _ => text(bytes, &[]),
         })
     }
 
@@ -77,15 +94,18 @@ impl Image {
     }
 
     /// The source of code that was compiled for the virtual architecture `arch`, and runs on a GPU of `sm`.
-    pub fn source(&self, arch: u32, sm: u32) -> Result<Arc<Module>, String> {
-        let parse = |text: &str| {
+    pub fn source(&self, arch: u32, sm: u32) -> Source {
+        let parse = |text: &str, options: &str| {
+            if may_round_otherwise(text, options) {
+                return Err("it was assembled with options that change which operations are contracted".into());
+            }
             let module = kernweld_ptx::parse(text).and_then(|module| kernweld_ptx::verify(&module).map(|()| module));
             module.map(Arc::new).map_err(|error| format!("its PTX cannot be read: {error}"))
         };
         let mut parsed = self.parsed.lock();
         let source = parsed.entry((arch, sm)).or_insert_with(|| match self.contents.as_ref()? {
-            Contents::Fatbin(fatbin) => parse(&fatbin.ptx(arch, sm)?),
-            Contents::Ptx(text) => parse(text),
+            Contents::Fatbin(fatbin) => fatbin.ptx(arch, sm).and_then(|(text, options)| parse(&text, options)),
+            Contents::Ptx { text, options } => parse(text, options),
         });
         source.clone()
     }

@@ -36,12 +36,15 @@ pub struct Function {
 /// Gives the image that a function was loaded from, or why that is not certain.
 pub type Finder<'a> = dyn FnMut(&Function) -> std::result::Result<Arc<Image>, String> + 'a;
 
+/// A kernel with PTX, and where its parameters lie.
+type Known = (KernelId, Arc<[Range<usize>]>);
+
 pub struct Reader<'a, 'f> {
     session: &'a Session,
     find: &'a mut Finder<'f>,
     /// Whether the executable obeys each node's priority.
     has_priorities: bool,
-    functions: HashMap<CUfunction, Result<(KernelId, Arc<[Range<usize>]>)>>,
+    functions: HashMap<CUfunction, Result<Known>>,
     variables: HashMap<CUmodule, Arc<BTreeMap<Word, u64>>>,
     /// For each word seen in an argument, whether it points into another GPU.
     is_elsewhere: HashMap<u64, bool>,
@@ -116,12 +119,7 @@ impl<'a, 'f> Reader<'a, 'f> {
 
     /// # Safety
     /// The function is live.
-    unsafe fn function(
-        &mut self,
-        node: CUgraphNode,
-        handle: CUfunction,
-        kernel: CUkernel,
-    ) -> Result<(KernelId, Arc<[Range<usize>]>)> {
+    unsafe fn function(&mut self, node: CUgraphNode, handle: CUfunction, kernel: CUkernel) -> Result<Known> {
         // SAFETY: the caller's promise.
         let function = unsafe {
             Function {

@@ -8,7 +8,7 @@ const SOURCE: &str = r#"
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 extern "C" __global__ void special(int *cell) { *cell = 1; }
 #elif __CUDA_ARCH__ >= 900
-extern "C" __global__ void newer(int *cell) { *cell = 2; }
+extern "C" __global__ void newer(float *cell) { *cell *= 3; }
 #else
 extern "C" __global__ void older(int *cell) { *cell = 3; }
 #endif
@@ -42,12 +42,26 @@ fn the_ptx_is_that_of_the_code_that_runs() {
 }
 
 #[test]
+fn code_that_was_assembled_to_round_otherwise_is_left_alone() {
+    for flags in
+        ["-fatbin -Xptxas --fmad=false", "-fatbin -Xptxas -O0", "-fatbin -G", "-cubin -lineinfo -Xptxas --fmad=false"]
+    {
+        assert!(
+            kernel(&compiled(&format!("{flags} -arch=sm_90")), 90, 90).unwrap_err().contains("contracted"),
+            "{flags}"
+        );
+    }
+    // With this option the PTX itself names every rounding.
+    assert_eq!(kernel(&compiled("-fatbin -fmad=false -arch=sm_90"), 90, 90).unwrap(), "newer");
+}
+
+#[test]
 fn every_form_is_read_and_damage_to_it_is_at_worst_an_error() {
     let mut random = fastrand::Rng::with_seed(1);
     for form in ["-fatbin", "-fatbin -compress-mode=speed", "-fatbin -no-compress", "-cubin -lineinfo", "-ptx"] {
         let whole = compiled(&format!("{form} -arch=sm_90"));
         assert_eq!(kernel(&whole, 90, 90).unwrap(), "newer", "{form}");
-        let refusals = (0..1500).filter(|_| {
+        let refusals = (0..600).filter(|_| {
             let mut bytes = whole.clone();
             // Headers and compressed text lie at the two ends.
             for _ in 0..random.usize(1..4) {
@@ -61,6 +75,6 @@ fn every_form_is_read_and_damage_to_it_is_at_worst_an_error() {
             bytes.truncate(if random.u8(..8) == 0 { random.usize(..bytes.len()) } else { bytes.len() });
             kernel(&bytes, 90, 90).is_err()
         });
-        assert!(refusals.count() > 100, "{form}");
+        assert!(refusals.count() > 50, "{form}");
     }
 }

@@ -125,8 +125,8 @@ fn wrap(symbol: &str, real: *mut c_void, per_thread: bool) -> *mut c_void {
     static ADDING: Mutex<()> = Mutex::new(());
     let Some(kind) = kind_of(symbol).filter(|_| !real.is_null()) else { return real };
     // SAFETY: it is a function of the driver's, which `Entry` describes.
-    let (hook, _adding) =
-        (Hook { kind, real: unsafe { std::mem::transmute::<*mut c_void, Entry>(real) }, per_thread }, ADDING.lock());
+    let entry = unsafe { std::mem::transmute::<*mut c_void, Entry>(real) };
+    let (hook, _adding) = (Hook { kind, real: entry, per_thread }, ADDING.lock());
     let is_same =
         |other: &Hook| other.real as usize == real.addr() && other.kind == kind && other.per_thread == per_thread;
     match HOOKS.iter().position(|slot| is_same(slot.get_or_init(|| hook))) {
