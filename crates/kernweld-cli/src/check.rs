@@ -1,15 +1,15 @@
 //! `kernweld check`: runs a program on the checked CPU device, and prints what is found as it goes.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kernweld::Finding;
+
+use crate::program::{Program, exit_code};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -19,24 +19,23 @@ pub struct Options {
     /// Write the findings to this file, and not to standard error.
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// A program built with kernweld, and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    program: Program,
 }
 
 const POLL: Duration = Duration::from_millis(20);
 
 /// The program's devices append their findings to a file, which serves its child processes too, and outlasts a crash.
-pub fn run(Options { json, output, command }: Options) -> Result<ExitCode> {
+pub fn run(Options { json, output, program }: Options) -> Result<ExitCode> {
     let mut out: Box<dyn Write> = match output {
         Some(path) => Box::new(File::create(&path).with_context(|| format!("cannot write {}", path.display()))?),
         None => Box::new(std::io::stderr()),
     };
     let folder = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
     let path = std::path::absolute(folder.path().join("findings"))?;
-    let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).env("KERNWELD_DEVICE", "cpu").env("KERNWELD_CHECK", &path);
-    let mut program = program.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
+    let mut command = program.command()?;
+    command.env("KERNWELD_DEVICE", "cpu").env("KERNWELD_CHECK", &path);
+    let mut program = command.spawn().with_context(|| program.cannot_run())?;
 
     let (mut log, mut line, mut count) = (None, Vec::new(), 0);
     let status = loop {
@@ -66,7 +65,5 @@ pub fn run(Options { json, output, command }: Options) -> Result<ExitCode> {
         2..100 => eprintln!("kernweld: {count} findings"),
         _ => eprintln!("kernweld: {count} findings; at most 100 of a kind are shown"),
     }
-    // As a shell gives it.
-    let own = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    Ok(ExitCode::from(if count > 0 { 1 } else { own as u8 }))
+    Ok(if count > 0 { ExitCode::FAILURE } else { exit_code(status) })
 }

@@ -1,10 +1,12 @@
 //! `kernweld explain`: runs a program with its runtime set to describe each graph.
 
-use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+
+use crate::program::Program;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -14,9 +16,20 @@ pub struct Options {
     /// Print one line of JSON for each graph.
     #[arg(long)]
     json: bool,
-    /// A program built with kernweld, and its arguments.
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
-    command: Vec<OsString>,
+    /// Draw every node for Graphviz.
+    #[arg(long, value_name = "FILE")]
+    dot: Option<PathBuf>,
+    /// Draw the graph and its plan side by side, with repeats folded.
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Write a page that zooms, searches and folds, and needs no network.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The graph to draw.
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    graph: u64,
+    #[command(flatten)]
+    program: Program,
 }
 
 const PLAN_FOR: &str = "KERNWELD_PLAN_FOR";
@@ -25,12 +38,17 @@ fn known_gpu(name: &str) -> kernweld::Result<String> {
     kernweld::internal::settings_from(|variable| (variable == PLAN_FOR).then(|| name.into())).map(|_| name.into())
 }
 
-/// Becomes the program, so that its output, signals and exit status are its own. Returns only if it cannot start.
-pub fn run(Options { gpu, json, command }: Options) -> Result<()> {
-    let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).env("KERNWELD_EXPLAIN", if json { "json" } else { "text" });
+pub fn run(Options { gpu, json, dot, svg, html, graph, program }: Options) -> Result<ExitCode> {
+    let mut command = program.command()?;
+    command.env("KERNWELD_EXPLAIN", if json { "json" } else { "text" }).env("KERNWELD_GRAPH", graph.to_string());
     if let Some(gpu) = gpu {
-        program.env("KERNWELD_DEVICE", "cpu").env(PLAN_FOR, gpu);
+        command.env("KERNWELD_DEVICE", "cpu").env(PLAN_FOR, gpu);
     }
-    Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
+    let drawings = [("KERNWELD_DOT", dot), ("KERNWELD_SVG", svg), ("KERNWELD_HTML", html)];
+    let drawings: Vec<_> = drawings.into_iter().filter_map(|(variable, path)| Some((variable, path?))).collect();
+    if drawings.is_empty() {
+        // With nothing to check afterwards, it becomes the program, whose signals are then its own.
+        return Err(command.exec()).with_context(|| program.cannot_run());
+    }
+    program.run_for(command, &drawings, &format!("graph {graph} was not drawn"))
 }

@@ -5,6 +5,8 @@ mod check;
 mod demo;
 mod devices;
 mod explain;
+mod program;
+mod record;
 mod run;
 mod runtime;
 mod sdk;
@@ -32,6 +34,12 @@ enum Command {
     Explain(explain::Options),
     /// Run a CUDA program as it is, with its graphs compiled.
     Run(run::Options),
+    /// Run a program, and write a timeline of its graphs' launches.
+    Trace(record::Trace),
+    /// Run a program, and save one of its graphs with its kernels and memory.
+    Record(record::Record),
+    /// Run a recording's code, and compare its results with the recorded ones.
+    Replay(record::Replay),
     /// Write the headers, libraries, hipcc, CMake package and pkg-config file for an existing build.
     Sdk {
         /// Where to write them.
@@ -50,7 +58,10 @@ fn run() -> Result<ExitCode> {
             Command::Check(options) => return check::run(options),
             Command::Devices => devices::run()?,
             Command::Demo => demo::run()?,
-            Command::Explain(options) => explain::run(options)?,
+            Command::Explain(options) => return explain::run(options),
+            Command::Trace(options) => return record::trace(options),
+            Command::Record(options) => return record::record(options),
+            Command::Replay(options) => return record::replay(options),
             Command::Run(options) => run::run(options)?,
             Command::Sdk { folder } => sdk::run(&folder)?,
         },

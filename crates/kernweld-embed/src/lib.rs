@@ -20,7 +20,11 @@ pub fn incbin_runtime(_: TokenStream) -> TokenStream {
         let archive = Path::new(&rlib).with_extension("a");
         // Octal escapes suit any path, in the assembler's string and in the template around it.
         let bytes = archive.as_os_str().as_encoded_bytes().iter();
-        format!(".incbin \"{}\"", bytes.map(|byte| format!("\\{byte:03o}")).collect::<String>())
+        let path: String = bytes.map(|byte| format!("\\{byte:03o}")).collect();
+        // The text must change with the library, or incremental compilation would keep the old one.
+        let modified = archive.metadata().and_then(|file| file.modified()).ok();
+        let age = modified.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default();
+        format!(".incbin \"{path}\" /* {} */", age.as_nanos())
     });
     TokenTree::from(Literal::string(&directive)).into()
 }

@@ -3,6 +3,7 @@
 use crate::RunOpaque;
 use crate::arena::Arena;
 use crate::built::{Built, with_kernel};
+use crate::inspect::Tracer;
 use crate::snapshot::Snapshot;
 use kernweld_compiler::{Code, Plan, Strategy};
 use kernweld_device::{Error, KernelRef, Launch, Queue, Result};
@@ -14,6 +15,7 @@ pub struct Candidate {
     pub strategy: Strategy,
     pub plan: Arc<Plan>,
     built: Built,
+    tracer: Option<Tracer>,
     arena: Arena,
     /// The nodes whose present state the plan's guards refuse.
     refused: FxHashSet<u32>,
@@ -24,7 +26,10 @@ impl Candidate {
     pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
         let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
         let built = Built::new(state, plan.segments.clone(), plan.queues, |launch| bind(state, fused, &arena, launch))?;
-        Ok(Candidate { strategy, plan: Arc::new(plan), built, arena, refused: FxHashSet::default() })
+        let plan = Arc::new(plan);
+        let traced = || Tracer::new(state, &plan, |launch| bind(state, fused, &arena, launch));
+        let tracer = state.trace().map(|_| traced()).transpose()?;
+        Ok(Candidate { strategy, plan, built, tracer, arena, refused: FxHashSet::default() })
     }
 
     /// Follows changes to `nodes` of a graph that was `compiled` when the plan was made.
@@ -45,10 +50,15 @@ impl Candidate {
 
     /// # Safety
     /// The memory that the graph touches stays live until it has run, and `stream` waits for the previous launch.
-    pub unsafe fn launch(&mut self, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
         self.arena.send(stream)?;
         // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
-        unsafe { self.built.run(stream, opaque) }
+        unsafe {
+            match self.tracer.as_ref().zip(state.trace()) {
+                Some((tracer, trace)) => tracer.launch(state, trace, stream, opaque),
+                None => self.built.run(stream, opaque),
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the executables of one device share.
 
 use crate::cache::Cache;
+use crate::inspect::Trace;
 use crate::loader::Loader;
 use crate::{Settings, background};
 use kernweld_compiler::{Kernel, MemoryMap, Target};
@@ -30,6 +31,7 @@ pub struct Engine {
     pub(crate) settings: Settings,
     pub(crate) cache: Cache,
     pub(crate) loader: Loader,
+    pub(crate) trace: Option<Arc<Trace>>,
 }
 
 impl Engine {
@@ -37,7 +39,13 @@ impl Engine {
         // Starting threads takes longer than instantiating a small graph, so it is not left to the first one.
         background::start();
         let cache = Cache::new(settings.cache.clone());
-        Arc::new(Engine { device, memory, settings, cache, loader: Loader::default() })
+        let trace = settings.inspect.trace.as_deref().map(Trace::new);
+        Arc::new(Engine { device, memory, settings, cache, trace, loader: Loader::default() })
+    }
+
+    /// Brings the timeline, if there is one, up to the launches that have finished.
+    pub fn flush_trace(&self) {
+        self.trace.iter().for_each(|trace| trace.flush());
     }
 
     pub(crate) fn target(&self) -> &Target {

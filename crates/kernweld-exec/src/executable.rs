@@ -2,6 +2,7 @@
 
 use crate::background::CHORES;
 use crate::flow::{self, Body};
+use crate::inspect::{self, Labeller, Recorder, Tracer};
 use crate::job::Job;
 use crate::node_set::NodeSet;
 use crate::order::Order;
@@ -10,10 +11,11 @@ use crate::recompile::Recompile;
 use crate::snapshot::Snapshot;
 use crate::tuner::Sample;
 use crate::version::Version;
-use crate::{Engine, LoadedKernel, RunOpaque, explain};
+use crate::{Engine, LoadedKernel, RunOpaque};
 use kernweld_compiler::{Plan, Strategy};
 use kernweld_device::{Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
+use kernweld_inspect::explanation::Explanation;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,6 +34,7 @@ pub struct Executable {
     /// `None` where compiling is off, or has proved of no use.
     recompile: Option<Recompile>,
     order: Order,
+    pub recorder: Recorder,
     /// When the executable was made, until a fused plan first runs.
     unfused_since: Option<Instant>,
 }
@@ -65,6 +68,17 @@ impl Executable {
         Executable::of(Snapshot::new(engine, graph, kernels, namer, None))
     }
 
+    /// With the paths and labels that explanations, traces and recordings give its nodes.
+    pub fn labelled(
+        engine: &Arc<Engine>,
+        graph: FlatGraph,
+        kernels: BTreeMap<KernelId, LoadedKernel>,
+        namer: Namer,
+        labeller: Labeller,
+    ) -> Result<Executable> {
+        Executable::of(Snapshot { labeller: Some(labeller), ..Snapshot::new(engine, graph, kernels, namer, None) })
+    }
+
     /// An if or a while, which runs as one launch of the device's. `kernels` covers the nested bodies too.
     pub fn conditional(
         engine: &Arc<Engine>,
@@ -85,6 +99,7 @@ impl Executable {
             plain: Plain::default(),
             versions: Vec::new(),
             order: Order::default(),
+            recorder: Recorder::default(),
             unfused_since: Some(Instant::now()),
         };
         if settings.waits() || executable.state.flow.is_some() {
@@ -94,9 +109,8 @@ impl Executable {
             executable.pick();
         }
         if let Some(format) = settings.explain {
-            let plan = executable.plan();
-            let failure = executable.versions.first().and_then(|version| version.failure.as_deref());
-            explain::print(format, &executable.state, &plan, failure);
+            let explanation = executable.explanation();
+            inspect::report(&executable.state, format, &explanation);
         }
         Ok(executable)
     }
@@ -150,22 +164,23 @@ impl Executable {
             false => None,
         };
         sample.iter().try_for_each(|sample| queue.record(&sample.start))?;
-        if let Some(index) = pick.candidate {
-            if let Some(made) = self.unfused_since.take() {
-                tracing::info!(
-                    "graph {}: a fused plan is in use {:.1?} after instantiating",
-                    self.state.number,
-                    made.elapsed()
-                );
-            }
-            // SAFETY: the caller's promise, and `order` has made the queue wait.
-            unsafe { self.versions[0].candidate(index).launch(queue, opaque)? };
-        } else {
-            queue.enter_graph(&self.state.graph, &self.state.namer);
-            // SAFETY: the caller's promise.
-            unsafe { self.plain.launch(&self.state, queue, opaque)? };
-            queue.leave_graph(&self.state.namer)?;
+        if let Some(made) = self.unfused_since.take_if(|_| pick.candidate.is_some()) {
+            let (number, elapsed) = (self.state.number, made.elapsed());
+            tracing::info!("graph {number}: a fused plan is in use {elapsed:.1?} after instantiating");
         }
+        let state = &self.state;
+        self.recorder.around(state, &**queue, || match (pick.candidate, state.trace()) {
+            // SAFETY: the caller's promise, and `order` has made the queue wait.
+            (Some(index), _) => unsafe { self.versions[0].candidate(index).launch(state, queue, opaque) },
+            // SAFETY: the caller's promise.
+            (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque) },
+            (None, None) => {
+                queue.enter_graph(&state.graph, &state.namer);
+                // SAFETY: the caller's promise.
+                unsafe { self.plain.launch(state, queue, opaque)? };
+                queue.leave_graph(&state.namer)
+            }
+        })?;
         sample.iter().try_for_each(|sample| queue.record(&sample.end))?;
         if pick.fits {
             self.versions[0].launched(sample);
@@ -182,6 +197,12 @@ impl Executable {
             Some(index) => self.versions[0].candidate(index).plan.clone(),
             None => Arc::new(kernweld_compiler::plain(&self.state.graph)),
         }
+    }
+
+    /// Describes the plan that the next launch runs.
+    pub fn explanation(&mut self) -> Explanation {
+        let plan = self.plan();
+        inspect::explanation(&self.state, &plan, self.versions.first().and_then(|version| version.failure.as_deref()))
     }
 
     pub fn status(&mut self) -> Status {

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
 
-pub use crate::explain::demangled;
+pub use crate::inspect::demangled;
 pub use crate::tuner::{Choice, Sample, Tuner, Turn};
 
 /// A graph, and the allocations that it named when it was taken.

@@ -20,6 +20,8 @@ pub struct Settings {
     pub dump: Option<PathBuf>,
     /// Describe each executable's plan on standard error. Implies `wait`.
     pub explain: Option<Explain>,
+    /// A trace implies `wait`, since it would spoil the timing of candidates.
+    pub inspect: crate::Inspect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub enum Explain {
 
 impl Settings {
     pub(crate) fn waits(&self) -> bool {
-        self.wait || self.plan_for.is_some() || self.explain.is_some()
+        self.wait || self.plan_for.is_some() || self.explain.is_some() || self.inspect.trace.is_some()
     }
 
     pub(crate) fn compiles(&self) -> bool {

@@ -20,6 +20,7 @@ pub struct Snapshot {
     pub graph: Arc<FlatGraph>,
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
+    pub labeller: Option<crate::Labeller>,
     /// Set if the graph is the body of an if or a while.
     pub flow: Option<Arc<Flow>>,
 }
@@ -39,7 +40,15 @@ impl Snapshot {
     ) -> Snapshot {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed);
-        Snapshot { engine: engine.clone(), number, graph: Arc::new(graph), kernels: Arc::new(kernels), namer, flow }
+        Snapshot {
+            engine: engine.clone(),
+            number,
+            graph: Arc::new(graph),
+            kernels: Arc::new(kernels),
+            namer,
+            labeller: None,
+            flow,
+        }
     }
 
     /// A body's time depends on how often it runs, so timing it would say little of its plan.
@@ -58,6 +67,11 @@ impl Snapshot {
     /// Only the device knows when a body runs, so the host cannot submit its nodes one by one.
     pub fn audits(&self) -> bool {
         self.engine.settings.audit && self.flow.is_none()
+    }
+
+    /// The trace that the next launch goes into. A body is one span of the graph that holds it.
+    pub fn trace(&self) -> Option<&crate::inspect::Trace> {
+        self.engine.trace.as_deref().filter(|trace| self.flow.is_none() && trace.has_room())
     }
 
     pub fn work(&self) -> impl Iterator<Item = &Work> {

@@ -144,7 +144,9 @@ impl Device {
     /// Waits for all work on all streams, and returns the first fault in it.
     pub fn synchronize(&self) -> Result<()> {
         self.0.captures.forbid_during_any("synchronising the device")?;
-        self.0.lanes.synchronize_all()
+        let finished = self.0.lanes.synchronize_all();
+        self.0.engine.flush_trace();
+        finished
     }
 
     /// Refuses `what` if it was made on another device.

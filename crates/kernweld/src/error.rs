@@ -76,6 +76,8 @@ pub enum ErrorKind {
     Fault,
     /// The driver reported an error.
     Driver,
+    /// A file cannot be read or written, or is not what it should be.
+    File,
     /// The call is not allowed during a capture.
     CaptureUnsupported,
     /// An earlier illegal call has spoilt the capture.

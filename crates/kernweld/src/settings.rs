@@ -3,7 +3,8 @@
 use crate::error::refuse;
 use crate::{DeviceKind, Result};
 use kernweld_compiler::{Strategy, Target};
-use kernweld_exec::{Explain, TARGET_NAMES, target_named};
+use kernweld_exec::{Draw, Explain, Inspect, TARGET_NAMES, target_named};
+use kernweld_inspect::explanation::Explanation;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use tracing::level_filters::LevelFilter;
@@ -54,6 +55,9 @@ pub struct Settings {
     pub cache: Option<PathBuf>,
     /// Runs graphs node for node on the CPU, and checks every access: see [`Device::findings`](crate::Device::findings).
     pub check: bool,
+    /// `KERNWELD_TRACE`: a file that gets a timeline of graph launches, for Perfetto. It is up to date after
+    /// [`Device::synchronize`](crate::Device::synchronize) and at exit. Tracing implies [`Compile::Wait`].
+    pub trace: Option<PathBuf>,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -72,6 +76,8 @@ pub struct Diagnostics {
     pub findings: Option<PathBuf>,
     /// `KERNWELD_EXPLAIN`.
     pub explain: Option<Explain>,
+    /// `KERNWELD_GRAPH`, `KERNWELD_DOT`, `KERNWELD_SVG`, `KERNWELD_HTML` and `KERNWELD_RECORD`.
+    pub inspect: Inspect,
     /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
     pub dot: Option<PathBuf>,
     /// Stands in for a device that cannot execute pipelines.
@@ -96,7 +102,7 @@ impl Settings {
     }
 
     pub(crate) fn for_engine(&self) -> kernweld_exec::Settings {
-        let Diagnostics { plan_for, strategy, audit, dump, explain, .. } = self.diagnostics.clone();
+        let Diagnostics { plan_for, strategy, audit, dump, explain, inspect, .. } = self.diagnostics.clone();
         let level = match self.level {
             _ if self.check => kernweld_compiler::Level::Plain,
             Level::Plain => kernweld_compiler::Level::Plain,
@@ -104,7 +110,8 @@ impl Settings {
             Level::Full => kernweld_compiler::Level::Full,
         };
         let (wait, cache) = (self.compile == Compile::Wait || self.check, self.cache.clone());
-        kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain }
+        let inspect = Inspect { trace: self.trace.clone(), ..inspect };
+        kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain, inspect }
     }
 }
 
@@ -126,6 +133,23 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
 
     fn switch(&self, name: &str) -> Result<bool> {
         Ok(self.choice(name, &[("0", false), ("1", true)])?.unwrap_or_default())
+    }
+
+    fn inspect(&self) -> Result<Inspect> {
+        let graph = match self.path("KERNWELD_GRAPH") {
+            Some(given) => match given.to_str().and_then(|text| text.parse().ok()) {
+                None => refuse!(InvalidSetting, "KERNWELD_GRAPH is {given:?}, but must be a graph's number, from 0"),
+                number => number,
+            },
+            None => None,
+        };
+        let formats: [(&str, Draw); 3] = [
+            ("KERNWELD_DOT", Explanation::to_dot),
+            ("KERNWELD_SVG", Explanation::to_svg),
+            ("KERNWELD_HTML", Explanation::to_html),
+        ];
+        let drawings = formats.into_iter().filter_map(|(name, draw)| Some((draw, self.path(name)?))).collect();
+        Ok(Inspect { graph, drawings, trace: None, record: self.path("KERNWELD_RECORD") })
     }
 
     fn cache(&self) -> Option<PathBuf> {
@@ -150,7 +174,9 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
         compile: env.choice("KERNWELD_COMPILE", &times)?.unwrap_or_default(),
         cache: env.cache(),
         check: env.path("KERNWELD_CHECK").is_some(),
+        trace: env.path("KERNWELD_TRACE"),
         diagnostics: Diagnostics {
+            inspect: env.inspect()?,
             plan_for: env.choice("KERNWELD_PLAN_FOR", &targets)?,
             strategy: env.choice("KERNWELD_STRATEGY", &strategies)?,
             audit: env.switch("KERNWELD_AUDIT")?,

@@ -6,6 +6,7 @@ mod devices;
 mod explain;
 mod harness;
 mod hip;
+mod inspect;
 mod kw;
 mod run_with_clang;
 mod workloads;

@@ -1,10 +1,12 @@
 //! Looking at an executable and its plan.
 
 use super::Executable;
-use crate::error::refuse;
-use crate::{Node, Operation, Result};
+use crate::error::{error, refuse};
+use crate::{ErrorKind, Node, Operation, Result, Stream};
 use kernweld_compiler::SegmentBody;
+use kernweld_exec::Recorder;
 use kernweld_graph::{Place, dot};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -42,6 +44,19 @@ impl Executable {
             };
             format!("{}\n{place}", slots[flat].operation.caption())
         })
+    }
+
+    /// Launches it and waits, saving its graph, kernels and memory for [`Recording::open`](crate::Recording::open).
+    /// Returns what could not be saved, such as host functions, in sentences.
+    ///
+    /// If the launch fails, the file is written all the same, and the fault is returned.
+    pub fn launch_recorded(&self, stream: &Stream, path: impl AsRef<Path>) -> Result<Vec<String>> {
+        crate::stream::check_not_capturing(stream, "recording a launch")?;
+        self.state.lock().plans.recorder = Recorder { wanted: Some(path.as_ref().into()), outcome: None };
+        let launched = self.launch(stream);
+        let outcome = std::mem::take(&mut self.state.lock().plans.recorder).outcome;
+        launched?;
+        outcome.unwrap_or(Err("another thread was recording it too".into())).map_err(|why| error(ErrorKind::File, why))
     }
 
     /// Serves `DEBUG_HIP_GRAPH_DOT_PRINT`.

@@ -2,11 +2,13 @@
 
 mod bind;
 mod bodies;
+mod explanation;
 mod inspect;
 mod nodes;
 mod stale;
 mod update;
 
+pub use explanation::Explanation;
 pub use inspect::{executable_operation, finish_compiling, generated_ptx};
 pub(crate) use nodes::{Slot, Slots, expand};
 pub(crate) use stale::{Cleared, check_not_stale};
@@ -111,7 +113,8 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
     let pageable_results = slots.iter().filter(|slot| has_pageable_result(&slot.operation)).count();
     let (slots, expansion) = (Arc::new(Slots::new(slots)), Arc::new(expansion));
     let namer = nodes::namer(Vec::new(), expansion.clone(), Arc::downgrade(&slots));
-    let plans = kernweld_exec::Executable::new(&device.0.engine, flat, kernels, namer).lift()?;
+    let labeller = nodes::labeller(expansion.clone(), Arc::downgrade(&slots));
+    let plans = kernweld_exec::Executable::labelled(&device.0.engine, flat, kernels, namer, labeller).lift()?;
 
     let mut kept = Vec::new();
     gather_kept(&shape, Scope::WHOLE, &mut kept);

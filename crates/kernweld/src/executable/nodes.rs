@@ -66,3 +66,16 @@ pub(super) fn namer(outer: Vec<NodeId>, expansion: Arc<Expansion>, slots: Weak<S
         }
     })
 }
+
+pub(super) fn labeller(expansion: Arc<Expansion>, slots: Weak<Slots>) -> kernweld_exec::Labeller {
+    Arc::new(move |flat| {
+        let slots = slots.upgrade()?;
+        let operation = &slots.read_recursive()[flat as usize].operation;
+        let path = expansion.path(flat).iter().map(|id| id.0).collect();
+        Some(kernweld_exec::NodeLabel {
+            path,
+            label: operation.label().map(String::from),
+            kind: operation.kind().to_string(),
+        })
+    })
+}

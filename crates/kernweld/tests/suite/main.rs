@@ -9,6 +9,7 @@ mod faults;
 mod field_reports;
 mod graph_memory;
 mod harness;
+mod inspect;
 mod memory;
 mod nodes;
 mod pipelines;

@@ -1,0 +1,110 @@
+//! `kernweld trace`, `kernweld record` and `kernweld replay`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use kernweld::{Compile, Device, Difference, Recording, Settings};
+
+use crate::program::Program;
+
+#[derive(clap::Args)]
+pub struct Trace {
+    /// The timeline to write, which Perfetto opens.
+    #[arg(short, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    program: Program,
+}
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// The recording to write.
+    #[arg(short, value_name = "FILE")]
+    output: PathBuf,
+    /// The graph to save, as `explain` numbers them. By default, the first to be launched.
+    #[arg(long, value_name = "N")]
+    graph: Option<u64>,
+    #[command(flatten)]
+    program: Program,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    /// A recording. Replaying it runs its code, so take one only from those whose programs you would run.
+    file: PathBuf,
+    /// Accept memory that differs if, as floats, |a - b| <= T * max(|a|, |b|, 1).
+    #[arg(long, value_name = "T", value_parser = tolerance)]
+    tolerance: Option<f64>,
+    /// Apply the tolerance to doubles in place of floats.
+    #[arg(long, requires = "tolerance")]
+    doubles: bool,
+    /// Then time this many launches.
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    time: Option<u32>,
+    /// Only run it, for the tools that take a recording in place of a program.
+    #[arg(long, hide = true)]
+    quiet: bool,
+}
+
+/// How many of the allocations that differ are listed.
+const MOST_LISTED: usize = 20;
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0).ok_or("write a number such as 1e-4")
+}
+
+pub fn trace(Trace { output, program }: Trace) -> Result<ExitCode> {
+    program.run_for(program.command()?, &[("KERNWELD_TRACE", output)], "the program launched no graph with kernweld")
+}
+
+pub fn record(Record { output, graph, program }: Record) -> Result<ExitCode> {
+    let mut command = program.command()?;
+    command.envs(graph.map(|graph| ("KERNWELD_GRAPH", graph.to_string())));
+    program.run_for(command, &[("KERNWELD_RECORD", output)], "no launch of that graph was saved")
+}
+
+pub fn replay(options: Replay) -> Result<ExitCode> {
+    let recording = Recording::open(&options.file)?;
+    // The text comes from the file, and must not steer the terminal.
+    let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
+    recording.omissions().iter().for_each(|omission| eprintln!("kernweld: {}", plain(omission)));
+    recording.failure().iter().for_each(|why| eprintln!("kernweld: the recorded launch failed: {}", plain(why)));
+    let mut settings = Settings::from_env()?;
+    settings.compile = Compile::Wait;
+    let device = Device::open(&settings)?;
+    // SAFETY: to replay a file is to run it as a program, as the help says.
+    let mut replay = unsafe { recording.load(&device) }?;
+    replay.run()?;
+    if options.quiet {
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    println!("recorded on {}, replayed on {}", plain(recording.device_name()), device.info().name);
+    let differences = if recording.failure().is_some() { Vec::new() } else { replay.compare()? };
+    let error = |difference: &Difference| if options.doubles { difference.f64_error } else { difference.f32_error };
+    let floats = if options.doubles { "doubles" } else { "floats" };
+    for difference @ Difference { address, variable, bytes, first, .. } in differences.iter().take(MOST_LISTED) {
+        let name = variable.as_deref().map_or(format!("the allocation at {address:#x}"), plain);
+        println!("  {name}: {bytes} bytes differ, from offset {first}; as {floats}, by {:.1e}", error(difference));
+    }
+    let accepted = differences.iter().all(|difference| options.tolerance.is_some_and(|most| error(difference) <= most));
+    match (differences.len(), accepted) {
+        _ if recording.failure().is_some() => println!("no failure this time, and no results to compare"),
+        (0, _) => println!("same bytes"),
+        (_, true) => println!("within the tolerance"),
+        (count, false) => println!("different results in {count} of its allocations"),
+    }
+
+    if let Some(launches) = options.time {
+        let timed = |_| {
+            let start = Instant::now();
+            replay.run().map(|()| start.elapsed())
+        };
+        let mut times = (0..launches).map(timed).collect::<Result<Vec<Duration>, _>>()?;
+        times.sort();
+        println!("launch and wait: {:.1} µs, the median of {launches}", times[times.len() / 2].as_secs_f64() * 1e6);
+    }
+    Ok(if accepted { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

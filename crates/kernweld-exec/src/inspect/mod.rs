@@ -1,0 +1,35 @@
+//! Looking inside an executable: explaining its plan, tracing its launches and recording one.
+
+mod edges;
+mod explain;
+mod names;
+mod pictures;
+mod record;
+mod trace;
+
+pub use explain::{explanation, report};
+pub use names::{Labeller, NodeLabel, demangled};
+pub use record::Recorder;
+pub use trace::{Trace, Tracer};
+
+use kernweld_inspect::explanation::Explanation;
+use std::io::Write;
+use std::path::PathBuf;
+
+/// Writes an explanation in some format.
+pub type Draw = fn(&Explanation) -> String;
+
+/// The files that the `kernweld` command asks a program for.
+#[derive(Clone, Debug, Default)]
+pub struct Inspect {
+    /// The executable to draw or record. By default, the first to be made is drawn and the first to run is recorded.
+    pub graph: Option<u64>,
+    pub drawings: Vec<(Draw, PathBuf)>,
+    pub trace: Option<PathBuf>,
+    pub record: Option<PathBuf>,
+}
+
+/// In one write, so that the program's own output cannot split it. A closed stream is the program's business.
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}

@@ -1,0 +1,68 @@
+//! The page that a user reads.
+
+use super::{Census, Dropped, Explanation, Group, Obstacle};
+use std::fmt::{Display, Formatter, Result};
+
+/// How many groups of launches are listed, and how many of the other things.
+const MOST_GROUPS: usize = 40;
+const MOST_OTHERS: usize = 6;
+
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+pub fn listed(nodes: &Census) -> String {
+    nodes.iter().map(|(name, count)| format!("{count} × {name}")).collect::<Vec<_>>().join(", ")
+}
+
+fn lines<T>(out: &mut Formatter, indent: &str, items: &[T], most: usize, line: impl Fn(&T) -> String) -> Result {
+    items.iter().take(most).try_for_each(|item| writeln!(out, "{indent}{}", line(item)))?;
+    if items.len() > most {
+        writeln!(out, "{indent}and {} more, which --json lists", items.len() - most)
+    } else {
+        Ok(())
+    }
+}
+
+fn group(group: &Group) -> String {
+    let how = if group.fused { "fused" } else { "as given" };
+    let what = format!("{}, {how}: {}", counted(group.launches, "launch", "launches"), listed(&group.nodes));
+    let bound = if group.launches > 1 { "up to " } else { "" };
+    match group.blocks as usize {
+        0 => what,
+        blocks => format!("{what} ({bound}{} of {} threads)", counted(blocks, "block", "blocks"), group.threads),
+    }
+}
+
+impl Explanation {
+    pub(super) fn headline(&self) -> String {
+        let (nodes, launches) = (counted(self.nodes, "node", "nodes"), counted(self.launches, "launch", "launches"));
+        format!("graph {}: {nodes} in {launches}, planned for {}", self.graph, self.target)
+    }
+}
+
+impl Display for Explanation {
+    fn fmt(&self, out: &mut Formatter) -> Result {
+        writeln!(out, "{}", self.headline())?;
+        lines(out, "  ", &self.groups, MOST_GROUPS, group)?;
+        if self.opaque_nodes > 0 {
+            let nodes =
+                counted(self.opaque_nodes, "host, event or memory node runs", "host, event or memory nodes run");
+            writeln!(out, "  {nodes} between launches")?;
+        }
+        writeln!(out, "  dropped {} of {}", self.dropped_edges, counted(self.edges, "edge", "edges"))?;
+        lines(out, "    ", &self.dropped, MOST_OTHERS, |Dropped { from, to, edges, example }| {
+            format!("{edges} × {from} → {to}; first at {example}")
+        })?;
+        let steps = counted(self.critical_path.iter().map(|stretch| stretch.steps).sum(), "step", "steps");
+        writeln!(out, "  critical path: {steps}, from {} as given", self.longest_path)?;
+        lines(out, "    ", &self.critical_path, MOST_OTHERS, |stretch| {
+            format!("{} × {}", stretch.steps, stretch.name)
+        })?;
+        for Obstacle { reason, advice, nodes, example } in &self.obstacles {
+            writeln!(out, "  limits fusion: {reason}\n    {}; first at {example}", listed(nodes))?;
+            advice.iter().try_for_each(|advice| writeln!(out, "    try: {advice}"))?;
+        }
+        self.failure.iter().try_for_each(|why| writeln!(out, "  runs node for node: {why}"))
+    }
+}

@@ -1,0 +1,9 @@
+//! Internal to kernweld, with no stable API: explanations, drawings, timelines and recordings, as data and as files.
+#![forbid(unsafe_code)]
+
+pub mod explanation;
+mod progress;
+pub mod recording;
+pub mod timeline;
+
+pub use progress::Progress;
