@@ -43,6 +43,11 @@ impl Engine {
         Arc::new(Engine { device, memory, settings, cache, trace, loader: Loader::default() })
     }
 
+    /// Whether any launch is to be traced or recorded.
+    pub fn observes(&self) -> bool {
+        self.trace.is_some() || self.settings.inspect.record.is_some()
+    }
+
     /// Brings the timeline, if there is one, up to the launches that have finished.
     pub fn flush_trace(&self) {
         self.trace.iter().for_each(|trace| trace.flush());

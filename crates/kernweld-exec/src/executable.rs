@@ -89,7 +89,7 @@ impl Executable {
         Executable::of(Snapshot::new(engine, graph, kernels, namer, Some(Arc::new(flow))))
     }
 
-    fn of(state: Snapshot) -> Result<Executable> {
+    pub(crate) fn of(state: Snapshot) -> Result<Executable> {
         let engine = state.engine.clone();
         let settings = &engine.settings;
         let mut executable = Executable {

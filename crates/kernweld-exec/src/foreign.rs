@@ -3,6 +3,7 @@
 use crate::arena::Arena;
 use crate::background::{self, COMPILES, GRACE};
 use crate::built::bound;
+use crate::inspect::{self, Observer};
 use crate::loader::Assembled;
 use crate::snapshot::{MemoryGuard, Snapshot};
 use crate::{Engine, LoadedKernel, candidate};
@@ -22,6 +23,7 @@ pub struct Subject {
     state: Snapshot,
     memory: MemoryMap,
     guard: Mutex<MemoryGuard>,
+    observer: Mutex<Observer>,
 }
 
 /// A plan whose kernels are assembled, and not yet loaded.
@@ -45,7 +47,7 @@ impl Subject {
     pub fn new(engine: &Arc<Engine>, graph: FlatGraph, kernels: BTreeMap<KernelId, LoadedKernel>) -> Subject {
         let state = Snapshot::new(engine, graph, kernels, Arc::new(|_| String::new()), None);
         let (memory, guard) = state.memory();
-        Subject { state, memory, guard: Mutex::new(guard) }
+        Subject { state, memory, guard: Mutex::new(guard), observer: Mutex::default() }
     }
 
     pub fn graph(&self) -> &FlatGraph {
@@ -61,6 +63,16 @@ impl Subject {
         self.guard.lock().holds(&self.state.engine)
     }
 
+    /// Makes a launch that is to be traced or recorded, and says whether it was one. `wait` waits for the program's
+    /// stream, and `original` launches the program's own graph on it.
+    ///
+    /// # Safety
+    /// The memory that the graph touches is live.
+    pub unsafe fn observe(&self, wait: impl Fn() -> Result<()>, original: impl FnOnce() -> Result<()>) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.observer.lock().launch(&self.state, wait, original) }
+    }
+
     /// Every plan that the settings ask for. It does nothing that could block the device.
     pub fn draft(&self) -> Result<Vec<Draft>> {
         let (state, engine, sources) = (&self.state, &self.state.engine, self.state.sources());
@@ -72,6 +84,10 @@ impl Subject {
         };
         let plans = background::away_from_device(compile)
             .map_err(|why| Error::Unsupported(format!("the compiler gave up: {why}")))?;
+        if let Some(format) = engine.settings.explain {
+            let plan = plans.first().map_or_else(|| kernweld_compiler::plain(&state.graph), |(_, plan)| plan.clone());
+            inspect::report(state, format, &inspect::explanation(state, &plan, None));
+        }
         let in_background = background::is_worker();
         let draft = |(strategy, plan): (Strategy, Plan)| {
             let assembled = Assembled::new(engine, &plan.kernels, &|| !(in_background && background::is_exiting()));

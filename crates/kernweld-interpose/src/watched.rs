@@ -242,6 +242,29 @@ impl Watched {
         Ok(Pick { executable, sample })
     }
 
+    /// Makes the launch itself if `kernweld trace` or `kernweld record` wants it, and then gives its status.
+    ///
+    /// # Safety
+    /// The stream is live, and `original` launches the program's own executable on it.
+    pub unsafe fn observe(&self, stream: CUstream, original: impl FnOnce() -> u32) -> Option<u32> {
+        if self.is_at_rest() || !self.session.engine.observes() || !self.subject.memory_holds() {
+            return None;
+        }
+        let mut status = 0;
+        let original = || {
+            status = original();
+            if status == 0 { Ok(()) } else { Err(left_alone("the driver refused the launch")) }
+        };
+        // SAFETY: the caller's promise, and the graph's memory is as it was.
+        match unsafe { self.subject.observe(|| call!(cuStreamSynchronize(stream)), original) } {
+            Ok(observed) => observed.then_some(0),
+            Err(why) => {
+                eprintln!("kernweld: {why}");
+                Some(if status == 0 { sys::CUresult::CUDA_ERROR_LAUNCH_FAILED as u32 } else { status })
+            }
+        }
+    }
+
     /// Whether only the original will ever run again.
     fn is_at_rest(&self) -> bool {
         matches!(self.stage, Stage::Settled(Choice::Plain))

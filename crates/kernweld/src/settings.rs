@@ -109,7 +109,7 @@ impl Settings {
             Level::Fuse => kernweld_compiler::Level::Fuse,
             Level::Full => kernweld_compiler::Level::Full,
         };
-        let (wait, cache) = (self.compile == Compile::Wait || self.check, self.cache.clone());
+        let (wait, cache) = (self.compile == Compile::Wait || self.check || explain.is_some(), self.cache.clone());
         let inspect = Inspect { trace: self.trace.clone(), ..inspect };
         kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain, inspect }
     }

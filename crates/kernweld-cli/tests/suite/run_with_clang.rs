@@ -109,3 +109,10 @@ fn a_program_runs_even_if_the_stand_in_cannot_be_made() {
     assert!(output.status.success() && output.stdout == b"mine");
     assert!(String::from_utf8(output.stderr).unwrap().contains("runs unchanged"));
 }
+
+#[test]
+fn a_cuda_graph_is_explained_and_says_why_it_is_not_traced() {
+    let (lines, report) = run("with-ptx", "launch", &[("KERNWELD_EXPLAIN", "text"), ("KERNWELD_TRACE", "unused")]);
+    assert_eq!(lines, [FUSED], "{report}");
+    assert!(report.contains("graph 0: 9 nodes in 2 launches") && report.contains("graph 0 is not traced"), "{report}");
+}

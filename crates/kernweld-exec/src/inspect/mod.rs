@@ -2,12 +2,14 @@
 
 mod edges;
 mod explain;
+mod foreign;
 mod names;
 mod pictures;
 mod record;
 mod trace;
 
 pub use explain::{explanation, report};
+pub use foreign::Observer;
 pub use names::{Labeller, NodeLabel, demangled};
 pub use record::Recorder;
 pub use trace::{Trace, Tracer};

@@ -29,15 +29,26 @@ pub struct Recorder {
     pub outcome: Option<std::result::Result<Vec<String>, String>>,
 }
 
+/// `kernweld record` saves one launch of a process.
+static CLAIMED: AtomicBool = AtomicBool::new(false);
+
 impl Recorder {
-    /// Runs `launch`, and saves it if that has been asked for. Then it waits for `queue`, before and after.
-    pub fn around(&mut self, state: &Snapshot, queue: &dyn Queue, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        static CLAIMED: AtomicBool = AtomicBool::new(false);
+    /// Whether `kernweld record` is waiting for this graph.
+    pub(crate) fn is_due(state: &Snapshot) -> bool {
         let inspect = &state.engine.settings.inspect;
-        let is_chosen =
-            || inspect.graph.is_none_or(|graph| graph == state.number) && !CLAIMED.swap(true, Ordering::Relaxed);
-        let for_command =
-            inspect.record.as_ref().filter(|_| self.wanted.is_none() && state.flow.is_none() && is_chosen());
+        let is_chosen = inspect.graph.is_none_or(|graph| graph == state.number) && state.flow.is_none();
+        inspect.record.is_some() && is_chosen && !CLAIMED.load(Ordering::Relaxed)
+    }
+
+    /// Runs `launch`, and saves it if that has been asked for. Then it waits for `queue`, before and after.
+    pub(crate) fn around(
+        &mut self,
+        state: &Snapshot,
+        queue: &dyn Queue,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let is_first = || self.wanted.is_none() && Recorder::is_due(state) && !CLAIMED.swap(true, Ordering::Relaxed);
+        let for_command = state.engine.settings.inspect.record.as_ref().filter(|_| is_first());
         let Some(path) = self.wanted.take().or(for_command.cloned()) else { return launch() };
 
         queue.synchronize()?;

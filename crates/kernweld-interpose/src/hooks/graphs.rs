@@ -121,6 +121,9 @@ pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
         if let Some(&why) = DISABLED.get() {
             watched.give_up(why.into());
         }
+        if let Some(status) = guarded(|| watched.observe(stream, || hook.call(arguments))).flatten() {
+            return status;
+        }
         let without_captures = || NO_NEW_CAPTURES.try_lock().filter(|_| CAPTURES.load(SeqCst) == 0);
         let pick = guarded(|| watched.before_launch(stream, without_captures));
         let mut pick = pick.and_then(|pick| pick.inspect_err(|why| watched.give_up(why.to_string())).ok());
