@@ -1,6 +1,6 @@
 //! Integer operations on linear forms. A result is right modulo the register's width; `None` means that it is unknown.
 
-use super::linear::{Interval, Linear, Meaning, Variable, Variables, gcd};
+use super::linear::{Interval, Linear, Meaning, PLACES, Variable, Variables, gcd};
 use crate::kernel::summary::Op;
 
 /// Larger parts could overflow when multiplied.
@@ -176,6 +176,9 @@ impl Variables {
     /// The form modulo `2^bits`, with quotients and remainders of one dividend put back together where that is shorter.
     pub fn simplify(&mut self, form: Linear, bits: u32) -> Linear {
         let mut form = form.modulo(bits);
+        if form.terms.iter().all(|term| term.0 < PLACES) {
+            return form;
+        }
         for (var, _) in form.terms.clone() {
             let factor = form.factor(var);
             match self.0[var].meaning.clone() {

@@ -59,7 +59,12 @@ impl Interval {
     }
 
     pub fn times(self, factor: i128) -> Interval {
-        let (a, b) = (self.lo.saturating_mul(factor), self.hi.saturating_mul(factor));
+        // Nearly all values fit in 64 bits, where a product needs no check.
+        let times = |end: i128| match (i64::try_from(end), i64::try_from(factor)) {
+            (Ok(end), Ok(factor)) => i128::from(end) * i128::from(factor),
+            _ => end.saturating_mul(factor),
+        };
+        let (a, b) = (times(self.lo), times(self.hi));
         Interval::new(a.min(b), a.max(b))
     }
 
@@ -72,16 +77,26 @@ impl Interval {
 
     /// The multiple of `window`'s size that moves all of this interval into it.
     pub fn shift_into(self, window: Interval) -> Option<i128> {
+        if window.contains(self) {
+            return Some(0);
+        }
         let shift = -(self.lo - window.lo).div_euclid(window.count()) * window.count();
         (self.lo > -FAR && self.hi < FAR && self.hi + shift <= window.hi).then_some(shift)
     }
 }
 
 /// A constant plus multiples of variables, sorted by variable, none zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Linear {
     pub constant: i128,
     pub terms: SmallVec<[(Var, i128); 3]>,
+}
+
+/// The derived one would clone term by term.
+impl Clone for Linear {
+    fn clone(&self) -> Linear {
+        Linear { constant: self.constant, terms: SmallVec::from_slice(&self.terms) }
+    }
 }
 
 impl Linear {
@@ -121,7 +136,7 @@ impl Linear {
     }
 
     pub fn offset(&self, more: i128) -> Linear {
-        Linear { constant: self.constant.wrapping_add(more), terms: self.terms.clone() }
+        Linear { constant: self.constant.wrapping_add(more), ..self.clone() }
     }
 
     pub fn substitute(&self, var: Var, value: &Linear) -> Linear {

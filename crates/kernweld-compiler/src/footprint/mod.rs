@@ -17,7 +17,7 @@ pub use check::Check;
 pub use location::{Atom, Formula, Location};
 pub use loops::Trips;
 pub use owner::{Owner, Reach};
-pub use shape::{Shape, coalesce};
+pub use shape::{Shape, absorb, coalesce};
 
 use crate::kernel::Analysis;
 use crate::kernel::origin::{Origin, origins};
@@ -27,8 +27,10 @@ use evaluate::Evaluator;
 use kernweld_graph::{Dim3, Extent, KernelId, Launch, Pitched};
 use linear::{Interval, Linear};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(Debug)]
 pub struct Footprint {
@@ -75,18 +77,17 @@ type Origins = Rc<[Origin]>;
 pub struct Footprints<'a> {
     memory: &'a MemoryMap,
     may_assume: bool,
-    rules: owner::Rules,
-    known: FxHashMap<Key, Rc<Footprint>>,
+    known: FxHashMap<Key, Arc<Footprint>>,
     origins: FxHashMap<(KernelId, Vec<bool>), Origins>,
 }
 
 impl<'a> Footprints<'a> {
     pub fn new(memory: &'a MemoryMap, may_assume: bool) -> Self {
-        Footprints { memory, may_assume, rules: <_>::default(), known: <_>::default(), origins: <_>::default() }
+        Footprints { memory, may_assume, known: <_>::default(), origins: <_>::default() }
     }
 
     /// The footprint for any values of the pieces that `may_change`.
-    pub fn of(&mut self, launch: &Launch, analysis: &Analysis, may_change: impl Fn(usize) -> bool) -> Rc<Footprint> {
+    pub fn of(&mut self, launch: &Launch, analysis: &Analysis, may_change: impl Fn(usize) -> bool) -> Arc<Footprint> {
         let piece = |(index, piece): (usize, &crate::kernel::flatten::Piece)| {
             (analysis.summary.steers[index] && !may_change(index)).then(|| piece.value(&launch.args))
         };
@@ -98,7 +99,7 @@ impl<'a> Footprints<'a> {
         let mut evaluator = Evaluator::new(&analysis.summary, &key.3, launch.grid, launch.block);
         let accesses = self.accesses(&mut evaluator, &key, analysis);
         let trips = (0..analysis.summary.loops.len()).map(|index| evaluator.trips(index)).collect();
-        let footprint = Rc::new(Footprint { accesses, trips, check: evaluator.opening_check() });
+        let footprint = Arc::new(Footprint { accesses, trips, check: evaluator.opening_check() });
         self.known.insert(key, footprint.clone());
         footprint
     }
@@ -111,13 +112,13 @@ impl<'a> Footprints<'a> {
         let is_pointer = values.iter().map(|value| value.is_some_and(|value| self.memory.is_pointer(value))).collect();
         let origins =
             self.origins.entry((key.0, is_pointer)).or_insert_with_key(|key| origins(summary, &key.1).into()).clone();
-        let mut accesses = Vec::new();
+        let mut accesses = Vec::with_capacity(summary.sites.len());
         for (index, site) in (0..).zip(&summary.sites) {
-            let (roots, private) = match &origins[site.address as usize] {
+            let (roots, private): (SmallVec<[u64; 2]>, _) = match &origins[site.address as usize] {
                 Origin::Pointer { pieces, private } => {
                     (pieces.iter().flat_map(|&piece| values[piece]).collect(), *private)
                 }
-                _ => (Vec::new(), false),
+                _ => (SmallVec::new(), false),
             };
             let facts = evaluator.facts(site.path);
             if facts.is_impossible || private && roots.is_empty() {
@@ -145,7 +146,7 @@ impl<'a> Footprints<'a> {
                         root,
                     };
                     let location = Location::new(variables, &form, bytes, root, range).filter(|_| is_contained);
-                    let (shape, owner) = (Shape::new(&axes, bytes, hull), self.rules.owner(&address));
+                    let (shape, owner) = (Shape::new(&axes, bytes, hull), address.owner());
                     accesses.push(Access { site, kind, shape, owner, is_contained, location });
                 }
                 Placed::Within(parts) => {

@@ -6,8 +6,9 @@
 
 use super::facts::{Axes, Facts};
 use super::linear::{BLOCK, Linear, Meaning, PLACES, Var, Variables};
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use smallvec::{SmallVec, smallvec};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::num::NonZeroU64;
 
 /// How far apart two conflicting accesses may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,13 +18,18 @@ pub enum Reach {
     Grid,
 }
 
+/// Rules are only ever compared, so each is kept as its hash.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
-    pub thread: Option<u32>,
-    block: Option<u32>,
+    pub thread: Option<NonZeroU64>,
+    block: Option<NonZeroU64>,
 }
 
 impl Owner {
+    pub fn by_block(self) -> Owner {
+        Owner { thread: None, ..self }
+    }
+
     pub fn reach(self, other: Owner) -> Reach {
         if self.thread.is_some() && self.thread == other.thread {
             Reach::Thread
@@ -35,9 +41,8 @@ impl Owner {
     }
 }
 
-/// Numbers the rules, each written out as a list of integers.
-#[derive(Debug, Default)]
-pub struct Rules(IndexSet<Vec<i128>, FxBuildHasher>);
+/// A rule, written out.
+type Rule = SmallVec<[i128; 24]>;
 
 /// An access's address, with what is known where it is made.
 pub struct Address<'a> {
@@ -50,16 +55,9 @@ pub struct Address<'a> {
     pub root: u64,
 }
 
-impl Rules {
-    pub fn owner(&mut self, address: &Address) -> Owner {
-        let mut number = |rule: Option<Vec<i128>>| rule.map(|rule| self.0.insert_full(rule).0 as u32);
-        Owner { thread: number(address.thread_rule()), block: number(address.block_rule()) }
-    }
-}
-
 /// Whether distinct points on these strides and counts give runs of `bytes` that do not overlap.
 fn is_one_to_one(strides: impl Iterator<Item = (i128, i128)>, bytes: i128) -> bool {
-    let mut strides: Vec<_> =
+    let mut strides: SmallVec<[_; 8]> =
         strides.filter(|stride| stride.1 > 1).map(|(stride, count)| (stride.abs(), count)).collect();
     strides.sort_unstable();
     let grow = |extent: i128, (stride, count): (i128, i128)| {
@@ -69,6 +67,11 @@ fn is_one_to_one(strides: impl Iterator<Item = (i128, i128)>, bytes: i128) -> bo
 }
 
 impl Address<'_> {
+    pub fn owner(&self) -> Owner {
+        let hash = |rule: Option<Rule>| NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(rule?));
+        Owner { thread: hash(self.thread_rule()), block: hash(self.block_rule()) }
+    }
+
     fn count(&self, var: Var) -> i128 {
         self.variables.0[var].range.count()
     }
@@ -77,12 +80,12 @@ impl Address<'_> {
         form.terms.iter().map(|&(var, factor)| (factor, self.count(var)))
     }
 
-    fn thread_rule(&self) -> Option<Vec<i128>> {
+    fn thread_rule(&self) -> Option<Rule> {
         let is_counter = |var: Var| matches!(self.variables.0[var].meaning, Meaning::Counter(_));
         if !self.form.terms.iter().all(|term| term.0 < PLACES || is_counter(term.0)) {
             return None;
         }
-        let mut rule = vec![self.bytes, self.form.constant];
+        let mut rule: Rule = smallvec![self.bytes, self.form.constant];
         rule.extend((0..PLACES).flat_map(|var| [self.count(var), self.form.factor(var)]));
         // The outermost loop may run any number of times without changing who owns a byte.
         let widest = self.form.terms.iter().map(|term| term.1.abs()).max();
@@ -112,7 +115,7 @@ impl Address<'_> {
     }
 
     /// Each block stays in its own tile of a tiling that starts at the root.
-    fn block_rule(&self) -> Option<Vec<i128>> {
+    fn block_rule(&self) -> Option<Rule> {
         let axes = || (BLOCK..PLACES).map(|var| (self.form.factor(var), self.count(var)));
         let tile = axes().filter(|axis| axis.1 > 1).map(|axis| axis.0.abs()).min().filter(|&tile| tile > 0)?;
         let within = (BLOCK..PLACES).fold(self.form.clone(), |form, var| form.substitute(var, &Linear::default()));

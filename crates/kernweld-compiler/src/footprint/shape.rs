@@ -86,10 +86,13 @@ impl Shape {
 /// Sorts ranges, and joins those that overlap or touch.
 pub fn coalesce(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|next, kept| {
-        let joins = next.start <= kept.end;
-        kept.end = if joins { kept.end.max(next.end) } else { kept.end };
-        joins
-    });
+    ranges.dedup_by(|next, kept| absorb(kept, next));
     ranges
+}
+
+/// Extends `kept` over `next`, which starts no earlier, if they overlap or touch.
+pub fn absorb(kept: &mut Range<u64>, next: &Range<u64>) -> bool {
+    let joins = next.start <= kept.end;
+    kept.end = if joins { kept.end.max(next.end) } else { kept.end };
+    joins
 }

@@ -6,9 +6,9 @@
 //! user's longest.
 
 use super::nodes::{Node, Role};
-use super::regions::Region;
+use super::regions::{Region, Written};
 use crate::Level;
-use crate::footprint::{Owner, Reach, coalesce};
+use crate::footprint::{Owner, Reach, absorb};
 use crate::kernel::summary::AccessKind;
 use kernweld_graph::FlatGraph;
 use smallvec::SmallVec;
@@ -21,6 +21,8 @@ const MIN_RUNS_PER_ACCESS: u64 = 64;
 /// The search gives up after this many steps for each run, and this many more, and the user's edges stand.
 const STEPS_PER_RUN: i64 = 32;
 const SPARE_STEPS: i64 = 1 << 20;
+/// A node with more accesses than this is not followed thread by thread, so that its runs join up.
+const MAX_ACCESSES_BY_THREAD: usize = 24;
 /// An empty node with more dependencies than this stays, as a join.
 const MAX_BYPASS: usize = 32;
 
@@ -81,7 +83,8 @@ fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
     let mut history = History { spans: BTreeMap::from([(0, Span::default())]), users: Vec::new(), steps: SPARE_STEPS };
     let levels: Vec<_> = order.chunk_by(|&a, &b| needs[a as usize].rank == needs[b as usize].rank).collect();
     for (level, members) in (1..).zip(levels) {
-        let touches: Vec<_> = members.iter().map(|&node| touches(&nodes[node as usize], limit)).collect();
+        let touches: Vec<_> =
+            members.iter().map(|&node| touches(&nodes[node as usize], &region.written, limit)).collect();
         for (&node, touches) in members.iter().zip(&touches) {
             history.steps += STEPS_PER_RUN * touches.len() as i64;
             let mut after = Vec::new();
@@ -108,17 +111,22 @@ struct Touch {
     owner: Owner,
 }
 
-fn touches(node: &Node, limit: u64) -> Vec<Touch> {
+fn touches(node: &Node, written: &Written, limit: u64) -> Vec<Touch> {
     let Some(footprint) = &node.footprint else { return Vec::new() };
     let Ok(accesses) = &footprint.accesses else {
         return vec![Touch { range: 0..u64::MAX, writes: true, owner: Owner::default() }];
     };
-    let mut groups: BTreeMap<(bool, Owner), Vec<Range<u64>>> = BTreeMap::new();
-    for access in accesses {
-        groups.entry((access.kind != AccessKind::Read, access.owner)).or_default().extend(access.shape.runs(limit));
+    let mut touches = Vec::new();
+    for access in accesses.iter().filter(|access| written.may_reach(&access.shape.hull)) {
+        let owner = if accesses.len() > MAX_ACCESSES_BY_THREAD { access.owner.by_block() } else { access.owner };
+        let writes = access.kind != AccessKind::Read;
+        touches.extend(access.shape.runs(limit).map(|range| Touch { range, writes, owner }));
     }
-    let group = |((writes, owner), runs)| coalesce(runs).into_iter().map(move |range| Touch { range, writes, owner });
-    groups.into_iter().flat_map(group).collect()
+    touches.sort_unstable_by_key(|touch| (touch.writes, touch.owner, touch.range.start));
+    touches.dedup_by(|next, kept| {
+        (next.writes, next.owner) == (kept.writes, kept.owner) && absorb(&mut kept.range, &next.range)
+    });
+    touches
 }
 
 /// Who has used each byte.

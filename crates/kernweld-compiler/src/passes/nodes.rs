@@ -10,15 +10,18 @@ use crate::{Allocation, GaveUp, Kernel, Kernels, Level, MemoryMap, Obstacle, Opt
 use kernweld_graph::{FlatGraph, FlatNode, Launch, LaunchAttributes, Work};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// Bounds the time and memory that footprints take.
 const MAX_ACCESSES: usize = 2 << 20;
+/// Nodes are analysed by up to this many threads, each with at least so many accesses.
+const MAX_THREADS: usize = 8;
+const ACCESSES_PER_THREAD: usize = 2000;
 
 pub struct Node<'a> {
     pub role: Role<'a>,
     /// `None` for a fence or an empty node.
-    pub footprint: Option<Rc<Footprint>>,
+    pub footprint: Option<Arc<Footprint>>,
     /// Why it is not fused as freely as it might be.
     pub obstacle: Option<Obstacle>,
 }
@@ -99,19 +102,35 @@ pub fn analyse<'a>(
     options: &Options,
 ) -> Result<(Lowering, Vec<Node<'a>>), GaveUp> {
     let memory = with_variables(memory, kernels.values().map(|kernel| &**kernel));
-    let footprints = Footprints::new(&memory, options.level == Level::Full);
-    let mut analyser = Analyser { kernels, memory: &memory, options, lowering: lowering(graph, kernels), footprints };
-    let mut accesses = 0;
-    let node = |(index, flat)| {
-        let node = analyser.node(index, flat);
-        accesses += node.footprint.as_ref().map_or(0, |footprint| footprint.known().len());
-        match accesses {
-            ..=MAX_ACCESSES => Ok(node),
-            _ => Err(GaveUp(format!("its nodes have more than {MAX_ACCESSES} loads and stores in all"))),
-        }
+    let sites = |node: &FlatNode| match node {
+        FlatNode::Work(Work::Kernel(launch)) => Some(kernels.get(&launch.kernel)?.analysis().ok()?.summary.sites.len()),
+        _ => Some(2),
     };
-    let nodes = (0..).zip(&graph.nodes).map(node).collect::<Result<_, _>>()?;
-    Ok((analyser.lowering, nodes))
+    let accesses: usize = graph.nodes.iter().flat_map(sites).sum();
+    if accesses > MAX_ACCESSES {
+        return Err(GaveUp(format!(
+            "its nodes have {accesses} loads and stores, and the compiler takes at most {MAX_ACCESSES}"
+        )));
+    }
+    let (memory, lowering) = (&memory, lowering(graph, kernels));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = graph.nodes.len().div_ceil((accesses / ACCESSES_PER_THREAD).clamp(1, cores.min(MAX_THREADS))).max(1);
+    let analyse = move |(part, flat): (usize, &'a [FlatNode])| {
+        let footprints = Footprints::new(memory, options.level == Level::Full);
+        let mut analyser = Analyser { kernels, memory, options, lowering, footprints };
+        ((part * share) as u32..).zip(flat).map(|(index, flat)| analyser.node(index, flat)).collect::<Vec<_>>()
+    };
+    let nodes = std::thread::scope(|scope| {
+        let mut parts = graph.nodes.chunks(share).enumerate();
+        let first = parts.next();
+        let others: Vec<_> = parts.map(|part| scope.spawn(move || analyse(part))).collect();
+        let mut nodes = first.map(analyse).unwrap_or_default();
+        nodes.extend(
+            others.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
+        nodes
+    });
+    Ok((lowering, nodes))
 }
 
 /// The commonest block size and size of access among the graph's kernels.
@@ -159,7 +178,7 @@ impl<'a> Analyser<'a, '_> {
             (Ok(_), None) => Obstacle::LargeTransfer,
             (Err(why), _) => why.clone(),
         };
-        Node { role: Role::AsItIs, footprint: Some(Rc::new(footprint)), obstacle: Some(obstacle) }
+        Node { role: Role::AsItIs, footprint: Some(Arc::new(footprint)), obstacle: Some(obstacle) }
     }
 
     fn launch(&mut self, index: u32, launch: Cow<'a, Launch>) -> Node<'a> {

@@ -5,6 +5,7 @@
 use super::Compilation;
 use super::chains::Chain;
 use super::nodes::{Fusable, Use, shared_bytes};
+use super::regions::Written;
 use crate::footprint::{Access, Footprint, Formula, Location, Reach, Trips};
 use crate::kernel::Analysis;
 use crate::kernel::flatten::Piece;
@@ -275,8 +276,7 @@ pub struct Draft<'a> {
 
 /// What surrounds a chain.
 pub struct Setting<'a> {
-    /// All that its region may write, sorted; `None` if that is not known.
-    pub written: Option<&'a [Range<u64>]>,
+    pub written: &'a Written,
     /// How many blocks of its window each processor gets.
     pub crowding: u64,
     pub has_own_launch: bool,

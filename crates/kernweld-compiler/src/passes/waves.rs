@@ -4,11 +4,8 @@ use super::Compilation;
 use super::chains::{self, Chain, Window};
 use super::cost::{HEAVY_INSTRUCTIONS, fills_device};
 use super::program::{self, Grid, Instance, Programs, Setting};
-use super::regions::Region;
-use crate::footprint::coalesce;
-use crate::kernel::summary::AccessKind;
+use super::regions::{Region, Written};
 use indexmap::IndexMap;
-use std::ops::Range;
 
 /// A window whose chains would need more code than this is cut in two.
 const MAX_INSTRUCTIONS: usize = 5000;
@@ -34,7 +31,7 @@ impl Launch {
 struct Gatherer<'a, 'b> {
     compilation: &'a Compilation<'a>,
     programs: &'b mut Programs<'a>,
-    written: Option<Vec<Range<u64>>>,
+    written: &'b Written,
     /// Rewriting a node that is launched alone lets it overlap its neighbours.
     rewrites_lone_nodes: bool,
     launches: Vec<Launch>,
@@ -47,12 +44,7 @@ pub fn gather<'a>(
     windows: &[Window],
     programs: &mut Programs<'a>,
 ) -> Vec<Launch> {
-    let footprints = region.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
-    let accesses: Option<Vec<_>> = footprints.map(|footprint| footprint.accesses.as_ref().ok()).collect();
-    let written = accesses.map(|accesses| {
-        let writes = accesses.into_iter().flatten().filter(|access| access.kind != AccessKind::Read);
-        coalesce(writes.map(|access| access.shape.hull.clone()).collect())
-    });
+    let written = &region.written;
     let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch();
     let mut gatherer = Gatherer { compilation, programs, written, rewrites_lone_nodes, launches: Vec::new() };
     let mut pending: Vec<&[Vec<u32>]> = windows.iter().rev().map(|window| &window[..]).collect();
@@ -83,7 +75,7 @@ impl Gatherer<'_, '_> {
             let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
             let overlaps = self.rewrites_lone_nodes && !is_large(&chain);
             let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated;
-            let setting = Setting { written: self.written.as_deref(), crowding, has_own_launch };
+            let setting = Setting { written: self.written, crowding, has_own_launch };
             match gains.then(|| program::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),

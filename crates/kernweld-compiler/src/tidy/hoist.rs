@@ -23,7 +23,7 @@ pub fn run(drafts: &mut [Draft], spans: &[Span], mut budget: u32, has_wait: bool
                 let treatment = drafts[step].step.sites.get(&access.site);
                 let may_move = match treatment {
                     Some(Treatment::ReadOnly) => is_early == has_wait,
-                    None => !is_early && is_unwritten_before(drafts, step, access),
+                    None => !is_early && access.kind == AccessKind::Read && is_unwritten_before(drafts, step, access),
                     Some(_) => false,
                 };
                 if may_move {
@@ -42,8 +42,7 @@ fn is_unwritten_before(drafts: &[Draft], step: usize, load: &Access) -> bool {
     // Without synchronisation, a thread can rely only on its own stores, and outside loops those follow the sites' order.
     let is_in_loop = analysis.cfg.loop_of[analysis.summary.sites[load.site as usize].block].is_some();
     let comes_later = |store: &Access| store.site > load.site && !is_in_loop && !analysis.traits.synchronises;
-    load.kind == AccessKind::Read
-        && drafts[step].accesses.iter().filter(clobbers).all(comes_later)
+    drafts[step].accesses.iter().filter(clobbers).all(comes_later)
         && !drafts[..step].iter().flat_map(|draft| draft.accesses).any(|access| clobbers(&access))
 }
 

@@ -9,7 +9,7 @@ mod stage;
 use crate::Target;
 use crate::kernel::summary::AccessKind;
 use crate::passes::program::{Draft, Program, Setting, Treatment, Word};
-use std::ops::Range;
+use crate::passes::regions::Written;
 
 const REGISTER_FILE: u64 = 65536;
 /// Left to the steps' own code.
@@ -38,8 +38,8 @@ pub fn run(
             stage::run(program, words, drafts, &clusters, target.shared_bytes / setting.crowding as u32);
         }
     }
-    if let (Some(written), Some(_)) = (setting.written, target.sm) {
-        drafts.iter_mut().for_each(|draft| mark_read_only(draft, written));
+    if target.sm.is_some() {
+        drafts.iter_mut().for_each(|draft| mark_read_only(draft, setting.written));
     }
     let spans = roll::find(drafts);
     if target.sm.is_some() {
@@ -48,15 +48,13 @@ pub fn run(
     spans
 }
 
-fn mark_read_only(draft: &mut Draft, written: &[Range<u64>]) {
+fn mark_read_only(draft: &mut Draft, written: &Written) {
     for accesses in draft.accesses.chunk_by(|a, b| a.site == b.site) {
         let site = &draft.step.body.analysis.summary.sites[accesses[0].site as usize];
-        let is_untouched = |hull: &Range<u64>| {
-            written
-                .get(written.partition_point(|range| range.end <= hull.start))
-                .is_none_or(|next| hull.end <= next.start)
-        };
-        if site.is_plain && site.kind == AccessKind::Read && accesses.iter().all(|it| is_untouched(&it.shape.hull)) {
+        if site.is_plain
+            && site.kind == AccessKind::Read
+            && accesses.iter().all(|it| !written.may_reach(&it.shape.hull))
+        {
             draft.step.sites.entry(accesses[0].site).or_insert(Treatment::ReadOnly);
         }
     }
