@@ -45,11 +45,9 @@ impl Program {
         let version = |path: &Path| path.metadata().ok().map(|file| (file.ino(), file.mtime(), file.mtime_nsec()));
         for (variable, path) in files {
             let path = std::path::absolute(path)?;
-            ensure!(
-                !path.is_dir() && path.parent().is_some_and(Path::is_dir),
-                "cannot write {}: no such file in a folder",
-                path.display()
-            );
+            let name = path.display();
+            ensure!(path.is_file() || !path.exists(), "cannot write {name}: it is not a plain file");
+            ensure!(path.parent().is_some_and(Path::is_dir), "cannot write {name}: its folder does not exist");
             command.env(variable, path);
         }
         let before: Vec<_> = files.iter().map(|(_, path)| version(path)).collect();

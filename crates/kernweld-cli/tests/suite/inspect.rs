@@ -99,7 +99,8 @@ fn a_file_that_is_not_written_or_cannot_be_read_is_an_error() {
         assert!(fail(&mut folder.tool(arguments, REACH)).contains("old was not written"));
     }
     assert!(fail(&mut folder.kernweld("trace -o old -- true")).contains("launched no graph"));
-    assert!(fail(&mut folder.tool("record -o no/folder", REACH)).contains("cannot write"));
+    assert!(fail(&mut folder.tool("record -o no/folder", REACH)).contains("its folder does not exist"));
+    assert!(fail(&mut folder.tool("record -o .", REACH)).contains("not a plain file"));
     assert!(fail(&mut folder.kernweld("replay old")).contains("cannot read old: it is not a kernweld recording"));
     assert_eq!(folder.read("old"), "kept");
 }

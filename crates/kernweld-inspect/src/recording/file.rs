@@ -25,6 +25,10 @@ fn refuse<T>(why: impl Into<String>) -> io::Result<T> {
 impl Recording {
     /// The file appears whole or not at all.
     pub fn save(&self, path: &Path) -> io::Result<()> {
+        // Renaming would put a file in place of a device or a pipe.
+        if path.exists() && !path.is_file() {
+            return refuse("it is not a plain file");
+        }
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
         self.write(BufWriter::new(file.as_file()))?;
