@@ -165,7 +165,8 @@ impl Emitter<'_> {
         let analysis = step.body.analysis;
         let (site, treatment) = (&analysis.summary.sites[index as usize], step.sites.get(&index));
         // The assembler moves a non-coherent load above barriers and waits, so only what nothing writes may keep it.
-        access.modifiers.retain(|word| word != "nc");
+        // A packed step has neither.
+        access.modifiers.retain(|word| word != "nc" || step.seating.packed > 1);
         match treatment {
             None => self.code.push(access),
             Some(Treatment::ReadOnly) => {

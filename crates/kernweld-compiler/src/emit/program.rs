@@ -219,7 +219,12 @@ impl<'a> Emitter<'a> {
             None => self.code.coordinates(thread, &seating.block.map(int), axes(seating.block)),
         };
         let Some(grid) = seating.folded else {
-            return Seat { thread, block: self.block.clone(), grid: self.grid.clone(), lane, is_taken };
+            let (mut block, is_first) = (self.block.clone(), pass == int(0));
+            block[0] = self.code.multiply_add(block[0].clone(), seating.packed, pass);
+            if !is_first && !matches!(self.grid[0], Operand::Int(x) if x % i64::from(seating.packed) == 0) {
+                is_taken = self.code.below(block[0].clone(), self.grid[0].clone(), is_taken);
+            }
+            return Seat { thread, block, grid: self.grid.clone(), lane, is_taken };
         };
         let is_full = matches!(pass, Operand::Int(pass) if pass + 1 < seating.passes().into());
         let index = self.code.multiply_add(pass, seating.abreast, lane.clone());

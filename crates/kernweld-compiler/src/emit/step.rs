@@ -134,7 +134,9 @@ impl Paster<'_, '_> {
         }
         let opening = analysis.summary.opening.as_ref().filter(|it| it.block == index && self.step.check.is_some());
         let next = match opening.map_or(block.exit, |opening| Exit::Jump(opening.onward)) {
-            Exit::Return if self.emitter.program.is_single() => return self.emitter.code.emit(None, "ret", []),
+            Exit::Return if self.emitter.program.is_single() && self.step.seating.packed == 1 => {
+                return self.emitter.code.emit(None, "ret", []);
+            }
             Exit::Return => Some(returned),
             Exit::Trap => None,
             Exit::Jump(to) => target(to),

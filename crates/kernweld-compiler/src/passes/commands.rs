@@ -174,7 +174,11 @@ impl Linker<'_> {
         let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
         let programs = || parts.iter().map(|part| &self.programs[part.0]);
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
-        let grid = if leader.grid == Grid::Native { parts[0].1[0].grid } else { [blocks.try_into().ok()?, 1, 1] };
+        let grid = if leader.grid == Grid::Native {
+            leader.native_grid(parts[0].1[0].grid)
+        } else {
+            [blocks.try_into().ok()?, 1, 1]
+        };
         let block = leader.native_block().unwrap_or([programs().map(|program| program.threads).max()?, 1, 1]);
         let target = &self.compilation.options.target;
         let is_sparse = blocks <= target.processors.into();

@@ -3,7 +3,8 @@
 //! What holds for every strategy is worked out once: [`nodes`] lowers and analyses each node, [`regions`] cuts the graph
 //! at the nodes that may block, and [`dependencies`] finds the true order within each region. Then, for each strategy,
 //! [`chains`] picks the nodes that share a block, [`program`] lays each chain out, [`waves`] gathers chains into
-//! launches, [`slots`] decides where arguments live, and [`commands`] emits and links the launches.
+//! launches, [`packing`] thins out large grids, [`slots`] decides where arguments live, and [`commands`] emits and links
+//! the launches.
 
 pub mod chains;
 pub mod commands;
@@ -11,6 +12,7 @@ pub mod cost;
 pub mod dependencies;
 pub mod lower;
 pub mod nodes;
+pub mod packing;
 pub mod program;
 pub mod regions;
 pub mod slots;

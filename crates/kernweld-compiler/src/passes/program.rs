@@ -97,6 +97,8 @@ pub struct Seating {
     /// Its grid, if it is folded.
     pub folded: Option<Dim3>,
     pub abreast: u32,
+    /// If it is not folded: how many blocks, neighbours along x, each of the program's runs in turn.
+    pub packed: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -191,7 +193,7 @@ impl Seating {
     }
 
     pub fn blocks(self) -> u32 {
-        self.folded.map_or(1, |grid| grid.iter().product())
+        self.folded.map_or(self.packed, |grid| grid.iter().product())
     }
 
     pub fn passes(self) -> u32 {
@@ -223,7 +225,7 @@ impl<'a> Program<'a> {
         self.runs.iter().flat_map(|run| &run.steps)
     }
 
-    /// It is one node in blocks of its own, so that its threads may return and its barriers stay as they are.
+    /// It is one node in blocks of its own, so that its barriers stay as they are.
     pub fn is_single(&self) -> bool {
         matches!(&self.runs[..], [Run { steps, count: 1 }] if steps.len() == 1)
     }
@@ -231,6 +233,11 @@ impl<'a> Program<'a> {
     /// The shape of its blocks, if it is launched just as its one node would be.
     pub fn native_block(&self) -> Option<Dim3> {
         (self.grid == Grid::Native && self.is_single()).then(|| self.runs[0].steps[0].seating.block)
+    }
+
+    /// The grid of a launch that has only this program, and one instance of `grid`.
+    pub fn native_grid(&self, [x, y, z]: Dim3) -> Dim3 {
+        [x.div_ceil(self.runs[0].steps[0].seating.packed), y, z]
     }
 
     pub fn instructions(&self) -> usize {
@@ -280,6 +287,8 @@ pub struct Setting<'a> {
     /// How many blocks of its window each processor gets.
     pub crowding: u64,
     pub has_own_launch: bool,
+    /// See [`Seating::packed`]. It is above 1 only for a single node that fills the device.
+    pub packed: u32,
 }
 
 pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) -> Option<(Program<'a>, Instance)> {
@@ -288,6 +297,7 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     let draft = |&node: &u32| {
         let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
         let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
+        draft.step.seating.packed = setting.packed;
         if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
             let mut limit = |(formula, limit): &(Formula, i32)| {
                 draft.words.push(Word::number(*limit as u32));
@@ -352,7 +362,7 @@ fn draft<'a>(node: u32, fusable: &'a Fusable, footprint: &'a Footprint, is_folde
     let abreast = if is_folded { fusable.cost.abreast } else { 1 };
     let step = Step {
         body: Body { id: launch.kernel, name: &fusable.kernel.name, analysis },
-        seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast },
+        seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast, packed: 1 },
         dynamic_shared: if analysis.traits.uses_shared { launch.shared_bytes } else { 0 },
         has_barrier: false,
         check: None,

@@ -3,6 +3,7 @@
 use super::Compilation;
 use super::chains::{self, Chain, Window};
 use super::cost::{HEAVY_INSTRUCTIONS, fills_device};
+use super::packing;
 use super::program::{self, Grid, Instance, Programs, Setting};
 use super::regions::{Region, Written};
 use indexmap::IndexMap;
@@ -74,8 +75,10 @@ impl Gatherer<'_, '_> {
             let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
             let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
             let overlaps = self.rewrites_lone_nodes && !is_large(&chain);
-            let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated;
-            let setting = Setting { written: self.written, crowding, has_own_launch };
+            let lone = fusable(&chain).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
+            let packed = lone.map_or(1, |node| packing::factor(node, &self.compilation.options.target));
+            let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated || packed > 1;
+            let setting = Setting { written: self.written, crowding, has_own_launch, packed };
             match gains.then(|| program::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),

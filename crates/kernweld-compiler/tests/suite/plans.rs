@@ -72,6 +72,18 @@ fn what_the_plan_never_writes_is_loaded_before_the_wait() {
 }
 
 #[test]
+fn a_large_launch_of_a_light_kernel_has_fewer_blocks_unless_it_has_a_barrier() {
+    let grid = |body: &str| {
+        let plan = Sketch::line(&[body], [node(0, 20_001, (A, B, 0))]).plan(Strategy::Balanced);
+        let Work::Kernel(launch) = &plan.commands().next().unwrap().work else { panic!("{plan:?}") };
+        launch.grid
+    };
+    let light = "setp.lt.u32 %c, %i, %n; @%c st.global.u32 [%a], 1;";
+    assert_eq!(grid(light), [5001, 1, 1]);
+    assert_eq!(grid(&format!("bar.sync 0; {light}")), [20_001, 1, 1]);
+}
+
+#[test]
 fn code_holds_no_addresses() {
     let code = |a, b| {
         text(

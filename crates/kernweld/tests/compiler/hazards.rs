@@ -104,3 +104,31 @@ fn the_last_block_to_finish_sees_the_others_results_and_the_modules_own_variable
         "ld.global.u32 %x, [%base+16]; ld.global.u32 %y, [counter]; mad.lo.u32 %x, %x, %i, %y; st.global.u32 [%a], %x;",
     ]);
 }
+
+#[test]
+fn every_block_of_a_large_grid_runs_once_though_threads_return_early() {
+    let ptx = ".version 7.0\n.target sm_70\n.address_size 64
+        .entry k(.param .u64 a) {
+          .reg .b32 %i, %x, %y; .reg .b64 %a; .reg .pred %q;
+          mov.u32 %x, %ctaid.x; mov.u32 %y, %tid.x; add.u32 %y, %y, %x; and.b32 %y, %y, 127; setp.ne.u32 %q, %y, 0; @%q ret;
+          mov.u32 %i, %ctaid.y; mov.u32 %y, %nctaid.x; mad.lo.u32 %i, %i, %y, %x; and.b32 %x, %i, 4095;
+          ld.param.u64 %a, [a]; mad.wide.u32 %a, %x, 4, %a; red.global.add.u32 [%a], %i; ret;
+        }";
+    let rig = Rig::new(&settings(Level::Full, Strategy::Balanced));
+    // SAFETY: it stays within the 16 KiB of one buffer.
+    let operations = unsafe {
+        let kernel = rig.device.load_ptx(ptx).unwrap().kernel("k").unwrap();
+        [[4501, 2, 1], [9003, 1, 1], [3, 3000, 1], [9000, 1, 1]].map(|grid| {
+            let shape = LaunchShape::new(grid, [128, 1, 1]);
+            Operation::raw_kernel(&kernel, shape, &[&rig.buffers[0].to_le_bytes()]).unwrap()
+        })
+    };
+    let graph = Graph::new();
+    // The host nodes keep them from forming a chain.
+    let all = operations.iter().flat_map(|operation| [operation.clone(), Operation::host(|| {})]);
+    all.fold(None, |last, operation| Some(graph.add(&operation, last.as_slice()).unwrap()));
+    let executable = graph.instantiate(&rig.device).unwrap();
+    assert!(!generated_ptx(&executable).is_empty());
+    assert!(rig.outcome(|stream| executable.launch(stream).unwrap()) == rig.one_by_one(&operations));
+    generated_ptx(&executable).iter().filter(|_| is_cpu()).for_each(|ptx| assemble(ptx));
+}
