@@ -1,4 +1,4 @@
-//! Measures how compiling grows with the graph: `cargo run --release -p kernweld-compiler --example scale`.
+//! Measures how compiling grows with the graph: `cargo run --release -p kernweld-compiler --example compile_time`.
 //!
 //! Each graph is one stream's capture, and all strategies are compiled. The time is the best of three.
 
