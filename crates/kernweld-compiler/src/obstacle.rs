@@ -15,8 +15,10 @@ pub enum Obstacle {
     Polls,
     #[error("it has launch attributes")]
     Attributes,
-    #[error("it has volatile or system-scope accesses")]
+    #[error("it has volatile or system-scope accesses, or sets a flag")]
     Observed,
+    #[error("it can run beside a kernel that polls memory, and so may be watched")]
+    Watched,
     #[error("it touches memory that the host can watch")]
     HostMemory,
     #[error("it uses a pointer that was loaded from memory, or that is in no known allocation")]
@@ -31,7 +33,7 @@ pub enum Obstacle {
     Folding,
     #[error("it needs all of the shared memory")]
     SharedMemory,
-    #[error("it uses numbered barriers or the active lanes, or polls shared memory")]
+    #[error("it uses numbered barriers, or polls shared memory")]
     OwnBlock,
     #[error("some of its threads may skip a barrier or a warp exchange")]
     Divergence,
@@ -56,12 +58,13 @@ impl Obstacle {
             Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
             Obstacle::Attributes => "launch it without a priority, and not cooperatively",
             Obstacle::Observed => "drop `volatile` and use device-scope atomics, unless the host really watches",
+            Obstacle::Watched => "order it with that kernel by an edge",
             Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
             Obstacle::UnknownPointer => "pass the pointer as an argument, or store offsets from one",
             Obstacle::UnknownIndex => "use KERNWELD_OPT=2",
             Obstacle::Contraction => "build with -fmad=false, or write the product with fmaf or __fmul_rn",
             Obstacle::Folding => "use the accurate function for constants",
-            Obstacle::OwnBlock => "use __syncthreads and full warp masks",
+            Obstacle::OwnBlock => "use __syncthreads",
             Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
             Obstacle::PartialWarp => "round its block size up to a multiple of 32",
             Obstacle::LargeTransfer | Obstacle::SharedMemory | Obstacle::Crowded => return None,

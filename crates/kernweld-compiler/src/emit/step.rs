@@ -204,6 +204,10 @@ impl Paster<'_, '_> {
             (DYNAMIC_SHARED, &[Operand::Reg(to)]) => {
                 self.shared(to, code.static_shared_bytes.next_multiple_of(code.shared_alignment))
             }
+            // In a chain whole warps get here, though the step before may have left their lanes apart.
+            ("activemask", [to]) if !self.emitter.program.is_single() => {
+                self.emitter.code.emit(instruction.guard, "mov.b32", [to.clone(), int(-1)])
+            }
             _ if instruction::class(&instruction) == Some(Class::Barrier) => self.barrier(instruction),
             _ => {
                 if instruction.is_unrounded() {

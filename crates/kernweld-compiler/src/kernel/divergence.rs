@@ -64,9 +64,9 @@ pub fn convergence(code: &Code, cfg: &Cfg) -> Convergence {
     let mut convergence = Convergence::Always;
     for (block, instruction) in instructions() {
         match (instruction::class(instruction), executes(instruction, control[block], &values)) {
-            (Some(Class::Barrier | Class::Warp), Spread::Block) => {}
-            (Some(Class::Warp), Spread::Warp) => convergence = Convergence::InWholeWarps,
-            (Some(Class::Barrier | Class::Warp), _) => return Convergence::Unknown,
+            (Some(Class::Barrier | Class::Warp | Class::ActiveLanes), Spread::Block) => {}
+            (Some(Class::Warp | Class::ActiveLanes), Spread::Warp) => convergence = Convergence::InWholeWarps,
+            (Some(Class::Barrier | Class::Warp | Class::ActiveLanes), _) => return Convergence::Unknown,
             _ => {}
         }
     }

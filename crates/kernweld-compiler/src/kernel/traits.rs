@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 #[derive(Debug, Default)]
 pub struct Traits {
-    /// It has volatile or system-scope accesses, so it keeps its order with everything.
+    /// It has volatile or system-scope accesses, or sets a flag, so it keeps its order with everything.
     pub is_observed: bool,
     /// Its threads have some way to order their accesses with each other's.
     pub synchronises: bool,
@@ -80,6 +80,13 @@ impl Traits {
                     Some(Class::Fence) => (!instruction.has("cta"), true),
                     _ => (false, false),
                 };
+                // An atomic store has no use but to signal, perhaps to a kernel outside the graph.
+                let is_store = match instruction::class(instruction) {
+                    Some(Class::Store) => is_strong(instruction),
+                    Some(Class::Atomic) => !sees_others && (instruction.has("exch") || instruction.has("release")),
+                    _ => false,
+                };
+                traits.is_observed |= is_store && reaches_global(instruction);
                 if may_spin && sees_others && is_global {
                     return Err(Obstacle::Polls);
                 }
@@ -124,8 +131,7 @@ impl Traits {
                     sources.len() == 1 + usize::from(instruction.has("red")) && sources[0] == Operand::Int(0);
                 self.needs_own_block |= !is_plain;
             }
-            Some(Class::Warp) => self.has_warp_exchange = true,
-            Some(Class::ActiveLanes) => self.needs_own_block = true,
+            Some(Class::Warp | Class::ActiveLanes) => self.has_warp_exchange = true,
             _ => {}
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! The pipeline, one pass a file.
 //!
 //! What holds for every strategy is worked out once: [`nodes`] lowers and analyses each node, [`regions`] cuts the graph
-//! at the nodes that may block, and [`dependencies`] finds the true order within each region. Then, for each strategy,
+//! at the nodes that may block, [`watched`] pins what runs beside a polling kernel, and [`dependencies`] finds the true
+//! order within each region. Then, for each strategy,
 //! [`chains`] picks the nodes that share a block, [`program`] lays each chain out, [`waves`] gathers chains into
 //! launches, [`packing`] thins out large grids, [`slots`] decides where arguments live, and [`commands`] emits and links
 //! the launches.
@@ -16,6 +17,7 @@ pub mod packing;
 pub mod program;
 pub mod regions;
 pub mod slots;
+pub mod watched;
 pub mod waves;
 
 use crate::{GaveUp, Kernels, MemoryMap, Options, Plan, Strategy};
@@ -53,8 +55,9 @@ impl<'a> Compilation<'a> {
                 graph.nodes.len()
             )));
         }
-        let (lowering, nodes) = nodes::analyse(graph, kernels, memory, options)?;
-        let regions = regions::cut(graph, &nodes);
+        let (lowering, mut nodes) = nodes::analyse(graph, kernels, memory, options)?;
+        let mut regions = regions::cut(graph, &nodes);
+        watched::keep_order(graph, kernels, &mut nodes, &mut regions);
         let (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
         Ok(Compilation { graph, options, lowering, nodes, regions, needs, unrefined })
     }

@@ -123,6 +123,8 @@ fn effects_keep_their_order_and_are_reported() {
         ("suld.b.1d.b32.trap {%x}, [%a, {%i}];", C, "suld"),
         ("st.global.u32 [%a], 1;", PINNED, "host"),
         ("atom.sys.global.add.u32 %x, [%a], 1;", C, "system"),
+        ("{ .reg .b32 %old; atom.global.exch.b32 %old, [%a], 1; }", C, "flag"),
+        ("st.release.gpu.global.u32 [%a], 1;", C, "flag"),
     ];
     for (body, pointer, reason) in cases {
         let nodes = [node(0, 1, (A, A, 0)), node(1, 1, (pointer, C, 0)), node(0, 1, (B, B, 0))];
@@ -130,6 +132,21 @@ fn effects_keep_their_order_and_are_reported() {
         assert_eq!(groups(&plan), [[0], [1], [2]], "{body}");
         assert!(plan.commands().skip(1).all(|command| !command.after.is_empty()), "{body}");
         assert!(has_obstacle(&plan, 1, reason), "{:?}", plan.report);
+    }
+}
+
+#[test]
+fn a_flag_stays_after_its_data_if_a_kernel_can_poll_meanwhile() {
+    let polls = "WAIT: atom.global.add.u32 %x, [%a], 0; setp.eq.u32 %c, %x, 0; @%c bra WAIT;";
+    for poller in [polls, &format!("mov.u64 %p, %clock64; {polls}")] {
+        for (after, wanted) in [(None, vec![vec![0], vec![1], vec![2]]), (Some(1), vec![vec![0, 1], vec![2]])] {
+            let nodes = [node(0, 1, (A, B, 1)), node(1, 1, (C, C, 0))];
+            let mut sketch = Sketch::line(&[MAP, "red.global.add.u32 [%a], 1;", poller], nodes);
+            sketch.graph.push(node(2, 1, (C, A, 0)), after);
+            let mut groups = groups(&sketch.plan(Strategy::Chains));
+            groups.sort();
+            assert_eq!(groups, wanted, "{poller}");
+        }
     }
 }
 
