@@ -9,4 +9,5 @@ mod hip;
 mod inspect;
 mod kw;
 mod run_with_clang;
+mod tricky;
 mod workloads;
