@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Runs CUDA programs with and without `kernweld run`, and fails if their output differs. It needs a GPU of sm_90 or
-later, and runs from the folder that bench/pack made. `libraries` needs cuBLAS and NCCL, and `model` needs PyTorch."""
+"""Runs CUDA programs with and without `kernweld run`, and fails if their output differs. It needs an H100 or H200,
+and runs from the folder that bench/pack made. `libraries` needs cuBLAS and NCCL, and `model` needs PyTorch."""
 
 import argparse
 import os
@@ -18,7 +18,7 @@ DIST = HERE.parent.parent
 UNDER = f"{DIST}/bin/kernweld run --report --"
 NVCC = f"nvcc -std=c++17 -O2 -I{HERE} -o program"
 BEHAVIOUR = f"{NVCC} {HERE}/behaviour.cu -lcuda"
-ROUNDING = f"python3 {HERE}/rounding.py > rounding.cu && {NVCC} -arch=native rounding.cu"
+ROUNDING = f"python3 {HERE}/rounding.py > rounding.cu && {NVCC} -arch=sm_90 rounding.cu"
 ONE_CALL = f"-DONE_CALL -I{DIST}/include -L{DIST}/lib -lkernweld -Xlinker -rpath,{DIST}/lib"
 
 
@@ -34,19 +34,19 @@ class Program:
 
 FORCED = (f"KERNWELD_COMPILE=wait {UNDER} ./program",)
 PROGRAMS = {
-    "static": Program(f"{BEHAVIOUR} -arch=native"),
-    "dynamic": Program(f"{BEHAVIOUR} -arch=native -cudart=shared", rivals=FORCED),
+    "static": Program(f"{BEHAVIOUR} -arch=sm_90"),
+    "dynamic": Program(f"{BEHAVIOUR} -arch=sm_90 -cudart=shared", rivals=FORCED),
     "other-ptx": Program(
         f"{BEHAVIOUR} -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90,code=sm_90",
         rivals=FORCED,
         has_ptx=False,
     ),
     "one-call": Program(
-        f"{BEHAVIOUR} -arch=native {ONE_CALL} && mv program rebuilt && {BEHAVIOUR} -arch=native", rivals=("./rebuilt",)
+        f"{BEHAVIOUR} -arch=sm_90 {ONE_CALL} && mv program rebuilt && {BEHAVIOUR} -arch=sm_90", rivals=("./rebuilt",)
     ),
     "rounding": Program(ROUNDING, rivals=FORCED),
     "fast-math": Program(f"{ROUNDING} --use_fast_math", rivals=FORCED),
-    "libraries": Program(f"{NVCC} -arch=native {HERE}/libraries.cu -lcublas -l:libnccl.so.2", is_timed=True),
+    "libraries": Program(f"{NVCC} -arch=sm_90 {HERE}/libraries.cu -lcublas -l:libnccl.so.2", is_timed=True),
     # The first run fills PyTorch's cache, so that all later ones use the same kernels.
     "model": Program(
         f"python3 {HERE}/model.py",
@@ -71,13 +71,18 @@ def time_of(results: list[subprocess.CompletedProcess[str]]) -> str:
     return f", {statistics.median(times):.1f} us" if times else ""
 
 
+def fused_graphs(result: subprocess.CompletedProcess[str]) -> list[bool]:
+    lines = re.findall(r"^kernweld: graph .*", result.stderr, re.MULTILINE)
+    return [bool(re.search(r"; [1-9]\d* of \d+ runs fused", line)) for line in lines]
+
+
 def fault(program: Program, rival: str, expected: list[str], result: subprocess.CompletedProcess[str]) -> str | None:
     got = answers(result)
     if result.returncode or got != expected:
         return f"exit status {result.returncode}, and these lines differ: {sorted(set(got) ^ set(expected))[:20]}"
-    wanted = [line == "expect fused" and program.has_ptx for line in expected if line.startswith("expect ")]
-    fused = [count != "0" for count in re.findall(r"; (\d+) of \d+ runs fused", result.stderr)]
-    if "COMPILE=wait" in rival and (fused != wanted if wanted else not any(fused)):
+    wanted = [line == "expect fused" for line in expected if line.startswith("expect ")]
+    fused = fused_graphs(result)
+    if "COMPILE=wait" in rival and program.has_ptx and (fused != wanted if wanted else not any(fused)):
         return f"these graphs were fused: {fused}, and not these: {wanted}"
     return None
 
@@ -90,9 +95,9 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
     for rival in program.rivals if right else ():
         results = [shell(rival, folder) for _ in runs]
         why = next(filter(None, (fault(program, rival, answers(plain[0]), result) for result in results)), None)
-        fused, graphs = (len(re.findall(f"; {count} of .* runs fused", results[0].stderr)) for count in ("[1-9].*", ".*"))
-        lines.append(f"  {rival.split()[0].replace(str(DIST), '')}: {why or 'same output'}{time_of(results)}")
-        lines[-1] += f", {fused} of {graphs} graphs fused" * bool(graphs)
+        fused = fused_graphs(results[0])
+        lines.append(f"  {rival.replace(UNDER, 'kernweld run').replace(program.run, '')}: {why or 'same output'}{time_of(results)}")
+        lines[-1] += f", {sum(fused)} of {len(fused)} graphs fused" * bool(fused)
         lines += [results[0].stderr[-6000:]] * bool(why or options.verbose)
         right &= not why
     print(*lines, *[plain[0].stderr[-2000:]] * bool(plain[0].returncode), sep="\n", flush=True)

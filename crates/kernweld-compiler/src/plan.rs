@@ -20,6 +20,10 @@ pub struct Plan {
     /// Which updates the plan survives, and where their values go.
     pub guards: Guards,
     pub report: Report,
+    /// Its one launch is a whole while loop: see [`Plan::repeat_while`].
+    pub repeats: bool,
+    /// Whether some launch has a chain of several nodes folded into a block.
+    pub(crate) has_folded_chain: bool,
 }
 
 #[derive(Clone, Debug)]

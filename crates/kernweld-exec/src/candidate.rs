@@ -25,7 +25,9 @@ impl Candidate {
     /// `fused` holds the plan's kernels, loaded.
     pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
         let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
-        let built = Built::new(state, plan.segments.clone(), plan.queues, |launch| bind(state, fused, &arena, launch))?;
+        let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
+        let built =
+            Built::new(&around, plan.segments.clone(), plan.queues, |launch| bind(state, fused, &arena, launch))?;
         let plan = Arc::new(plan);
         let traced = || Tracer::new(state, &plan, |launch| bind(state, fused, &arena, launch));
         let tracer = state.trace().map(|_| traced()).transpose()?;

@@ -86,6 +86,11 @@ pub fn flatten(body: Body) -> Result<(FlatGraph, Namer, Flow)> {
 }
 
 impl Flow {
+    /// The address of the condition, if this is a while that nests nothing.
+    pub fn simple_loop(&self) -> Option<u64> {
+        (self.condition.repeats && self.openers.is_empty()).then_some(self.condition.address)
+    }
+
     /// Puts the tree back together from a plan's segments, each given as its commands or as its marker.
     pub fn nest(&self, segments: impl Iterator<Item = Result<Part>>) -> Result<Conditional> {
         let (mut open, mut outer) = (Conditional { condition: self.condition, body: Vec::new() }, Vec::new());

@@ -171,8 +171,20 @@ impl Compile {
         others.for_each(|candidate| self.tell(News::Ready(candidate)));
     }
 
-    fn load(&self, strategy: Strategy, plan: Plan, started: Instant, is_wanted: IsWanted) -> Option<Box<Candidate>> {
+    fn load(
+        &self,
+        strategy: Strategy,
+        mut plan: Plan,
+        started: Instant,
+        is_wanted: IsWanted,
+    ) -> Option<Box<Candidate>> {
         let state = &self.state;
+        // A round of a GPU's own while node costs several launches' worth.
+        if let Some(address) = state.flow.as_ref().and_then(|flow| flow.simple_loop())
+            && self.options.target.sm.is_some()
+        {
+            plan.repeat_while(address);
+        }
         let compiling = started.elapsed();
         let kernels = loader::load_all(&state.engine, &plan.kernels, is_wanted);
         self.stalled.store(kernels.is_none() && is_wanted(), Ordering::Relaxed);

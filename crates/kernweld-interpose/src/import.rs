@@ -6,7 +6,7 @@ use crate::session::Session;
 use cudarc::driver::sys::{
     self, CUgraph, CUgraph_st, CUgraphEdgeData, CUgraphNode, CUgraphNode_st, CUgraphNodeType::*,
 };
-use kernweld_compiler::Plan;
+use kernweld_compiler::{Obstacle, Plan};
 use kernweld_cuda::driver::Handle;
 use kernweld_cuda::{call, get};
 use kernweld_device::{Error, Result, Work};
@@ -218,6 +218,7 @@ impl Imported {
         let nodes = |count: usize| format!("{count} {}", if count == 1 { "node" } else { "nodes" });
         let kept = self.why_kept.iter().map(|(why, &count)| format!("{} left alone: {why}", nodes(count)));
         let obstacles = plan.into_iter().flat_map(|plan| &plan.report.obstacles);
+        let obstacles = obstacles.filter(|(why, _)| *why != Obstacle::Opaque);
         kept.chain(obstacles.map(|(why, at)| format!("{} fused less or not at all: {why}", nodes(at.len())))).collect()
     }
 }

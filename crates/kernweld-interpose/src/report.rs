@@ -49,7 +49,8 @@ extern "C" fn print() {
         if let Some((before, after)) = times {
             let _ = write!(text, "; {:.1} µs before, {:.1} µs after", before * 1e6, after * 1e6);
         }
-        let _ = writeln!(text, "; {fused_runs} of {runs} runs fused");
+        // The runs of a graph that was left alone at once are not counted.
+        let _ = if *runs > 0 { writeln!(text, "; {fused_runs} of {runs} runs fused") } else { writeln!(text) };
         reasons.iter().for_each(|why| _ = writeln!(text, "  {why}"));
     }
     if *count > records.len() {

@@ -3,6 +3,7 @@
 mod builder;
 mod memory;
 mod program;
+mod repeat;
 mod step;
 
 use crate::FusedKernel;

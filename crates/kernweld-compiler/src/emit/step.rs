@@ -68,6 +68,11 @@ struct Paster<'a, 'b> {
 }
 
 impl Paster<'_, '_> {
+    /// Whether its threads run no other code.
+    fn is_alone(&self) -> bool {
+        self.emitter.program.is_single() && self.step.seating.packed == 1
+    }
+
     fn paste(mut self) {
         let (analysis, code) = (self.step.body.analysis, &mut *self.emitter.code);
         let (returned, skipped) = (code.label(), code.label());
@@ -134,9 +139,7 @@ impl Paster<'_, '_> {
         }
         let opening = analysis.summary.opening.as_ref().filter(|it| it.block == index && self.step.check.is_some());
         let next = match opening.map_or(block.exit, |opening| Exit::Jump(opening.onward)) {
-            Exit::Return if self.emitter.program.is_single() && self.step.seating.packed == 1 => {
-                return self.emitter.code.emit(None, "ret", []);
-            }
+            Exit::Return if self.is_alone() => return self.emitter.code.emit(None, "ret", []),
             Exit::Return => Some(returned),
             Exit::Trap => None,
             Exit::Jump(to) => target(to),
@@ -205,7 +208,7 @@ impl Paster<'_, '_> {
                 self.shared(to, code.static_shared_bytes.next_multiple_of(code.shared_alignment))
             }
             // In a chain whole warps get here, though the step before may have left their lanes apart.
-            ("activemask", [to]) if !self.emitter.program.is_single() => {
+            ("activemask", [to]) if !self.is_alone() => {
                 self.emitter.code.emit(instruction.guard, "mov.b32", [to.clone(), int(-1)])
             }
             _ if instruction::class(&instruction) == Some(Class::Barrier) => self.barrier(instruction),

@@ -174,6 +174,7 @@ impl Linker<'_> {
         let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
         let programs = || parts.iter().map(|part| &self.programs[part.0]);
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
+        self.plan.has_folded_chain |= leader.grid == Grid::Folded;
         let grid = if leader.grid == Grid::Native {
             leader.native_grid(parts[0].1[0].grid)
         } else {

@@ -8,6 +8,7 @@ use crate::Target;
 
 /// A longer kernel hides the start of its blocks.
 const LIGHT_INSTRUCTIONS: usize = 60;
+/// On an H100, a five-point stencil runs slower with either 2 or 8.
 const MOST_PACKED: u32 = 4;
 /// Each processor keeps at least this many threads to run, or the last blocks would leave the device idle.
 const THREADS_LEFT: u64 = 2048;
@@ -22,6 +23,5 @@ pub fn factor(node: &Fusable, target: &Target) -> u32 {
     }
     let threads = node.blocks().saturating_mul(launch.block.iter().product::<u32>().into());
     let spare = threads / (THREADS_LEFT * u64::from(target.processors));
-    let most = std::env::var("KW_PACK").map_or(MOST_PACKED, |it| it.parse().unwrap());
-    1 << spare.clamp(1, most.min(launch.grid[0]).into()).ilog2()
+    1 << spare.clamp(1, MOST_PACKED.min(launch.grid[0]).into()).ilog2()
 }

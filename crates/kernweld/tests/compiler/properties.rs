@@ -1,9 +1,9 @@
 //! Random graphs of random kernels, fused, against the same nodes one by one.
 
-use super::graphs::{BUFFER_BYTES, Case};
+use super::graphs::{BUFFER_BYTES, Case, Job};
 use super::rig::{Rig, assemble, is_cpu, seeds, settings};
 use kernweld::internal::{Strategy, diagnostics, generated_ptx};
-use kernweld::{Executable, Level, Operation, Settings};
+use kernweld::{Executable, Graph, LaunchShape, Level, Operation, Settings};
 
 fn assert_same(rig: &Rig, executable: &Executable, operations: &[Operation], seed: u64, case: &Case) {
     let (wanted, got) = (rig.one_by_one(operations), rig.outcome(|stream| executable.launch(stream).unwrap()));
@@ -68,6 +68,35 @@ fn every_access_lies_in_its_predicted_footprint() {
     settings.device = Some(kernweld::DeviceKind::Cpu);
     diagnostics(&mut settings).audit = true;
     check(&settings, 5, 60);
+}
+
+#[test]
+fn a_while_whose_body_is_one_block_loops_within_the_kernel() {
+    let count_down = ".version 7.0\n.target sm_70\n.address_size 64
+        .entry k(.param .u64 p) { .reg .b64 %p; .reg .b32 %x;
+          ld.param.u64 %p, [p]; ld.global.u32 %x, [%p]; sub.u32 %x, %x, 1; st.global.u32 [%p], %x; ret; }";
+    let (rig, mut within) = (Rig::new(&settings(Level::Fuse, Strategy::Chains)), 0);
+    let left = rig.device.zeroed::<u32>(1).unwrap();
+    for seed in seeds(16).map(|seed| seed + (7 << 32)) {
+        let case = Case::random(seed);
+        let (module, body, graph) = (rig.load(&case), Graph::new(), Graph::new());
+        let jobs = case.jobs.iter().filter(|job| !matches!(job, Job::Host)).take(4);
+        let operations: Vec<_> = jobs.map(|job| rig.operation(&case, &module, job)).collect();
+        // SAFETY: the kernel touches only the counter.
+        let last = unsafe {
+            let kernel = rig.device.load_ptx(count_down).unwrap().kernel("k").unwrap();
+            Operation::raw_kernel(&kernel, LaunchShape::linear(1, 1), &[&left.address().to_le_bytes()]).unwrap()
+        };
+        operations.iter().chain([&last]).fold(None, |before, it| Some(body.add(it, before.as_slice()).unwrap()));
+        graph.add(&Operation::run_while(&left, &body).unwrap(), &[]).unwrap();
+        let executable = graph.instantiate(&rig.device).unwrap();
+        within += generated_ptx(&executable).iter().filter(|ptx| ptx.contains("ld.acquire")).count();
+        for rounds in [3, 0] {
+            left.write(&[rounds as u32]).unwrap();
+            assert_same(&rig, &executable, &vec![&operations[..]; rounds].concat(), seed, &case);
+        }
+    }
+    assert!(within > 3, "{within}");
 }
 
 #[test]
