@@ -96,7 +96,9 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
         results = [shell(rival, folder) for _ in runs]
         why = next(filter(None, (fault(program, rival, answers(plain[0]), result) for result in results)), None)
         fused = fused_graphs(results[0])
-        lines.append(f"  {rival.replace(UNDER, 'kernweld run').replace(program.run, '')}: {why or 'same output'}{time_of(results)}")
+        lines.append(
+            f"  {rival.replace(UNDER, 'kernweld run').replace(program.run, '')}: {why or 'same output'}{time_of(results)}"
+        )
         lines[-1] += f", {sum(fused)} of {len(fused)} graphs fused" * bool(fused)
         lines += [results[0].stderr[-6000:]] * bool(why or options.verbose)
         right &= not why
