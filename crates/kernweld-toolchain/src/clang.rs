@@ -24,6 +24,12 @@ pub fn find_clang() -> Result<PathBuf> {
     }
 }
 
+/// Whether clang or libclc is missing, and no variable asks for them.
+pub fn is_clang_absent() -> bool {
+    let is_chosen = ["KERNWELD_CLANG", "KERNWELD_LIBCLC"].into_iter().any(|name| env::var_os(name).is_some());
+    !is_chosen && (find_clang().is_err() || find_libclc().is_err())
+}
+
 /// `KERNWELD_LIBCLC`, or else the math library's bitcode where distributions put it.
 pub(crate) fn find_libclc() -> Result<PathBuf> {
     const FILE: &str = "nvptx64--nvidiacl.bc";

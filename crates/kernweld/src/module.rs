@@ -10,6 +10,7 @@ use kernweld_exec::LoadedKernel;
 use kernweld_graph::KernelId;
 use kernweld_graph::validate::LaunchLimits;
 use kernweld_ptx::{Function, Linkage, Space, Word};
+use kernweld_toolchain::Nvrtc;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
@@ -89,9 +90,10 @@ impl Device {
 }
 
 impl Device {
-    /// Compiles HIP or CUDA source with clang, and loads it. `options` are clang's, such as `-DTILE=16`.
+    /// Compiles HIP or CUDA source, and loads it. The compiler is clang, or NVRTC where only that is installed.
+    /// `options` go to it: both take `-DTILE=16`, `-I` and `-std=`.
     ///
-    /// The source sees HIP's device functions without including anything. Declare a kernel `extern "C"` to find it by
+    /// The source sees the usual device functions without including anything. Declare a kernel `extern "C"` to find it by
     /// its plain name. The error holds the compiler's messages, or says what to install.
     ///
     /// # Safety
@@ -107,8 +109,20 @@ impl Device {
     /// # Ok(()) }
     /// ```
     pub unsafe fn load_source(&self, source: &str, options: &[&str]) -> Result<Module> {
-        let stand_ins = [("cuda_runtime.h", ""), ("cuda.h", ""), ("cuda_fp16.h", "#include <hip/hip_fp16.h>")];
-        let compiled = kernweld_toolchain::compile_to_ptx(source, "source", &stand_ins, options);
+        let compiled = match kernweld_toolchain::is_clang_absent().then(Nvrtc::find).flatten() {
+            Some(nvrtc) => {
+                let headers = ["cuda_runtime.h", "cuda.h", "hip/hip_runtime.h"].map(|name| (name, ""));
+                // NVRTC 12 would aim lower than what kernels commonly need, and NVRTC 13 knows nothing before sm_75.
+                let sm = self.0.backend.info().target.sm.map_or(75, |sm| sm.min(75));
+                let is_named = options.iter().any(|it| it.starts_with("-arch") || it.starts_with("--gpu-architecture"));
+                let architecture = (!is_named).then(|| format!("-arch=compute_{sm}"));
+                nvrtc.compile(source, "source", &headers, &[options, architecture.as_deref().as_slice()].concat())
+            }
+            None => {
+                let headers = [("cuda_runtime.h", ""), ("cuda.h", ""), ("cuda_fp16.h", "#include <hip/hip_fp16.h>")];
+                kernweld_toolchain::compile_to_ptx(source, "source", &headers, options)
+            }
+        };
         let compiled = compiled.map_err(|log| error(ErrorKind::InvalidCode, log.trim_end()))?;
         if !compiled.log.is_empty() {
             tracing::warn!("{}", compiled.log.trim_end());

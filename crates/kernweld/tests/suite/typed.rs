@@ -232,8 +232,8 @@ fn a_capture_scope_always_ends() {
     });
 }
 
-#[test]
-fn source_is_compiled_with_clang() {
+/// `place` is how the compiler names line 2.
+fn compiles_source(place: &str) {
     once(|rig| {
         // SAFETY: the kernel is launched with a thread for each element.
         let load = |source: &str| unsafe { rig.device.load_source(source, &["-DBY=3"]) };
@@ -242,6 +242,23 @@ fn source_is_compiled_with_clang() {
         let values = rig.device.buffer(&[1.0, 2.0]).unwrap();
         rig.submit(Operation::kernel(&scale, LaunchShape::linear(1, 2), (&values, 0.5)).unwrap());
         assert_eq!(values.to_vec().unwrap(), [3.5, 6.5]);
-        refused(load("\n__global__ void f() { missing(); }"), ErrorKind::InvalidCode, "source:2:");
+        refused(load("\n__global__ void f() { missing(); }"), ErrorKind::InvalidCode, place);
     });
+}
+
+#[test]
+fn source_is_compiled_with_clang() {
+    compiles_source("source:2:");
+}
+
+#[test]
+fn source_is_compiled_by_nvrtc_where_nothing_else_can() {
+    // The library lies beside nvcc, which `scripts/test` puts on the path.
+    let path = std::env::var_os("PATH").unwrap();
+    let toolkit = std::env::split_paths(&path).find(|folder| folder.join("nvcc").exists()).unwrap_or_default();
+    let libraries =
+        format!("{0}/../lib:{0}/../lib64:{1}", toolkit.display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
+    let variables = [("PATH", "/nonexistent"), ("LD_LIBRARY_PATH", libraries.trim_end_matches(':'))];
+    let Some(ended) = in_own_process(&variables, || compiles_source("source(2)")) else { return };
+    assert!(ended.status.success(), "{ended:?}");
 }
