@@ -102,12 +102,17 @@ impl Footprint {
                     .extend(run.lines.clone().map(|line| line * LINE + u64::from(first)..line * LINE + u64::from(end)));
             }
         }
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| {
-            let touches = next.start <= kept.end;
-            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
-            touches
-        });
-        ranges
+        merged(ranges)
     }
+}
+
+/// The same bytes, as sorted ranges that do not touch.
+pub fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+        touches
+    });
+    ranges
 }

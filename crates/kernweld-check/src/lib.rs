@@ -20,14 +20,14 @@ mod watch;
 pub use clocks::Meeting;
 pub use finding::{Finding, FindingKind, Place};
 pub use site::{Access, Listing, Site};
-pub use task::Task;
+pub use task::{Lifetime, Task};
 pub use watch::{Ruined, Watch};
 
 use kernweld_device::Namer;
 use kernweld_graph::FlatGraph;
 use memory::Memory;
 use parking_lot::Mutex;
-use races::Graph;
+use races::{Graph, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fs::File;
 use std::io::Write;
@@ -69,10 +69,28 @@ impl Checker {
 
     /// Makes a graph's order known, before a launch of it is queued.
     pub fn enter_graph(&self, graph: &FlatGraph, namer: &Namer) {
+        self.enter(graph, namer, None);
+    }
+
+    /// The same for the body of an if or while node, which is `node` of a graph that has been entered.
+    pub fn enter_body(&self, body: &FlatGraph, namer: &Namer, (outer, node): (&Namer, u32)) {
+        self.enter(body, namer, self.graph(outer).map(|graph| (graph, node)));
+    }
+
+    /// Notes that an if or while node, which is about to run, reads the word at `address`.
+    pub fn read_condition(&self, (namer, node): (&Namer, u32), address: u64) {
+        let mut footprint = footprint::Footprint::default();
+        footprint.add_bytes(Access::StrongRead, address..address + 4);
+        if let Some(graph) = self.graph(namer) {
+            graph.keep_condition(Record { doer: (namer.clone(), node), footprint, kernel: None, lifetime: None });
+        }
+    }
+
+    fn enter(&self, graph: &FlatGraph, namer: &Namer, outer: Option<(Arc<Graph>, u32)>) {
         let mut graphs = self.graphs.lock();
         if !graphs.contains_key(&key(namer)) {
             graphs.retain(|_, graph| graph.is_in_use());
-            graphs.insert(key(namer), Arc::new(Graph::new(graph, namer)));
+            graphs.insert(key(namer), Arc::new(Graph::new(graph, namer, outer)));
         }
     }
 

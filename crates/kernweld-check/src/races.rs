@@ -3,19 +3,21 @@
 //! Nodes are taken in topological order. For each piece of memory we keep its last plain writers and the accesses since,
 //! and a node must come after each of those that it conflicts with. An access that a write has displaced needs no check:
 //! it either comes before that write, or has been reported with it.
+//!
+//! An allocation or free node writes all of its memory. An if or while node does all that its body's nodes do.
 
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, merged};
 use crate::memory::count_of_bytes;
 use crate::order::Order;
-use crate::task::{Kernel, place};
-use crate::{Access, Checker, Finding, FindingKind};
+use crate::task::{Kernel, Lifetime, place};
+use crate::{Access, Checker, Finding, FindingKind, Place};
 use kernweld_device::Namer;
 use kernweld_graph::FlatGraph;
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -23,28 +25,41 @@ use std::sync::{Arc, Weak};
 type WeakNamer = Weak<dyn Fn(&[u32]) -> String + Send + Sync>;
 
 pub struct Graph {
-    pub order: Order,
+    order: Order,
     /// It also keeps the namer's address from being used again.
     namer: WeakNamer,
+    /// If this is the body of an if or while node that has rivals: that node, and its graph.
+    outer: Option<(Arc<Graph>, u32)>,
     /// What each node with rivals did in the current launch.
-    records: Mutex<BTreeMap<u32, Record>>,
+    records: Mutex<Records>,
     /// A hash of what the last launch touched. Most launches touch the same, and have nothing new to show.
     last_launch: AtomicU64,
 }
 
 pub struct Record {
+    /// Who did it, which for an if or while is a node of its body.
+    pub doer: (Namer, u32),
     pub footprint: Footprint,
     pub kernel: Option<Kernel>,
+    pub lifetime: Option<Lifetime>,
+}
+
+/// By node, and then by a hash of what was touched: most rounds of a loop add nothing.
+type Records = BTreeMap<u32, BTreeMap<u64, Arc<Record>>>;
+
+fn hash_of(value: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(value)
 }
 
 /// For lines that every run treats alike: by kind of access, the nodes and their bytes.
 type Cell = [SmallVec<[(u32, u64); 1]>; Access::ALL.len()];
 
 impl Graph {
-    pub fn new(graph: &FlatGraph, namer: &Namer) -> Graph {
+    pub fn new(graph: &FlatGraph, namer: &Namer, outer: Option<(Arc<Graph>, u32)>) -> Graph {
         Graph {
             order: Order::new(graph),
             namer: Arc::downgrade(namer),
+            outer: outer.filter(|(graph, node)| graph.order.has_rivals(*node)),
             records: Mutex::default(),
             last_launch: 0.into(),
         }
@@ -54,13 +69,34 @@ impl Graph {
         self.namer.strong_count() > 0
     }
 
-    pub fn keep(&self, checker: &Checker, namer: &Namer, node: u32, record: Record) {
+    /// Whether what a node touches has to be recorded.
+    pub fn is_contested(&self, node: u32) -> bool {
+        self.outer.is_some() || self.order.has_rivals(node)
+    }
+
+    pub fn keep(&self, checker: &Checker, record: Record) {
+        let (key, record) = (hash_of(&record.footprint.runs), Arc::new(record));
+        if let Some((graph, node)) = &self.outer {
+            graph.records.lock().entry(*node).or_default().entry(key).or_insert_with(|| record.clone());
+        }
+        let (namer, node) = &record.doer;
+        if !self.order.has_rivals(*node) {
+            return;
+        }
         let mut records = self.records.lock();
         // A node runs again in the next round of a loop, and by then the last round is over.
-        let last_round = records.contains_key(&node).then(|| std::mem::take(&mut *records));
-        records.insert(node, record);
+        let last_round = records.contains_key(node).then(|| std::mem::take(&mut *records));
+        records.insert(*node, [(key, record.clone())].into());
         drop(records);
         last_round.into_iter().for_each(|records| self.find_races(checker, namer, records));
+    }
+
+    /// Notes that an if or while node reads its condition.
+    pub fn keep_condition(&self, record: Record) {
+        let (node, key) = (record.doer.1, hash_of(&record.footprint.runs));
+        if self.order.has_rivals(node) {
+            self.records.lock().entry(node).or_default().insert(key, Arc::new(record));
+        }
     }
 
     pub fn end_launch(&self, checker: &Checker, namer: &Namer) {
@@ -68,22 +104,22 @@ impl Graph {
         self.find_races(checker, namer, records);
     }
 
-    fn find_races(&self, checker: &Checker, namer: &Namer, records: BTreeMap<u32, Record>) {
-        let mut hasher = FxHasher::default();
-        records.iter().for_each(|(node, record)| (node, &record.footprint.runs).hash(&mut hasher));
-        if self.last_launch.swap(hasher.finish(), Relaxed) == hasher.finish() {
+    fn find_races(&self, checker: &Checker, namer: &Namer, records: Records) {
+        let launch = hash_of(Vec::from_iter(records.iter().map(|(node, parts)| (node, Vec::from_iter(parts.keys())))));
+        if self.last_launch.swap(launch, Relaxed) == launch {
             return;
         }
-        let runs = records.values().flat_map(|record| &record.footprint.runs);
+        let runs_of = |node| records[&node].values().flat_map(|record| &record.footprint.runs);
+        let runs = records.keys().copied().flat_map(runs_of);
         let mut bounds: Vec<_> = runs.flat_map(|run| [run.lines.start, run.lines.end]).collect();
         bounds.sort_unstable();
         bounds.dedup();
         let mut cells = vec![Cell::default(); bounds.len()];
         // Each earlier node that this one conflicts with, and the kinds of its access and of ours.
         let mut rivals = FxHashMap::default();
-        for (&node, record) in &records {
+        for &node in records.keys() {
             rivals.clear();
-            for run in &record.footprint.runs {
+            for run in runs_of(node) {
                 let first = bounds.partition_point(|&bound| bound < run.lines.start);
                 for (cell, _) in
                     cells[first..].iter_mut().zip(&bounds[first..]).take_while(|(_, start)| **start < run.lines.end)
@@ -102,11 +138,10 @@ impl Graph {
                     return;
                 }
                 let (theirs, ours) = rivals[&other];
-                let sides = [
-                    Side { node: other, access: theirs, record: &records[&other] },
-                    Side { node, access: ours, record },
-                ];
-                checker.add_finding(FindingKind::Race, namer(&[other, node]), || describe(checker, namer, sides));
+                checker.add_finding(FindingKind::Race, namer(&[other, node]), || {
+                    let sides = [(other, theirs), (node, ours)].map(|(node, access)| Side::new(node, access, &records));
+                    describe(checker, namer, sides)
+                });
             }
         }
     }
@@ -132,7 +167,46 @@ impl Graph {
 struct Side<'a> {
     node: u32,
     access: Access,
-    record: &'a Record,
+    /// Its records, each with the bytes that had this kind of access.
+    parts: Vec<(&'a Record, Vec<Range<u64>>)>,
+}
+
+impl<'a> Side<'a> {
+    fn new(node: u32, access: Access, records: &'a Records) -> Side<'a> {
+        let parts = records[&node].values().map(|record| (&**record, record.footprint.ranges(access))).collect();
+        Side { node, access, parts }
+    }
+
+    fn ranges(&self) -> Vec<Range<u64>> {
+        merged(self.parts.iter().flat_map(|(_, ranges)| ranges.clone()).collect())
+    }
+
+    /// Lower for the side that was most likely meant to come first: a reader wants to see what the other wrote.
+    fn rank(&self) -> (i8, bool) {
+        let stage = match self.parts[0].0.lifetime {
+            Some(Lifetime::Begins) => -1,
+            None => 0,
+            Some(Lifetime::Ends) => 1,
+        };
+        (stage, !self.access.writes())
+    }
+
+    fn place(&self, address: u64) -> Place {
+        let touches = |(_, ranges): &&(_, Vec<Range<u64>>)| ranges.iter().any(|range| range.contains(&address));
+        let (record, _) = self.parts.iter().find(touches).expect("the address came from its ranges");
+        let Record { doer: (namer, node), footprint, kernel, lifetime } = record;
+        let fits = |site: u32| {
+            kernel.as_ref().is_some_and(|kernel| kernel.listing.sites[site as usize].access == Some(self.access))
+        };
+        let witness = footprint.witness(address, fits).map(|(site, thread)| (Some(site), thread));
+        place(lifetime.map_or(self.access.verb(), Lifetime::verb), Some(namer(&[*node])), kernel.as_ref(), witness)
+    }
+
+    /// The node that an edge would be given. `place` has a better name for it, unless that lies in its body.
+    fn end_of_edge(&self, namer: &Namer, place: &Place) -> String {
+        let is_own = self.parts.iter().all(|(record, _)| Arc::ptr_eq(&record.doer.0, namer));
+        place.node.clone().filter(|_| is_own).unwrap_or_else(|| namer(&[self.node]))
+    }
 }
 
 fn common(a: &[Range<u64>], b: &[Range<u64>]) -> Vec<Range<u64>> {
@@ -147,23 +221,15 @@ fn common(a: &[Range<u64>], b: &[Range<u64>]) -> Vec<Range<u64>> {
 }
 
 fn describe(checker: &Checker, namer: &Namer, mut sides: [Side; 2]) -> Finding {
-    // A reader most likely meant to see what the other wrote.
-    sides.sort_by_key(|side| !side.access.writes());
-    let [a, b] = sides.each_ref().map(|side| side.record.footprint.ranges(side.access));
-    let shared = common(&a, &b);
+    sides.sort_by_key(Side::rank);
+    let shared = common(&sides[0].ranges(), &sides[1].ranges());
     let (first, total) = (shared[0].clone(), shared.iter().map(|range| range.end - range.start).sum::<u64>());
-    let places = sides.map(|Side { node, access, record: Record { footprint, kernel } }| {
-        let fits = |site: u32| {
-            kernel.as_ref().is_some_and(|kernel| kernel.listing.sites[site as usize].access == Some(access))
-        };
-        let witness = footprint.witness(first.start, fits).map(|(site, thread)| (Some(site), thread));
-        place(access.verb(), Some(namer(&[node])), kernel.as_ref(), witness)
-    });
+    let places = sides.each_ref().map(|side| side.place(first.start));
     let more = if shared.len() > 1 { format!(" ({} in all)", count_of_bytes(total)) } else { String::new() };
     Finding {
         kind: FindingKind::Race,
         message: format!("two nodes that no path orders touch {}{more}", checker.memory.describe(&first)),
-        edge: places[0].node.clone().zip(places[1].node.clone()),
+        edge: Some([0, 1].map(|side| sides[side].end_of_edge(namer, &places[side])).into()),
         places: places.into(),
         bytes: Some(first),
     }

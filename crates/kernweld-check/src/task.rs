@@ -1,4 +1,4 @@
-//! One run of a kernel, copy or fill.
+//! One run of a kernel, copy or fill, or of an allocation or free node.
 
 use crate::footprint::Footprint;
 use crate::memory::{LINE, Region, Stray, lines};
@@ -16,6 +16,23 @@ pub struct Task {
     graph: Option<Arc<Graph>>,
     pub(crate) record: Mutex<Footprint>,
     pub(crate) kernel: Option<Kernel>,
+    lifetime: Option<Lifetime>,
+}
+
+/// What an allocation or free node does to its memory.
+#[derive(Clone, Copy)]
+pub enum Lifetime {
+    Begins,
+    Ends,
+}
+
+impl Lifetime {
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Lifetime::Begins => "allocates",
+            Lifetime::Ends => "frees",
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -62,9 +79,9 @@ fn rows(start: Pitched, extent: Extent) -> impl Iterator<Item = Range<u64>> {
 impl Task {
     /// `node` is the command's namer and flat node, if it is part of a graph.
     pub fn new(checker: &Arc<Checker>, node: Option<(&Namer, u32)>) -> Task {
-        let graph = node.and_then(|(namer, node)| checker.graph(namer).filter(|graph| graph.order.has_rivals(node)));
+        let graph = node.and_then(|(namer, node)| checker.graph(namer).filter(|graph| graph.is_contested(node)));
         let node = node.map(|(namer, node)| (namer.clone(), node));
-        Task { checker: checker.clone(), node, graph, record: Mutex::default(), kernel: None }
+        Task { checker: checker.clone(), node, graph, record: Mutex::default(), kernel: None, lifetime: None }
     }
 
     pub fn launching<K>(mut self, launch: &Launch<K>, listing: &Arc<Listing>) -> Arc<Task> {
@@ -129,6 +146,16 @@ impl Task {
         self.report(kind, &[access as u32], describe);
     }
 
+    /// Allocates or frees `bytes`.
+    pub fn change_lifetime(mut self, bytes: Range<u64>, lifetime: Lifetime) {
+        match lifetime {
+            Lifetime::Begins => self.checker.memory.add(bytes.clone(), false),
+            Lifetime::Ends => self.checker.memory.mark_freed(bytes.start),
+        }
+        self.lifetime = Some(lifetime);
+        self.record.get_mut().add_bytes(Access::Write, bytes);
+    }
+
     /// Whether the fill may be done.
     pub fn fill(&self, &Fill { to, extent, .. }: &Fill) -> bool {
         let Ok(region) = self.touch(Access::Write, to, extent) else { return false };
@@ -174,9 +201,9 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        if let Some((graph, (namer, node))) = self.graph.as_ref().zip(self.node.as_ref()) {
-            let record = Record { footprint: std::mem::take(self.record.get_mut()), kernel: self.kernel.take() };
-            graph.keep(&self.checker, namer, *node, record);
+        if let Some((graph, doer)) = self.graph.take().zip(self.node.take()) {
+            let footprint = std::mem::take(self.record.get_mut());
+            graph.keep(&self.checker, Record { doer, footprint, kernel: self.kernel.take(), lifetime: self.lifetime });
         }
     }
 }

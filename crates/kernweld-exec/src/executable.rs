@@ -120,6 +120,10 @@ impl Executable {
         &self.state.graph
     }
 
+    pub fn namer(&self) -> &Namer {
+        &self.state.namer
+    }
+
     pub fn has_kernel(&self, id: KernelId) -> bool {
         self.state.kernels.contains_key(&id)
     }

@@ -4,8 +4,8 @@ use crate::error::{Lift, refuse};
 use crate::memory::Step;
 use crate::operation::Action;
 use crate::{Device, Finding, Operation, Result, Settings, Stream};
-use kernweld_check::Checker;
-use kernweld_device::Queue;
+use kernweld_check::{Checker, Lifetime, Task};
+use kernweld_device::{Namer, Queue};
 use std::fs::File;
 use std::sync::Arc;
 
@@ -77,15 +77,29 @@ impl Step {
     pub(crate) fn is_checked(&self) -> bool {
         self.allocation.block.checker.is_some()
     }
+}
 
-    pub(crate) fn enqueue_check(&self, queue: &dyn Queue) -> kernweld_device::Result<()> {
-        let block = &self.allocation.block;
-        let (checker, range, frees) = (block.checker.clone(), block.range.clone(), self.frees);
-        then(queue, move || match &checker {
-            Some(checker) if frees => checker.memory.mark_freed(range.start),
-            Some(checker) => checker.memory.add(range.clone(), false),
-            None => {}
-        })
+/// Queues what the checker must hear of a node that is no kernel, copy or fill. `body` runs an if or a while.
+pub(crate) fn announce(
+    checker: &Arc<Checker>,
+    queue: &dyn Queue,
+    (namer, node): (&Namer, u32),
+    operation: &Operation,
+    body: Option<&kernweld_exec::Executable>,
+) -> kernweld_device::Result<()> {
+    body.iter().for_each(|body| checker.enter_body(body.graph(), body.namer(), (namer, node)));
+    let (checker, namer) = (checker.clone(), namer.clone());
+    match operation.action() {
+        Action::Memory(step) => {
+            let bytes = step.allocation.block.range.clone();
+            let lifetime = if step.frees { Lifetime::Ends } else { Lifetime::Begins };
+            then(queue, move || Task::new(&checker, Some((&namer, node))).change_lifetime(bytes.clone(), lifetime))
+        }
+        Action::Conditional(conditional) => {
+            let address = conditional.condition.address;
+            then(queue, move || checker.read_condition((&namer, node), address))
+        }
+        _ => Ok(()),
     }
 }
 

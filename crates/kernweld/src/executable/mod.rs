@@ -168,12 +168,19 @@ impl Executable {
             self.device.0.captures.forbid_implicit(stream, call)?;
             state.last_lane = Some(stream.lane.clone());
         }
+        let checked = self.device.0.checker.as_ref().map(|checker| (checker, state.plans.namer().clone()));
         stream.enqueue(call, |queue| {
             // SAFETY: the operations keep their memory alive, or whoever made them promised that it is.
             unsafe {
-                state.plans.launch(queue, &mut |node, queue| match state.bodies.get_mut(&node) {
-                    Some(body) => body.launch(queue, &mut |_, _| unreachable!("a body has no host or event nodes")),
-                    None => slots[node as usize].operation.enqueue(&**queue),
+                state.plans.launch(queue, &mut |node, queue| {
+                    let (operation, body) = (&slots[node as usize].operation, state.bodies.get_mut(&node));
+                    if let Some((checker, namer)) = &checked {
+                        crate::check::announce(checker, &**queue, (namer, node), operation, body.as_deref())?;
+                    }
+                    match body {
+                        Some(body) => body.launch(queue, &mut |_, _| unreachable!("a body has no host or event nodes")),
+                        None => operation.enqueue(&**queue),
+                    }
                 })
             }
         })?;

@@ -221,7 +221,7 @@ impl Operation {
             Action::Copy { transfer, .. } => Work::Copy(*transfer),
             Action::Fill(fill) => Work::Fill(*fill),
             Action::Empty => return Ok(()),
-            Action::Memory(step) if step.is_checked() => return step.enqueue_check(queue),
+            Action::Memory(step) if step.is_checked() => return Ok(()),
             Action::Host(call) => return queue.call(call.clone()),
             Action::Record(event) => return event.record_on(queue),
             Action::Wait(event) => return queue.wait(&event.0.raw),

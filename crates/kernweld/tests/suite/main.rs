@@ -1,6 +1,7 @@
 //! The behaviour suite. It runs on the device that `KERNWELD_DEVICE` picks, and sets the other settings itself.
 
 mod capture;
+mod check;
 mod control_flow;
 mod cudarc;
 mod editing;
