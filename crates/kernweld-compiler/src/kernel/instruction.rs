@@ -133,9 +133,9 @@ pub fn address(instruction: &Instruction) -> Option<(&Base, i64)> {
 pub fn holder(bits: u32) -> Type {
     match bits {
         1 => Type::Pred,
-        ..=16 => Type::B16,
-        ..=32 => Type::B32,
-        ..=64 => Type::B64,
+        0 | 2..=16 => Type::B16,
+        17..=32 => Type::B32,
+        33..=64 => Type::B64,
         _ => Type::B128,
     }
 }

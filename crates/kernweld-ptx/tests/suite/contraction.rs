@@ -34,7 +34,7 @@ fn source(kernels: u64) -> String {
             format!("T v{values} = {value}; {between}\n")
         };
         let body: String = (3..7).map(statement).collect();
-        let ty = if seed % 3 == 0 { "double" } else { "float" };
+        let ty = if seed.is_multiple_of(3) { "double" } else { "float" };
         format!(
             "__global__ void k{seed}({ty} *p, int n) {{ using T = {ty}; p += threadIdx.x; T v0 = p[0], v1 = p[32], v2 = p[64];
              {body} p[0] = v6; p[32] = v5; p[64] = v4; p[96] = v3; }}\n"
