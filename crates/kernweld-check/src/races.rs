@@ -140,7 +140,7 @@ impl Graph {
                 let (theirs, ours) = rivals[&other];
                 checker.add_finding(FindingKind::Race, namer(&[other, node]), || {
                     let sides = [(other, theirs), (node, ours)].map(|(node, access)| Side::new(node, access, &records));
-                    describe(checker, namer, sides)
+                    describe(checker, sides)
                 });
             }
         }
@@ -165,7 +165,6 @@ impl Graph {
 }
 
 struct Side<'a> {
-    node: u32,
     access: Access,
     /// Its records, each with the bytes that had this kind of access.
     parts: Vec<(&'a Record, Vec<Range<u64>>)>,
@@ -174,7 +173,7 @@ struct Side<'a> {
 impl<'a> Side<'a> {
     fn new(node: u32, access: Access, records: &'a Records) -> Side<'a> {
         let parts = records[&node].values().map(|record| (&**record, record.footprint.ranges(access))).collect();
-        Side { node, access, parts }
+        Side { access, parts }
     }
 
     fn ranges(&self) -> Vec<Range<u64>> {
@@ -201,12 +200,18 @@ impl<'a> Side<'a> {
         let witness = footprint.witness(address, fits).map(|(site, thread)| (Some(site), thread));
         place(lifetime.map_or(self.access.verb(), Lifetime::verb), Some(namer(&[*node])), kernel.as_ref(), witness)
     }
+}
 
-    /// The node that an edge would be given. `place` has a better name for it, unless that lies in its body.
-    fn end_of_edge(&self, namer: &Namer, place: &Place) -> String {
-        let is_own = self.parts.iter().all(|(record, _)| Arc::ptr_eq(&record.doer.0, namer));
-        place.node.clone().filter(|_| is_own).unwrap_or_else(|| namer(&[self.node]))
-    }
+/// An edge joins two nodes of one graph, so a node inside a child or a body gives way to the node that holds it.
+fn edge_between(places: &[Place; 2]) -> Option<(String, String)> {
+    let names = [places[0].node.as_deref()?, places[1].node.as_deref()?];
+    let paths = names.map(|name| Vec::from_iter(name.split(' ').nth(1).unwrap_or_default().split('/')));
+    let depth = 1 + paths[0].iter().zip(&paths[1]).take_while(|(a, b)| a == b).count();
+    let end = |side: usize| match &paths[side] {
+        path if path.len() > depth => format!("node {}", path[..depth].join("/")),
+        _ => names[side].into(),
+    };
+    Some((end(0), end(1)))
 }
 
 fn common(a: &[Range<u64>], b: &[Range<u64>]) -> Vec<Range<u64>> {
@@ -220,7 +225,7 @@ fn common(a: &[Range<u64>], b: &[Range<u64>]) -> Vec<Range<u64>> {
     a.iter().flat_map(within).collect()
 }
 
-fn describe(checker: &Checker, namer: &Namer, mut sides: [Side; 2]) -> Finding {
+fn describe(checker: &Checker, mut sides: [Side; 2]) -> Finding {
     sides.sort_by_key(Side::rank);
     let shared = common(&sides[0].ranges(), &sides[1].ranges());
     let (first, total) = (shared[0].clone(), shared.iter().map(|range| range.end - range.start).sum::<u64>());
@@ -229,7 +234,7 @@ fn describe(checker: &Checker, namer: &Namer, mut sides: [Side; 2]) -> Finding {
     Finding {
         kind: FindingKind::Race,
         message: format!("two nodes that no path orders touch {}{more}", checker.memory.describe(&first)),
-        edge: Some([0, 1].map(|side| sides[side].end_of_edge(namer, &places[side])).into()),
+        edge: edge_between(&places),
         places: places.into(),
         bytes: Some(first),
     }

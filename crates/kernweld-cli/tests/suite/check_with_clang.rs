@@ -70,7 +70,8 @@ fn a_race_names_both_nodes_the_bytes_and_the_edge() {
     assert_place(&race["places"][1], "gather", "gather", Some([2, 5]));
 
     let race = finding("race_in_child", "race");
-    assert_eq!(race["edge"], json!(["node 1/0 (kernel count)", "node 0 (copy)"]));
+    assert_eq!(race["edge"], json!(["node 1", "node 0 (copy)"]));
+    assert_eq!(race["places"][0]["node"], "node 1/0 (kernel count)");
     assert_place(&race["places"][0], "count", "count", None);
 }
 

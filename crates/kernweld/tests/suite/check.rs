@@ -1,4 +1,4 @@
-//! Races with nodes that are no kernel, copy or fill. The command's tests cover the rest of checking.
+//! Races with children, loops and graph memory. The command's tests cover the rest of checking.
 
 use crate::harness::*;
 use kernweld::internal::{diagnostics, graph_allocation, graph_free};
@@ -79,7 +79,7 @@ fn a_body_races_with_the_nodes_beside_its_loop() {
         |rig| beside_a_loop(rig, copying(1)),
         |findings| {
             let places = ["node 1/1 (kernel store) writes", "node 2 (copy) reads"];
-            assert_race(findings, places, ["node 1 (while)", "node 2 (copy)"]);
+            assert_race(findings, places, ["node 1", "node 2 (copy)"]);
             assert_eq!(findings[0].places[0].thread, Some([0; 3]));
         },
     );
@@ -95,4 +95,17 @@ fn a_condition_is_read() {
     };
     let (fill, test) = ("node 1 (fill)", "node 0 (if)");
     checked(build, |findings| assert_race(findings, [fill, "node 0 (if) reads"], [fill, test]));
+}
+
+#[test]
+fn the_edge_joins_two_nodes_of_one_graph() {
+    let build = |rig: &Rig| {
+        let (inner, cell) = (Graph::new(), rig.zeros(2));
+        for operation in [rig.fill(cell, 1, 1), rig.copy(cell + 4, cell, 1)] {
+            inner.add(&child(&chain([operation]).0), &[]).unwrap();
+        }
+        chain([Operation::empty(), child(&inner)]).0
+    };
+    let places = ["node 1/0/0 (fill) writes", "node 1/1/0 (copy) reads"];
+    checked(build, |findings| assert_race(findings, places, ["node 1/0", "node 1/1"]));
 }
