@@ -32,7 +32,7 @@ fn load(device: &dyn Device, body: &str) -> Arc<dyn Module> {
 }
 
 fn main() -> Result<()> {
-    let device = kernweld_cpu::open(kernweld_cpu::Config { workers: 1, seed: None })?;
+    let device = kernweld_cpu::open(kernweld_cpu::Config { workers: 1, ..Default::default() })?;
     let (queue, data) = (device.queue(0)?, device.allocate(4 * u64::from(THREADS), MemoryKind::Device)?);
     let time = |body: &str, blocks, threads, launches: u32| {
         let (kernel, args) = (load(&*device, body).kernel("bench")?, data.to_le_bytes().into());

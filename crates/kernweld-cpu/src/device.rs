@@ -1,9 +1,9 @@
 //! The device itself: what it says it is, and where its objects come from.
 
-use crate::Config;
 use crate::memory::Heap;
 use crate::module::CpuModule;
 use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool};
+use crate::{Config, Vectors};
 use kernweld_check::Checker;
 use kernweld_device::*;
 use std::ops::Range;
@@ -16,6 +16,7 @@ pub struct Cpu {
     info: Info,
     heap: Heap,
     pool: Arc<Pool>,
+    vectors: Vectors,
 }
 
 impl Cpu {
@@ -37,7 +38,7 @@ impl Cpu {
             priorities: -1..=0,
             code_version: format!("cpu {} cranelift {}", env!("CARGO_PKG_VERSION"), cranelift_codegen::VERSION),
         };
-        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker) })
+        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker), vectors: config.vectors })
     }
 }
 
@@ -96,7 +97,7 @@ impl Device for Cpu {
         if module.functions().flat_map(|it| &it.body).flat_map(|body| body.instructions()).any(|it| it.is_unrounded()) {
             Arc::make_mut(&mut module).contract();
         }
-        Ok(Arc::new(CpuModule::new(&module, self.pool.checker.clone())?))
+        Ok(Arc::new(CpuModule::new(&module, self.pool.checker.clone(), self.vectors)?))
     }
 
     fn queue(&self, priority: i32) -> Result<Arc<dyn Queue>> {

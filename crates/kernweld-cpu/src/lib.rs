@@ -11,7 +11,7 @@ mod schedule;
 mod shuffle;
 
 use kernweld_check::Checker;
-use kernweld_device::{Device, Result};
+use kernweld_device::{Device, KernelRef, Launch, Result};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,16 @@ pub struct Config {
     pub workers: usize,
     /// Shuffles whatever has no promised order: commands, blocks, and a block's threads between barriers.
     pub seed: Option<u64>,
+    pub vectors: Vectors,
+}
+
+/// How the threads of a warp run together. Those of a launch that is checked, audited or shuffled never do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Vectors {
+    /// In the widest vectors that the processor has.
+    #[default]
+    Widest,
+    Off,
 }
 
 pub fn open(config: Config) -> Result<Arc<dyn Device>> {
@@ -29,4 +39,9 @@ pub fn open(config: Config) -> Result<Arc<dyn Device>> {
 /// A device that tells `checker` of every allocation and access. It expects each graph to run node for node.
 pub fn open_checked(config: Config, checker: Arc<Checker>) -> Result<Arc<dyn Device>> {
     Ok(Arc::new(device::Cpu::new(&config, Some(checker))?))
+}
+
+/// Why the threads of a launch on a CPU device run one at a time, unless they run in vectors.
+pub fn why_scalar(launch: &Launch<KernelRef>) -> Option<String> {
+    schedule::ours::<module::CpuKernel>(&*launch.kernel).warp_code(run::team::Geometry::of(launch)).err().cloned()
 }

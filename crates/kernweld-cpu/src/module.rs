@@ -1,8 +1,11 @@
 //! Loaded modules, and their kernels, each compiled when it is first asked for.
 
+use crate::Vectors;
+use crate::codegen::vector::{self, WarpCode};
 use crate::codegen::{self, Code};
 use crate::device::MAX_BLOCK_THREADS;
 use crate::image::Image;
+use crate::run::team::Geometry;
 use kernweld_check::Checker;
 use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
 use kernweld_ptx::Word;
@@ -13,14 +16,19 @@ use std::sync::{Arc, OnceLock};
 
 pub struct CpuModule {
     image: Arc<Image>,
+    vectors: Vectors,
     kernels: FxHashMap<Word, OnceLock<Result<KernelRef>>>,
 }
 
 impl CpuModule {
-    pub fn new(module: &Arc<kernweld_ptx::Module>, checker: Option<Arc<Checker>>) -> Result<CpuModule> {
+    pub fn new(
+        module: &Arc<kernweld_ptx::Module>,
+        checker: Option<Arc<Checker>>,
+        vectors: Vectors,
+    ) -> Result<CpuModule> {
         let kernels = module.functions().filter(|function| function.is_kernel && function.body.is_some());
         let kernels = kernels.map(|kernel| (kernel.name.clone(), OnceLock::new())).collect();
-        Ok(CpuModule { image: Arc::new(Image::new(module, checker)?), kernels })
+        Ok(CpuModule { image: Arc::new(Image::new(module, checker)?), vectors, kernels })
     }
 }
 
@@ -28,7 +36,7 @@ impl Module for CpuModule {
     fn kernel(&self, name: &str) -> Result<KernelRef> {
         let kernel =
             self.kernels.get(name).ok_or_else(|| Error::BadCode(format!("the module has no kernel {name}")))?;
-        kernel.get_or_init(|| Ok(Arc::new(CpuKernel::new(&self.image, name)?))).clone()
+        kernel.get_or_init(|| Ok(Arc::new(CpuKernel::new(&self.image, name, self.vectors)?))).clone()
     }
 
     fn variable(&self, name: &str) -> Result<Range<u64>> {
@@ -41,15 +49,25 @@ pub struct CpuKernel {
     image: Arc<Image>,
     plain: Code,
     audited: OnceLock<Result<Code>>,
+    vectors: Vectors,
+    shaped: OnceLock<Box<Shaped>>,
     /// How long a block took in the last launch. At first it is taken to be long.
     pub block_nanos: AtomicU64,
 }
 
+/// A list of the kernel's vector code, with an entry for each shape of block that it has been launched with.
+struct Shaped {
+    geometry: Geometry,
+    code: std::result::Result<WarpCode, String>,
+    next: OnceLock<Box<Shaped>>,
+}
+
 impl CpuKernel {
-    fn new(image: &Arc<Image>, name: &str) -> Result<CpuKernel> {
+    fn new(image: &Arc<Image>, name: &str, vectors: Vectors) -> Result<CpuKernel> {
         let plain = codegen::compile(image, name, false)?;
         let block_nanos = AtomicU64::new(u64::MAX);
-        Ok(CpuKernel { name: name.into(), image: image.clone(), plain, audited: OnceLock::new(), block_nanos })
+        let (audited, shaped) = Default::default();
+        Ok(CpuKernel { name: name.into(), image: image.clone(), plain, audited, vectors, shaped, block_nanos })
     }
 
     pub fn code(&self, audited: bool) -> Result<&Code> {
@@ -57,6 +75,20 @@ impl CpuKernel {
             return Ok(&self.plain);
         }
         self.audited.get_or_init(|| codegen::compile(&self.image, &self.name, true)).as_ref().map_err(Error::clone)
+    }
+
+    /// An error says why its threads must run one at a time.
+    pub fn warp_code(&self, geometry: Geometry) -> std::result::Result<&WarpCode, &String> {
+        let compile = || {
+            let code = vector::compile(&self.image, &self.name, geometry, self.vectors);
+            let code = code.inspect_err(|why| tracing::info!("kernel {} runs one thread at a time: {why}", self.name));
+            Box::new(Shaped { geometry, code, next: OnceLock::new() })
+        };
+        let mut shaped = self.shaped.get_or_init(compile);
+        while shaped.geometry != geometry {
+            shaped = shaped.next.get_or_init(compile);
+        }
+        shaped.code.as_ref()
     }
 
     /// Where the module's variables lie.

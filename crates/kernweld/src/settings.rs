@@ -167,6 +167,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     let levels = [("0", Level::Plain), ("1", Level::Fuse), ("2", Level::Full)];
     let times = [("background", Compile::Background), ("wait", Compile::Wait)];
     let strategies = [("balanced", Strategy::Balanced), ("waves", Strategy::Waves), ("chains", Strategy::Chains)];
+    let widths = [("widest", kernweld_cpu::Vectors::Widest), ("off", kernweld_cpu::Vectors::Off)];
     let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
     Ok(Settings {
         device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,
@@ -185,7 +186,10 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
             explain: env.choice("KERNWELD_EXPLAIN", &[("text", Explain::Text), ("json", Explain::Json)])?,
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
             no_pipelines: false,
-            cpu: kernweld_cpu::Config::default(),
+            cpu: kernweld_cpu::Config {
+                vectors: env.choice("KERNWELD_VECTORS", &widths)?.unwrap_or_default(),
+                ..Default::default()
+            },
         },
     })
 }

@@ -12,6 +12,7 @@ mod listing;
 mod liveness;
 mod lower;
 mod program;
+pub mod vector;
 
 use crate::image::Image;
 use crate::run::abi::Entry;

@@ -23,7 +23,7 @@ thread_local! {
 
 /// # Safety
 /// `context` is what `entry` expects.
-pub unsafe fn run(entry: Entry, context: &mut Context) -> Result<(), Escaped> {
+pub unsafe fn run(entry: Entry, context: *mut Context) -> Result<(), Escaped> {
     // SAFETY: the caller's promise; the landing is this thread's own.
     let escaped = unsafe { enter(context, entry, LANDING.with(Cell::as_ptr)) };
     LANDING.set(0);

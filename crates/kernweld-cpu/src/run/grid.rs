@@ -6,7 +6,9 @@
 use super::abi::{Audit, Span};
 use super::block::{Block, Progress};
 use super::escape::Escaped;
+use super::team::{Geometry, Team};
 use crate::codegen::Code;
+use crate::codegen::vector::WarpCode;
 use crate::module::CpuKernel;
 use crate::schedule::{Job, Worker, ours};
 use crate::shuffle::Order;
@@ -28,12 +30,15 @@ const NATIVE_STACK_BYTES: u64 = 6 << 20;
 #[derive(Default)]
 pub struct Scratch {
     blocks: Vec<Block>,
+    team: Option<Box<Team>>,
     crew: Arc<Crew>,
 }
 
 struct Grid<'a> {
     launch: &'a Launch<KernelRef>,
     code: &'a Code,
+    /// Runs in place of `code`.
+    warps: Option<&'a WarpCode>,
     audit: Option<Audit<'a>>,
     task: Option<Arc<Task>>,
     blocks: u64,
@@ -59,9 +64,12 @@ pub unsafe fn launch(
     let code = kernel.code(prediction.is_some()).map_err(|error| fault(FaultKind::Other, error.to_string()))?;
     let blocks = launch.grid.iter().map(|&side| u64::from(side)).product();
     let workers = worker.pool.workers as u64;
+    // Checks and shuffles are of single threads.
+    let is_plain = prediction.is_none() && code.listing.is_none() && worker.random.is_none();
     let grid = Grid {
         launch,
         code,
+        warps: is_plain.then(|| kernel.warp_code(Geometry::of(launch)).ok()).flatten(),
         audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
         task: task.zip(code.listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
@@ -76,6 +84,10 @@ pub unsafe fn launch(
         grid.lead(worker, &kernel.block_nanos);
     }
     grid.fault.into_inner().map_or(Ok(()), |Escaped { kind, cause }| Err(fault(kind, cause)))
+}
+
+fn no_room(error: kernweld_device::Error) -> Escaped {
+    Escaped { kind: FaultKind::Other, cause: error.to_string() }
 }
 
 impl Grid<'_> {
@@ -102,6 +114,16 @@ impl Grid<'_> {
     fn work(&self, worker: &mut Worker, mut before_batch: impl FnMut(&Worker)) -> u64 {
         let mut claimed = 0..0;
         let mut started = 0;
+        if let Some(code) = self.warps {
+            let mut next = |worker: &Worker| {
+                before_batch(worker);
+                Some(self.claim()).filter(|it| !it.is_empty()).inspect(|it| started += it.end - it.start)
+            };
+            if let Err(fault) = self.run_warps(code, worker, &mut next) {
+                let _ = self.fault.set(fault);
+            }
+            return started;
+        }
         let mut next = |worker: &Worker| {
             if claimed.is_empty() {
                 before_batch(worker);
@@ -119,9 +141,27 @@ impl Grid<'_> {
 
     fn claim(&self) -> Range<u64> {
         // A block that polls may wait for the next one, which must not be stuck behind it in a batch.
-        let batch = if self.code.polls { 1 } else { self.batch };
+        let batch = if self.code.polls && self.warps.is_none() { 1 } else { self.batch };
         let first = self.next.fetch_add(batch, Relaxed);
         first..self.blocks.min(first + batch)
+    }
+
+    fn run_warps(
+        &self,
+        code: &WarpCode,
+        worker: &mut Worker,
+        next: &mut impl FnMut(&Worker) -> Option<Range<u64>>,
+    ) -> Result<(), Escaped> {
+        let mut team = worker.scratch.team.take().map_or_else(Team::new, Ok).map_err(no_room)?;
+        team.fit(self.launch, code, worker.pool.workers as u32).map_err(no_room)?;
+        while self.fault.get().is_none()
+            && let Some(blocks) = next(worker)
+        {
+            // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
+            unsafe { team.run(blocks) }?;
+        }
+        worker.scratch.team = Some(team);
+        Ok(())
     }
 
     fn run_blocks(&self, worker: &mut Worker, next: &mut impl FnMut(&Worker) -> Option<u64>) -> Result<(), Escaped> {
@@ -132,8 +172,6 @@ impl Grid<'_> {
                 && let Some(index) = next(worker)
             {
                 if resident == fitted {
-                    let no_room =
-                        |error: kernweld_device::Error| Escaped { kind: FaultKind::Other, cause: error.to_string() };
                     self.fit(worker, fitted).map_err(no_room)?;
                     fitted += 1;
                 }

@@ -5,7 +5,9 @@ mod barrier;
 mod block;
 pub mod escape;
 mod grid;
+pub mod lanes;
 mod signals;
+pub mod team;
 mod warp;
 
 pub use grid::{MAX_RESIDENT_BLOCKS, Scratch, launch};

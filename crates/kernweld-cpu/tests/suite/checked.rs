@@ -14,7 +14,13 @@ const START: &str = "mov.u32 r9, tile; mad.lo.u32 r8, t, 4, r9;";
 
 fn checked(workers: usize, seed: Option<u64>) -> (Rig, Arc<Checker>) {
     let checker = Checker::new(None);
-    (Rig::new(kernweld_cpu::open_checked(kernweld_cpu::Config { workers, seed }, checker.clone()).unwrap()), checker)
+    (
+        Rig::new(
+            kernweld_cpu::open_checked(kernweld_cpu::Config { workers, seed, ..Default::default() }, checker.clone())
+                .unwrap(),
+        ),
+        checker,
+    )
 }
 
 /// In any order of threads, 3 blocks of 128 give exactly these kinds of finding. A race may also read what is unwritten.

@@ -2,6 +2,7 @@
 
 use crate::calls::string;
 use crate::rig::*;
+use kernweld_cpu::Vectors;
 use kernweld_device::*;
 use std::sync::Arc;
 
@@ -62,7 +63,15 @@ fn traps_and_asserts() {
 fn wild_addresses() {
     let wild =
         |declarations: &str, body: &str, words: &str| check_fault(declarations, body, FaultKind::IllegalAddress, words);
-    wild("", WILD_STORE, "illegal address 0x10, in thread [6, 0, 0] of block [1, 0, 0]");
+    wild("", WILD_STORE, "illegal address 0x10, in ");
+    // A warp in vectors makes one access for all its threads.
+    for (vectors, who) in
+        [(Vectors::Off, "thread [6, 0, 0]"), (Vectors::Widest, "the warp that starts at thread [0, 0, 0]")]
+    {
+        let rig = cpu_with(vectors);
+        let cause = fault_of(rig.run(&rig.kernel("", WILD_STORE), 4, 64)).cause;
+        assert!(cause.contains(&format!("in {who} of block [1, 0, 0]")), "{cause}");
+    }
     wild("", "mov.u64 d0, 0x8000000000000000; ld.u32 r0, [d0];", "illegal address");
     wild("", "mov.u32 r0, -4; st.shared.u32 [r0], t;", "illegal address");
     wild("", "table: .branchtargets only; brx.idx t, table; only:", "past the end of its table");

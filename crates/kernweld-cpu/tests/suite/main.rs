@@ -9,3 +9,4 @@ mod memory;
 mod queues;
 mod rig;
 mod threads;
+mod vectors;

@@ -1,6 +1,6 @@
 //! Devices, buffers and kernels for tests.
 
-use kernweld_cpu::Config;
+use kernweld_cpu::{Config, Vectors};
 use kernweld_device::*;
 use std::sync::Arc;
 
@@ -24,7 +24,11 @@ pub fn cpus() -> Vec<Rig> {
 }
 
 pub fn cpu(workers: usize, seed: Option<u64>) -> Rig {
-    Rig::new(kernweld_cpu::open(Config { workers, seed }).unwrap())
+    Rig::new(kernweld_cpu::open(Config { workers, seed, ..Default::default() }).unwrap())
+}
+
+pub fn cpu_with(vectors: Vectors) -> Rig {
+    Rig::new(kernweld_cpu::open(Config { workers: 2, vectors, ..Default::default() }).unwrap())
 }
 
 /// A module whose kernel `test` runs `body`, and then stores `x` to its thread's word of `out`.

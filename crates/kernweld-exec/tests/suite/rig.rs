@@ -80,7 +80,9 @@ impl Rig {
         let _alone = on_gpu().then(|| GPU.lock());
         let device = match on_gpu() {
             true => kernweld_cuda::open(0).unwrap(),
-            false => kernweld_cpu::open(kernweld_cpu::Config { workers: 2, seed: Some(1) }).unwrap(),
+            false => {
+                kernweld_cpu::open(kernweld_cpu::Config { workers: 2, seed: Some(1), ..Default::default() }).unwrap()
+            }
         };
         let text = include_str!("kernels.ptx");
         let source = Arc::new(kernweld_ptx::parse(text).unwrap());

@@ -11,6 +11,7 @@ mod integer;
 mod memory;
 mod operand;
 mod special;
+mod straight;
 mod sync;
 
 use super::emit::Emitter;
@@ -22,6 +23,7 @@ use kernweld_ptx::{Instruction, Operand, Type};
 use operand::Registers;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
+pub use straight::{Run, Straight, straight};
 
 /// Why an instruction cannot be run.
 type Result<T = ()> = std::result::Result<T, String>;

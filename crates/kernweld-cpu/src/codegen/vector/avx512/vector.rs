@@ -1,0 +1,204 @@
+//! The instructions for vectors.
+
+use super::assembler::{Assembler, Extras, Opcode, Rm, opcode};
+use super::select::{SPARE_MASK, SPARE_VECTOR};
+use super::{Operands, Source};
+use crate::codegen::vector::ir::{Float, Int, Number, Op, Scattered};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+
+const SPARE: Rm = Rm::Register(SPARE_VECTOR);
+const NARROW: Opcode = opcode(0xf3, 2, 0x35, false);
+
+fn immediate(value: u8) -> Extras {
+    Extras { immediate: Some(value), ..Extras::default() }
+}
+
+fn integer(op: Int, wide: bool) -> Opcode {
+    let (map, byte) = match op {
+        Int::Add => (1, if wide { 0xd4 } else { 0xfe }),
+        Int::Sub => (1, if wide { 0xfb } else { 0xfa }),
+        Int::And => (1, 0xdb),
+        Int::Or => (1, 0xeb),
+        Int::Xor => (1, 0xef),
+        Int::Mul => (2, 0x40),
+        Int::Shr => (2, 0x45),
+        Int::Sar => (2, 0x46),
+        Int::Shl => (2, 0x47),
+        Int::SMin => (2, 0x39),
+        Int::UMin => (2, 0x3b),
+        Int::SMax => (2, 0x3d),
+        Int::UMax => (2, 0x3f),
+        Int::UDiv | Int::SDiv | Int::URem | Int::SRem => unreachable!("only scalars divide"),
+    };
+    opcode(0x66, map, byte, wide)
+}
+
+fn on_floats(byte: u8, wide: bool) -> Opcode {
+    opcode(if wide { 0x66 } else { 0 }, 1, byte, wide)
+}
+
+fn integer_test(test: IntCC) -> u8 {
+    match test.unsigned() {
+        IntCC::Equal => 0,
+        IntCC::UnsignedLessThan => 1,
+        IntCC::UnsignedLessThanOrEqual => 2,
+        IntCC::NotEqual => 4,
+        IntCC::UnsignedGreaterThanOrEqual => 5,
+        _ => 6,
+    }
+}
+
+fn float_test(test: FloatCC) -> u8 {
+    match test {
+        FloatCC::Equal => 0x00,
+        FloatCC::LessThan => 0x01,
+        FloatCC::LessThanOrEqual => 0x02,
+        FloatCC::Unordered => 0x03,
+        FloatCC::NotEqual => 0x04,
+        FloatCC::UnorderedOrGreaterThanOrEqual => 0x05,
+        FloatCC::UnorderedOrGreaterThan => 0x06,
+        FloatCC::Ordered => 0x07,
+        FloatCC::UnorderedOrEqual => 0x08,
+        FloatCC::UnorderedOrLessThan => 0x09,
+        FloatCC::UnorderedOrLessThanOrEqual => 0x0a,
+        FloatCC::OrderedNotEqual => 0x0c,
+        FloatCC::GreaterThanOrEqual => 0x0d,
+        FloatCC::GreaterThan => 0x0e,
+    }
+}
+
+impl Assembler {
+    fn unary(&mut self, opcode: Opcode, register: u8, rm: Rm) {
+        self.evex(opcode, register, 0, rm, Extras::default());
+    }
+
+    pub fn load_vector(&mut self, to: u8, from: Rm) {
+        self.unary(opcode(0xf3, 1, 0x6f, false), to, from);
+    }
+
+    pub fn store_vector(&mut self, to: Rm, from: u8) {
+        self.unary(opcode(0xf3, 1, 0x7f, false), from, to);
+    }
+
+    pub fn clear_vector(&mut self, to: u8) {
+        self.evex(integer(Int::Xor, false), to, to, Rm::Register(to), Extras { is_short: true, ..Extras::default() });
+    }
+
+    fn binary(&mut self, opcode: Opcode, x: &Operands, extras: Extras) {
+        self.evex(opcode, x.result, x.register(0), x.rm(1), extras);
+    }
+
+    fn float(&mut self, op: Float, wide: bool, x: &Operands) {
+        let (to, none) = (x.result, Extras::default());
+        let mut round =
+            |mode: u8| self.evex(opcode(0x66, 3, 8 + u8::from(wide), wide), to, 0, x.rm(0), immediate(8 | mode));
+        let conversion = |forms: [(u8, u8); 2]| opcode(forms[usize::from(wide)].0, 1, forms[usize::from(wide)].1, wide);
+        match op {
+            Float::Nearest => round(0),
+            Float::Floor => round(1),
+            Float::Ceil => round(2),
+            Float::Trunc => round(3),
+            Float::Add => self.binary(on_floats(0x58, wide), x, none),
+            Float::Mul => self.binary(on_floats(0x59, wide), x, none),
+            Float::Sub => self.binary(on_floats(0x5c, wide), x, none),
+            Float::Div => self.binary(on_floats(0x5e, wide), x, none),
+            Float::Sqrt => self.unary(on_floats(0x51, wide), to, x.rm(0)),
+            // The result takes the addend's register if it has one, and otherwise the first factor's.
+            Float::Fma => match x.sources[2] {
+                Source::Rm(Rm::Register(_)) => self.binary(opcode(0x66, 2, 0xb8, wide), x, none),
+                _ => self.evex(opcode(0x66, 2, 0xa8, wide), to, x.register(1), x.rm(2), none),
+            },
+            Float::FromInt(true) => self.unary(conversion([(0, 0x5b), (0xf3, 0xe6)]), to, x.rm(0)),
+            Float::FromInt(false) => self.unary(conversion([(0xf2, 0x7a), (0xf3, 0x7a)]), to, x.rm(0)),
+            Float::ToInt(true) => self.unary(conversion([(0xf3, 0x5b), (0x66, 0x7a)]), to, x.rm(0)),
+            Float::ToInt(false) => self.unary(conversion([(0, 0x78), (0x66, 0x78)]), to, x.rm(0)),
+        }
+    }
+
+    /// A gather or a scatter, which uses up its mask.
+    fn scattered(&mut self, first_opcode: u8, how: Scattered, data: u8, x: &Operands) {
+        self.load_mask(SPARE_MASK, x.rm(x.sources.len() - 1));
+        let instruction = opcode(0x66, 2, first_opcode + u8::from(how.wide), how.bytes == 8);
+        let place = Rm::Indexed(x.register(0), x.register(1), how.scale);
+        self.evex(instruction, data, 0, place, Extras { mask: SPARE_MASK, ..Extras::default() });
+    }
+
+    pub fn vector(&mut self, op: Op, x: &Operands) {
+        let (to, none) = (x.result, Extras::default());
+        let masked = |index: usize, is_load: bool| match index < x.sources.len() {
+            true => Extras { mask: x.register(index), zeroes: is_load, ..none },
+            false => none,
+        };
+        // Moves of whole elements, and those that widen or narrow bytes and halves.
+        let lanes = |bytes: u8, whole, prefix| match bytes {
+            4 | 8 => opcode(0xf3, 1, whole, bytes == 8),
+            _ => opcode(prefix, 2, 0x2f + 2 * bytes, false),
+        };
+        match op {
+            Op::Splat(wide) => self.unary(opcode(0x66, 2, 0x7c, wide), to, x.rm(0)),
+            Op::FirstLane(wide) | Op::Common(wide) => {
+                self.evex(
+                    opcode(0x66, 1, 0x7e, wide),
+                    x.register(0),
+                    0,
+                    Rm::Register(to),
+                    Extras { is_short: true, ..none },
+                );
+            }
+            Op::VectorInt(op, wide) => self.binary(integer(op, wide), x, none),
+            Op::VectorLeadingZeros(wide) => self.unary(opcode(0x66, 2, 0x44, wide), to, x.rm(0)),
+            Op::Float(op, wide) => self.float(op, wide, x),
+            Op::VectorCompare(test, wide) => {
+                let byte = if test == test.unsigned() { 0x1e } else { 0x1f };
+                self.binary(opcode(0x66, 3, byte, wide), x, immediate(integer_test(test)));
+            }
+            Op::FloatCompare(test, wide) => self.binary(on_floats(0xc2, wide), x, immediate(float_test(test))),
+            Op::Blend(wide) => self.evex(opcode(0x66, 2, 0x64, wide), to, x.register(1), x.rm(2), masked(0, false)),
+            Op::Permute => self.evex(opcode(0x66, 2, 0x76, false), to, x.register(1), x.rm(2), none),
+            Op::Widen(number, is_upper) => {
+                if is_upper {
+                    self.evex(opcode(0x66, 3, 0x3b, true), x.register(0), 0, SPARE, immediate(1));
+                }
+                let widen = match number {
+                    Number::Signed => opcode(0x66, 2, 0x25, false),
+                    Number::Unsigned => opcode(0x66, 2, 0x35, false),
+                    Number::Float => on_floats(0x5a, false),
+                };
+                self.unary(widen, to, if is_upper { SPARE } else { x.rm(0) });
+            }
+            Op::Narrow(number) => {
+                for (to, from) in [(SPARE_VECTOR, x.register(1)), (to, x.register(0))] {
+                    match number {
+                        Number::Float => self.unary(on_floats(0x5a, true), to, Rm::Register(from)),
+                        _ => self.unary(NARROW, from, Rm::Register(to)),
+                    }
+                }
+                self.evex(opcode(0x66, 3, 0x3a, true), to, to, SPARE, immediate(1));
+            }
+            Op::LoadLanes(bytes, offset) => {
+                self.evex(lanes(bytes, 0x6f, 0x66), to, 0, Rm::At(x.register(0), offset), masked(1, true));
+            }
+            Op::LoadSplat(bytes, offset) => {
+                let splat = opcode(0x66, 2, 0x58 + u8::from(bytes == 8), bytes == 8);
+                self.evex(splat, to, 0, Rm::At(x.register(0), offset), masked(1, true));
+            }
+            Op::StoreLanes(bytes, offset) => {
+                self.evex(lanes(bytes, 0x7f, 0xf3), x.register(1), 0, Rm::At(x.register(0), offset), masked(2, false));
+            }
+            Op::Gather(how) => {
+                self.clear_vector(SPARE_VECTOR);
+                self.scattered(0x90, how, SPARE_VECTOR, x);
+                match how.wide && how.bytes == 4 {
+                    true => self.unary(opcode(0x66, 2, 0x35, false), to, SPARE),
+                    false => self.load_vector(to, SPARE),
+                }
+            }
+            Op::Scatter(how) if how.wide && how.bytes == 4 => {
+                self.unary(NARROW, x.register(2), SPARE);
+                self.scattered(0xa0, how, SPARE_VECTOR, x);
+            }
+            Op::Scatter(how) => self.scattered(0xa0, how, x.register(2), x),
+            _ => unreachable!("{op:?} is not on vectors"),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! From one thread's code to a warp's. An error says why the kernel must stay scalar.
+
+mod control;
+mod float;
+mod instruction;
+mod integer;
+mod memory;
+mod shape;
+mod warp;
+
+use super::ir::{Builder, Function, Val};
+use super::order::Order;
+use crate::codegen::lower::Straight;
+use crate::codegen::program::{Program, Routine};
+use crate::run::team::Geometry;
+use control::{Edge, Guess};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::Value;
+use rustc_hash::FxHashMap;
+use shape::Shape;
+use std::collections::BTreeMap;
+
+/// Loops are translated several times, and many lanes may wait with many values. This bounds the work for each instruction.
+const EFFORT: usize = 200;
+
+struct Translator<'a> {
+    code: &'a Builder,
+    source: &'a Straight,
+    routine: &'a Routine<'a>,
+    order: &'a Order,
+    geometry: Geometry,
+    stack_bytes: u32,
+    argument_bytes: usize,
+    shapes: SecondaryMap<Value, Option<Shape>>,
+    /// What the running lanes have written to their `Thread`, by offset.
+    thread: FxHashMap<usize, Shape>,
+    /// The ways to steps that are still to come.
+    edges: BTreeMap<usize, Vec<Edge>>,
+    /// Sets of lanes that are not empty, in the blocks that one dominates.
+    occupied: FxHashMap<Val, usize>,
+    /// By the step of the loop's header.
+    guesses: FxHashMap<usize, Guess>,
+    budget: usize,
+}
+
+pub fn translate(program: &Program, source: &Straight, geometry: Geometry) -> Result<Function, String> {
+    let (code, routine) = (Builder::new(), &program.routines[0]);
+    let mut translator = Translator {
+        code: &code,
+        source,
+        routine,
+        order: &Order::new(&routine.flow, &routine.liveness.predecessors)?,
+        geometry,
+        stack_bytes: program.stack_bytes,
+        argument_bytes: routine.function.param_layout().last().map_or(0, |last| last.end),
+        shapes: SecondaryMap::new(),
+        thread: FxHashMap::default(),
+        edges: BTreeMap::new(),
+        occupied: FxHashMap::default(),
+        guesses: FxHashMap::default(),
+        budget: EFFORT * (source.function.dfg.num_insts() + 1000),
+    };
+    translator.shapes[source.frame] = Some(translator.frame());
+    translator.kernel(translator.first_lanes())?;
+    Ok(code.finish())
+}
+
+impl Translator<'_> {
+    fn spend(&mut self, work: usize) -> Result<(), String> {
+        self.budget = self.budget.checked_sub(work).ok_or("its control flow is too involved")?;
+        Ok(())
+    }
+}

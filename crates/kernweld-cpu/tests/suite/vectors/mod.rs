@@ -1,0 +1,90 @@
+//! Warps that run in vectors give the bytes that threads give one at a time.
+//!
+//! `KERNWELD_TEST_SEEDS=100..5000` tries other seeds.
+
+mod kernels;
+
+use crate::rig::*;
+use kernels::{DECLARATIONS, OWN_WORDS, TABLE_WORDS, Writer};
+use kernweld_cpu::Vectors;
+use kernweld_device::*;
+
+const BLOCKS: [Dim3; 14] = [
+    [1, 1, 1],
+    [7, 1, 1],
+    [32, 1, 1],
+    [33, 1, 1],
+    [64, 1, 1],
+    [100, 1, 1],
+    [256, 1, 1],
+    [1024, 1, 1],
+    [16, 16, 1],
+    [32, 3, 1],
+    [8, 4, 3],
+    [5, 7, 2],
+    [48, 2, 1],
+    [1, 40, 1],
+];
+const GRIDS: [Dim3; 4] = [[1, 1, 1], [3, 1, 1], [2, 2, 2], [37, 1, 1]];
+
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("KERNWELD_TEST_SEEDS") else { return 0..usual };
+    let (start, end) = range.split_once("..").expect("KERNWELD_TEST_SEEDS is a range, such as 0..100");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// All the memory that a kernel leaves, and why it ran one thread at a time if it did.
+fn outcome(rig: &Rig, body: &str, grid: Dim3, block: Dim3, table: &[u32]) -> (Vec<u32>, Option<String>) {
+    let threads = grid.iter().chain(&block).product::<u32>() as usize;
+    let own = 2 * TABLE_WORDS + OWN_WORDS * threads.next_multiple_of(16);
+    let mut words = table.to_vec();
+    words.resize(own + threads, 0);
+    let memory = rig.buffer(&words);
+    let launch =
+        Launch { grid, block, ..launch(&rig.kernel(DECLARATIONS, body), 1, 1, [memory + 4 * own as u64, memory]) };
+    let why = kernweld_cpu::why_scalar(&launch);
+    rig.submit(Work::Kernel(launch));
+    let after = rig.read(memory, words.len());
+    // SAFETY: the launch has finished.
+    unsafe { rig.device.free(memory, 4 * words.len() as u64, MemoryKind::Device) }.unwrap();
+    (after, why)
+}
+
+/// Drops the lines of a kernel without which it still fails. Those that reach memory or steer the threads stay.
+fn shrunk(text: &str, fails: impl Fn(&str) -> bool) -> String {
+    let mut lines: Vec<_> = text.lines().collect();
+    for at in (0..lines.len()).rev() {
+        let line = lines.remove(at);
+        if [":", "r8", "d5", "r13", "r15", "p5", "bar", ".reg"].iter().any(|it| line.contains(it))
+            || !fails(&lines.join("\n"))
+        {
+            lines.insert(at, line);
+        }
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn random_kernels_give_the_same_bytes() {
+    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest].map(cpu_with);
+    for seed in seeds(200) {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
+        let table = kernels::table(random);
+        let kernel = Writer::new(random, grid.iter().product(), block.iter().product());
+        let run = |rig, text: &str| outcome(rig, text, grid, block, &table);
+        let (expected, why) = run(&scalar, &kernel.text);
+        assert!(why.is_some());
+        for rig in &others {
+            let (got, why) = run(rig, &kernel.text);
+            let why = why.filter(|it| !it.contains("lacks"));
+            assert!(why.is_none() || kernel.may_stay_scalar, "seed {seed}: {why:?}");
+            if got != expected {
+                let text = shrunk(&kernel.text, |text| run(rig, text).0 != run(&scalar, text).0);
+                let pairs = run(rig, &text).0.into_iter().zip(run(&scalar, &text).0).enumerate();
+                let wrong: Vec<_> = pairs.filter(|(_, (got, expected))| got != expected).take(4).collect();
+                panic!("seed {seed}, {grid:?} blocks of {block:?}: (word, (got, expected)) is {wrong:x?} in\n{text}");
+            }
+        }
+    }
+}
