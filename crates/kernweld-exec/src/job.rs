@@ -16,6 +16,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+/// Compiling this many nodes frees tens of megabytes.
+const LARGE_GRAPH: usize = 1 << 14;
+
 /// What a job reports, in this order.
 pub enum News {
     /// What every plan of the job takes for granted.
@@ -115,6 +118,9 @@ impl Compile {
             return COMPILES.after(Duration::ZERO, || self.run());
         }
         self.state.engine.cache.trim();
+        if self.state.graph.nodes.len() >= LARGE_GRAPH {
+            release_free_memory();
+        }
         self.tell(News::Finished);
     }
 
@@ -205,6 +211,15 @@ impl Compile {
         );
         Some(Box::new(candidate))
     }
+}
+
+/// The allocator would keep the compiler's small allocations for a thread that may never need them again.
+fn release_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it has no precondition.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// Whether a plan launches every node as it is and keeps every edge, so that it cannot beat the plain plan.

@@ -95,12 +95,13 @@ fn size(shape: &str, nodes: u32) -> Result<()> {
         launches += 1;
     }
     let ((), settled) = timed(nodes, launch)?;
-    let bytes = (kibibytes("VmHWM:")? - before) * 1024 / u64::from(nodes);
+    let growth = |field| kibibytes(field).map(|now| now.saturating_sub(before) * 1024 / u64::from(nodes));
+    let (kept, peak) = (growth("VmRSS:")?, growth("VmHWM:")?);
     let handles = graph.nodes();
     let set = |(node, &handle)| Ok(executable.set(handle, &bench.add(if fan { node } else { 0 }, 2)?)?);
     let ((), set) = timed(nodes, || (0..).zip(&handles).try_for_each(set))?;
     launch()?;
-    println!("{shape:<6}{nodes:>9}{build:>8}{instantiate:>13}{first:>14}{settled:>16}{set:>6}{bytes:>12}");
+    println!("{shape:<6}{nodes:>9}{build:>8}{instantiate:>13}{first:>14}{settled:>16}{set:>6}{kept:>12}{peak:>12}");
     bench.check_total((launches + 3) * u64::from(nodes))
 }
 
@@ -128,8 +129,10 @@ fn main() -> Result<()> {
         [case, count] if case == "rounds" => rounds(count.parse()?),
         [case, count] if case == "chain" || case == "fan" => size(case, count.parse()?),
         [] => {
-            println!("{}: nanoseconds and peak bytes, for each node", Device::from_env()?.info().name);
-            println!("shape     nodes   build  instantiate  first launch  settled launch   set  peak bytes");
+            println!("{}: nanoseconds and bytes, for each node", Device::from_env()?.info().name);
+            println!(
+                "shape     nodes   build  instantiate  first launch  settled launch   set  kept bytes  peak bytes"
+            );
             let sizes = ["chain", "fan"].into_iter().flat_map(|shape| [[shape, "100000"], [shape, "1000000"]]);
             for case in sizes.chain([["rounds", "100000"]]) {
                 if !Command::new(std::env::current_exe()?).args(case).status()?.success() {
