@@ -171,7 +171,7 @@ impl Emitter<'_> {
             None => self.code.push(access),
             Some(Treatment::ReadOnly) => {
                 if access.space().is_some() {
-                    access.modifiers = renamed(&access, "ld.global.nc", site).modifiers;
+                    access = Instruction { position: access.position, ..renamed(&access, "ld.global.nc", site) };
                 }
                 self.code.push(access);
             }
@@ -240,6 +240,6 @@ fn renamed(access: &Instruction, name: &str, site: &Site) -> Instruction {
     let lanes = if site.lanes == 1 { String::new() } else { format!(".v{}", site.lanes) };
     Instruction {
         guard: access.guard,
-        ..Instruction::new(&format!("{name}{lanes}.{}", site.element.name()), access.operands.clone())
+        ..Instruction::new(&format!("{name}{lanes}.{}", site.element.name()), access.operands[..2].to_vec())
     }
 }

@@ -33,6 +33,8 @@ pub fn class(instruction: &Instruction) -> Option<Class> {
         | "sqrt" | "sub" | "subc" | "szext" | "tanh" | "testp" | "xor" | ARGUMENT | STATIC_SHARED | DYNAMIC_SHARED => {
             Class::Pure
         }
+        // The other forms take an address.
+        "createpolicy" if instruction.has("fractional") => Class::Pure,
         "ld" | "ldu" => Class::Load,
         "st" => Class::Store,
         "atom" | "red" => Class::Atomic,

@@ -317,8 +317,7 @@ impl Builder<'_> {
             _ => AccessKind::Update,
         };
         let (element, lanes) = (instruction.ty().unwrap_or(kernweld_ptx::Type::B128), instruction.lanes());
-        let has_policy = instruction.operands.len() != 2;
-        let is_odd = has_policy || element.bits() > 64 || element.bytes() * lanes > 16;
+        let is_odd = element.bits() > 64 || element.bytes() * lanes > 16;
         let is_plain = kind != AccessKind::Update && !instruction::is_strong(instruction) && !is_odd;
         self.summary.sites.push(Site { block, index, kind, address, path: self.path, element, lanes, is_plain });
     }

@@ -10,6 +10,10 @@ const SHAPE: LaunchShape = LaunchShape::linear(4, 256);
 /// and `%c` point to the thread's own word of three buffers of random bytes, `%base` to the start of a fourth, and `%n`
 /// is 3.
 fn check(bodies: &[&str]) {
+    check_for(".version 7.0\n.target sm_70", bodies);
+}
+
+fn check_for(header: &str, bodies: &[&str]) {
     let kernel = |(index, body)| {
         format!(
             ".entry k{index}(.param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d, .param .u32 n) {{
@@ -22,7 +26,7 @@ fn check(bodies: &[&str]) {
         )
     };
     let kernels: String = bodies.iter().enumerate().map(kernel).collect();
-    let ptx = format!(".version 7.0\n.target sm_70\n.address_size 64\n.global .u32 counter;\n{kernels}");
+    let ptx = format!("{header}\n.address_size 64\n.global .u32 counter;\n{kernels}");
     for level in [Level::Fuse, Level::Full] {
         let rig = Rig::new(&settings(level, Strategy::Chains));
         let arguments = [0, 1, 2, 3].map(|buffer| rig.buffers[buffer].to_le_bytes());
@@ -131,4 +135,18 @@ fn every_block_of_a_large_grid_runs_once_though_threads_return_early() {
     assert!(!generated_ptx(&executable).is_empty());
     assert!(rig.outcome(|stream| executable.launch(stream).unwrap()) == rig.one_by_one(&operations));
     generated_ptx(&executable).iter().filter(|_| is_cpu()).for_each(|ptx| assemble(ptx));
+}
+
+#[test]
+fn accesses_with_tritons_cache_policies_fuse_and_keep_their_order() {
+    let policy =
+        "mov.u64 %p, 0; createpolicy.fractional.L2::evict_last.b64 %p, 1.0; setp.ne.u32 %q, %i, %n; mov.u32 %x, 0;";
+    let copy = |to: &str, from: &str| {
+        format!(
+            "{policy} @%q ld.global.L1::evict_last.L2::cache_hint.b32 {{ %x }}, [ {from} ], %p; add.u32 %x, %x, %n;
+             @%q st.global.L1::evict_first.L2::cache_hint.b32 [ {to} ], {{ %x }}, %p;"
+        )
+    };
+    let (forth, back, across) = (copy("%b + 0", "%a + 0"), copy("%a + 0", "%b + 0"), copy("%c + 0", "%a + 4"));
+    check_for(".version 8.0\n.target sm_80", &[&forth, &back, &across, &copy("%b + 0", "%base + 0")]);
 }
