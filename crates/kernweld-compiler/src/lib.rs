@@ -28,6 +28,12 @@ pub struct GaveUp(pub String);
 
 /// The plan that runs a graph node for node: each command stands for exactly one node.
 pub fn plain(graph: &FlatGraph) -> Plan {
+    let (segments, queues) = segments::cut(plain_items(graph));
+    Plan { segments, queues, ..Plan::default() }
+}
+
+/// What the plain plan's segments are cut from.
+pub fn plain_items(graph: &FlatGraph) -> Vec<segments::Item> {
     let item = |(node, flat): (u32, &FlatNode)| {
         let after = graph.dependencies(node).iter().map(|&from| Edge { from, kind: EdgeKind::Full }).collect();
         match flat {
@@ -37,8 +43,7 @@ pub fn plain(graph: &FlatGraph) -> Plan {
             FlatNode::Opaque => segments::Item::Single { node, after },
         }
     };
-    let (segments, queues) = segments::cut((0..).zip(&graph.nodes).map(item).collect());
-    Plan { segments, queues, ..Plan::default() }
+    (0..).zip(&graph.nodes).map(item).collect()
 }
 
 fn as_it_is(work: &Work) -> Work<Code> {

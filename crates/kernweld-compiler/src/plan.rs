@@ -12,6 +12,8 @@ pub struct Plan {
     pub segments: Vec<Segment>,
     /// How many queues the segments use. Queue 0 is the stream that the plan is launched on.
     pub queues: u32,
+    /// What the segments of a fused plan were cut from, if it holds opaque nodes. A device may cut it otherwise.
+    pub uncut: Vec<crate::segments::Item>,
     /// Generated modules of one kernel each, named as [`Code::Fused`] says. Their text holds no addresses.
     pub kernels: Vec<FusedKernel>,
     /// The tables that fused kernels read, to be copied to device memory aligned to 256 bytes. The first 8 bytes of

@@ -2,7 +2,7 @@
 
 use crate::memory::Heap;
 use crate::module::CpuModule;
-use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool};
+use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool, cores};
 use crate::{Config, Vectors};
 use kernweld_check::Checker;
 use kernweld_device::*;
@@ -22,7 +22,7 @@ pub struct Cpu {
 impl Cpu {
     pub fn new(config: &Config, checker: Option<Arc<Checker>>) -> Result<Cpu> {
         let workers = match config.workers {
-            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            0 => cores(),
             workers => workers,
         };
         let heap = Heap::new();
@@ -105,11 +105,16 @@ impl Device for Cpu {
     }
 
     fn event(&self, _timing: bool) -> Result<Arc<dyn Event>> {
-        Ok(Arc::new(CpuEvent::default()))
+        Ok(Arc::new(CpuEvent::new(self.pool.clone())))
     }
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
         Ok(Arc::new(Dag::new(commands, namer)?))
+    }
+
+    /// A checked device tells the order of host nodes from their queues.
+    fn prebuilds_calls(&self) -> bool {
+        self.pool.checker.is_none()
     }
 
     fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>> {

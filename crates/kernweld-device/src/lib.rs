@@ -55,6 +55,9 @@ pub type Namer = Arc<dyn Fn(&[u32]) -> String + Send + Sync>;
 /// A host callback. An error fails the queue as a kernel's fault does.
 pub type HostCall = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
+/// What each node of a flat graph calls, if it is a host node.
+pub type HostCalls = Arc<Vec<Option<HostCall>>>;
+
 pub type KernelRef = Arc<dyn Kernel>;
 
 #[derive(Clone, Debug)]
@@ -154,6 +157,11 @@ pub trait Device: Send + Sync {
     /// Prepares a DAG of commands, so that running it does no work on the host for each one.
     fn prebuild(&self, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
 
+    /// Whether its queues have [`Queue::run_calling`], so that host nodes need not cut a graph into segments.
+    fn prebuilds_calls(&self) -> bool {
+        false
+    }
+
     /// Prepares an if or a while, which then runs without the host. It takes no updates.
     fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>>;
 }
@@ -198,6 +206,14 @@ pub trait Queue: Any + Send + Sync {
     /// # Safety
     /// As for `submit`, for each command.
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()>;
+
+    /// Like `run`, but an empty command that stands for one host node calls it.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_calling(&self, _commands: &Arc<dyn Prebuilt>, _calls: &HostCalls) -> Result<()> {
+        Err(Error::Unsupported("only the CPU device prebuilds host nodes".into()))
+    }
 
     /// Copies `bytes` to device memory in queue order. They are staged before this returns, and it waits for no work.
     ///

@@ -1,6 +1,6 @@
 //! A plan's segments, prebuilt by the device.
 
-use crate::RunOpaque;
+use crate::Opaque;
 use crate::flow::Part;
 use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
@@ -39,11 +39,11 @@ impl Built {
         let device = &*state.engine.device;
         let command =
             |Command { work, after, nodes }: Command| Ok(Command { work: bound(&work, &bind)?, after, nodes });
+        let is_idle =
+            |command: &Command| command.work == Work::Empty && !command.nodes.iter().any(|&node| state.is_caller(node));
         let part = |segment: Segment| match segment.body {
             SegmentBody::Single(node) => Ok(Part::Opaque(node)),
-            SegmentBody::Commands(commands) if commands.iter().all(|command| command.work == Work::Empty) => {
-                Ok(Part::Nothing)
-            }
+            SegmentBody::Commands(commands) if commands.iter().all(is_idle) => Ok(Part::Nothing),
             SegmentBody::Commands(commands) => {
                 commands.into_iter().map(command).collect::<Result<_>>().map(Part::Commands)
             }
@@ -72,14 +72,16 @@ impl Built {
 
     /// # Safety
     /// The memory that the commands touch stays live until they have run.
-    pub unsafe fn run(&self, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+    pub unsafe fn run(&self, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
                 Built::Conditional(conditional) => stream.run(conditional),
                 Built::Segments(schedule, parts) => schedule.run(stream, |segment, queue| match &parts[segment] {
-                    Part::Commands(commands) => queue.run(commands),
-                    Part::Opaque(node) => opaque(*node, queue),
+                    Part::Commands(commands) => {
+                        opaque.calls.map_or_else(|| queue.run(commands), |calls| queue.run_calling(commands, calls))
+                    }
+                    Part::Opaque(node) => (opaque.enqueue)(*node, queue),
                     Part::Nothing => Ok(()),
                 }),
             }

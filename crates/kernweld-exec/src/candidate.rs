@@ -1,6 +1,6 @@
 //! A fused plan, loaded on the device, and whether it still stands for the graph.
 
-use crate::RunOpaque;
+use crate::Opaque;
 use crate::arena::Arena;
 use crate::built::{Built, with_kernel};
 use crate::inspect::Tracer;
@@ -26,8 +26,11 @@ impl Candidate {
     pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
         let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
         let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
-        let built =
-            Built::new(&around, plan.segments.clone(), plan.queues, |launch| bind(state, fused, &arena, launch))?;
+        let (segments, queues) = match state.callers.is_empty() {
+            true => (plan.segments.clone(), plan.queues),
+            false => state.cut(plan.uncut.clone()),
+        };
+        let built = Built::new(&around, segments, queues, |launch| bind(state, fused, &arena, launch))?;
         let plan = Arc::new(plan);
         let traced = || Tracer::new(state, &plan, |launch| bind(state, fused, &arena, launch));
         let tracer = state.trace().map(|_| traced()).transpose()?;
@@ -52,12 +55,12 @@ impl Candidate {
 
     /// # Safety
     /// The memory that the graph touches stays live until it has run, and `stream` waits for the previous launch.
-    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
         self.arena.send(stream)?;
         // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
         unsafe {
             match self.tracer.as_ref().zip(state.trace()) {
-                Some((tracer, trace)) => tracer.launch(state, trace, stream, opaque),
+                Some((tracer, trace)) => tracer.launch(state, trace, stream, opaque.enqueue),
                 None => self.built.run(stream, opaque),
             }
         }

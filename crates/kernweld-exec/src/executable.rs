@@ -11,9 +11,9 @@ use crate::recompile::Recompile;
 use crate::snapshot::Snapshot;
 use crate::tuner::Sample;
 use crate::version::Version;
-use crate::{Engine, LoadedKernel, RunOpaque};
+use crate::{Engine, LoadedKernel, Opaque, RunOpaque};
 use kernweld_compiler::{Plan, Strategy};
-use kernweld_device::{Namer, Queue, Result};
+use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::Explanation;
 use std::collections::BTreeMap;
@@ -26,6 +26,8 @@ const MOST_VERSIONS: usize = 6;
 /// Dropping one waits for nothing, and launches already made still run.
 pub struct Executable {
     state: Snapshot,
+    /// Not part of `state`, whose copies in the background would keep the program's closures alive.
+    calls: Option<HostCalls>,
     /// The nodes that have changed since the plans were last told.
     changed: NodeSet,
     plain: Plain,
@@ -68,15 +70,22 @@ impl Executable {
         Executable::of(Snapshot::new(engine, graph, kernels, namer, None))
     }
 
-    /// With the paths and labels that explanations, traces and recordings give its nodes.
+    /// With the paths and labels that explanations, traces and recordings give its nodes. `calls` says for each
+    /// node what it calls if it is a host node.
     pub fn labelled(
         engine: &Arc<Engine>,
         graph: FlatGraph,
         kernels: BTreeMap<KernelId, LoadedKernel>,
         namer: Namer,
         labeller: Labeller,
+        calls: impl Iterator<Item = Option<HostCall>> + Clone,
     ) -> Result<Executable> {
-        Executable::of(Snapshot { labeller: Some(labeller), ..Snapshot::new(engine, graph, kernels, namer, None) })
+        let is_prebuilt = engine.device.prebuilds_calls() && calls.clone().any(|call| call.is_some());
+        let calls: Option<HostCalls> = is_prebuilt.then(|| Arc::new(calls.collect()));
+        let callers = calls.iter().flat_map(|calls| calls.iter().map(Option::is_some)).collect();
+        let state =
+            Snapshot { labeller: Some(labeller), callers, ..Snapshot::new(engine, graph, kernels, namer, None) };
+        Ok(Executable { calls, ..Executable::of(state)? })
     }
 
     /// An if or a while, which runs as one launch of the device's. `kernels` covers the nested bodies too.
@@ -95,6 +104,7 @@ impl Executable {
         let mut executable = Executable {
             recompile: (settings.compiles() && state.work().nth(1).is_some()).then(Recompile::default),
             state,
+            calls: None,
             changed: NodeSet::default(),
             plain: Plain::default(),
             versions: Vec::new(),
@@ -147,6 +157,13 @@ impl Executable {
         }
     }
 
+    /// Changes what a host node calls in later launches.
+    pub fn set_call(&mut self, node: u32, call: &HostCall) {
+        if let Some(calls) = &mut self.calls {
+            Arc::make_mut(calls)[node as usize] = Some(call.clone());
+        }
+    }
+
     /// Builds now what the next launch would.
     pub fn upload(&mut self) -> Result<()> {
         if self.pick().candidate.is_none() && !self.state.audits() {
@@ -172,12 +189,12 @@ impl Executable {
             let (number, elapsed) = (self.state.number, made.elapsed());
             tracing::info!("graph {number}: a fused plan is in use {elapsed:.1?} after instantiating");
         }
-        let state = &self.state;
+        let (state, opaque) = (&self.state, Opaque { enqueue: opaque, calls: self.calls.as_ref() });
         self.recorder.around(state, &**queue, || match (pick.candidate, state.trace()) {
             // SAFETY: the caller's promise, and `order` has made the queue wait.
             (Some(index), _) => unsafe { self.versions[0].candidate(index).launch(state, queue, opaque) },
             // SAFETY: the caller's promise.
-            (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque) },
+            (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue) },
             (None, None) => {
                 queue.enter_graph(&state.graph, &state.namer);
                 // SAFETY: the caller's promise.

@@ -33,8 +33,15 @@ pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder};
 pub use settings::{Explain, Settings, TARGET_NAMES, target_named};
 
-use kernweld_device::{Queue, Result};
+use kernweld_device::{HostCalls, Queue, Result};
 use std::sync::Arc;
 
 /// Enqueues an opaque node of the flat graph on a queue.
 pub type RunOpaque<'a> = dyn FnMut(u32, &Arc<dyn Queue>) -> Result<()> + 'a;
+
+/// What a launch needs to run the opaque nodes.
+struct Opaque<'a, 'b> {
+    enqueue: &'a mut RunOpaque<'b>,
+    /// Present if the device prebuilds host nodes, and the graph has some.
+    calls: Option<&'a HostCalls>,
+}

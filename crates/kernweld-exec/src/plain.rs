@@ -1,11 +1,11 @@
 //! Runs a graph node for node: prebuilt once that is done, and until then by submitting each node to a queue.
 
-use crate::RunOpaque;
 use crate::background::{CHORES, GRACE};
 use crate::built::{Built, with_kernel};
 use crate::node_set::NodeSet;
 use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
+use crate::{Opaque, RunOpaque};
 use kernweld_compiler::segments::{Item, cut};
 use kernweld_compiler::{Code, Edge, EdgeKind, SegmentBody};
 use kernweld_device::{Queue, Result};
@@ -44,14 +44,14 @@ struct Prebuilt {
 
 impl Prebuilt {
     fn new(state: &Snapshot) -> Result<Prebuilt> {
-        let plan = kernweld_compiler::plain(&state.graph);
+        let (segments, queues) = state.cut(kernweld_compiler::plain_items(&state.graph));
         let mut places = vec![(0, 0); state.graph.nodes.len()];
-        for (at, segment) in (0..).zip(&plan.segments) {
+        for (at, segment) in (0..).zip(&segments) {
             if let SegmentBody::Commands(commands) = &segment.body {
                 (0..).zip(commands).for_each(|(index, command)| places[command.nodes[0] as usize] = (at, index));
             }
         }
-        let built = Built::new(state, plan.segments, plan.queues, |launch| match launch.kernel {
+        let built = Built::new(state, segments, queues, |launch| match launch.kernel {
             Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
             Code::Fused(_) => unreachable!("a plain plan generates no code"),
         })?;
@@ -115,12 +115,14 @@ impl Plain {
 
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
-    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
-        let can_stream = || state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
+    pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
+        // Streams would make host nodes wait for each other, which prebuilt ones do not.
+        let can_stream =
+            || state.callers.is_empty() && state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
         // SAFETY: the caller's promise.
         unsafe {
             if state.audits() || self.is_building() && can_stream() {
-                self.stream(state, stream, opaque)
+                self.stream(state, stream, opaque.enqueue)
             } else {
                 self.prepare(state)?.run(stream, opaque)
             }

@@ -3,7 +3,8 @@
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
 use crate::{Engine, LoadedKernel};
-use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
+use kernweld_compiler::segments::{self, Item};
+use kernweld_compiler::{Allocation, Command, Kernels, MemoryMap, Segment, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use rustc_hash::FxHashSet;
@@ -23,6 +24,8 @@ pub struct Snapshot {
     pub labeller: Option<crate::Labeller>,
     /// Set if the graph is the body of an if or a while.
     pub flow: Option<Arc<Flow>>,
+    /// For each node, whether it is a host node that the device prebuilds. Empty if none is.
+    pub callers: Arc<[bool]>,
 }
 
 /// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
@@ -48,6 +51,7 @@ impl Snapshot {
             namer,
             labeller: None,
             flow,
+            callers: Arc::default(),
         }
     }
 
@@ -72,6 +76,21 @@ impl Snapshot {
     /// The trace that the next launch goes into. A body is one span of the graph that holds it.
     pub fn trace(&self) -> Option<&crate::inspect::Trace> {
         self.engine.trace.as_deref().filter(|trace| self.flow.is_none() && trace.has_room())
+    }
+
+    pub fn is_caller(&self, node: u32) -> bool {
+        self.callers.get(node as usize) == Some(&true)
+    }
+
+    /// Cuts a plan into segments. A host node that the device prebuilds becomes an empty command that stands for it.
+    pub fn cut(&self, items: Vec<Item>) -> (Vec<Segment>, u32) {
+        let absorb = |item| match item {
+            Item::Single { node, after } if self.is_caller(node) => {
+                Item::Command(Command { work: Work::Empty, after, nodes: [node].into_iter().collect() })
+            }
+            item => item,
+        };
+        segments::cut(items.into_iter().map(absorb).collect())
     }
 
     pub fn work(&self) -> impl Iterator<Item = &Work> {

@@ -9,6 +9,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use tracing::level_filters::LevelFilter;
 
+const MOST_THREADS: usize = 1024;
+
 /// How far graphs are optimised. Every level gives the same bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -82,7 +84,7 @@ pub struct Diagnostics {
     pub dot: Option<PathBuf>,
     /// Stands in for a device that cannot execute pipelines.
     pub no_pipelines: bool,
-    /// The CPU device's threads and shuffling.
+    /// `KERNWELD_THREADS`, and the CPU device's shuffling.
     pub cpu: kernweld_cpu::Config,
 }
 
@@ -152,6 +154,17 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         Ok(Inspect { graph, drawings, trace: None, record: self.path("KERNWELD_RECORD") })
     }
 
+    /// Zero leaves the count to the device.
+    fn threads(&self) -> Result<usize> {
+        let Some(given) = self.path("KERNWELD_THREADS") else { return Ok(0) };
+        match given.to_str().and_then(|text| text.parse().ok()) {
+            Some(threads @ 1..=MOST_THREADS) => Ok(threads),
+            _ => {
+                refuse!(InvalidSetting, "KERNWELD_THREADS is {given:?}, but must be a number from 1 to {MOST_THREADS}")
+            }
+        }
+    }
+
     fn cache(&self) -> Option<PathBuf> {
         if let Some(given) = self.path("KERNWELD_CACHE") {
             return (given.as_os_str() != "off").then_some(given);
@@ -187,6 +200,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
             no_pipelines: false,
             cpu: kernweld_cpu::Config {
+                workers: env.threads()?,
                 vectors: env.choice("KERNWELD_VECTORS", &widths)?.unwrap_or_default(),
                 ..Default::default()
             },

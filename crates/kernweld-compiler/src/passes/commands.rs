@@ -54,6 +54,9 @@ pub fn link(
         return None;
     }
     plan.kernels = signatures.iter().map(|signature| emit::kernel(signature, programs, layouts)).collect();
+    if items.iter().any(|item| matches!(item, Item::Single { .. })) {
+        plan.uncut = items.clone();
+    }
     (plan.segments, plan.queues) = segments::cut(items);
 
     plan.report = report(compilation);

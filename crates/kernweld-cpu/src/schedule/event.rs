@@ -1,10 +1,10 @@
 //! Points in queues, and the faults that travel along them.
 
-use super::{CpuQueue, ours};
+use super::{CpuQueue, Pool, ours};
 use kernweld_device::{Error, Event, Result};
 use parking_lot::{Condvar, Mutex};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 /// Says which of two calls, to any queues, came first.
@@ -40,6 +40,8 @@ impl Failure {
 pub struct Mark {
     state: Mutex<State>,
     reached: Condvar,
+    /// Only for polling: `state` has the last word.
+    is_reached: AtomicBool,
 }
 
 #[derive(Default)]
@@ -59,11 +61,18 @@ impl State {
 }
 
 impl Mark {
+    fn clear(&mut self) {
+        let state = self.state.get_mut();
+        (state.time, state.failure, *self.is_reached.get_mut()) = (None, None, false);
+    }
+
     pub fn reach(&self, failure: Option<Arc<Failure>>) {
-        let reached = State { time: Some(Instant::now()), failure, waiting: Vec::new() };
-        let before = std::mem::replace(&mut *self.state.lock(), reached);
+        let mut state = self.state.lock();
+        (state.time, state.failure) = (Some(Instant::now()), failure);
+        state.waiting.drain(..).for_each(CpuQueue::resume);
+        drop(state);
+        self.is_reached.store(true, Relaxed);
         self.reached.notify_all();
-        before.waiting.into_iter().for_each(CpuQueue::resume);
     }
 
     /// Whether the mark has been reached. If not, `queue` is resumed when it is.
@@ -79,23 +88,38 @@ impl Mark {
         self.state.lock().failure.clone()
     }
 
-    pub fn wait(&self) {
+    pub fn wait(&self, pool: &Pool) {
+        pool.poll(|_| self.is_reached.load(Relaxed).then_some(()));
         self.reached.wait_while(&mut self.state.lock(), |state| state.time.is_none());
     }
 }
 
-#[derive(Default)]
+/// How many of its recordings an event keeps for use again.
+const KEPT_MARKS: usize = 4;
+
 pub struct CpuEvent {
-    latest: Mutex<Option<Arc<Mark>>>,
+    pool: Arc<Pool>,
+    /// The latest is the last.
+    marks: Mutex<Vec<Arc<Mark>>>,
 }
 
 impl CpuEvent {
+    pub fn new(pool: Arc<Pool>) -> CpuEvent {
+        CpuEvent { pool, marks: Mutex::default() }
+    }
+
     pub(super) fn latest(&self) -> Option<Arc<Mark>> {
-        self.latest.lock().clone()
+        self.marks.lock().last().cloned()
     }
 
     pub(super) fn renew(&self) -> Arc<Mark> {
-        self.latest.lock().insert(Arc::default()).clone()
+        let mut marks = self.marks.lock();
+        let unused = marks.iter_mut().position(|mark| Arc::get_mut(mark).map(Mark::clear).is_some());
+        let mark = unused.map_or_else(Arc::default, |index| marks.remove(index));
+        if marks.len() == KEPT_MARKS {
+            marks.remove(0);
+        }
+        marks.push_mut(mark).clone()
     }
 
     fn time(&self) -> Result<Instant> {
@@ -113,7 +137,7 @@ impl Event for CpuEvent {
 
     fn synchronize(&self) -> Result<()> {
         let Some(mark) = self.latest() else { return Ok(()) };
-        mark.wait();
+        mark.wait(&self.pool);
         mark.state.lock().outcome()
     }
 

@@ -2,20 +2,33 @@
 
 mod conditional;
 mod dag;
+mod deque;
 mod event;
+mod flight;
 mod pool;
 mod queue;
+mod roster;
+mod watchdog;
+mod worker;
+
+/// What `model/` replaces with the model checker's.
+mod sync {
+    pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+    pub use std::sync::{Condvar, Mutex, MutexGuard};
+}
 
 pub use conditional::Branch;
 pub use dag::Dag;
 pub use event::CpuEvent;
-pub use pool::{Job, Pool, Worker};
+pub use pool::{Job, Pool, cores};
 pub use queue::CpuQueue;
+pub use worker::Worker;
 
 use crate::{memory, run};
 use kernweld_check::Task;
-use kernweld_device::{Error, Fault, KernelRef, Namer, Work};
+use kernweld_device::{Error, Fault, FaultKind, HostCall, KernelRef, Namer, Work};
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Refuses what only this device knows that it cannot run.
 fn check(work: &Work<KernelRef>) -> Result<(), Error> {
@@ -48,6 +61,13 @@ unsafe fn perform<'a>(
         }
     }
     Ok(())
+}
+
+#[inline]
+fn call(callback: &HostCall) -> Result<(), Error> {
+    catch_unwind(AssertUnwindSafe(|| callback())).unwrap_or_else(|_| {
+        Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))
+    })
 }
 
 /// The concrete type of an object that this device made.

@@ -1,23 +1,21 @@
-//! The threads that run jobs.
+//! The threads that run work. They find it in a backlog of jobs, and in each other's deques of ready commands.
 //!
-//! Normally `workers` threads run at once. But a job may wait for another, in a host callback or by spinning, so every
-//! posted job has to start even if no running one ever ends. A job that knows it is waiting says so with
-//! [`Pool::blocking`], and stops counting. For the others there is a watchdog: when the backlog has not moved for a
-//! while, and holds a job that cannot wait, it admits one more thread, which sleeps again once no such job is left.
-//!
-//! One lock guards the backlog and the counts, so no wake-up can be lost. Threads that stay idle end, which is also how
-//! a pool goes away.
+//! `roster` keeps `workers` of them active while there is work. But work may wait for other work, in a host function or by
+//! spinning, so all of it has to start even if nothing that is running ever ends: `watchdog` sees to that.
 
-use crate::run::Scratch;
+use super::roster::{RETIRE_AFTER, Roster, Staff};
+use super::watchdog;
+use super::worker::{Seat, Worker};
 use kernweld_check::Checker;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-const RETIRE_AFTER: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_millis(2);
 const STACK_BYTES: usize = 8 << 20;
+/// How long a thread polls before it sleeps: about what sleeping and being woken would take.
+const SPIN: Duration = Duration::from_micros(50);
 
 pub trait Job: Send + Sync {
     fn run(self: Arc<Self>, worker: &mut Worker);
@@ -28,140 +26,111 @@ pub trait Job: Send + Sync {
     }
 }
 
-/// What a thread keeps between jobs.
-pub struct Worker {
-    pub pool: Arc<Pool>,
-    /// Present when orders are shuffled.
-    pub random: Option<fastrand::Rng>,
-    pub scratch: Scratch,
-}
-
 pub struct Pool {
     pub workers: usize,
     pub checker: Option<Arc<Checker>>,
-    state: Mutex<State>,
-    wake_worker: Condvar,
+    pub(super) roster: Roster,
+    /// Locked after the roster.
+    pub(super) seats: RwLock<Vec<Arc<Seat>>>,
+    /// Locked before the roster.
+    pub(super) backlog: Mutex<Backlog>,
+    /// The backlog's length.
+    posted: AtomicUsize,
     wake_watchdog: Condvar,
+    random: Mutex<Option<fastrand::Rng>>,
+    /// Zero with a single core, where polling only keeps off the thread that is waited for.
+    pub(super) spin: Duration,
 }
 
 #[derive(Default)]
-struct State {
-    backlog: VecDeque<Arc<dyn Job>>,
-    /// Threads that are running a job, or have been called to look for one.
-    active: usize,
-    /// Sleeping threads that have not been called.
-    idle: usize,
-    /// Calls that no sleeping thread has answered yet.
-    calls: usize,
-    started: u64,
+pub(super) struct Backlog {
+    jobs: VecDeque<Arc<dyn Job>>,
+    pub started: u64,
     has_watchdog: bool,
-    random: Option<fastrand::Rng>,
 }
 
-impl State {
+impl Backlog {
     /// Brings the first job that cannot wait to the front, if there is one.
-    fn promote(&mut self) -> bool {
-        let index = self.backlog.iter().position(|job| !job.can_wait());
-        index.map(|index| self.backlog.swap(0, index)).is_some()
+    pub fn promote(&mut self) -> bool {
+        let index = self.jobs.iter().position(|job| !job.can_wait());
+        index.map(|index| self.jobs.swap(0, index)).is_some()
+    }
+}
+
+impl Staff for Arc<Pool> {
+    fn has_work(&self) -> bool {
+        self.posted.load(Relaxed) > 0 || self.seats.read().iter().any(|seat| seat.ready.len() > 0)
+    }
+
+    fn hire(&self) -> bool {
+        let (pool, random) = (self.clone(), self.random.lock().as_mut().map(fastrand::Rng::fork));
+        let thread = std::thread::Builder::new().name("kernweld-cpu".into()).stack_size(STACK_BYTES);
+        thread.spawn(move || Worker::new(pool, random).work()).is_ok()
     }
 }
 
 impl Pool {
     pub fn new(workers: usize, seed: Option<u64>, checker: Option<Arc<Checker>>) -> Arc<Pool> {
-        let state = Mutex::new(State { random: seed.map(fastrand::Rng::with_seed), ..State::default() });
-        Arc::new(Pool { workers, checker, state, wake_worker: Condvar::new(), wake_watchdog: Condvar::new() })
+        let (seats, backlog, posted, wake_watchdog) = Default::default();
+        let (roster, random) = (Roster::new(workers), Mutex::new(seed.map(fastrand::Rng::with_seed)));
+        let spin = if cores() > 1 { SPIN } else { Duration::ZERO };
+        Arc::new(Pool { workers, checker, roster, seats, backlog, posted, wake_watchdog, random, spin })
     }
 
     pub fn post(self: &Arc<Self>, job: Arc<dyn Job>, urgent: bool) {
-        let mut state = self.state.lock();
+        let mut backlog = self.backlog.lock();
         if urgent {
-            state.backlog.push_front(job);
+            backlog.jobs.push_front(job);
         } else {
-            state.backlog.push_back(job);
+            backlog.jobs.push_back(job);
         }
-        if state.active < self.workers {
-            self.call(&mut state);
+        let posted = backlog.jobs.len();
+        self.posted.store(posted, Relaxed);
+        if !backlog.has_watchdog {
+            let (pool, thread) = (self.clone(), std::thread::Builder::new().name("kernweld-watch".into()));
+            backlog.has_watchdog = thread.spawn(move || watchdog::watch(&pool)).is_ok();
         }
-        // Even a thread that was called for this job may find an older one first, and never come back.
-        if !state.has_watchdog {
-            let pool = self.clone();
-            state.has_watchdog =
-                std::thread::Builder::new().name("kernweld-watch".into()).spawn(move || pool.watch()).is_ok();
-        } else if state.backlog.len() == 1 {
-            self.wake_watchdog.notify_one();
-        }
+        drop(backlog);
+        self.roster.recruit(posted, self);
+        self.wake_watchdog.notify_one();
     }
 
-    /// Runs `wait`, from a job, while another thread takes this one's place.
-    pub fn blocking<T>(self: &Arc<Self>, wait: impl FnOnce() -> T) -> T {
-        let mut state = self.state.lock();
-        state.active -= 1;
-        if state.active < self.workers && !state.backlog.is_empty() {
-            self.call(&mut state);
+    pub(super) fn next_job(&self) -> Option<Arc<dyn Job>> {
+        if self.posted.load(Relaxed) == 0 {
+            return None;
         }
-        let result = MutexGuard::unlocked(&mut state, wait);
-        state.active += 1;
-        result
+        let mut backlog = self.backlog.lock();
+        let job = backlog.jobs.pop_front()?;
+        backlog.started += 1;
+        self.posted.store(backlog.jobs.len(), Relaxed);
+        Some(job)
     }
 
-    /// Makes one more thread active.
-    fn call(self: &Arc<Self>, state: &mut State) {
-        if state.idle > 0 {
-            state.idle -= 1;
-            state.calls += 1;
-            self.wake_worker.notify_one();
-        } else {
-            let (pool, random) = (self.clone(), state.random.as_mut().map(fastrand::Rng::fork));
-            let thread = std::thread::Builder::new().name("kernweld-cpu".into()).stack_size(STACK_BYTES);
-            // If the system has no thread to spare, the job waits for one of those that there are.
-            if thread.spawn(move || pool.work(random)).is_err() {
-                return;
-            }
-        }
-        state.active += 1;
-    }
-
-    fn work(self: Arc<Self>, random: Option<fastrand::Rng>) {
-        crate::run::unblock_signals();
-        let mut worker = Worker { pool: self.clone(), random, scratch: Scratch::default() };
-        let mut state = self.state.lock();
+    /// Polls for a moment, in the hope of not having to sleep.
+    pub(super) fn poll<T>(&self, mut look: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+        let start = Instant::now();
         loop {
-            while let Some(job) = state.backlog.pop_front() {
-                state.started += 1;
-                MutexGuard::unlocked(&mut state, || job.run(&mut worker));
-                if state.active > self.workers && !state.promote() {
-                    break;
-                }
+            let waited = start.elapsed();
+            let found = look(waited);
+            if found.is_some() || waited >= self.spin {
+                return found;
             }
-            state.active -= 1;
-            state.idle += 1;
-            while state.calls == 0 {
-                if self.wake_worker.wait_for(&mut state, RETIRE_AFTER).timed_out() && state.calls == 0 {
-                    state.idle -= 1;
-                    return;
-                }
-            }
-            state.calls -= 1;
+            std::hint::spin_loop();
         }
     }
 
-    fn watch(self: Arc<Self>) {
-        let mut state = self.state.lock();
-        loop {
-            if state.backlog.is_empty()
-                && self.wake_watchdog.wait_for(&mut state, RETIRE_AFTER).timed_out()
-                && state.backlog.is_empty()
-            {
-                state.has_watchdog = false;
-                return;
-            }
-            // Long jobs look like stuck ones, so each extra thread is admitted more slowly than the last.
-            let extra = state.active.saturating_sub(self.workers).min(100) as u32;
-            let started = state.started;
-            MutexGuard::unlocked(&mut state, || std::thread::sleep(PATIENCE * (1 + extra)));
-            if state.started == started && state.promote() {
-                self.call(&mut state);
-            }
+    /// Puts the watchdog to sleep if nothing is going on. `false` means that it is to end.
+    pub(super) fn keep_watch(&self) -> bool {
+        let mut backlog = self.backlog.lock();
+        let is_still = |backlog: &Backlog| backlog.jobs.is_empty() && self.roster.census() == (0, 0);
+        if is_still(&backlog) && self.wake_watchdog.wait_for(&mut backlog, RETIRE_AFTER).timed_out() {
+            backlog.has_watchdog = !is_still(&backlog);
         }
+        backlog.has_watchdog
     }
+}
+
+/// How many cores the process may use, given its affinity and its container's limit.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

@@ -1,21 +1,21 @@
 //! Work in order. A queue owns no thread: it is a job whenever its first step can run.
 
 use super::conditional::{Branch, Part};
-use super::dag::{self, Dag};
+use super::dag::{Dag, Snapshot};
 use super::event::{CpuEvent, Failure, Mark, next_serial};
-use super::pool::{Job, Pool, Worker};
-use super::{ours, perform};
+use super::flight::Flight;
+use super::{Job, Pool, Worker, call, ours, perform};
 use kernweld_check::Task;
 use kernweld_device::*;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 
 enum Step {
     Work(Work<KernelRef>),
     Audit(Launch<KernelRef>, Arc<Prediction>),
     Prebuilt(Part),
+    Calling(Snapshot, HostCalls),
     Upload(u64, Box<[u8]>),
     Call(HostCall),
     Record(Arc<Mark>),
@@ -30,6 +30,8 @@ pub struct CpuQueue {
     /// The failure that has yet to be reported. A queue shares it with its branches.
     failure: Arc<Mutex<Option<Arc<Failure>>>>,
     branches: Mutex<Vec<Arc<CpuQueue>>>,
+    /// Keeps the mark that `synchronize` waits for.
+    drained: CpuEvent,
 }
 
 #[derive(Default)]
@@ -46,8 +48,8 @@ impl CpuQueue {
     }
 
     fn sharing(pool: Arc<Pool>, urgent: bool, failure: Arc<Mutex<Option<Arc<Failure>>>>) -> Arc<CpuQueue> {
-        let (state, branches) = Default::default();
-        Arc::new_cyclic(|this| CpuQueue { this: this.clone(), pool, urgent, state, failure, branches })
+        let (state, branches, drained) = (Mutex::default(), Mutex::default(), CpuEvent::new(pool.clone()));
+        Arc::new_cyclic(|this| CpuQueue { this: this.clone(), pool, urgent, state, failure, branches, drained })
     }
 
     fn report(&self) -> Result<()> {
@@ -130,6 +132,7 @@ impl CpuQueue {
 impl Job for CpuQueue {
     fn run(self: Arc<Self>, worker: &mut Worker) {
         while let Some((serial, step)) = self.next() {
+            worker.beat();
             if matches!(step, Step::Work(Work::Kernel(_)) | Step::Audit(..)) {
                 crate::run::claim_signals();
             }
@@ -149,7 +152,13 @@ impl Job for CpuQueue {
                     Ok(())
                 }
                 Step::Prebuilt(Part::Dag(snapshot)) => {
-                    if !dag::start(snapshot, &self, worker) {
+                    if !Flight::start(snapshot, None, &self, worker) {
+                        return;
+                    }
+                    Ok(())
+                }
+                Step::Calling(snapshot, calls) => {
+                    if !Flight::start(snapshot, Some(calls), &self, worker) {
                         return;
                     }
                     Ok(())
@@ -161,7 +170,7 @@ impl Job for CpuQueue {
                     // SAFETY: whoever submitted the upload keeps its destination live.
                     unsafe { perform(&copy, || None, worker) }.map_err(Error::Fault)
                 }
-                Step::Call(callback) => self.pool.blocking(|| call(callback)),
+                Step::Call(callback) => worker.blocking(move || call(&callback)),
                 Step::Record(_) | Step::Wait(_) => unreachable!("`next` deals with marks"),
             };
             if let Err(error) = result {
@@ -169,12 +178,6 @@ impl Job for CpuQueue {
             }
         }
     }
-}
-
-fn call(callback: HostCall) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(move || callback())).unwrap_or_else(|_| {
-        Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))
-    })
 }
 
 impl Queue for CpuQueue {
@@ -190,6 +193,10 @@ impl Queue for CpuQueue {
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
         let branch = (&**commands as &dyn std::any::Any).downcast_ref().cloned().map(Part::Branch);
         self.push(Step::Prebuilt(branch.unwrap_or_else(|| Part::Dag(ours::<Dag>(&**commands).snapshot()))))
+    }
+
+    unsafe fn run_calling(&self, commands: &Arc<dyn Prebuilt>, calls: &HostCalls) -> Result<()> {
+        self.push(Step::Calling(ours::<Dag>(&**commands).snapshot(), calls.clone()))
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
@@ -231,9 +238,9 @@ impl Queue for CpuQueue {
 
     fn synchronize(&self) -> Result<()> {
         if self.state.lock().busy {
-            let mark = Arc::<Mark>::default();
+            let mark = self.drained.renew();
             self.push(Step::Record(mark.clone()))?;
-            mark.wait();
+            mark.wait(&self.pool);
         }
         self.report()
     }

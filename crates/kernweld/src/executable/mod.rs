@@ -114,7 +114,10 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
     let (slots, expansion) = (Arc::new(Slots::new(slots)), Arc::new(expansion));
     let namer = nodes::namer(Vec::new(), expansion.clone(), Arc::downgrade(&slots));
     let labeller = nodes::labeller(expansion.clone(), Arc::downgrade(&slots));
-    let plans = kernweld_exec::Executable::labelled(&device.0.engine, flat, kernels, namer, labeller).lift()?;
+    let listed = slots.read();
+    let calls = listed.iter().map(|slot| slot.call().cloned());
+    let plans = kernweld_exec::Executable::labelled(&device.0.engine, flat, kernels, namer, labeller, calls).lift()?;
+    drop(listed);
 
     let mut kept = Vec::new();
     gather_kept(&shape, Scope::WHOLE, &mut kept);

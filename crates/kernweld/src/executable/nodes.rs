@@ -2,8 +2,9 @@
 
 use crate::error::error;
 use crate::graph::Dag;
+use crate::operation::Action;
 use crate::{ErrorKind, Graph, Operation, Result};
-use kernweld_device::Namer;
+use kernweld_device::{HostCall, Namer};
 use kernweld_graph::{Expansion, FlatGraph, FlatNode, NodeId, Work};
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
@@ -18,6 +19,10 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
+    pub fn call(&self) -> Option<&HostCall> {
+        if let Action::Host(call) = self.operation.action() { Some(call) } else { None }
+    }
+
     pub fn lower(&self) -> FlatNode {
         if self.enabled {
             self.operation.work().map_or(FlatNode::Opaque, FlatNode::Work)

@@ -166,6 +166,9 @@ pub(super) fn set_work(plans: &mut kernweld_exec::Executable, flat: u32, slot: &
     {
         plans.add_kernel(launch.kernel, kernel.entry().loaded.clone());
     }
+    if let Some(call) = slot.call() {
+        plans.set_call(flat, call);
+    }
     if let FlatNode::Work(work) = slot.lower() {
         plans.set_work(flat, work);
     }

@@ -15,6 +15,7 @@ mod memory;
 mod nodes;
 mod pipelines;
 mod random;
+mod scheduling;
 mod settings;
 mod streams;
 mod typed;

@@ -39,6 +39,9 @@ fn a_wrong_value_lists_the_right_ones() {
         let error = refused(from(&[(name, "3")]), ErrorKind::InvalidSetting, right);
         assert!(error.to_string().starts_with(&format!("{name} is \"3\"")));
     }
+    for count in ["0", "-1", "1025", "two", "2.5", " 2"] {
+        refused(from(&[("KERNWELD_THREADS", count)]), ErrorKind::InvalidSetting, "a number from 1 to 1024");
+    }
     let body = || _ = refused(Settings::from_env(), ErrorKind::InvalidSetting, "off, error, warn");
     assert!(in_own_process(&[("KERNWELD_LOG", "loud")], body).is_none_or(|ended| ended.status.success()));
 }
