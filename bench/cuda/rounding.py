@@ -1,5 +1,7 @@
-"""Prints a CUDA program of random floating-point kernels, in short chains, whose bytes fusing must not change."""
+"""Prints a CUDA program of random floating-point kernels, in short chains, whose bytes fusing must not change.
+SEED picks other kernels."""
 
+import os
 import random
 
 CHAINS, LENGTH = 120, 3
@@ -13,6 +15,11 @@ FORMS = [
         "T(__expf(-fabs({})))",
         "T(__sinf({}))",
         "T(__fdividef({}, {}))",
+        "(1 / {})",
+        "T(__logf(fabs({})))",
+        "T(__powf(fabs({}), {}))",
+        "T(__tanf({}))",
+        "T(__saturatef({}))",
     ],
 ]
 BETWEEN = [
@@ -42,7 +49,7 @@ def kernel(name: str, kind: str) -> str:
 
 
 def main() -> None:
-    random.seed(1)
+    random.seed(int(os.environ.get("SEED", "1")))
     print('#include "program.h"')
     kinds = [random.choice(["float", "float", "double"]) for _ in range(CHAINS)]
     for chain, kind in enumerate(kinds):

@@ -63,7 +63,9 @@ impl Obstacle {
             Obstacle::UnknownPointer => "pass the pointer as an argument, or store offsets from one",
             Obstacle::UnknownIndex => "use KERNWELD_OPT=2",
             Obstacle::Contraction => "build with -fmad=false, or write the product with fmaf or __fmul_rn",
-            Obstacle::Folding => "use the accurate function for constants",
+            Obstacle::Folding => {
+                "use the accurate function for constants, and for dividing by a fast exponential or reciprocal"
+            }
             Obstacle::OwnBlock => "use __syncthreads",
             Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
             Obstacle::PartialWarp => "round its block size up to a multiple of 32",

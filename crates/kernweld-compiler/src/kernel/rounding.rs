@@ -1,8 +1,10 @@
 //! Finds the places where assembling a kernel in new surroundings could change its arithmetic.
 //!
-//! The assembler may contract a multiply and an add that name no rounding, and it folds an approximate instruction on a
-//! constant to a value that the hardware would not give. A kernel in which either may already have happened is not
-//! rewritten. (The contractions that are certain have been written down by then.) In any other, the rewrite names the rounding and hides the operands, so that neither starts to happen.
+//! The assembler may contract a multiply and an add that name no rounding. It also folds an approximate instruction on a
+//! constant, and the approximate reciprocal of a reciprocal or of a power of two, to values that the hardware would not
+//! give. A kernel in which either may already have happened is not rewritten. (The contractions that are certain have
+//! been written down by then.) In any other, the rewrite names the rounding and hides the operands, so that neither
+//! starts to happen.
 
 use super::flatten::Code;
 use super::instruction::{self, Class};
@@ -19,14 +21,7 @@ pub fn is_approximate(instruction: &Instruction) -> bool {
 pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, Obstacle> {
     let instructions: Vec<_> = code.blocks.iter().flat_map(|block| &block.instructions).collect();
 
-    // A product also reaches an add through copies, signs and local memory, but not through other memory.
-    let is_local = |instruction: &Instruction| instruction.space().is_none_or(|space| space == Space::Local);
-    let products = closure(&instructions, |instruction, products| match instruction.opcode.as_str() {
-        "mov" | "neg" | "abs" | "selp" | "cvt" => reads_any(instruction, products),
-        _ => instruction.is_contractible_product(),
-    });
-    let spills = !code.locals.is_empty()
-        && instructions.iter().any(|it| it.opcode == "st" && is_local(it) && reads_any(it, &products));
+    let (products, spills) = results(code, &instructions, Instruction::is_contractible_product);
     // A multiply by one or an add of zero is dropped unless it names its rounding, and then leaves a NaN as it was.
     let has_literal = |instruction: &Instruction, value: f32| {
         [Operand::F32(value.to_bits()), Operand::F64(f64::from(value).to_bits())]
@@ -48,6 +43,17 @@ pub fn unfoldable(code: &Code) -> Result<FxHashSet<Reg>, Obstacle> {
             || instruction::sources(instruction).iter().any(outside)
             || reads_any(instruction, unknown)
     });
+    let is_reciprocal = |it: &Instruction| is_approximate(it) && matches!(it.opcode.as_str(), "rcp" | "div");
+    let is_in = |operand: Option<&Operand>, set: &FxHashSet<Reg>| matches!(operand, Some(Operand::Reg(reg)) if set.contains(reg));
+    let (invertible, spills) = results(code, &instructions, |it| match it.opcode.as_str() {
+        // A dividend that the assembler knows may be one.
+        "div" => is_reciprocal(it) && !is_in(it.operands.get(1), &unknown),
+        opcode => opcode == "ex2" || is_reciprocal(it),
+    });
+    if instructions.iter().any(|it| is_reciprocal(it) && (spills || is_in(it.operands.last(), &invertible))) {
+        return Err(Obstacle::Folding);
+    }
+
     let redefined = redefined(&instructions);
     let merged = closure(&instructions, |instruction, merged| {
         instruction::written(instruction).iter().any(|reg| redefined.contains(reg)) || reads_any(instruction, merged)
@@ -71,6 +77,23 @@ pub fn loaded(code: &Code) -> FxHashSet<Reg> {
         (is_global_load || is_arithmetic && reads_any(instruction, loaded))
             && !instruction::written(instruction).iter().any(|reg| redefined.contains(reg))
     })
+}
+
+/// The registers in which the assembler can see the result of a `source`, and whether one is stored to local memory. It
+/// sees through that, and through copies and signs, but not through other memory.
+fn results(
+    code: &Code,
+    instructions: &[&Instruction],
+    source: impl Fn(&Instruction) -> bool,
+) -> (FxHashSet<Reg>, bool) {
+    let results = closure(instructions, |instruction, results| match instruction.opcode.as_str() {
+        "mov" | "neg" | "abs" | "selp" | "cvt" => reads_any(instruction, results),
+        _ => source(instruction),
+    });
+    let is_local = |instruction: &Instruction| instruction.space().is_none_or(|space| space == Space::Local);
+    let spills = !code.locals.is_empty()
+        && instructions.iter().any(|it| it.opcode == "st" && is_local(it) && reads_any(it, &results));
+    (results, spills)
 }
 
 fn reads_any(instruction: &Instruction, set: &FxHashSet<Reg>) -> bool {

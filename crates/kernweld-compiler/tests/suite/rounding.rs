@@ -54,3 +54,38 @@ fn a_kernel_is_fused_just_if_naming_its_rounding_leaves_its_machine_code_as_it_w
         assert_eq!(machine_code(&body) == machine_code(&named(&body)), fuses, "{body}");
     }
 }
+
+#[test]
+fn a_kernel_is_not_rewritten_if_the_assembler_merges_two_of_its_approximate_instructions() {
+    for (first, second, merges) in [
+        ("ex2 %h, %u", "rcp %f, %k", true),
+        ("ex2 %h, %u", "div %f, %g, %k", true),
+        ("rcp %h, %u", "rcp %f, %k", true),
+        ("ex2 %h, %u", "div %f, %k, %g", false),
+        ("div %h, %g, %u", "rcp %f, %k", false),
+        ("sqrt %h, %u", "rcp %f, %k", false),
+        ("lg2 %h, %u", "ex2 %f, %k", false),
+    ] {
+        let [first, second] = [first, second].map(|text| text.replacen(' ', ".approx.ftz.f32 ", 1));
+        let body = |between: &str| {
+            format!(
+                ".reg .b32 %h, %k, %u, %mask, %rest; ld.global.v4.b32 {{%u, %g, %mask, %rest}}, [%b];
+                {first}; {between}; {second}; st.global.f32 [%a], %f;"
+            )
+        };
+        let (seen, hidden) = (body("mov.b32 %k, %h"), body("xor.b32 %k, %h, %mask"));
+        assert_eq!(approximations(&seen) < approximations(&hidden), merges, "{seen}");
+        let plan = Sketch::line(&[&seen], [node(0, 1, (A, B, 0)), node(0, 1, (C, B, 0))]).plan(Strategy::Balanced);
+        assert_eq!(plan.report.obstacles, Vec::from_iter(merges.then(|| (Obstacle::Folding, vec![0, 1]))), "{seen}");
+    }
+}
+
+/// How many instructions of the special function unit the machine code has.
+fn approximations(body: &str) -> usize {
+    let file = std::env::temp_dir().join(format!("kernweld-approximations-{}.cubin", std::process::id()));
+    std::fs::write(&file, machine_code(body)).unwrap();
+    let output = Command::new("nvdisasm").arg(&file).output().expect("nvdisasm is on PATH: scripts/test fetches it");
+    std::fs::remove_file(file).unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).matches("MUFU").count()
+}
