@@ -300,3 +300,11 @@ fn a_gpu_that_is_not_there_is_an_error() {
     let error = kernweld_cuda::open(kernweld_cuda::count()).err().unwrap();
     assert!(matches!(&error, Error::NoDevice(why) if why.contains("NVIDIA")), "{error:?}");
 }
+
+/// The suite runs on a GPU only if they do, and the assembler crashes on some valid PTX.
+#[test]
+fn the_kernels_of_these_tests_pass_ptxas() {
+    let arguments = ["-arch=sm_90", "-o", "/dev/null", "--input-as-string", include_str!("kernels.ptx")];
+    let output = std::process::Command::new("ptxas").args(arguments).output().expect("scripts/test fetches ptxas");
+    assert!(output.status.success(), "{output:?}");
+}
