@@ -36,6 +36,11 @@ impl Settings {
         self.wait || self.plan_for.is_some() || self.explain.is_some() || self.inspect.trace.is_some()
     }
 
+    /// Whether anything is wanted of a graph by its first launch.
+    pub fn is_eager(&self) -> bool {
+        self.waits() || self.inspect.record.is_some()
+    }
+
     pub(crate) fn compiles(&self) -> bool {
         self.level != Level::Plain && !self.audit
     }

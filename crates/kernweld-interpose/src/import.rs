@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
 use kernweld_compiler::{Obstacle, Plan};
 use kernweld_cuda::driver::Handle;
 use kernweld_cuda::{call, get};
-use kernweld_device::{Error, Result, Work};
+use kernweld_device::{Result, Work};
 use kernweld_exec::foreign::Subject;
 use kernweld_graph::{FlatGraph, FlatNode};
 use std::cmp::Reverse;
@@ -36,6 +36,17 @@ pub struct Imported {
 }
 
 pub struct OwnedGraph(pub Handle<CUgraph_st>);
+
+impl OwnedGraph {
+    /// # Safety
+    /// As for `edges`.
+    pub unsafe fn clone_of(original: CUgraph) -> Result<OwnedGraph> {
+        let why = "the driver cannot clone it, as with allocation, free, conditional or device-updatable nodes";
+        // SAFETY: the caller's promise.
+        let clone = unsafe { get!(cuGraphClone(original)) }.map_err(|error| left_alone(format!("{why} ({error})")))?;
+        Ok(OwnedGraph(Handle(clone)))
+    }
+}
 
 impl Drop for OwnedGraph {
     fn drop(&mut self) {
@@ -155,19 +166,12 @@ impl Lister<'_, '_> {
 /// As for [`compile_graph`](crate::compile_graph).
 pub unsafe fn import(
     session: &Session,
-    original: CUgraph,
+    graph: OwnedGraph,
     has_priorities: bool,
     find: &mut Finder,
 ) -> Result<Imported> {
-    let uncloned = |error: Error| {
-        left_alone(format!(
-            "the driver cannot clone it, as with allocation, free, conditional or device-updatable nodes ({error})"
-        ))
-    };
     let mut lister = Lister { reader: Reader::new(session, has_priorities, find), nodes: 0 };
-    // SAFETY: the caller's promise, and the clone is ours alone.
-    let graph = OwnedGraph(Handle(unsafe { get!(cuGraphClone(original)).map_err(uncloned)? }));
-    // SAFETY: as above.
+    // SAFETY: the caller's promise, and the graph is ours alone.
     let listing = unsafe { lister.list(graph.0.0, 0)? };
 
     let (mut flat, mut kept, mut replaced, mut why_kept) =

@@ -40,7 +40,7 @@ fn left_alone(why: impl Into<String>) -> Error {
 pub unsafe fn compile_graph(graph: CUgraph, settings: Settings, find: &mut Finder) -> Result<CUgraph> {
     let session = Session::current(Settings { wait: true, ..settings })?;
     // SAFETY: the caller's promise.
-    let imported = unsafe { import::import(&session, graph, false, find)? };
+    let imported = unsafe { import::import(&session, import::OwnedGraph::clone_of(graph)?, false, find)? };
     let drafts = imported.subject.draft()?;
     let draft = drafts.iter().find(|draft| !draft.plan.kernels.is_empty());
     imported.reasons(draft.or(drafts.first()).map(|draft| &draft.plan)).iter().for_each(|why| tracing::info!("{why}"));

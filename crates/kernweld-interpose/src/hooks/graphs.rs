@@ -1,13 +1,14 @@
 //! The hooks that concern executables, and the streams that they run on.
 
 use super::{Arguments, Hook, REPORT_VARIABLE, SETTINGS, SUCCESS, guarded};
+use crate::import::OwnedGraph;
 use crate::modules::MODULES;
 use crate::report::{self, Record};
 use crate::session::{Session, current_device};
 use crate::watched::{PER_THREAD_STREAM, Watched};
 use crate::{import, left_alone};
 use cudarc::driver::sys::{CUgraph, CUgraphInstantiate_flags, CUstream};
-use kernweld_cuda::call;
+use kernweld_cuda::{call, get};
 use kernweld_device::Result;
 use kernweld_exec::Settings;
 use parking_lot::{Mutex, RwLock};
@@ -17,6 +18,19 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 /// By the handle of the program's own.
 static EXECUTABLES: RwLock<BTreeMap<usize, Arc<Mutex<Watched>>>> = RwLock::new(BTreeMap::new());
+
+/// Those whose graphs have not been read yet. Reading takes about as long as instantiating, which a graph that is seldom
+/// launched, or is soon updated, would never repay.
+static UNREAD: Mutex<BTreeMap<usize, Unread>> = Mutex::new(BTreeMap::new());
+const LAUNCHES_BEFORE_READING: u32 = 8;
+
+struct Unread {
+    graph: OwnedGraph,
+    context: usize,
+    launches: u32,
+}
+
+static READ_SETTINGS: LazyLock<std::result::Result<Settings, String>> = LazyLock::new(|| SETTINGS.wait()());
 
 /// Why every graph is now left alone.
 static DISABLED: OnceLock<&str> = OnceLock::new();
@@ -32,6 +46,7 @@ pub fn disable(why: &'static str) {
 /// The context is about to be destroyed with all that we made in it, so none of that may be touched again.
 pub fn abandon_all() {
     disable("the program reset the GPU");
+    std::mem::forget(std::mem::take(&mut *UNREAD.lock()));
     std::mem::forget(std::mem::take(&mut *EXECUTABLES.write()));
 }
 
@@ -40,11 +55,14 @@ fn find(handle: usize) -> Option<Arc<Mutex<Watched>>> {
 }
 
 pub fn forget(handle: usize) {
-    let forgotten = EXECUTABLES.write().remove(&handle);
-    drop(forgotten);
+    let unread = UNREAD.lock().remove(&handle);
+    let watched = EXECUTABLES.write().remove(&handle);
+    drop((unread, watched));
 }
 
 pub fn give_up(handle: usize, why: &str) {
+    let unread = UNREAD.lock().remove(&handle);
+    drop(unread);
     if let Some(watched) = find(handle) {
         watched.lock().give_up(why.into());
     }
@@ -54,26 +72,65 @@ pub fn give_up(handle: usize, why: &str) {
 /// The driver has just instantiated `graph` as `handle`.
 pub unsafe fn watch(handle: usize, graph: CUgraph) {
     forget(handle);
-    if std::env::var_os(REPORT_VARIABLE).is_some_and(|value| value == "1") {
+    let reports = std::env::var_os(REPORT_VARIABLE).is_some_and(|value| value == "1");
+    if reports {
         report::print_at_exit();
     }
+    // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
+    unsafe {
+        let graph = OwnedGraph::clone_of(graph);
+        if reports || READ_SETTINGS.as_ref().is_ok_and(Settings::is_eager) {
+            read(handle, graph);
+        } else if let (Ok(graph), Ok(context)) = (graph, get!(cuCtxGetCurrent())) {
+            UNREAD.lock().insert(handle, Unread { graph, context: context.addr(), launches: 0 });
+        }
+    }
+}
+
+/// Counts a launch, and reads the graph if it is time. The lock is held throughout, so that no update is missed.
+///
+/// # Safety
+/// The executable is live.
+unsafe fn read_if_due(handle: usize) {
+    let mut all = UNREAD.lock();
+    let Some(unread) = all.get_mut(&handle) else { return };
+    unread.launches = unread.launches.saturating_add(1);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if unread.launches >= LAUNCHES_BEFORE_READING
+            && get!(cuCtxGetCurrent()).is_ok_and(|context| context.addr() == unread.context)
+            && let Some(_guard) = without_captures()
+            && let Some(unread) = all.remove(&handle)
+        {
+            read(handle, Ok(unread.graph));
+        }
+    }
+}
+
+/// A guard during which no stream is being captured.
+fn without_captures() -> Option<impl Sized> {
+    NO_NEW_CAPTURES.try_lock().filter(|_| CAPTURES.load(SeqCst) == 0)
+}
+
+/// # Safety
+/// The executable is live, and the graph is a clone of what it was made from.
+unsafe fn read(handle: usize, graph: Result<OwnedGraph>) {
     let record = report::new_record();
     // SAFETY: the caller's promise.
-    match unsafe { start(handle, graph, &record) } {
+    match graph.and_then(|graph| unsafe { start(handle, graph, &record) }) {
         Ok(watched) => drop(EXECUTABLES.write().insert(handle, Arc::new(Mutex::new(watched)))),
         Err(why) => record.lock().why_unchanged = why.to_string(),
     }
 }
 
 /// # Safety
-/// As for `watch`.
-unsafe fn start(handle: usize, graph: CUgraph, record: &Arc<Mutex<Record>>) -> Result<Watched> {
-    static READ: LazyLock<std::result::Result<Settings, String>> = LazyLock::new(|| SETTINGS.wait()());
+/// As for `read`.
+unsafe fn start(handle: usize, graph: OwnedGraph, record: &Arc<Mutex<Record>>) -> Result<Watched> {
     static SESSIONS: Mutex<BTreeMap<i32, Session>> = Mutex::new(BTreeMap::new());
     if let Some(&why) = DISABLED.get() {
         return Err(left_alone(why));
     }
-    let (settings, device) = (READ.as_ref().map_err(left_alone)?, current_device()?);
+    let (settings, device) = (READ_SETTINGS.as_ref().map_err(left_alone)?, current_device()?);
     let known = SESSIONS.lock().get(&device).cloned();
     let session = known.map_or_else(|| Session::current(settings.clone()), Ok)?;
     SESSIONS.lock().insert(device, session.clone());
@@ -86,7 +143,7 @@ unsafe fn start(handle: usize, graph: CUgraph, record: &Arc<Mutex<Record>>) -> R
         return Err(left_alone("it may be launched from the GPU"));
     }
     let by_priority = flag(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
-    // SAFETY: the program may not use the graph on another thread while it instantiates it.
+    // SAFETY: the caller's promise.
     let imported =
         unsafe { import::import(&session, graph, by_priority != 0, &mut |function| MODULES.lock().find(function))? };
     *record.lock() = Record { nodes: Some(imported.nodes), reasons: imported.reasons(None), ..Record::default() };
@@ -115,7 +172,11 @@ pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
     // SAFETY: the caller's promise, and a rewritten executable does what the original does.
     unsafe {
         let Some(watched) = find(arguments[0]).filter(|_| CAPTURES.load(SeqCst) == 0 || !is_capturing(stream)) else {
-            return hook.call(arguments);
+            let status = hook.call(arguments);
+            if status == SUCCESS {
+                guarded(|| read_if_due(arguments[0]));
+            }
+            return status;
         };
         let mut watched = watched.lock();
         if let Some(&why) = DISABLED.get() {
@@ -124,7 +185,6 @@ pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
         if let Some(status) = guarded(|| watched.observe(stream, || hook.call(arguments))).flatten() {
             return status;
         }
-        let without_captures = || NO_NEW_CAPTURES.try_lock().filter(|_| CAPTURES.load(SeqCst) == 0);
         let pick = guarded(|| watched.before_launch(stream, without_captures));
         let mut pick = pick.and_then(|pick| pick.inspect_err(|why| watched.give_up(why.to_string())).ok());
         let mut status = None;
