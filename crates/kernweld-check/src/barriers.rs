@@ -4,6 +4,8 @@
 //! different instructions, or for one to go past a barrier that others wait at. The second shows when the block ends: two
 //! threads finish with the same access, having passed different numbers of barriers, and no thread ever met a barrier
 //! right after that access, as one that leaves a loop early would have.
+//!
+//! In code that runs a warp at a time, all of a warp's threads come to a barrier together. There its first stands for all.
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +16,9 @@ pub type Sighting = (u32, u32);
 
 pub struct Barriers {
     /// For each thread, the site of its last access since its last barrier.
-    pub last_access: [u32; 1024],
+    last_access: [u32; 1024],
+    /// A thread's index, shifted right by this, is its place in the lists.
+    shift: u32,
     /// For each thread, how many barriers it has come to, and the last of them.
     passed: Vec<(u32, u32)>,
     /// The first to come to the barrier that is filling.
@@ -26,11 +30,13 @@ pub struct Barriers {
 
 impl Barriers {
     pub fn new() -> Barriers {
-        Barriers { last_access: [NONE; 1024], passed: Vec::new(), first: None, precedes_barrier: Vec::new(), any: true }
+        let (passed, precedes_barrier) = Default::default();
+        Barriers { last_access: [NONE; 1024], shift: 0, passed, first: None, precedes_barrier, any: true }
     }
 
-    pub fn fit(&mut self, threads: u32, sites: usize) {
-        self.passed.resize(threads as usize, (0, NONE));
+    pub fn fit(&mut self, threads: u32, sites: usize, by_warps: bool) {
+        self.shift = if by_warps { 5 } else { 0 };
+        self.passed.resize(threads.div_ceil(1 << self.shift) as usize, (0, NONE));
         self.precedes_barrier.clear();
         self.precedes_barrier.resize(sites, false);
         self.any = true;
@@ -44,14 +50,20 @@ impl Barriers {
         }
     }
 
+    #[inline(always)]
+    pub fn note_access(&mut self, site: u32, thread: u32) {
+        self.last_access[(thread >> self.shift) as usize % 1024] = site;
+    }
+
     /// Returns a thread that waits elsewhere.
     #[inline]
     pub fn arrive(&mut self, site: u32, thread: u32) -> Option<Sighting> {
-        let before = std::mem::replace(&mut self.last_access[thread as usize], NONE);
+        let place = (thread >> self.shift) as usize;
+        let before = std::mem::replace(&mut self.last_access[place], NONE);
         if let Some(precedes) = self.precedes_barrier.get_mut(before as usize) {
             *precedes = true;
         }
-        let passed = &mut self.passed[thread as usize];
+        let passed = &mut self.passed[place];
         (*passed, self.any) = ((passed.0 + 1, site), true);
         Some(*self.first.get_or_insert((site, thread))).filter(|first| first.0 != site)
     }
@@ -72,7 +84,7 @@ impl Barriers {
                 .map(|thread| (self.passed[thread as usize], thread));
             pair.sort_unstable();
             let [((fewer, _), skipper), ((more, barrier), waiter)] = pair;
-            (fewer < more).then_some([(barrier, waiter), (site, skipper)])
+            (fewer < more).then_some([(barrier, waiter << self.shift), (site, skipper << self.shift)])
         })
     }
 }

@@ -37,6 +37,20 @@ impl Trail {
         fits
     }
 
+    pub fn first(&self) -> [u64; 2] {
+        [0, 1].map(|part| self.last[part].wrapping_sub(self.step[part].wrapping_mul(self.count - 1)))
+    }
+
+    /// Takes in another trail, if it continues this one.
+    pub fn append(&mut self, other: &Trail) -> bool {
+        let next = [0, 1].map(|part| self.last[part].wrapping_add(self.step[part]));
+        let fits = self.count > 1 && (self.site, self.step, next) == (other.site, other.step, other.first());
+        if fits {
+            (self.count, self.last) = (self.count + other.count, other.last);
+        }
+        fits
+    }
+
     /// The thread that touched `address`.
     fn find(&self, address: u64) -> Option<u64> {
         // Accesses are aligned to their size.

@@ -4,7 +4,7 @@
 //! then a comparison and a few bit operations.
 
 use crate::footprint::{Footprint, Trail};
-use crate::memory::{LINE, Memory, Region, Stray, zeroed_words};
+use crate::memory::{LINE, Memory, Region, Stray, lines, zeroed_words};
 use crate::{Access, Task};
 use rustc_hash::FxHashMap;
 use std::ptr::null;
@@ -103,6 +103,46 @@ impl Tracker {
                         (old == 0).then_some(word),
                     );
                 }
+            }
+        }
+        true
+    }
+
+    /// Like `try_access`, for all of a trail whose accesses lie side by side.
+    #[inline]
+    pub fn try_row(&mut self, access: Access, row: Trail) -> bool {
+        let (memo, size) = (&mut self.memos[access as usize][row.site as usize % MEMOS], u64::from(row.bytes));
+        let (start, bytes) = (row.first()[0].min(row.last[0]), row.count * size);
+        let offset = start.wrapping_sub(memo.start);
+        if offset >= memo.bytes || memo.bytes - offset < bytes || start & (size - 1) != 0 {
+            return false;
+        }
+        if !memo.written.is_null() {
+            for (line, mask) in lines(start..start + bytes) {
+                // SAFETY: the line lies in the memo's region.
+                let word = unsafe { &*memo.written.wrapping_add(line as usize) };
+                if word.load(Relaxed) & mask != mask {
+                    if access.reads() {
+                        return false;
+                    }
+                    word.fetch_or(mask, Relaxed);
+                }
+            }
+        }
+        if !memo.touched.is_null() {
+            let mut is_news = false;
+            for (line, mask) in lines(start..start + bytes) {
+                // SAFETY: as above.
+                let word = unsafe { &*memo.touched.wrapping_add(line as usize) };
+                let old = word.load(Relaxed);
+                word.store(old | mask, Relaxed);
+                is_news |= old & mask != mask;
+                if old == 0 {
+                    self.dirty[access as usize].push((line, word));
+                }
+            }
+            if is_news && !memo.trail.append(&row) {
+                self.trails.extend(Some(std::mem::replace(&mut memo.trail, row)).filter(|old| old.count > 0));
             }
         }
         true

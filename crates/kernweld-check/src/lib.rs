@@ -21,7 +21,7 @@ pub use clocks::Meeting;
 pub use finding::{Finding, FindingKind, Place};
 pub use site::{Access, Listing, Site};
 pub use task::{Lifetime, Task};
-pub use watch::{Ruined, Watch};
+pub use watch::{Ruined, WarpAccess, Watch};
 
 use kernweld_device::Namer;
 use kernweld_graph::FlatGraph;

@@ -18,8 +18,16 @@ pub enum Reach {
 }
 
 /// One word for what is constant about an access. With `has_value`, the helper is also given the bits being stored.
-pub fn describe(site: u32, bytes: u32, has_value: bool) -> u64 {
-    u64::from(site) << 32 | u64::from(has_value) << 8 | u64::from(bytes)
+pub fn describe(site: u32, access: Access, reach: Reach, bytes: u32, has_value: bool) -> u64 {
+    u64::from(site) << 32 | (reach as u64) << 24 | (access as u64) << 16 | u64::from(has_value) << 8 | u64::from(bytes)
+}
+
+/// The arguments of [`describe`].
+#[inline(always)]
+pub fn described(word: u64) -> (u32, Access, Reach, u32, bool) {
+    let [bytes, has_value, access, reach] = (word as u32).to_le_bytes();
+    let reach = [Reach::Global, Reach::Shared, Reach::Generic][usize::from(reach)];
+    ((word >> 32) as u32, Access::ALL[usize::from(access)], reach, bytes.into(), has_value == 1)
 }
 
 /// Each kind of access has helpers of its own, in which the tests of its kind are gone.

@@ -5,3 +5,4 @@ pub mod checks;
 pub mod float;
 mod printf;
 pub mod services;
+pub mod warp_checks;

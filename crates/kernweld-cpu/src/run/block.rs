@@ -78,7 +78,7 @@ impl Block {
     }
 
     pub fn begin_task(&mut self, task: &Arc<Task>) {
-        self.watch.get_or_insert_with(Watch::boxed).begin(task);
+        self.watch.get_or_insert_with(Watch::boxed).begin(task, false);
     }
 
     pub fn end_task(&mut self) {

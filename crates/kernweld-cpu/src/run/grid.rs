@@ -64,14 +64,16 @@ pub unsafe fn launch(
     let code = kernel.code(prediction.is_some()).map_err(|error| fault(FaultKind::Other, error.to_string()))?;
     let blocks = launch.grid.iter().map(|&side| u64::from(side)).product();
     let workers = worker.pool.workers as u64;
-    // Checks and shuffles are of single threads.
-    let is_plain = prediction.is_none() && code.listing.is_none() && worker.random.is_none();
+    // Audits and shuffles are of single threads.
+    let is_plain = prediction.is_none() && worker.random.is_none();
+    let warps = is_plain.then(|| kernel.warp_code(Geometry::of(launch)).ok()).flatten();
+    let listing = warps.map_or(&code.listing, |warps| &warps.listing);
     let grid = Grid {
         launch,
         code,
-        warps: is_plain.then(|| kernel.warp_code(Geometry::of(launch)).ok()).flatten(),
+        warps,
         audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
-        task: task.zip(code.listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
+        task: task.zip(listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
         order: Order::new(blocks, worker.random.as_mut()),
         next: AtomicU64::new(0),
@@ -154,12 +156,14 @@ impl Grid<'_> {
     ) -> Result<(), Escaped> {
         let mut team = worker.scratch.team.take().map_or_else(Team::new, Ok).map_err(no_room)?;
         team.fit(self.launch, code, worker.pool.workers as u32).map_err(no_room)?;
+        self.task.iter().for_each(|task| team.begin_task(task));
         while self.fault.get().is_none()
             && let Some(blocks) = next(worker)
         {
             // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
-            unsafe { team.run(blocks) }?;
+            unsafe { team.run(blocks) }.inspect_err(|_| team.end_task())?;
         }
+        team.end_task();
         worker.scratch.team = Some(team);
         Ok(())
     }

@@ -14,7 +14,7 @@ pub const ARGUMENTS: usize = 5;
 /// One argument, or the result, for each lane.
 #[repr(C, align(64))]
 #[derive(Clone, Copy, Default)]
-pub struct Row([u64; 32]);
+pub struct Row(pub [u64; 32]);
 
 /// The C calling convention lets a helper ignore the arguments that it does not declare.
 type Helper = unsafe extern "C" fn(u64, u64, u64, u64, u64) -> u64;

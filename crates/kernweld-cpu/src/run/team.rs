@@ -5,8 +5,10 @@ use super::escape::{self, Escaped};
 use super::lanes::{ARGUMENTS, Row};
 use crate::codegen::vector::WarpCode;
 use crate::memory::Mapping;
+use kernweld_check::{Meeting, Task, Watch};
 use kernweld_device::{Dim3, KernelRef, Launch, Result};
 use std::ptr::null;
+use std::sync::Arc;
 
 /// What a kernel's vector code is made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +88,9 @@ pub struct Team {
     pub lane: Option<u32>,
     pub rows: [Row; ARGUMENTS],
     round: Option<unsafe extern "C" fn(*mut Team)>,
-    blocks_left: u64,
+    blocks: std::ops::Range<u64>,
+    /// On a checked device. The context points to it.
+    watch: Option<Box<Watch>>,
     _shared: Mapping,
     /// The frames, and then the threads' local memory.
     memory: Mapping,
@@ -106,7 +110,8 @@ impl Team {
             lane: None,
             rows: Default::default(),
             round: None,
-            blocks_left: 0,
+            blocks: 0..0,
+            watch: None,
             _shared: shared,
             memory: Mapping::new(0)?,
         }))
@@ -128,6 +133,14 @@ impl Team {
         Ok(())
     }
 
+    pub fn begin_task(&mut self, task: &Arc<Task>) {
+        self.watch.get_or_insert_with(Watch::boxed).begin(task, true);
+    }
+
+    pub fn end_task(&mut self) {
+        self.watch.iter_mut().for_each(|watch| watch.end());
+    }
+
     /// Runs the blocks with these numbers.
     ///
     /// # Safety
@@ -136,7 +149,8 @@ impl Team {
         let ([x, y, _], first) = (self.context.grid_size.map(u64::from), blocks.start);
         self.context.block_index =
             if first < x { [first, 0, 0] } else { [first % x, first / x % y, first / x / y] }.map(|it| it as u32);
-        (self.blocks_left, self.lane) = (blocks.end - blocks.start, None);
+        (self.blocks, self.lane) = (blocks, None);
+        self.context.watch = self.watch.as_deref_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
         // SAFETY: the caller's promise, and the context is the start of the team.
         unsafe { escape::run(run_blocks, std::ptr::from_mut(self).cast()) }.map_err(|escaped| self.blame(escaped))
     }
@@ -157,17 +171,23 @@ unsafe extern "C" fn run_blocks(context: *mut Context) {
     // SAFETY: the caller's promise. No reference to the team lives across a round.
     unsafe {
         let Some(round) = (*team).round else { return };
-        for _ in 0..(*team).blocks_left {
+        let watch = (*context).watch;
+        let watched = |tell: &dyn Fn(&mut Watch)| watch.as_mut().into_iter().for_each(tell);
+        for number in (*team).blocks.clone() {
+            watched(&|watch| watch.start_block(number));
             (*context).resume_mask = 0;
             loop {
                 (*context).stops = 0;
+                watched(&Watch::start_round);
                 round(team);
                 if (*context).stops == 0 {
                     break;
                 }
+                watched(&|watch| watch.meet(Meeting::Block));
                 (*context).resume_mask = u32::MAX;
                 (*team).cast = std::mem::take(&mut (*team).casting);
             }
+            watched(&Watch::end_block);
             for (index, size) in (*context).block_index.iter_mut().zip((*context).grid_size) {
                 *index = if *index + 1 < size { *index + 1 } else { 0 };
                 if *index != 0 {

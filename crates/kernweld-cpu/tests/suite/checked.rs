@@ -121,6 +121,39 @@ fn bounds_of_every_kind_of_memory() {
 }
 
 #[test]
+fn only_the_threads_that_stray_are_stopped() {
+    // Threads from 40 on lie past the end of `extra`, or of the tile.
+    let global = "mad.wide.u32 d0, t, 4, extra; add.u64 d0, d0, 16224; add.u32 r0, t, 1;";
+    for access in [
+        format!("{global} st.global.u32 [d0], r0; ld.global.u32 x, [d0];"),
+        format!("{global} st.u8 [d0], r0; ld.u8 x, [d0];"),
+        format!("{global} st.u32 [d0], r0; atom.add.u32 x, [d0], 1;"),
+        "add.u32 r0, t, 1; st.shared.u32 [r8+352], r0; ld.shared.u32 x, [r8+352];".into(),
+    ] {
+        for seed in [None, Some(1)] {
+            let (rig, checker) = checked(1, seed);
+            let got = rig.run(&rig.kernel(TILE, &format!("{START} {access}")), 1, 64).unwrap();
+            assert_eq!(got, Vec::from_iter((0..64).map(|t| if t < 40 { t + 1 } else { 0 })), "{access}");
+            assert_eq!(Vec::from_iter(checker.take_findings().iter().map(|finding| finding.kind)), [OutOfBounds; 2]);
+        }
+    }
+}
+
+#[test]
+fn whole_warps_may_diverge_at_a_barrier() {
+    for (rest, expected) in
+        [("", &[DivergentBarrier][..]), ("@!p0 bar.sync 0;", &[DivergentBarrier]), ("@!p0 ret;", &[])]
+    {
+        let (rig, checker) = checked(1, None);
+        let kernel = rig.kernel("", &format!("mov.u32 r0, %tid.y; setp.eq.u32 p0, r0, 1; @p0 bar.sync 0; {rest}"));
+        let out = rig.buffer(&[0; 96]);
+        rig.submit(Work::Kernel(Launch { block: [32, 3, 1], ..launch(&kernel, 1, 1, [out, 0]) }));
+        rig.queue.synchronize().unwrap();
+        assert_eq!(Vec::from_iter(checker.take_findings().iter().map(|finding| finding.kind)), expected, "{rest}");
+    }
+}
+
+#[test]
 fn what_a_kernel_allocates_is_checked_too() {
     let with = |rest: &str| format!("call (d0), malloc, (8); st.u16 [d0], 1; {rest}");
     check(&with("ld.u32 x, [d0]; call free, (d0);"), &[]);
@@ -187,7 +220,7 @@ fn races_are_reported_exactly_when_a_model_has_one() {
     let address = "cvt.u32.u64 r0, extra; mad.wide.u32 d0, g, r0, out;";
     let (mut random, mut racy) = (fastrand::Rng::with_seed(1), 0);
     for round in 0..100 {
-        let (rig, checker) = checked(2, Some(round));
+        let (rig, checker) = checked(2, Some(round).filter(|round| round % 2 == 0));
         let kernels = TOUCHES.map(|touch| rig.kernel("", &format!("{address} {touch} ret;")));
         let data = rig.buffer(&[0; 1024]);
         let (mut graph, mut commands, mut nodes) = (FlatGraph::default(), Vec::new(), Vec::<(Touch, u32)>::new());

@@ -82,7 +82,8 @@ impl<'a> Lower<'a> {
         };
         if let Some((sites, reach)) = self.program.sites.as_ref().zip(reach) {
             sites.has_narrow_accesses.update(|any| any || bytes < 4 && reach != Reach::Global);
-            let description = self.word(checks::describe(sites.add(op.source, Some(access)), bytes, stored.is_some()));
+            let site = sites.add(op.source, Some(access));
+            let description = self.word(checks::describe(site, access, reach, bytes, stored.is_some()));
             let arguments = [self.context, self.thread, address, description, stored.unwrap_or(description)];
             return Ok((self.helper(checks::helper(access, reach, bytes), &arguments), 0));
         }

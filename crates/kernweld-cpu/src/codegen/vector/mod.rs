@@ -26,6 +26,8 @@ pub struct WarpCode {
     /// For the whole block.
     pub frame_bytes: u64,
     pub stack_bytes: u64,
+    /// Present if the code is checked.
+    pub listing: Option<std::sync::Arc<kernweld_check::Listing>>,
     _memory: Mapping,
 }
 
@@ -64,6 +66,7 @@ fn build(image: &Image, kernel: &str, geometry: Geometry) -> Result<WarpCode, St
         },
         frame_bytes: (assembly.frame_bytes * if assembly.has_barriers { warps.len() } else { 1 }) as u64,
         stack_bytes: u64::from(program.stack_bytes) * 32 * warps.len() as u64,
+        listing: program.listing().map(Into::into),
         warps,
         _memory: memory,
     })

@@ -88,3 +88,27 @@ fn random_kernels_give_the_same_bytes() {
         }
     }
 }
+
+#[test]
+fn checking_a_warp_at_a_time_finds_the_same() {
+    let run = |vectors, text: &str, grid, block, table: &[u32]| {
+        let checker = kernweld_check::Checker::new(None);
+        let config = kernweld_cpu::Config { workers: 2, vectors, ..Default::default() };
+        let rig = Rig::new(kernweld_cpu::open_checked(config, checker.clone()).unwrap());
+        let (memory, why) = outcome(&rig, text, grid, block, table);
+        let mut kinds: Vec<_> = checker.take_findings().iter().map(|finding| finding.kind.to_string()).collect();
+        kinds.sort();
+        kinds.dedup();
+        (memory, kinds, why.filter(|it| !it.contains("lacks")))
+    };
+    for seed in seeds(40) {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
+        let table = kernels::table(random);
+        let kernel = Writer::new(random, grid.iter().product(), block.iter().product());
+        let [expected, got] = [Vectors::Off, Vectors::Widest].map(|it| run(it, &kernel.text, grid, block, &table));
+        assert!(got.2.is_none() || kernel.may_stay_scalar, "seed {seed}: {:?}", got.2);
+        assert_eq!(got.1, expected.1, "seed {seed}");
+        assert!(got.0 == expected.0, "seed {seed}: the bytes differ");
+    }
+}

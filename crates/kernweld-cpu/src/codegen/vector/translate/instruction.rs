@@ -56,9 +56,14 @@ impl<'a> Translator<'a> {
         self.thread.clear();
         run.inputs.iter().zip(inputs).for_each(|(&value, shape)| self.shapes[value] = Some(shape.clone()));
         for &inst in &run.code {
-            let shape = self.instruction(inst, lanes, state)?;
+            let permit = self.permit(inst);
+            let shape = self.instruction(inst, permit.unwrap_or(lanes), state)?;
             if let Some(&result) = self.source.function.dfg.inst_results(inst).first() {
-                self.shapes[result] = shape;
+                let or_zero = |shape| match permit {
+                    Some(permit) => self.code.mix(permit, &shape, &self.code.number(0), self.width(result).max(32)),
+                    None => shape,
+                };
+                self.shapes[result] = shape.map(or_zero);
             }
         }
         Ok(())
@@ -102,6 +107,11 @@ impl<'a> Translator<'a> {
             (Opcode::Store, &[value, base]) => {
                 let (bytes, stored) = (self.width(value) as u8 / 8, Some(&self.shape(value)?));
                 code.access(Access { lanes, bytes, stored, is_float: false }, &address(base)?)
+            }
+            (Opcode::CallIndirect, &[_, context, thread, ref rest @ ..])
+                if self.is_checked && (context, thread) == (source.context, source.thread) =>
+            {
+                self.check_call(inst, rest, lanes)?
             }
             (Opcode::CallIndirect, &[helper, ref rest @ ..]) if rest.len() <= lanes::ARGUMENTS => {
                 let helper = code.known_number(&self.shape(helper)?).ok_or("it calls through a pointer")?;

@@ -221,12 +221,12 @@ impl Builder {
         Vals::new()
     }
 
-    fn row(&self, row: usize) -> Val {
+    pub fn row(&self, row: usize) -> Val {
         self.pure(Op::Address(Place::Team, (offset_of!(Team, rows) + row * size_of::<lanes::Row>()) as i32), &[])
     }
 
     /// Stores every lane to one of the team's rows, and returns its address.
-    fn hand_over(&self, row: usize, value: &Shape, bits: u32) -> Val {
+    pub fn hand_over(&self, row: usize, value: &Shape, bits: u32) -> Val {
         for (part, vector) in (0..).zip(self.vectors(value, bits)) {
             self.effect(Op::StoreLanes(bits as u8 / 8, 64 * part), &[self.row(row), vector]);
         }

@@ -1,5 +1,6 @@
 //! From one thread's code to a warp's. An error says why the kernel must stay scalar.
 
+mod checks;
 mod control;
 mod float;
 mod instruction;
@@ -40,6 +41,9 @@ struct Translator<'a> {
     occupied: FxHashMap<Val, usize>,
     /// By the step of the loop's header.
     guesses: FxHashMap<usize, Guess>,
+    /// In checked code, the lanes that may use each address.
+    permits: FxHashMap<Value, Val>,
+    is_checked: bool,
     budget: usize,
 }
 
@@ -58,6 +62,8 @@ pub fn translate(program: &Program, source: &Straight, geometry: Geometry) -> Re
         edges: BTreeMap::new(),
         occupied: FxHashMap::default(),
         guesses: FxHashMap::default(),
+        permits: FxHashMap::default(),
+        is_checked: program.sites.is_some(),
         budget: EFFORT * (source.function.dfg.num_insts() + 1000),
     };
     translator.shapes[source.frame] = Some(translator.frame());

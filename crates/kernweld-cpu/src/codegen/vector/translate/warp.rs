@@ -102,6 +102,9 @@ impl Translator<'_> {
             if waiting.any(|block| self.order.may_collect[block]) {
                 return Err("a warp may come to its collectives in parts".into());
             }
+            if self.is_checked {
+                self.tell_watch(crate::helpers::warp_checks::collective as _, lanes, state.live());
+            }
             let collective = COLLECTIVES.into_iter().find(|&it| is(Stop::Collective, it) || is(Stop::Converge, it));
             [
                 self.collect(collective.ok_or("it has a counted barrier, a numbered one or a match")?, lanes)?,

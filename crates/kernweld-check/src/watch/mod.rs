@@ -1,5 +1,9 @@
 //! What checked code calls. A watch serves one block after another, on one worker.
 
+mod warp;
+
+pub use warp::WarpAccess;
+
 use crate::barriers::{Barriers, Sighting};
 use crate::finding::demangle;
 use crate::global::Tracker;
@@ -84,14 +88,18 @@ impl Watch {
         });
     }
 
-    pub fn begin(&mut self, task: &Arc<Task>) {
+    /// `by_warps` says that the task's code runs a warp at a time.
+    pub fn begin(&mut self, task: &Arc<Task>, by_warps: bool) {
         let kernel = task.kernel();
         self.shared
             .fit(kernel.listing.dynamic_shared_start + kernel.dynamic_shared_bytes, kernel.listing.has_narrow_accesses);
-        self.barriers.fit(kernel.block.iter().product(), kernel.listing.sites.len());
+        self.barriers.fit(kernel.block.iter().product(), kernel.listing.sites.len(), by_warps);
         self.reported.clear();
         (self.task, self.stray_accesses) = (Some(task.clone()), 0);
-        self.shared_ranges = self.shared_parts().map(|(_, range)| range).collect();
+        let mut ranges = std::mem::take(&mut self.shared_ranges);
+        ranges.clear();
+        ranges.extend(self.shared_parts().map(|(_, range)| range));
+        self.shared_ranges = ranges;
     }
 
     /// Hands what was seen to the task, and lets go of it.
@@ -192,14 +200,14 @@ impl Watch {
     /// Takes note of an access to global memory if it is of the usual sort, and says whether it is.
     #[inline(always)]
     pub fn try_global(&mut self, access: Access, address: u64, bytes: u32, site: u32, thread: u32) -> bool {
-        self.barriers.last_access[thread as usize % 1024] = site;
+        self.barriers.note_access(site, thread);
         self.global.try_access(access, address, bytes, site, self.first_thread | u64::from(thread), false)
     }
 
     /// The same for four bytes of shared memory.
     #[inline(always)]
     pub fn try_shared_word(&mut self, access: Access, offset: u32, site: u32, thread: u32) -> bool {
-        self.barriers.last_access[thread as usize % 1024] = site;
+        self.barriers.note_access(site, thread);
         self.shared.try_word(access, offset, site, thread)
     }
 
@@ -241,7 +249,7 @@ impl Watch {
         thread: u32,
         is_repeat: impl FnOnce() -> bool,
     ) -> Result<u64, Ruined> {
-        self.barriers.last_access[thread as usize % 1024] = site;
+        self.barriers.note_access(site, thread);
         if offset & bytes.wrapping_sub(1) == 0
             && self.shared.try_access(access, offset, bytes, site, thread, false).is_ok()
         {

@@ -1,0 +1,91 @@
+//! What checked code calls once for a whole warp. What is unusual goes to the helpers of single threads.
+//!
+//! These are sound only when such code calls them, with its own team.
+
+use super::checks::{self, Reach};
+use crate::run::abi::{Context, SHARED_WINDOW, Thread, WARP, members};
+use crate::run::team::{Geometry, Team};
+use kernweld_check::{Access, Meeting, WarpAccess, Watch};
+
+/// The rows that hold each lane's address, and what it stores.
+pub const ADDRESSES: usize = 3;
+pub const VALUES: usize = 4;
+/// This row is all zeros after a lane has been refused, so that an access can go there instead.
+pub const DECOY: usize = VALUES;
+
+type Scalar = unsafe extern "C" fn(&Context, &Thread, u64, u64, u64) -> u64;
+
+/// The block's watch, and the index of the running warp's first thread.
+#[inline(always)]
+unsafe fn watching<'a>(team: *mut Team) -> (&'a mut Watch, u32) {
+    // SAFETY: see the module's comment. Nothing else uses the watch while the team runs.
+    unsafe { (&mut *(*team).context.watch, (*(*team).warp).coordinates[Geometry::INDEX][0]) }
+}
+
+/// Each kind of access has a helper of its own, which returns the lanes that may make it.
+pub fn helper(access: Access) -> *const () {
+    [check::<0> as _, check::<1> as _, check::<2> as _, check::<3> as _, check::<4> as *const ()][access as usize]
+}
+
+unsafe extern "C" fn check<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
+    let (site, _, reach, bytes, _) = checks::described(description);
+    let (mut allowed, mut rest) = (lanes as u32, lanes as u32);
+    // SAFETY: see the module's comment.
+    unsafe {
+        while rest != 0 {
+            let ((watch, first_thread), addresses) = (watching(team), &(*team).rows[ADDRESSES].0);
+            let warp = WarpAccess { access: Access::ALL[ACCESS], bytes, site, first_thread, addresses };
+            rest = match reach {
+                Reach::Shared => watch.try_shared_warp(&warp, rest),
+                Reach::Global | Reach::Generic => watch.try_global_warp(&warp, rest),
+            };
+            if rest != 0 {
+                let lane = rest.trailing_zeros();
+                allowed ^= u32::from(!check_lane(team, allowed, lane, description)) << lane;
+                rest &= rest - 1;
+            }
+        }
+        if allowed != lanes as u32 {
+            (*team).rows[DECOY] = Default::default();
+        }
+    }
+    allowed.into()
+}
+
+/// Whether one lane may make its access.
+#[inline(never)]
+unsafe fn check_lane(team: *mut Team, allowed: u32, lane: u32, description: u64) -> bool {
+    let (_, access, reach, bytes, has_value) = checks::described(description);
+    // SAFETY: see the module's comment. An earlier lane that is still allowed has an address that exists.
+    unsafe {
+        let (context, [addresses, values]) = (&(*team).context, [ADDRESSES, VALUES].map(|row| &(*team).rows[row].0));
+        let address = addresses[lane as usize];
+        let target = if reach == Reach::Shared { context.shared.wrapping_add(address) } else { address };
+        // Storing what is there already is no race, so what an earlier lane is about to store there has to be there.
+        if has_value && target.wrapping_sub(context.shared) < SHARED_WINDOW.into() {
+            let earlier = members(allowed & ((1 << lane) - 1)).filter(|&other| addresses[other] == address).last();
+            if let Some(other) = earlier {
+                std::ptr::copy_nonoverlapping(values[other].to_le_bytes().as_ptr(), target as _, bytes.min(8) as usize);
+            }
+        }
+        let scalar = std::mem::transmute::<*const (), Scalar>(checks::helper(access, reach, bytes));
+        let thread = Thread { index: watching(team).1 + lane, ..Thread::default() };
+        scalar(context, &thread, address, description, values[lane as usize]) == target
+    }
+}
+
+pub unsafe extern "C" fn barrier(team: *mut Team, lanes: u64, site: u64) -> u64 {
+    // SAFETY: see the module's comment.
+    let (watch, first_thread) = unsafe { watching(team) };
+    watch.barrier(site as u32, first_thread + lanes.trailing_zeros());
+    0
+}
+
+/// `live` are the lanes that have not exited.
+pub unsafe extern "C" fn collective(team: *mut Team, lanes: u64, live: u64) -> u64 {
+    // SAFETY: see the module's comment.
+    let (watch, first_thread) = unsafe { watching(team) };
+    watch.meet(Meeting::Lanes { warp: (first_thread / WARP) as usize, lanes: lanes as u32, all: lanes == live });
+    watch.start_round();
+    0
+}
