@@ -2,8 +2,8 @@
 //!
 //! A thread that returns early counts as arrived, and kernels rely on that. What is wrong is for threads to wait at
 //! different instructions, or for one to go past a barrier that others wait at. The second shows when the block ends: two
-//! threads finish with the same access, having passed different numbers of barriers, and no thread ever met a barrier
-//! right after that access, as one that leaves a loop early would have.
+//! threads finish with the same access, having passed different numbers of barriers, and no thread went on from that
+//! access to a barrier, as one that leaves a loop early would have.
 //!
 //! In code that runs a warp at a time, all of a warp's threads come to a barrier together. There its first stands for all.
 
@@ -14,6 +14,15 @@ const NONE: u32 = u32::MAX;
 /// A site, and the thread that was at it.
 pub type Sighting = (u32, u32);
 
+#[derive(Clone, Copy)]
+struct SiteState {
+    /// The place of the last thread to be there, and how many barriers it had come to.
+    visitor: (u32, u32),
+    precedes_barrier: bool,
+}
+
+const UNVISITED: (u32, u32) = (0, u32::MAX);
+
 pub struct Barriers {
     /// For each thread, the site of its last access since its last barrier.
     last_access: [u32; 1024],
@@ -23,27 +32,27 @@ pub struct Barriers {
     passed: Vec<(u32, u32)>,
     /// The first to come to the barrier that is filling.
     first: Option<Sighting>,
-    /// For each site, whether it has been a thread's last access before a barrier.
-    precedes_barrier: Vec<bool>,
+    sites: Vec<SiteState>,
     any: bool,
 }
 
 impl Barriers {
     pub fn new() -> Barriers {
-        let (passed, precedes_barrier) = Default::default();
-        Barriers { last_access: [NONE; 1024], shift: 0, passed, first: None, precedes_barrier, any: true }
+        let (passed, sites) = Default::default();
+        Barriers { last_access: [NONE; 1024], shift: 0, passed, first: None, sites, any: true }
     }
 
     pub fn fit(&mut self, threads: u32, sites: usize, by_warps: bool) {
         self.shift = if by_warps { 5 } else { 0 };
         self.passed.resize(threads.div_ceil(1 << self.shift) as usize, (0, NONE));
-        self.precedes_barrier.clear();
-        self.precedes_barrier.resize(sites, false);
+        self.sites.clear();
+        self.sites.resize(sites, SiteState { visitor: UNVISITED, precedes_barrier: false });
         self.any = true;
     }
 
     pub fn start_block(&mut self) {
         self.last_access[..self.passed.len()].fill(NONE);
+        self.sites.iter_mut().for_each(|site| site.visitor = UNVISITED);
         if std::mem::take(&mut self.any) {
             self.passed.fill((0, NONE));
             self.first = None;
@@ -52,7 +61,16 @@ impl Barriers {
 
     #[inline(always)]
     pub fn note_access(&mut self, site: u32, thread: u32) {
-        self.last_access[(thread >> self.shift) as usize % 1024] = site;
+        let place = thread >> self.shift;
+        self.last_access[place as usize % 1024] = site;
+        // Until a thread has come to a barrier, all counts are zero.
+        let (passed, state) = (&self.passed, &mut self.sites[site as usize]);
+        if self.any {
+            state.precedes_barrier |= passed[state.visitor.0 as usize].0 > state.visitor.1;
+            state.visitor = (place, passed[place as usize].0);
+        } else {
+            state.visitor = (place, 0);
+        }
     }
 
     /// Returns a thread that waits elsewhere.
@@ -60,8 +78,8 @@ impl Barriers {
     pub fn arrive(&mut self, site: u32, thread: u32) -> Option<Sighting> {
         let place = (thread >> self.shift) as usize;
         let before = std::mem::replace(&mut self.last_access[place], NONE);
-        if let Some(precedes) = self.precedes_barrier.get_mut(before as usize) {
-            *precedes = true;
+        if let Some(state) = self.sites.get_mut(before as usize) {
+            state.precedes_barrier = true;
         }
         let passed = &mut self.passed[place];
         (*passed, self.any) = ((passed.0 + 1, site), true);
@@ -79,12 +97,14 @@ impl Barriers {
         }
         let mut first_to_end = FxHashMap::default();
         let ends = self.last_access.iter().zip(0..self.passed.len() as u32);
-        ends.filter(|&(&site, _)| site != NONE && !self.precedes_barrier[site as usize]).find_map(|(&site, thread)| {
-            let mut pair = [*first_to_end.entry(site).or_insert(thread), thread]
-                .map(|thread| (self.passed[thread as usize], thread));
-            pair.sort_unstable();
-            let [((fewer, _), skipper), ((more, barrier), waiter)] = pair;
-            (fewer < more).then_some([(barrier, waiter << self.shift), (site, skipper << self.shift)])
-        })
+        ends.filter(|&(&site, _)| site != NONE && !self.sites[site as usize].precedes_barrier).find_map(
+            |(&site, thread)| {
+                let mut pair = [*first_to_end.entry(site).or_insert(thread), thread]
+                    .map(|thread| (self.passed[thread as usize], thread));
+                pair.sort_unstable();
+                let [((fewer, _), skipper), ((more, barrier), waiter)] = pair;
+                (fewer < more).then_some([(barrier, waiter << self.shift), (site, skipper << self.shift)])
+            },
+        )
     }
 }

@@ -37,11 +37,13 @@ impl Trail {
         fits
     }
 
+    #[inline(always)]
     pub fn first(&self) -> [u64; 2] {
         [0, 1].map(|part| self.last[part].wrapping_sub(self.step[part].wrapping_mul(self.count - 1)))
     }
 
     /// Takes in another trail, if it continues this one.
+    #[inline(always)]
     pub fn append(&mut self, other: &Trail) -> bool {
         let next = [0, 1].map(|part| self.last[part].wrapping_add(self.step[part]));
         let fits = self.count > 1 && (self.site, self.step, next) == (other.site, other.step, other.first());

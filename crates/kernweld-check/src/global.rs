@@ -36,7 +36,8 @@ const BLANK: Memo = Memo {
 
 struct Visited {
     region: Arc<Region>,
-    /// By kind of access, the bytes touched in this task. They are all zero between tasks.
+    /// By kind of access, the bytes touched in this task. They are all zero between tasks, and the first and the last
+    /// word, which lie outside the region, always.
     touched: [Option<Box<[AtomicU64]>>; KINDS],
 }
 
@@ -49,7 +50,7 @@ pub struct Tracker {
     /// By the address of the region's description.
     regions: FxHashMap<usize, Visited>,
     generation: u64,
-    /// By kind of access, the lines whose `touched` word is not zero, with that word.
+    /// By kind of access, the lines whose `touched` word is not zero, with their memo's `touched`.
     dirty: [Vec<(u64, *const AtomicU64)>; KINDS],
     trails: Vec<Trail>,
 }
@@ -97,10 +98,11 @@ impl Tracker {
             if old & mask != mask {
                 word.store(old | mask, Relaxed);
                 if old == 0 || !memo.trail.extend(site, [address, thread]) {
+                    let first_in = (old == 0).then_some(memo.touched);
                     self.record(
                         access,
                         Trail { site, bytes, count: 1, last: [address, thread], step: [0; 2] },
-                        (old == 0).then_some(word),
+                        first_in,
                     );
                 }
             }
@@ -109,7 +111,7 @@ impl Tracker {
     }
 
     /// Like `try_access`, for all of a trail whose accesses lie side by side.
-    #[inline]
+    #[inline(always)]
     pub fn try_row(&mut self, access: Access, row: Trail) -> bool {
         let (memo, size) = (&mut self.memos[access as usize][row.site as usize % MEMOS], u64::from(row.bytes));
         let (start, bytes) = (row.first()[0].min(row.last[0]), row.count * size);
@@ -138,7 +140,7 @@ impl Tracker {
                 word.store(old | mask, Relaxed);
                 is_news |= old & mask != mask;
                 if old == 0 {
-                    self.dirty[access as usize].push((line, word));
+                    self.dirty[access as usize].push((line, memo.touched));
                 }
             }
             if is_news && !memo.trail.append(&row) {
@@ -148,10 +150,10 @@ impl Tracker {
         true
     }
 
-    /// The part of an access that may allocate. `first_in` is its line's word, if that was zero.
+    /// The part of an access that may allocate. `first_in` is its memo's `touched`, if its line's word was zero.
     #[inline(never)]
-    fn record(&mut self, access: Access, alone: Trail, first_in: Option<&AtomicU64>) {
-        self.dirty[access as usize].extend(first_in.map(|word| (alone.last[0] / LINE, &raw const *word)));
+    fn record(&mut self, access: Access, alone: Trail, first_in: Option<*const AtomicU64>) {
+        self.dirty[access as usize].extend(first_in.map(|words| (alone.last[0] / LINE, words)));
         let trail = &mut self.memos[access as usize][alone.site as usize % MEMOS].trail;
         if !trail.extend(alone.site, alone.last) {
             self.trails.extend(Some(std::mem::replace(trail, alone)).filter(|old| old.count > 0));
@@ -189,9 +191,9 @@ impl Tracker {
         let by_line = |words: &[AtomicU64]| words.as_ptr().wrapping_sub(region.first_line() as usize);
         let touched = task
             .is_recorded()
-            .then(|| touched[access as usize].get_or_insert_with(|| zeroed_words(region.line_count())));
+            .then(|| touched[access as usize].get_or_insert_with(|| zeroed_words(region.line_count() + 2)));
         let (written, touched) =
-            (region.written.as_deref().map_or(null(), by_line), touched.map_or(null(), |words| by_line(words)));
+            (region.gaps().map_or(null(), by_line), touched.map_or(null(), |words| by_line(words).wrapping_add(1)));
         let found =
             Memo { start: region.range.start, bytes: region.range.end - region.range.start, written, touched, ..BLANK };
         let region = region.clone();
@@ -212,12 +214,18 @@ impl Tracker {
         self.recent.clear();
         footprint.trails.append(&mut self.trails);
         for (access, dirty) in Access::ALL.into_iter().zip(&mut self.dirty) {
-            dirty.sort_unstable_by_key(|&(line, _)| line);
-            for (line, word) in dirty.drain(..) {
-                // SAFETY: regions are only dropped below.
-                let word = unsafe { &*word };
-                footprint.add_line(access, line, word.load(Relaxed));
-                word.store(0, Relaxed);
+            for (mut line, words) in dirty.drain(..) {
+                // SAFETY: regions are only dropped below, and each walk stops at a word that is always zero.
+                let word = |line: u64| unsafe { &*words.wrapping_add(line as usize) };
+                // Taking each stretch of lines from its start makes for few runs.
+                while word(line).load(Relaxed) != 0 && word(line - 1).load(Relaxed) != 0 {
+                    line -= 1;
+                }
+                while let mask @ 1.. = word(line).load(Relaxed) {
+                    footprint.add_line(access, line, mask);
+                    word(line).store(0, Relaxed);
+                    line += 1;
+                }
             }
         }
         let generation = memory.generation.load(Relaxed);

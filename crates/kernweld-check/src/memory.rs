@@ -16,12 +16,12 @@ const QUARANTINE_COUNT: usize = 1 << 14;
 const NEAR: u64 = 1 << 20;
 
 /// The lines that some bytes lie in, each with its mask.
+#[inline(always)]
 pub fn lines(bytes: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
-    let mask = move |line: u64| {
-        let (first, end) = (bytes.start.saturating_sub(line * LINE), (bytes.end - line * LINE).min(LINE));
-        (line, u64::MAX >> (LINE - end) & u64::MAX << first)
-    };
-    (bytes.start / LINE..if bytes.is_empty() { 0 } else { bytes.end.div_ceil(LINE) }).map(mask)
+    let (first, last) = (bytes.start / LINE, bytes.end.wrapping_sub(1) / LINE);
+    let (head, tail) = (u64::MAX << (bytes.start % LINE), u64::MAX >> (bytes.end.wrapping_neg() % LINE));
+    let mask = move |line| if line == first { head } else { u64::MAX } & if line == last { tail } else { u64::MAX };
+    (first..if bytes.is_empty() { 0 } else { last + 1 }).map(move |line| (line, mask(line)))
 }
 
 /// Zeroed words that take no memory until they are touched.
@@ -33,7 +33,9 @@ pub fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
 pub struct Region {
     pub range: Range<u64>,
     /// A word for each line. `None` where the host writes unseen, or all is written from the start.
-    pub written: Option<Box<[AtomicU64]>>,
+    written: Option<Box<[AtomicU64]>>,
+    /// Every byte is known to be written, as most are from an allocation's first copy or fill on.
+    is_whole: AtomicBool,
     pub freed: AtomicBool,
 }
 
@@ -44,6 +46,21 @@ impl Region {
 
     pub fn line_count(&self) -> usize {
         (self.range.end.div_ceil(LINE) - self.first_line()) as usize
+    }
+
+    /// The word for each line, unless all are known to be full.
+    pub fn gaps(&self) -> Option<&[AtomicU64]> {
+        self.written.as_deref().filter(|_| !self.is_whole.load(Relaxed))
+    }
+
+    /// All of `bytes` now hold a value.
+    pub fn fill(&self, bytes: Range<u64>) {
+        lines(bytes.clone()).for_each(|(line, mask)| self.set_written(line, mask, u64::MAX));
+        self.is_whole.fetch_or(bytes == self.range, Relaxed);
+    }
+
+    pub fn is_tracked(&self) -> bool {
+        self.written.is_some()
     }
 
     /// Which of a line's bytes have been written.
@@ -60,6 +77,7 @@ impl Region {
         if let Some(words) = &self.written
             && self.written(line) & mask != written & mask
         {
+            self.is_whole.store(false, Relaxed);
             let word = &words[(line - self.first_line()) as usize];
             word.update(Relaxed, Relaxed, |old| old & !mask | written & mask);
         }
@@ -103,7 +121,7 @@ impl State {
 impl Memory {
     /// Makes `range` valid. Unless it is `written`, it has to be written before it is read.
     pub fn add(&self, range: Range<u64>, written: bool) {
-        let mut region = Region { range, written: None, freed: AtomicBool::new(false) };
+        let mut region = Region { range, written: None, is_whole: false.into(), freed: false.into() };
         region.written = (!written).then(|| zeroed_words(region.line_count()));
         let old = self.state.write().regions.insert(region.range.start, Arc::new(region));
         self.retire(old.as_deref());

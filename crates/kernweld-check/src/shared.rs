@@ -107,15 +107,16 @@ impl Shadow {
     }
 
     /// Takes note of the commonest access: to a word that exists, and that no other thread has touched in a way that
-    /// matters since the block's last barrier. Says whether it is one.
+    /// matters since the block's last barrier. Says whether it is one. Unless it is known that the word `exists`, it
+    /// must have been written in this launch.
     #[inline(always)]
-    pub fn try_word(&mut self, access: Access, offset: u32, site: u32, thread: u32) -> bool {
+    pub fn try_word(&mut self, access: Access, offset: u32, site: u32, thread: u32, exists: bool) -> bool {
         let (round, barrier) = (self.clocks.round, self.clocks.block);
         // A misaligned offset comes out too large.
         let Some(cell) = self.cells.get_mut(offset.rotate_right(2) as usize) else { return false };
         let is_behind = |stamp: Stamp| stamp.round() <= barrier || stamp.thread() == thread;
         let is_plain = self.shift == 2
-            && cell.write.round() > if access.reads() { self.born } else { self.fitted }
+            && if access.reads() { cell.write.round() > self.born } else { exists || cell.write.round() > self.fitted }
             && is_behind(cell.write)
             && (!access.writes() || is_behind(cell.reads[0]) && is_behind(cell.reads[1]) && is_behind(cell.reads[2]));
         if is_plain {

@@ -159,8 +159,8 @@ impl Task {
     /// Whether the fill may be done.
     pub fn fill(&self, &Fill { to, extent, .. }: &Fill) -> bool {
         let Ok(region) = self.touch(Access::Write, to, extent) else { return false };
-        if let Some(region) = region.filter(|region| region.written.is_some()) {
-            rows(to, extent).flat_map(lines).for_each(|(line, mask)| region.set_written(line, mask, u64::MAX));
+        if let Some(region) = region.filter(|region| region.gaps().is_some()) {
+            rows(to, extent).for_each(|row| region.fill(row));
         }
         true
     }
@@ -171,8 +171,8 @@ impl Task {
         else {
             return false;
         };
-        let [source, target] = [source, target].map(|region| region.filter(|region| region.written.is_some()));
-        let Some(target) = target else {
+        let source = source.filter(|region| region.gaps().is_some());
+        let Some(target) = target.filter(|region| region.is_tracked()) else {
             // The host may never look at a part that was left unwritten, such as padding.
             if source.is_some_and(|source| rows(from, extent).all(|row| source.is_unwritten(row))) {
                 self.report_bytes(
@@ -183,15 +183,17 @@ impl Task {
             }
             return true;
         };
+        let Some(source) = source else {
+            rows(to, extent).take_while(|_| target.gaps().is_some()).for_each(|row| target.fill(row));
+            return true;
+        };
         for (from, to) in rows(from, extent).zip(rows(to, extent)) {
             for (line, mask) in lines(to.clone()) {
                 let (skipped, first) = (mask.trailing_zeros(), line * LINE + u64::from(mask.trailing_zeros()));
                 let first = first - to.start + from.start;
-                let written = source.as_ref().map_or(u64::MAX, |source| {
-                    let parts = lines(first..first + u64::from(mask.count_ones())).zip([0, LINE]);
-                    let both: u128 = parts.map(|((line, _), shift)| u128::from(source.written(line)) << shift).sum();
-                    ((both >> (first % LINE)) as u64) << skipped
-                });
+                let parts = lines(first..first + u64::from(mask.count_ones())).zip([0, LINE]);
+                let both: u128 = parts.map(|((line, _), shift)| u128::from(source.written(line)) << shift).sum();
+                let written = ((both >> (first % LINE)) as u64) << skipped;
                 target.set_written(line, mask, written);
             }
         }

@@ -24,9 +24,23 @@ unsafe fn watching<'a>(team: *mut Team) -> (&'a mut Watch, u32) {
 
 /// Each kind of access has a helper of its own, which returns the lanes that may make it.
 pub fn helper(access: Access) -> *const () {
-    [check::<0> as _, check::<1> as _, check::<2> as _, check::<3> as _, check::<4> as *const ()][access as usize]
+    fn of_kind<const ACCESS: usize>() -> *const () {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx512dq") {
+            /// Comparing a warp's addresses takes a few instructions of this kind.
+            #[target_feature(enable = "avx512dq,bmi1,bmi2,lzcnt")]
+            unsafe extern "C" fn wide<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
+                // SAFETY: it is called as `check` is.
+                unsafe { check::<ACCESS>(team, lanes, description) }
+            }
+            return wide::<ACCESS> as _;
+        }
+        check::<ACCESS> as _
+    }
+    [of_kind::<0>, of_kind::<1>, of_kind::<2>, of_kind::<3>, of_kind::<4>][access as usize]()
 }
 
+#[inline(always)]
 unsafe extern "C" fn check<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
     let (site, _, reach, bytes, _) = checks::described(description);
     let (mut allowed, mut rest) = (lanes as u32, lanes as u32);

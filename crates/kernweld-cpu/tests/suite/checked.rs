@@ -134,7 +134,7 @@ fn only_the_threads_that_stray_are_stopped() {
             let (rig, checker) = checked(1, seed);
             let got = rig.run(&rig.kernel(TILE, &format!("{START} {access}")), 1, 64).unwrap();
             assert_eq!(got, Vec::from_iter((0..64).map(|t| if t < 40 { t + 1 } else { 0 })), "{access}");
-            assert_eq!(Vec::from_iter(checker.take_findings().iter().map(|finding| finding.kind)), [OutOfBounds; 2]);
+            assert_eq!(Vec::from_iter(checker.take_findings().iter().map(|finding| finding.kind)), [OutOfBounds]);
         }
     }
 }
@@ -172,6 +172,7 @@ fn divergent_barriers() {
     let leaves_early =
         "again: st.global.u32 [mine], x; add.u32 x, x, 32; setp.gt.u32 p0, x, t; @p0 ret; bar.sync 0; bra again;";
     check(leaves_early, &[]);
+    check(&leaves_early.replace("bar.sync", "st.shared.u32 [r8], x; bar.sync"), &[]);
 }
 
 #[test]

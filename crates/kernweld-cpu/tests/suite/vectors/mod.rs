@@ -108,7 +108,7 @@ fn checking_a_warp_at_a_time_finds_the_same() {
         let kernel = Writer::new(random, grid.iter().product(), block.iter().product());
         let [expected, got] = [Vectors::Off, Vectors::Widest].map(|it| run(it, &kernel.text, grid, block, &table));
         assert!(got.2.is_none() || kernel.may_stay_scalar, "seed {seed}: {:?}", got.2);
-        assert_eq!(got.1, expected.1, "seed {seed}");
+        assert_eq!(got.1, expected.1, "seed {seed}, blocks of {block:?}: {}", kernel.text);
         assert!(got.0 == expected.0, "seed {seed}: the bytes differ");
     }
 }
