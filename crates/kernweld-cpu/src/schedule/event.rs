@@ -1,5 +1,6 @@
 //! Points in queues, and the faults that travel along them.
 
+use super::pool::core;
 use super::{CpuQueue, Pool, ours};
 use kernweld_device::{Error, Event, Result};
 use parking_lot::{Condvar, Mutex};
@@ -49,6 +50,7 @@ struct State {
     time: Option<Instant>,
     failure: Option<Arc<Failure>>,
     waiting: Vec<Arc<CpuQueue>>,
+    sleeper_core: Option<i32>,
 }
 
 impl State {
@@ -66,10 +68,13 @@ impl Mark {
         (state.time, state.failure, *self.is_reached.get_mut()) = (None, None, false);
     }
 
-    pub fn reach(&self, failure: Option<Arc<Failure>>) {
+    pub fn reach(&self, failure: Option<Arc<Failure>>, pool: &Pool) {
         let mut state = self.state.lock();
         (state.time, state.failure) = (Some(Instant::now()), failure);
         state.waiting.drain(..).for_each(CpuQueue::resume);
+        if let core @ Some(_) = state.sleeper_core.take() {
+            pool.waiter_core.set(core);
+        }
         drop(state);
         self.is_reached.store(true, Relaxed);
         self.reached.notify_all();
@@ -89,8 +94,13 @@ impl Mark {
     }
 
     pub fn wait(&self, pool: &Pool) {
-        pool.poll(|_| self.is_reached.load(Relaxed).then_some(()));
-        self.reached.wait_while(&mut self.state.lock(), |state| state.time.is_none());
+        pool.poll(&pool.worker_core, |_| self.is_reached.load(Relaxed).then_some(()));
+        let mut state = self.state.lock();
+        if state.time.is_none() {
+            state.sleeper_core = Some(core());
+            self.reached.wait_while(&mut state, |state| state.time.is_none());
+            pool.waiter_core.set(None);
+        }
     }
 }
 

@@ -5,16 +5,18 @@
 //! because a chain touches no shared word, finished commands are counted once for each stint, thieves take many
 //! at once, and a run that was brief the last time wakes nobody.
 
-use super::dag::{NO_CALLER, Shape, Snapshot};
+use super::dag::{Shape, Snapshot};
 use super::{CpuQueue, Job, Worker, call, perform};
-use kernweld_device::{Error, Fault, HostCalls};
+use kernweld_device::{Error, Fault, HostCall, HostCalls};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 /// A shorter run is over before a sleeping thread could help. If it turns out long after all, the watchdog steps in.
 const WORTH_WAKING: Duration = Duration::from_micros(40);
+/// How many commands before its turn a closure is brought into the cache.
+const FETCH_AHEAD: usize = 12;
 
 /// What changes during a run. A run leaves it as it found it, so the next has nothing to set up.
 pub struct Tally {
@@ -81,11 +83,13 @@ impl Flight {
 
     fn drain(&self, ready: &[u32], worker: &mut Worker) -> u32 {
         let (shape, unmet) = (&*self.dag.shape, &*self.tally.unmet);
+        let (calls, callers) = (self.calls.as_ref().map_or(&[][..], |calls| calls), &*self.dag.contents.callers);
         let wakes = worker.random.is_some() || !self.tally.was_brief.load(Relaxed);
         let is_freed = |&command: &u32| {
             let (count, unmet) = (shape.predecessors[command as usize], &unmet[command as usize]);
+            // The last to arrive has nobody to race with.
             count == 1
-                || unmet.fetch_sub(1, AcqRel) == 1 && {
+                || (unmet.load(Acquire) == 1 || unmet.fetch_sub(1, AcqRel) == 1) && {
                     unmet.store(count, Relaxed);
                     true
                 }
@@ -94,7 +98,7 @@ impl Flight {
         while let Some(command) = next {
             worker.beat();
             if !self.tally.failed.load(Relaxed) {
-                self.perform(command, worker);
+                self.perform(command, calls, callers, worker);
             }
             finished += 1;
             next = choose(shape.successors.of(command).iter().copied().filter(is_freed), wakes, worker);
@@ -102,18 +106,19 @@ impl Flight {
         finished
     }
 
-    #[inline]
-    fn perform(&self, command: u32, worker: &mut Worker) {
-        let caller = self.dag.contents.callers[command as usize];
-        if caller == NO_CALLER {
-            self.perform_work(command, worker);
-        } else if let Some(callback) = self.calls.as_ref().and_then(|calls| calls[caller as usize].as_ref())
-            && let Err(error) = call(callback)
-        {
-            self.fail(|| error);
+    #[inline(always)]
+    fn perform(&self, command: u32, calls: &[Option<HostCall>], callers: &[u32], worker: &mut Worker) {
+        let entry = |ahead: usize| calls.get(*callers.get(command as usize + ahead)? as usize);
+        // Closures lie all over the heap, and waiting for one takes longer than calling it.
+        entry(2 * FETCH_AHEAD).into_iter().for_each(|entry| prefetch(entry));
+        entry(FETCH_AHEAD).into_iter().flatten().for_each(|closure| prefetch(Arc::as_ptr(closure)));
+        match entry(0) {
+            Some(Some(callback)) => call(callback).unwrap_or_else(|error| self.fail(|| error)),
+            _ => self.perform_work(command, worker),
         }
     }
 
+    #[inline(never)]
     fn perform_work(&self, command: u32, worker: &mut Worker) {
         let Shape { namer, nodes, .. } = &*self.dag.shape;
         let node = || Some((namer, *nodes.of(command).first()?));
@@ -128,6 +133,15 @@ impl Flight {
         if !self.tally.failed.swap(true, Relaxed) {
             self.queue.fail(error());
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch<T: ?Sized>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint, and takes any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast())
     }
 }
 

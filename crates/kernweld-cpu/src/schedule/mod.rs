@@ -63,7 +63,7 @@ unsafe fn perform<'a>(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn call(callback: &HostCall) -> Result<(), Error> {
     catch_unwind(AssertUnwindSafe(|| callback())).unwrap_or_else(|_| {
         Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))

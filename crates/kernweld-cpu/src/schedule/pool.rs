@@ -10,7 +10,7 @@ use kernweld_check::Checker;
 use parking_lot::{Condvar, Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 const STACK_BYTES: usize = 8 << 20;
@@ -40,6 +40,9 @@ pub struct Pool {
     random: Mutex<Option<fastrand::Rng>>,
     /// Zero with a single core, where polling only keeps off the thread that is waited for.
     pub(super) spin: Duration,
+    /// Where the latest job was started, and where a thread of the program's has been woken but has yet to run.
+    pub(super) worker_core: Claim,
+    pub(super) waiter_core: Claim,
 }
 
 #[derive(Default)]
@@ -71,10 +74,22 @@ impl Staff for Arc<Pool> {
 
 impl Pool {
     pub fn new(workers: usize, seed: Option<u64>, checker: Option<Arc<Checker>>) -> Arc<Pool> {
-        let (seats, backlog, posted, wake_watchdog) = Default::default();
+        let (seats, backlog, posted, wake_watchdog, worker_core, waiter_core) = Default::default();
         let (roster, random) = (Roster::new(workers), Mutex::new(seed.map(fastrand::Rng::with_seed)));
         let spin = if cores() > 1 { SPIN } else { Duration::ZERO };
-        Arc::new(Pool { workers, checker, roster, seats, backlog, posted, wake_watchdog, random, spin })
+        Arc::new(Pool {
+            workers,
+            checker,
+            roster,
+            seats,
+            backlog,
+            posted,
+            wake_watchdog,
+            random,
+            spin,
+            worker_core,
+            waiter_core,
+        })
     }
 
     pub fn post(self: &Arc<Self>, job: Arc<dyn Job>, urgent: bool) {
@@ -103,16 +118,17 @@ impl Pool {
         let job = backlog.jobs.pop_front()?;
         backlog.started += 1;
         self.posted.store(backlog.jobs.len(), Relaxed);
+        self.worker_core.set(Some(core()));
         Some(job)
     }
 
-    /// Polls for a moment, in the hope of not having to sleep.
-    pub(super) fn poll<T>(&self, mut look: impl FnMut(Duration) -> Option<T>) -> Option<T> {
+    /// Polls for a moment, in the hope of not having to sleep; but not on a core that is `wanted`.
+    pub(super) fn poll<T>(&self, wanted: &Claim, mut look: impl FnMut(Duration) -> Option<T>) -> Option<T> {
         let start = Instant::now();
         loop {
             let waited = start.elapsed();
             let found = look(waited);
-            if found.is_some() || waited >= self.spin {
+            if found.is_some() || waited >= self.spin || wanted.is_here() {
                 return found;
             }
             std::hint::spin_loop();
@@ -128,6 +144,25 @@ impl Pool {
         }
         backlog.has_watchdog
     }
+}
+
+/// A core that some thread probably needs. The system often leaves two threads that wake each other on one core.
+#[derive(Default)]
+pub(super) struct Claim(AtomicI32);
+
+impl Claim {
+    pub fn set(&self, core: Option<i32>) {
+        self.0.store(core.map_or(0, |core| !core), Relaxed);
+    }
+
+    fn is_here(&self) -> bool {
+        self.0.load(Relaxed) == !core()
+    }
+}
+
+pub(super) fn core() -> i32 {
+    // SAFETY: it takes nothing, and only reads.
+    unsafe { libc::sched_getcpu() }
 }
 
 /// How many cores the process may use, given its affinity and its container's limit.

@@ -64,7 +64,7 @@ impl CpuQueue {
         let mut state = self.state.lock();
         let serial = next_serial();
         if let (false, Step::Record(mark)) = (state.busy, &step) {
-            mark.reach(self.stopping(serial));
+            mark.reach(self.stopping(serial), &self.pool);
             return Ok(());
         }
         state.steps.push_back((serial, step));
@@ -110,7 +110,7 @@ impl CpuQueue {
             let stopping = self.stopping(serial);
             match step {
                 // Under the lock, so that whoever sees a last mark reached also finds the queue idle.
-                Step::Record(mark) => mark.reach(stopping),
+                Step::Record(mark) => mark.reach(stopping, &self.pool),
                 Step::Wait(mark) if !mark.admits(self) => {
                     state.steps.push_front((serial, Step::Wait(mark)));
                     return None;

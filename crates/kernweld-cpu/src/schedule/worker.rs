@@ -105,7 +105,7 @@ impl Worker {
     /// Looking at a deque slows its owner down, so it is done only after each `pause`.
     fn search(&self, pause: Duration, stolen: &mut [u32]) -> Option<Found> {
         let mut next_theft = pause.min(self.pool.spin);
-        self.pool.poll(|waited| {
+        self.pool.poll(&self.pool.waiter_core, |waited| {
             self.pool.next_job().map(Found::Job).or_else(|| {
                 (waited >= next_theft).then(|| next_theft = waited + pause)?;
                 let seats = self.pool.seats.read();
