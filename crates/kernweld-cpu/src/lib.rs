@@ -23,12 +23,14 @@ pub struct Config {
     pub vectors: Vectors,
 }
 
-/// How the threads of a warp run together. Those of a launch that is checked, audited or shuffled never do.
+/// How the threads of a warp run together. Those of a launch that is audited or shuffled never do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Vectors {
     /// In the widest vectors that the processor has.
     #[default]
     Widest,
+    /// In the 128-bit vectors that Cranelift has for every processor.
+    Portable,
     Off,
 }
 
@@ -43,5 +45,8 @@ pub fn open_checked(config: Config, checker: Arc<Checker>) -> Result<Arc<dyn Dev
 
 /// Why the threads of a launch on a CPU device run one at a time, unless they run in vectors.
 pub fn why_scalar(launch: &Launch<KernelRef>) -> Option<String> {
-    schedule::ours::<module::CpuKernel>(&*launch.kernel).warp_code(run::team::Geometry::of(launch)).err().cloned()
+    schedule::ours::<module::CpuKernel>(&*launch.kernel)
+        .warp_code(run::team::Geometry::of(launch))
+        .err()
+        .map(Into::into)
 }

@@ -1,10 +1,12 @@
 //! Device memory. It lies apart from the host's heap, so that a kernel that overruns a buffer cannot damage that.
 
-use kernweld_device::{Error, Fill, Pitched, Result, Transfer};
+use kernweld_device::{Error, Extent, Fill, Pitched, Result, Transfer};
 use parking_lot::Mutex;
 use std::ptr;
 
 const ALIGN: u64 = 256;
+/// The smallest that a page can be.
+const PAGE: u64 = 4096;
 /// Larger allocations get a mapping of their own.
 const LARGEST_SLOT: u64 = 64 << 10;
 const SLAB: u64 = 1 << 20;
@@ -64,6 +66,9 @@ pub struct Heap {
 #[derive(Default)]
 struct State {
     used: u64,
+    /// Picks where in its first page an allocation starts. Arrays that all start alike compete for the same sets of the
+    /// cache, and a load from one waits for a store to another.
+    colour: u32,
     /// Free slots, by the logarithm of their size.
     free: [Vec<u64>; LARGEST_SLOT.ilog2() as usize + 1],
     slabs: Vec<Mapping>,
@@ -95,12 +100,13 @@ impl Heap {
         if bytes > available {
             return Err(Error::OutOfMemory(format!("{bytes} bytes were asked for, and {available} are free")));
         }
-        let address = match slot(bytes) {
-            Some(size) => state.take(size)?,
-            None => std::mem::ManuallyDrop::new(Mapping::new(bytes + ALIGN)?).address,
+        let (start, slack) = match slot(bytes) {
+            Some(size) => (state.take(size)?, if size < PAGE { 0 } else { size - bytes - 1 }),
+            None => (std::mem::ManuallyDrop::new(Mapping::new(bytes + PAGE)?).address, PAGE),
         };
         state.used += bytes;
-        Ok(address)
+        state.colour = state.colour.wrapping_mul(0x9e37_79b9).wrapping_add(1);
+        Ok(start + u64::from(state.colour >> 16) % (slack.min(PAGE - 1) / ALIGN + 1) * ALIGN)
     }
 
     /// # Safety
@@ -109,8 +115,8 @@ impl Heap {
         let mut state = self.state.lock();
         state.used -= bytes;
         match slot(bytes) {
-            Some(size) => state.free[size.ilog2() as usize].push(address),
-            None => drop((state, Mapping { address, bytes: bytes + ALIGN })),
+            Some(size) => state.free[size.ilog2() as usize].push(address - address % size.min(PAGE)),
+            None => drop((state, Mapping { address: address - address % PAGE, bytes: bytes + PAGE })),
         }
     }
 }
@@ -136,10 +142,21 @@ fn row(start: &Pitched, slice: u64, row: u64) -> *mut u8 {
 /// # Safety
 /// Both boxes are live memory.
 pub unsafe fn copy(&Transfer { to, from, extent }: &Transfer) {
-    for z in 0..extent.slices {
-        for y in 0..extent.rows {
-            // SAFETY: each row lies in its box, and `copy` allows overlap.
-            unsafe { ptr::copy(row(&from, z, y), row(&to, z, y), extent.row_bytes as usize) };
+    #[inline(always)]
+    unsafe fn rows(to: &Pitched, from: &Pitched, extent: Extent, bytes: usize) {
+        for z in 0..extent.slices {
+            for y in 0..extent.rows {
+                // SAFETY: each row lies in its box, and `copy` allows overlap.
+                unsafe { ptr::copy(row(from, z, y), row(to, z, y), bytes) };
+            }
+        }
+    }
+    // SAFETY: the caller's promise. A column's rows are far shorter than a call, which a known size saves.
+    unsafe {
+        match extent.row_bytes {
+            4 => rows(&to, &from, extent, 4),
+            8 => rows(&to, &from, extent, 8),
+            bytes => rows(&to, &from, extent, bytes as usize),
         }
     }
 }

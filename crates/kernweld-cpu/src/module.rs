@@ -14,6 +14,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
+/// A kernel gets vector code for so many shapes of block.
+const MOST_SHAPES: usize = 64;
+
 pub struct CpuModule {
     image: Arc<Image>,
     vectors: Vectors,
@@ -78,17 +81,21 @@ impl CpuKernel {
     }
 
     /// An error says why its threads must run one at a time.
-    pub fn warp_code(&self, geometry: Geometry) -> std::result::Result<&WarpCode, &String> {
+    pub fn warp_code(&self, geometry: Geometry) -> std::result::Result<&WarpCode, &str> {
         let compile = || {
             let code = vector::compile(&self.image, &self.name, geometry, self.vectors);
             let code = code.inspect_err(|why| tracing::info!("kernel {} runs one thread at a time: {why}", self.name));
             Box::new(Shaped { geometry, code, next: OnceLock::new() })
         };
-        let mut shaped = self.shaped.get_or_init(compile);
-        while shaped.geometry != geometry {
-            shaped = shaped.next.get_or_init(compile);
+        let mut link = &self.shaped;
+        for _ in 0..MOST_SHAPES {
+            let shaped = link.get_or_init(compile);
+            if shaped.geometry == geometry {
+                return shaped.code.as_ref().map_err(String::as_str);
+            }
+            link = &shaped.next;
         }
-        shaped.code.as_ref()
+        Err("it has been launched with too many shapes of block")
     }
 
     /// Where the module's variables lie.

@@ -47,6 +47,17 @@ struct Executable(Option<JITModule>);
 // SAFETY: a shared reference gives no access to the module.
 unsafe impl Sync for Executable {}
 
+impl Executable {
+    fn open(&mut self) -> std::result::Result<&mut JITModule, String> {
+        let builder = JITBuilder::with_isa(ISA.clone()?, cranelift_module::default_libcall_names());
+        Ok(self.0.insert(JITModule::new(builder)))
+    }
+}
+
+fn failed(error: cranelift_module::ModuleError) -> String {
+    format!("Cranelift failed: {error:?}")
+}
+
 impl Drop for Executable {
     fn drop(&mut self) {
         if let Some(module) = self.0.take() {
@@ -81,11 +92,9 @@ pub fn compile(image: &Image, kernel: &str, audited: bool) -> Result<Code> {
 }
 
 fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code, String> {
-    let failed = |error| format!("Cranelift failed: {error:?}");
     let program = Program::new(image, kernel, audited)?;
     let mut memory = Executable(None);
-    let jit =
-        memory.0.insert(JITModule::new(JITBuilder::with_isa(ISA.clone()?, cranelift_module::default_libcall_names())));
+    let jit = memory.open()?;
     let convention = jit.isa().default_call_conv();
     let signatures = program.routines.iter().map(|routine| lower::signature(routine, convention));
     let ids = signatures.map(|signature| jit.declare_anonymous_function(&signature).map_err(failed));

@@ -5,16 +5,16 @@
 
 use super::abi::{Audit, Span};
 use super::block::{Block, Progress};
+use super::crew::{Crew, Shares};
 use super::escape::Escaped;
 use super::team::{Geometry, Team};
 use crate::codegen::Code;
 use crate::codegen::vector::WarpCode;
 use crate::module::CpuKernel;
-use crate::schedule::{Job, Worker, ours};
+use crate::schedule::{Worker, ours};
 use crate::shuffle::Order;
 use kernweld_check::Task;
 use kernweld_device::{Fault, FaultKind, KernelRef, Launch, Prediction};
-use parking_lot::{Condvar, Mutex};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -22,7 +22,10 @@ use std::time::{Duration, Instant};
 
 /// How many blocks one worker keeps going at once.
 pub const MAX_RESIDENT_BLOCKS: usize = 1024;
-const WORTH_SHARING: Duration = Duration::from_micros(100);
+const WORTH_SHARING: Duration = Duration::from_micros(10);
+/// A worker's share is cut into at most so many batches, so that others can take some.
+const MOST_BATCHES: u64 = 32;
+const SHORTEST_BATCH: Duration = Duration::from_micros(1);
 /// How much of its stack a worker lets device calls use.
 const NATIVE_STACK_BYTES: u64 = 6 << 20;
 
@@ -31,7 +34,9 @@ const NATIVE_STACK_BYTES: u64 = 6 << 20;
 pub struct Scratch {
     blocks: Vec<Block>,
     team: Option<Box<Team>>,
-    crew: Arc<Crew>,
+    crew: Option<Arc<Crew>>,
+    /// Which share of the last launch it had.
+    share: usize,
 }
 
 struct Grid<'a> {
@@ -43,6 +48,8 @@ struct Grid<'a> {
     task: Option<Arc<Task>>,
     blocks: u64,
     order: Order,
+    /// Without them, batches are taken in order from `next`.
+    shares: Option<&'a Shares>,
     next: AtomicU64,
     /// How many blocks a worker claims at a time.
     batch: u64,
@@ -68,6 +75,17 @@ pub unsafe fn launch(
     let is_plain = prediction.is_none() && worker.random.is_none();
     let warps = is_plain.then(|| kernel.warp_code(Geometry::of(launch)).ok()).flatten();
     let listing = warps.map_or(&code.listing, |warps| &warps.listing);
+    let crew = (blocks > 1 && workers > 1)
+        .then(|| worker.scratch.crew.get_or_insert_with(|| Crew::new(workers as usize)).clone());
+    let expected = Duration::from_nanos(kernel.block_nanos.load(Relaxed).saturating_mul(blocks));
+    // A block that polls may wait for any before it, or for the next, which must not be stuck behind it in a batch.
+    let is_in_order = code.polls && warps.is_none();
+    let batch = match crew {
+        _ if is_in_order => 1,
+        Some(_) => blocks
+            .div_ceil(workers * (expected.div_duration_f32(SHORTEST_BATCH) as u64 / workers).clamp(1, MOST_BATCHES)),
+        None => blocks,
+    };
     let grid = Grid {
         launch,
         code,
@@ -76,14 +94,14 @@ pub unsafe fn launch(
         task: task.zip(listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
         order: Order::new(blocks, worker.random.as_mut()),
+        shares: crew.as_ref().filter(|_| !is_in_order).map(|crew| &crew.shares),
         next: AtomicU64::new(0),
-        batch: (blocks / (workers * 16)).max(1),
+        batch,
         fault: OnceLock::new(),
     };
-    if blocks == 1 || workers == 1 {
-        grid.work(worker, |_| {});
-    } else {
-        grid.lead(worker, &kernel.block_nanos);
+    match &crew {
+        Some(crew) => grid.lead(crew, worker, expected, &kernel.block_nanos),
+        None => _ = grid.work(worker, || {}),
     }
     grid.fault.into_inner().map_or(Ok(()), |Escaped { kind, cause }| Err(fault(kind, cause)))
 }
@@ -94,72 +112,60 @@ fn no_room(error: kernweld_device::Error) -> Escaped {
 
 impl Grid<'_> {
     /// Works with a crew, once the kernel's last launch or this one's own pace says that it will pay.
-    fn lead(&self, worker: &mut Worker, block_nanos: &AtomicU64) {
-        let (crew, start) = (worker.scratch.crew.clone(), Instant::now());
-        let expected = Duration::from_nanos(block_nanos.load(Relaxed).saturating_mul(self.blocks));
-        let mut open = false;
-        let started = self.work(worker, |worker| {
-            if !open && (expected > WORTH_SHARING || worker.random.is_some() || start.elapsed() > WORTH_SHARING) {
-                open = true;
-                crew.open(self, worker);
+    fn lead(&self, crew: &Arc<Crew>, worker: &mut Worker, expected: Duration, block_nanos: &AtomicU64) {
+        let (pool, start, is_shuffled) = (worker.pool.clone(), Instant::now(), worker.random.is_some());
+        self.shares.iter().for_each(|shares| shares.deal(self.blocks.div_ceil(self.batch) as u32));
+        let help = |helper: &mut Worker| _ = self.work(helper, || {});
+        let mut open = None;
+        let started = self.work(worker, || {
+            if open.is_none() && (expected > WORTH_SHARING || is_shuffled || start.elapsed() > WORTH_SHARING) {
+                // SAFETY: it is dropped on leaving this function.
+                open = Some(unsafe { crew.open(&pool, self.blocks.min(pool.workers as u64) as usize - 1, &help) });
             }
         });
         if let Some(nanos) = (start.elapsed().as_nanos() as u64).checked_div(started) {
             block_nanos.store(nanos, Relaxed);
         }
-        if open {
-            crew.close();
-        }
     }
 
     /// Runs blocks until none is left to start, and says how many it ran.
-    fn work(&self, worker: &mut Worker, mut before_batch: impl FnMut(&Worker)) -> u64 {
-        let mut claimed = 0..0;
+    fn work(&self, worker: &mut Worker, mut before_batch: impl FnMut()) -> u64 {
+        let share = self.shares.map_or(worker.scratch.share, |shares| shares.take(worker.scratch.share));
+        worker.scratch.share = share;
         let mut started = 0;
-        if let Some(code) = self.warps {
-            let mut next = |worker: &Worker| {
-                before_batch(worker);
-                Some(self.claim()).filter(|it| !it.is_empty()).inspect(|it| started += it.end - it.start)
-            };
-            if let Err(fault) = self.run_warps(code, worker, &mut next) {
-                let _ = self.fault.set(fault);
+        let batches = std::iter::from_fn(|| {
+            before_batch();
+            let number = self.shares.map_or_else(|| Some(self.next.fetch_add(1, Relaxed)), |it| it.claim(share))?;
+            let first = Some(number * self.batch).filter(|&first| first < self.blocks)?;
+            let end = self.blocks.min(first + self.batch);
+            started += end - first;
+            Some(first..end)
+        });
+        let result = match self.warps {
+            Some(code) => self.run_warps(code, worker, batches),
+            None => {
+                let result = self.run_blocks(worker, batches.flatten());
+                worker.scratch.blocks.iter_mut().for_each(Block::end_task);
+                worker.scratch.blocks.truncate(1);
+                result
             }
-            return started;
-        }
-        let mut next = |worker: &Worker| {
-            if claimed.is_empty() {
-                before_batch(worker);
-                claimed = self.claim();
-            }
-            claimed.next().inspect(|_| started += 1)
         };
-        if let Err(fault) = self.run_blocks(worker, &mut next) {
+        if let Err(fault) = result {
             let _ = self.fault.set(fault);
         }
-        worker.scratch.blocks.iter_mut().for_each(Block::end_task);
-        worker.scratch.blocks.truncate(1);
         started
-    }
-
-    fn claim(&self) -> Range<u64> {
-        // A block that polls may wait for the next one, which must not be stuck behind it in a batch.
-        let batch = if self.code.polls && self.warps.is_none() { 1 } else { self.batch };
-        let first = self.next.fetch_add(batch, Relaxed);
-        first..self.blocks.min(first + batch)
     }
 
     fn run_warps(
         &self,
         code: &WarpCode,
         worker: &mut Worker,
-        next: &mut impl FnMut(&Worker) -> Option<Range<u64>>,
+        batches: impl Iterator<Item = Range<u64>>,
     ) -> Result<(), Escaped> {
         let mut team = worker.scratch.team.take().map_or_else(Team::new, Ok).map_err(no_room)?;
         team.fit(self.launch, code, worker.pool.workers as u32).map_err(no_room)?;
         self.task.iter().for_each(|task| team.begin_task(task));
-        while self.fault.get().is_none()
-            && let Some(blocks) = next(worker)
-        {
+        for blocks in batches.take_while(|_| self.fault.get().is_none()) {
             // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
             unsafe { team.run(blocks) }.inspect_err(|_| team.end_task())?;
         }
@@ -168,12 +174,12 @@ impl Grid<'_> {
         Ok(())
     }
 
-    fn run_blocks(&self, worker: &mut Worker, next: &mut impl FnMut(&Worker) -> Option<u64>) -> Result<(), Escaped> {
+    fn run_blocks(&self, worker: &mut Worker, mut numbers: impl Iterator<Item = u64>) -> Result<(), Escaped> {
         // The first `resident` of the worker's blocks are running, and the first `fitted` are set up for this launch.
         let (mut resident, mut fitted, mut wanted) = (0, 0, 1);
         while self.fault.get().is_none() {
             while resident < wanted
-                && let Some(index) = next(worker)
+                && let Some(index) = numbers.next()
             {
                 if resident == fitted {
                     self.fit(worker, fitted).map_err(no_room)?;
@@ -226,56 +232,5 @@ impl Grid<'_> {
         context.native_stack_limit = &raw const slot as u64 - NATIVE_STACK_BYTES;
         self.task.iter().for_each(|task| blocks[slot].begin_task(task));
         blocks[slot].fit(self.launch.block, self.code)
-    }
-}
-
-/// A standing invitation to help with whichever launch its worker is running.
-#[derive(Default)]
-struct Crew {
-    state: Mutex<CrewState>,
-    left: Condvar,
-}
-
-#[derive(Default)]
-struct CrewState {
-    /// The address of the open grid.
-    grid: Option<usize>,
-    helpers: usize,
-    /// Invitations in the pool's backlog.
-    posted: usize,
-}
-
-impl Crew {
-    fn open(self: &Arc<Self>, grid: &Grid, worker: &Worker) {
-        let mut state = self.state.lock();
-        state.grid = Some(std::ptr::from_ref(grid).expose_provenance());
-        while state.posted + 1 < worker.pool.workers.min(grid.blocks as usize) {
-            state.posted += 1;
-            worker.pool.post(self.clone(), false);
-        }
-    }
-
-    fn close(&self) {
-        let mut state = self.state.lock();
-        state.grid = None;
-        self.left.wait_while(&mut state, |state| state.helpers > 0);
-    }
-}
-
-impl Job for Crew {
-    fn can_wait(&self) -> bool {
-        true
-    }
-
-    fn run(self: Arc<Self>, worker: &mut Worker) {
-        let mut state = self.state.lock();
-        state.posted -= 1;
-        let Some(grid) = state.grid else { return };
-        state.helpers += 1;
-        // SAFETY: the grid outlives `close`, which waits for every helper that found it open.
-        let grid = unsafe { &*std::ptr::with_exposed_provenance::<Grid>(grid) };
-        parking_lot::MutexGuard::unlocked(&mut state, || grid.work(worker, |_| {}));
-        state.helpers -= 1;
-        self.left.notify_one();
     }
 }

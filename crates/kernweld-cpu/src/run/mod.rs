@@ -3,9 +3,11 @@
 pub mod abi;
 mod barrier;
 mod block;
+mod crew;
 pub mod escape;
 mod grid;
 pub mod lanes;
+pub mod masked;
 mod signals;
 pub mod team;
 mod warp;

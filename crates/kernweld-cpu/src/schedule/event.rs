@@ -94,7 +94,11 @@ impl Mark {
     }
 
     pub fn wait(&self, pool: &Pool) {
-        pool.poll(&pool.worker_core, |_| self.is_reached.load(Relaxed).then_some(()));
+        static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(super::cores);
+        // Polling would keep a worker off its core, if they need all.
+        pool.poll(&pool.worker_core, |_| {
+            (self.is_reached.load(Relaxed) || pool.roster.active() >= *CORES).then_some(())
+        });
         let mut state = self.state.lock();
         if state.time.is_none() {
             state.sleeper_core = Some(core());

@@ -34,6 +34,8 @@ pub struct Roster {
     /// Nobody searches, and one more thread may be active.
     is_short: AtomicBool,
     bell: Condvar,
+    /// A copy of how many are active, on which no promise rests.
+    active: std::sync::atomic::AtomicUsize,
 }
 
 #[derive(Default)]
@@ -55,7 +57,13 @@ impl Counts {
 
 impl Roster {
     pub fn new(limit: usize) -> Roster {
-        Roster { limit, counts: Mutex::new(Counts::default()), is_short: AtomicBool::new(true), bell: Condvar::new() }
+        Roster {
+            limit,
+            counts: Mutex::new(Counts::default()),
+            is_short: AtomicBool::new(true),
+            bell: Condvar::new(),
+            active: 0.into(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Counts> {
@@ -142,9 +150,15 @@ impl Roster {
         (counts.active(), counts.aside)
     }
 
+    /// How many threads were active a moment ago.
+    pub fn active(&self) -> usize {
+        self.active.load(Relaxed)
+    }
+
     fn publish(&self, counts: &Counts) -> bool {
         let is_short = counts.searching == 0 && counts.active() < self.limit;
         self.is_short.store(is_short, Relaxed);
+        self.active.store(counts.active(), Relaxed);
         is_short
     }
 

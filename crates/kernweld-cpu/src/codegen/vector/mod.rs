@@ -1,22 +1,26 @@
 //! Compiling a kernel so that the 32 threads of a warp run at once, in vectors.
 //!
 //! It starts from the scalar lowering, so an instruction means the same in both. `order` lines the blocks up, `translate`
-//! works out how each value varies across a warp and writes the `ir`, and a back end makes machine code of that. Code is
+//! works out how each value varies across a warp and writes the `ir`, and `avx512` or `portable` makes machine code of that. Code is
 //! made for one shape of block, which fixes how a warp's coordinates lie.
 
 mod avx512;
 pub mod ir;
 mod order;
+mod portable;
 mod translate;
 
 use super::flow::Flow;
 use super::liveness::Liveness;
 use super::program::{Program, Traits};
-use super::{flow, lower};
+use super::{Executable, failed, flow, lower};
 use crate::Vectors;
 use crate::image::Image;
 use crate::memory::Mapping;
 use crate::run::team::{Geometry, Team, Warp};
+use cranelift_codegen::ir::{AbiParam, types};
+use cranelift_module::Module;
+use ir::Function;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub struct WarpCode {
@@ -28,7 +32,7 @@ pub struct WarpCode {
     pub stack_bytes: u64,
     /// Present if the code is checked.
     pub listing: Option<std::sync::Arc<kernweld_check::Listing>>,
-    _memory: Mapping,
+    _memory: Box<dyn Send + Sync>,
 }
 
 /// An error says why the kernel stays scalar.
@@ -36,15 +40,12 @@ pub fn compile(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors
     if vectors == Vectors::Off {
         return Err("vectors are turned off".into());
     }
-    let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, geometry)));
+    let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, geometry, vectors)));
     assert!(built.is_ok() || !cfg!(debug_assertions), "the vectoriser panicked on {kernel}");
     built.unwrap_or_else(|_| Err("the vectoriser panicked, which is a bug in kernweld".into()))
 }
 
-fn build(image: &Image, kernel: &str, geometry: Geometry) -> Result<WarpCode, String> {
-    if !avx512::is_supported() {
-        return Err("the processor lacks AVX-512".into());
-    }
+fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
     let mut program = Program::new(image, kernel, false)?;
     let [routine] = &mut program.routines[..] else { return Err("it calls functions".into()) };
     let sleeps = routine.body.instructions().any(|it| it.opcode == "nanosleep");
@@ -56,15 +57,13 @@ fn build(image: &Image, kernel: &str, geometry: Geometry) -> Result<WarpCode, St
     routine.liveness = Liveness::new(routine.body, &routine.flow);
     let function = translate::translate(&program, &lower::straight(&program)?, geometry)?;
 
-    let assembly = avx512::assemble(&function);
-    let memory = executable(&assembly.bytes)?;
+    let is_wide = vectors == Vectors::Widest && avx512::is_supported();
+    let Native { entry, frame_bytes, memory } = if is_wide { wide(&function) } else { narrow(&function) }?;
     let warps: Vec<_> = (0..geometry.warps()).map(|warp| geometry.warp(warp)).collect();
     Ok(WarpCode {
-        // SAFETY: the back end wrote a function of this type there.
-        entry: unsafe {
-            std::mem::transmute::<usize, unsafe extern "C" fn(*mut Team)>(memory.address() as usize + assembly.entry)
-        },
-        frame_bytes: (assembly.frame_bytes * if assembly.has_barriers { warps.len() } else { 1 }) as u64,
+        // SAFETY: each back end writes a function of this type.
+        entry: unsafe { std::mem::transmute::<*const u8, unsafe extern "C" fn(*mut Team)>(entry) },
+        frame_bytes: (frame_bytes * if function.has_barriers() { warps.len() } else { 1 }) as u64,
         stack_bytes: u64::from(program.stack_bytes) * 32 * warps.len() as u64,
         listing: program.listing().map(Into::into),
         warps,
@@ -72,12 +71,37 @@ fn build(image: &Image, kernel: &str, geometry: Geometry) -> Result<WarpCode, St
     })
 }
 
-fn executable(bytes: &[u8]) -> Result<Mapping, String> {
+/// What a back end made.
+struct Native {
+    entry: *const u8,
+    /// For each warp.
+    frame_bytes: usize,
+    memory: Box<dyn Send + Sync>,
+}
+
+fn wide(function: &Function) -> Result<Native, String> {
+    let avx512::Assembly { bytes, entry, frame_bytes } = avx512::assemble(function);
     let memory = Mapping::new(bytes.len() as u64).map_err(|error| error.to_string())?;
+    let start = memory.address() as *mut u8;
     // SAFETY: the mapping is new, and that long.
-    let failed = unsafe {
-        std::ptr::copy_nonoverlapping(bytes.as_ptr(), memory.address() as *mut u8, bytes.len());
-        libc::mprotect(memory.address() as *mut _, bytes.len(), libc::PROT_READ | libc::PROT_EXEC) != 0
+    let is_executable = unsafe {
+        std::ptr::copy_nonoverlapping(bytes.as_ptr(), start, bytes.len());
+        libc::mprotect(start.cast(), bytes.len(), libc::PROT_READ | libc::PROT_EXEC) == 0
     };
-    if failed { Err(std::io::Error::last_os_error().to_string()) } else { Ok(memory) }
+    if !is_executable {
+        return Err(std::io::Error::last_os_error().to_string());
+    }
+    Ok(Native { entry: start.wrapping_add(entry), frame_bytes, memory: Box::new(memory) })
+}
+
+fn narrow(function: &Function) -> Result<Native, String> {
+    let mut memory = Executable(None);
+    let jit = memory.open()?;
+    let mut context = jit.make_context();
+    context.func.signature.params.push(AbiParam::new(types::I64));
+    let frame_bytes = portable::write(function, &mut context.func);
+    let id = jit.declare_anonymous_function(&context.func.signature).map_err(failed)?;
+    jit.define_function(id, &mut context).map_err(failed)?;
+    jit.finalize_definitions().map_err(failed)?;
+    Ok(Native { entry: jit.get_finalized_function(id), frame_bytes, memory: Box::new(memory) })
 }

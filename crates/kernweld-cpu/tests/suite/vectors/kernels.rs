@@ -77,7 +77,7 @@ const ARITHMETIC: &[&str] = &[
     "(add.rn|sub.rn|mul.rn|div.rn|min|max|min.NaN|add.rn.ftz|mul.rn.sat|add.rz|mul.rm|copysign).f32 R, R, R;",
     "fma.(rn|rn.ftz|rp).f32 R, R, R, R;",
     "fma.rn.f32 R, R, (0f3e800000|R), (0fbf800000|R);",
-    "(sqrt.rn|rcp.rn|rsqrt.approx|abs|neg|sin.approx|ex2.approx|lg2.approx).f32 R, R;",
+    "(sqrt.rn|rcp.rn|rsqrt.approx|abs|neg|sin.approx|cos.approx|tanh.approx|ex2.approx|lg2.approx).f32 R, R;",
     "cvt.(rni|rzi|rmi|rpi).(s32|u32|f32).f32 R, R;",
     "cvt.(rni|rzi).(s64|u64).f32 D, R;",
     "cvt.(rzi.s32|rmi.u32|rn.f32).f64 R, D;",
@@ -329,7 +329,19 @@ impl<'a> Writer<'a> {
         let either = [format!("ld.SPACE.{ty} {value}, [d5];"), format!("st.SPACE.{ty} [d5], {value};")];
         let either = [&*either[0], &either[1]];
         self.pick(INDICES);
-        match self.random.u32(..8) {
+        match self.random.u32(..9) {
+            // An index that wraps in the middle of a warp. The lanes before that point would go astray.
+            8 => {
+                let (ty, start, shift) =
+                    [("u32", 0, 0), ("s32", 1u32 << 31, u64::from(bytes) << 31)][self.random.usize(..2)];
+                self.put(&format!(
+                    "add.u32 r8, r8, {}; setp.lt.{ty} p4, r8, {};",
+                    start.wrapping_sub(20) as i32,
+                    (start + 512) as i32
+                ));
+                self.put(&format!("mad.wide.{ty} d5, r8, {bytes}, extra; add.u64 d5, d5, {shift};"));
+                self.put(&format!("@p4 {}", either[0].replace("SPACE", "global")));
+            }
             0..3 => {
                 self.put(&format!(
                     "mad.wide.(u32|s32) d5, r8, {bytes}, extra; ld.(global|global.nc).{ty} {value}, [d5];"

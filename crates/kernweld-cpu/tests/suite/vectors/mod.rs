@@ -66,8 +66,8 @@ fn shrunk(text: &str, fails: impl Fn(&str) -> bool) -> String {
 
 #[test]
 fn random_kernels_give_the_same_bytes() {
-    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest].map(cpu_with);
-    for seed in seeds(200) {
+    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest, Vectors::Portable].map(cpu_with);
+    for seed in seeds(150) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
         let table = kernels::table(random);
@@ -75,9 +75,9 @@ fn random_kernels_give_the_same_bytes() {
         let run = |rig, text: &str| outcome(rig, text, grid, block, &table);
         let (expected, why) = run(&scalar, &kernel.text);
         assert!(why.is_some());
-        for rig in &others {
+        // Cranelift is slow to compile so many small vectors.
+        for rig in &others[..if seed % 3 == 0 { 2 } else { 1 }] {
             let (got, why) = run(rig, &kernel.text);
-            let why = why.filter(|it| !it.contains("lacks"));
             assert!(why.is_none() || kernel.may_stay_scalar, "seed {seed}: {why:?}");
             if got != expected {
                 let text = shrunk(&kernel.text, |text| run(rig, text).0 != run(&scalar, text).0);
@@ -99,16 +99,87 @@ fn checking_a_warp_at_a_time_finds_the_same() {
         let mut kinds: Vec<_> = checker.take_findings().iter().map(|finding| finding.kind.to_string()).collect();
         kinds.sort();
         kinds.dedup();
-        (memory, kinds, why.filter(|it| !it.contains("lacks")))
+        (memory, kinds, why)
     };
     for seed in seeds(40) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
         let table = kernels::table(random);
         let kernel = Writer::new(random, grid.iter().product(), block.iter().product());
-        let [expected, got] = [Vectors::Off, Vectors::Widest].map(|it| run(it, &kernel.text, grid, block, &table));
+        let width = if seed % 4 == 0 { Vectors::Portable } else { Vectors::Widest };
+        let [expected, got] = [Vectors::Off, width].map(|it| run(it, &kernel.text, grid, block, &table));
         assert!(got.2.is_none() || kernel.may_stay_scalar, "seed {seed}: {:?}", got.2);
         assert_eq!(got.1, expected.1, "seed {seed}, blocks of {block:?}: {}", kernel.text);
         assert!(got.0 == expected.0, "seed {seed}: the bytes differ");
+    }
+}
+
+#[test]
+fn lanes_that_do_not_run_touch_no_memory() {
+    const PAGE: usize = 64 << 10;
+    // SAFETY: a new mapping, never freed, of which only the middle is opened.
+    let start = unsafe {
+        let all = libc::mmap(std::ptr::null_mut(), 3 * PAGE, 0, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        assert_eq!(libc::mprotect(all.add(PAGE), PAGE, libc::PROT_READ | libc::PROT_WRITE), 0);
+        all.add(PAGE) as u64
+    };
+    for (ty, register, bytes) in [("u8", "h0", 1), ("u16", "h0", 2), ("u32", "x", 4), ("u64", "d1", 8)] {
+        for (rig, step) in
+            [Vectors::Portable, Vectors::Widest].into_iter().flat_map(|it| [1, -1, 3].map(|step| (cpu_with(it), step)))
+        {
+            // The last of 37 threads is at an end of the page.
+            let last = if step > 0 { start + PAGE as u64 - bytes } else { start };
+            let (stride, out) = (step * bytes as i64, rig.buffer(&[0; 64]));
+            let run = |guard: &str, threads| {
+                let body = format!(
+                    "setp.ge.u32 p0, t, 37; mad.wide.s32 d0, t, {stride}, extra; {guard}
+                     ld.global.{ty} {register}, [d0]; st.global.{ty} [d0], {register};"
+                );
+                let launch = launch(&rig.kernel("", &body), 1, threads, [out, last.wrapping_add_signed(-36 * stride)]);
+                assert_eq!(kernweld_cpu::why_scalar(&launch), None);
+                rig.submit(Work::Kernel(launch));
+                rig.queue.synchronize()
+            };
+            run("", 37).unwrap();
+            run("@p0 ret;", 64).unwrap();
+            assert!(matches!(run("", 38), Err(Error::Fault(Fault { kind: FaultKind::IllegalAddress, .. }))));
+        }
+    }
+}
+
+#[test]
+fn what_lanes_cannot_do_in_step_runs_a_thread_at_a_time() {
+    let rig = cpu_with(Vectors::Widest);
+    let cases = [
+        ("setp.lt.u32 p0, t, 7; @p0 bra on; barrier.sync 0; bra end; on: barrier.sync 0; end:", "barrier in parts"),
+        (
+            "setp.lt.u32 p0, t, 7; @p0 bra on; bar.warp.sync -1; bra end; on: bar.warp.sync -1; end:",
+            "collectives in parts",
+        ),
+        ("bar.sync 1, 64;", "counted barrier"),
+        (
+            "st.volatile.u32 [extra], 1; spin: ld.volatile.u32 r0, [extra]; setp.eq.u32 p0, r0, 0; @p0 bra spin;",
+            "wait for",
+        ),
+        (
+            "setp.lt.u32 p0, t, 7; @p0 bra in; top: add.u32 x, x, 1; in: setp.lt.u32 p0, x, 3; @p0 bra top;",
+            "two ways in",
+        ),
+    ];
+    for (body, words) in cases {
+        let kernel = rig.kernel("", &format!("{body} mov.u32 x, g;"));
+        let why = kernweld_cpu::why_scalar(&launch(&kernel, 2, 64, [0, 0])).unwrap();
+        assert!(why.contains(words), "{why}");
+        assert!(rig.run(&kernel, 2, 64).unwrap().into_iter().eq(0..128));
+    }
+}
+
+#[test]
+fn a_kernel_runs_with_any_number_of_shapes() {
+    let rig = cpu_with(Vectors::Widest);
+    let kernel = rig.kernel("", "bar.sync 0; mov.u32 x, g;");
+    for threads in 1..=70 {
+        assert!(rig.run(&kernel, 3, threads).unwrap().into_iter().eq(0..3 * threads));
+        assert_eq!(kernweld_cpu::why_scalar(&launch(&kernel, 3, threads, [0, 0])).is_some(), threads > 64);
     }
 }

@@ -9,7 +9,6 @@ mod vector;
 
 use super::ir::{Function, Op, Table};
 use crate::run::abi::Context;
-use crate::run::lanes;
 use crate::run::team::{Team, Warp};
 use assembler::{Assembler, Label, RAX, RBP, RBX, RDI, RDX, RSP, Rm, opcode, plain};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -30,7 +29,6 @@ pub struct Assembly {
     pub bytes: Vec<u8>,
     pub entry: usize,
     pub frame_bytes: usize,
-    pub has_barriers: bool,
 }
 
 pub fn is_supported() -> bool {
@@ -106,12 +104,12 @@ pub fn assemble(function: &Function) -> Assembly {
             });
         }
     }
-    let has_barriers = machine.instructions.iter().any(|it| matches!(it.kind, Kind::Op(Op::Barrier)));
+    let has_barriers = function.has_barriers();
     let (entry, frame_bytes) = (out.bytes.len(), (FIRST_SLOT + 8 * output.num_spillslots).next_multiple_of(64));
     let (labels, next) = (machine.sections.iter().map(|_| out.label()).collect(), out.label());
     let mut writer = Writer { out, tables, machine, output, placed, labels, next, has_barriers };
     writer.function(frame_bytes as i32);
-    Assembly { bytes: writer.out.finish(), entry, frame_bytes, has_barriers }
+    Assembly { bytes: writer.out.finish(), entry, frame_bytes }
 }
 
 impl Writer<'_> {
@@ -245,11 +243,11 @@ impl Writer<'_> {
         match op {
             Op::Table(index) if self.tables[index as usize] == [0; 16] => self.out.clear_vector(x.result),
             Op::Table(index) => self.out.load_vector(x.result, self.table(index)),
-            Op::Call(helper) => {
+            Op::Call { function, helper } => {
                 self.out.put(&ZERO_UPPER);
                 self.out.legacy(plain(LOAD, true), RDI, Rm::Register(RBX));
                 self.out.number(RDX, helper);
-                self.out.number(RAX, lanes::each as *const () as u64);
+                self.out.number(RAX, function);
                 self.out.legacy(plain(0xff, false), 2, Rm::Register(RAX));
             }
             Op::Barrier => {

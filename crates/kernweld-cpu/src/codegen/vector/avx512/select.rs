@@ -135,7 +135,7 @@ impl Selector<'_> {
                 operands[1] = Operand::reg_use_at_end(operands[1].vreg());
                 None
             }
-            Op::Call(_) => {
+            Op::Call { .. } => {
                 operands[0] = Operand::reg_fixed_use(operands[0].vreg(), PReg::new(RSI.into(), RegClass::Int));
                 None
             }
@@ -246,10 +246,12 @@ impl regalloc2::Function for Machine {
     /// At a barrier every value is in the warp's frame, so that the warp needs no stack.
     fn inst_clobbers(&self, inst: Inst) -> PRegSet {
         match self.instructions[inst.index()].kind {
-            Kind::Op(Op::Call(_) | Op::Barrier) => allocatable().into_iter().fold(PRegSet::empty(), |mut all, more| {
-                all.union_from(more);
-                all
-            }),
+            Kind::Op(Op::Call { .. } | Op::Barrier) => {
+                allocatable().into_iter().fold(PRegSet::empty(), |mut all, more| {
+                    all.union_from(more);
+                    all
+                })
+            }
             Kind::Op(op) if divides(op) => set(RegClass::Int, [RDX]),
             _ => PRegSet::empty(),
         }

@@ -11,6 +11,9 @@ pub struct Builder(RefCell<State>);
 struct State {
     function: Function,
     made: FxHashMap<(Op, Vals), Val>,
+    /// The current block's loads since it last had any other effect.
+    loaded: FxHashMap<(Op, Vals), Val>,
+    merges_loads: bool,
     tables: FxHashMap<Table, u32>,
     /// The current block's dominators, ending with itself. A block's place in this is its depth.
     path: Vec<usize>,
@@ -49,10 +52,11 @@ impl State {
 }
 
 impl Builder {
-    pub fn new() -> Builder {
+    /// With `merges_loads`, a load may stand for the next of the same bytes.
+    pub fn new(merges_loads: bool) -> Builder {
         let entry = Block { is_placed: true, ..Block::default() };
         let function = Function { blocks: vec![entry], order: vec![0], ..Function::default() };
-        Builder(RefCell::new(State { function, path: vec![0], ..State::default() }))
+        Builder(RefCell::new(State { function, path: vec![0], merges_loads, ..State::default() }))
     }
 
     pub fn finish(self) -> Function {
@@ -92,7 +96,16 @@ impl Builder {
     pub fn effect(&self, op: Op, args: &[Val]) -> Val {
         let state = &mut *self.0.borrow_mut();
         let most = if let Op::Load(bytes, _) = op { super::ones(8 * u32::from(bytes)) } else { u64::MAX };
-        state.add(op, args.into(), state.current(), Facts { zeros: 0, most })
+        let key = (op, Vals::from_slice(args));
+        if let Some(&value) = state.loaded.get(&key) {
+            return value;
+        }
+        let value = state.add(op, args.into(), state.current(), Facts { zeros: 0, most });
+        match op.class() {
+            Some(_) if state.merges_loads => _ = state.loaded.insert(key, value),
+            _ => state.loaded = FxHashMap::default(),
+        }
+        value
     }
 
     pub fn table(&self, table: Table) -> Val {
@@ -143,6 +156,7 @@ impl Builder {
     /// Makes a block the current one. The first time gives it its place.
     pub fn enter(&self, block: usize) {
         let state = &mut *self.0.borrow_mut();
+        state.loaded = FxHashMap::default();
         if !std::mem::replace(&mut state.function.blocks[block].is_placed, true) {
             state.function.order.push(block);
         }

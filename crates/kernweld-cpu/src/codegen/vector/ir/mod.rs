@@ -141,8 +141,11 @@ pub enum Op {
     Gather(Scattered),
     /// `[base, indices, value, mask]`. Of lanes with one address, the last wins.
     Scatter(Scattered),
-    /// `[lanes]`: calls a helper for each of the lanes, through `run::lanes::each`.
-    Call(u64),
+    /// `[lanes]`: calls a function of `run::lanes` with the team, the lanes and a helper.
+    Call {
+        function: u64,
+        helper: u64,
+    },
     /// Lets the block's other warps run up to their barriers.
     Barrier,
 }
@@ -161,7 +164,7 @@ impl Op {
         use Op::*;
         match self {
             Parameter(class) => Some(class),
-            Store(..) | StoreLanes(..) | Scatter(_) | Call(_) | Barrier => None,
+            Store(..) | StoreLanes(..) | Scatter(_) | Call { .. } | Barrier => None,
             VectorCompare(..) | FloatCompare(..) | ToMask | JoinMasks | UpperMask | MaskLogic(_) => Some(Class::Mask),
             Table(_)
             | Splat(_)
@@ -261,6 +264,10 @@ impl std::ops::Index<Val> for Function {
 }
 
 impl Function {
+    pub fn has_barriers(&self) -> bool {
+        self.nodes.iter().any(|node| node.op == Op::Barrier)
+    }
+
     /// For each value, whether it has an effect or leads to one.
     pub fn needed(&self) -> Vec<bool> {
         let mut sources = vec![Vec::new(); self.nodes.len()];

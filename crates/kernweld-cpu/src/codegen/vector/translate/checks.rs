@@ -9,6 +9,7 @@ use crate::codegen::vector::ir::{Int, Op, Place, Val};
 use crate::helpers::checks::{self, Reach};
 use crate::helpers::warp_checks::{self, ADDRESSES, DECOY, VALUES};
 use crate::run::abi::{Context, SHARED_WINDOW};
+use crate::run::lanes;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
 use std::mem::offset_of;
 
@@ -19,7 +20,7 @@ impl Translator<'_> {
         for (row, argument) in [code.pure(Op::Address(Place::Team, 0), &[]), lanes, word].into_iter().enumerate() {
             code.effect(Op::Store(8, 0), &[code.row(row), argument]);
         }
-        code.effect(Op::Call(helper as u64), &[code.constant(1)]);
+        code.effect(Op::Call { function: lanes::each as *const () as u64, helper: helper as u64 }, &[code.constant(1)]);
     }
 
     /// A call to one of [`checks`]'s helpers. `arguments` are those after the context and the thread.

@@ -115,7 +115,13 @@ impl<'a> Translator<'a> {
             }
             (Opcode::CallIndirect, &[helper, ref rest @ ..]) if rest.len() <= lanes::ARGUMENTS => {
                 let helper = code.known_number(&self.shape(helper)?).ok_or("it calls through a pointer")?;
-                self.each_lane(helper as _, lanes, rest, &[], bits)?
+                match lanes::in_place(helper) {
+                    Some(function) => {
+                        let x = code.truncated(&self.shape(rest[0])?);
+                        code.extended(&code.call_in_place(function, lanes, &x), false, u32::MAX)
+                    }
+                    None => self.each_lane(helper as _, lanes, rest, &[], bits)?,
+                }
             }
             (Opcode::Fence, _) => self.each_lane(lanes::fence as _, code.constant(1), &[], &[], 64)?,
             (Opcode::AtomicLoad, _) if bits >= 32 => {

@@ -233,10 +233,17 @@ impl Builder {
         self.row(row)
     }
 
+    /// Replaces the 32 bits of each of some lanes, by a function that takes them all at once.
+    pub fn call_in_place(&self, function: lanes::InPlace, lanes: Val, x: &Shape) -> Shape {
+        let row = self.hand_over(0, x, 32);
+        self.effect(Op::Call { function: function as *const () as u64, helper: 0 }, &[lanes]);
+        Shape::Vector((0..2).map(|part| self.effect(Op::LoadLanes(4, 64 * part), &[row])).collect())
+    }
+
     /// Calls a helper for each of some lanes in turn. Its arguments and its result have 64 bits.
     pub fn call(&self, helper: *const (), lanes: Val, arguments: &[Shape]) -> Shape {
         arguments.iter().enumerate().for_each(|(row, argument)| _ = self.hand_over(row, argument, 64));
-        self.effect(Op::Call(helper as u64), &[lanes]);
+        self.effect(Op::Call { function: lanes::each as *const () as u64, helper: helper as u64 }, &[lanes]);
         Shape::Vector((0..4).map(|part| self.effect(Op::LoadLanes(8, 64 * part), &[self.row(0)])).collect())
     }
 }

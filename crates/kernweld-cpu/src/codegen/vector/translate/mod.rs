@@ -48,7 +48,8 @@ struct Translator<'a> {
 }
 
 pub fn translate(program: &Program, source: &Straight, geometry: Geometry) -> Result<Function, String> {
-    let (code, routine) = (Builder::new(), &program.routines[0]);
+    let routine = &program.routines[0];
+    let code = Builder::new(!routine.traits.polls);
     let mut translator = Translator {
         code: &code,
         source,
