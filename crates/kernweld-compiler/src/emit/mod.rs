@@ -29,6 +29,8 @@ pub struct Signature {
     pub is_sparse: bool,
     /// It may start before the launch that it follows has finished, and lets the next do the same.
     pub has_wait: bool,
+    /// Words are loaded where they are used. The CPU has no latency to hide, and must save what it holds at a barrier.
+    pub loads_late: bool,
 }
 
 fn parameter(offset: u32) -> Operand {
@@ -67,7 +69,8 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
             code.jump_unless(is_ours, next);
         }
         let threads = signature.block.iter().product();
-        program::Emitter::new(&mut code, &programs[index], &layouts[index], start, threads).emit(waits);
+        program::Emitter::new(&mut code, &programs[index], &layouts[index], start, threads, signature.loads_late)
+            .emit(waits);
         code.mark(next);
         start = next_start;
     }

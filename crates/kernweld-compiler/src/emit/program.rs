@@ -28,6 +28,7 @@ pub struct Emitter<'a> {
     /// The counter of the run that is being written.
     iteration: Option<Reg>,
     has_waited: bool,
+    pub loads_late: bool,
     pub held: Held,
     /// Where each kernel's local variables start. Steps take turns with them.
     pub locals: FxHashMap<KernelId, u32>,
@@ -56,6 +57,7 @@ impl<'a> Emitter<'a> {
         layout: &'a Layout,
         parameters: u32,
         launch_threads: u32,
+        loads_late: bool,
     ) -> Self {
         let (loaded, held, locals) = Default::default();
         let (thread, block, grid) = (int(0), [0; 3].map(int), [1; 3].map(int));
@@ -72,6 +74,7 @@ impl<'a> Emitter<'a> {
             loaded,
             iteration: None,
             has_waited: false,
+            loads_late,
             held,
             locals,
         }
@@ -88,7 +91,7 @@ impl<'a> Emitter<'a> {
         self.find_instance();
         let in_row = (0..self.layout.words.len()).filter(|&word| matches!(self.layout.words[word].0, Source::Row(_)));
         for word in in_row.collect::<Vec<_>>() {
-            if self.loaded.len() < EARLY_WORDS {
+            if self.loaded.len() < EARLY_WORDS && !self.loads_late {
                 self.word(word);
             }
         }
@@ -164,7 +167,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// A word's value. It may be loaded here and used later, so every thread must pass this point.
+    /// A word's value. Unless words load late, it is kept for later uses, so every thread must pass this point.
     pub fn word(&mut self, index: usize) -> Operand {
         let (source, bits) = self.layout.words[index];
         let row = || self.row.expect("a program with words in its row has one");
@@ -176,6 +179,7 @@ impl<'a> Emitter<'a> {
             Source::Parameter(offset) => {
                 self.code.compute(&format!("ld.param.b{bits}"), bits, [parameter(self.parameters + offset)])
             }
+            Source::Row(offset) if self.loads_late => self.code.compute(&load, bits, [at(row(), offset)]),
             Source::Row(offset) => {
                 let address = at(row(), offset);
                 *self.loaded.entry(source).or_insert_with(|| self.code.compute(&load, bits, [address]))

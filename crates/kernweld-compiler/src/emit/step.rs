@@ -14,7 +14,8 @@ impl<'a> Emitter<'a> {
     /// Writes steps, each given with its first word, that open with the same check and have no barrier between them.
     pub fn steps(&mut self, steps: &[(&'a Step<'a>, usize)]) {
         let arguments = |&(step, first_word): &(&Step, usize)| {
-            (0..step.body.analysis.code.pieces.len()).map(|piece| self.word(first_word + piece)).collect()
+            let early = if self.loads_late { 0 } else { step.body.analysis.code.pieces.len() };
+            (0..early).map(|piece| self.word(first_word + piece)).collect()
         };
         let arguments: Vec<Vec<_>> = steps.iter().map(arguments).collect();
         let ((first, first_word), end) = (steps[0], self.code.label());
@@ -201,7 +202,9 @@ impl Paster<'_, '_> {
         match (instruction.opcode.as_str(), &instruction.operands[..]) {
             (ARGUMENT, &[Operand::Reg(to), Operand::Int(piece)]) => {
                 let name = format!("mov.b{}", self.emitter.code.bits(to));
-                self.emitter.code.emit(None, &name, [Operand::Reg(to), self.arguments[piece as usize].clone()]);
+                let early = self.arguments.get(piece as usize).cloned();
+                let value = early.unwrap_or_else(|| self.emitter.word(self.first_word + piece as usize));
+                self.emitter.code.emit(None, &name, [Operand::Reg(to), value]);
             }
             (STATIC_SHARED, &[Operand::Reg(to), Operand::Int(offset)]) => self.shared(to, offset as u32),
             (DYNAMIC_SHARED, &[Operand::Reg(to)]) => {

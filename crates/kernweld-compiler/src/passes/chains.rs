@@ -7,7 +7,7 @@
 //! this beats another launch.
 
 use super::Compilation;
-use super::cost::LAUNCH;
+use super::cost;
 use super::regions::Region;
 use crate::Strategy;
 use crate::footprint::Reach;
@@ -34,6 +34,10 @@ struct Estimate {
     is_single: bool,
     spread: f64,
     folded: f64,
+    /// Its largest block, and on the CPU its smallest that has barriers. A barrier for part of a block would make the
+    /// whole chain run there a thread at a time.
+    widest: u32,
+    narrowest_meeting: u32,
 }
 
 impl Estimate {
@@ -41,9 +45,20 @@ impl Estimate {
         match compilation.nodes[node as usize].fusable() {
             Some(it) => {
                 let (grid, spread, folded) = (Some(it.launch.grid), it.cost.spread, it.cost.folded);
-                Estimate { grid, can_chain: it.can_chain, is_single: true, spread, folded }
+                let (widest, traits) = (it.launch.block.iter().product(), &it.analysis.traits);
+                let meets = compilation.options.target.sm.is_none() && (traits.has_barrier || traits.uses_shared);
+                let narrowest_meeting = if meets && widest != 32 { widest } else { u32::MAX };
+                Estimate { grid, can_chain: it.can_chain, is_single: true, spread, folded, widest, narrowest_meeting }
             }
-            None => Estimate { grid: None, can_chain: false, is_single: true, spread: 0.0, folded: 0.0 },
+            None => Estimate {
+                grid: None,
+                can_chain: false,
+                is_single: true,
+                spread: 0.0,
+                folded: 0.0,
+                widest: 0,
+                narrowest_meeting: 0,
+            },
         }
     }
 
@@ -54,6 +69,8 @@ impl Estimate {
             is_single: false,
             spread: self.spread + other.spread,
             folded: self.folded + other.folded,
+            widest: self.widest.max(other.widest),
+            narrowest_meeting: self.narrowest_meeting.min(other.narrowest_meeting),
         }
     }
 
@@ -63,7 +80,7 @@ impl Estimate {
 
     fn time(self) -> f64 {
         match () {
-            _ if !self.is_single && !self.can_chain => f64::INFINITY,
+            _ if !self.is_single && (!self.can_chain || self.narrowest_meeting < self.widest) => f64::INFINITY,
             _ if self.is_folded() => self.folded,
             _ => self.spread,
         }
@@ -103,7 +120,7 @@ impl Forest {
     }
 
     fn time(&self, compilation: &Compilation) -> f64 {
-        self.longest.max(self.work / f64::from(compilation.options.target.processors))
+        cost::in_parallel(self.work, self.longest, &compilation.options.target)
     }
 }
 
@@ -119,10 +136,11 @@ pub fn windows(compilation: &Compilation, region: &Region, strategy: Strategy) -
         levels[depth].push(node);
     }
 
+    let launch = cost::launch(&compilation.options.target);
     let launch = match strategy {
-        Strategy::Balanced => LAUNCH,
+        Strategy::Balanced => launch,
         Strategy::Waves => f64::NEG_INFINITY,
-        Strategy::Chains => 3.0 * LAUNCH,
+        Strategy::Chains => 3.0 * launch,
     };
     let (mut windows, mut forest) = (Vec::<Window>::new(), Forest::default());
     for level in levels {
@@ -153,5 +171,16 @@ pub fn chains(compilation: &Compilation, levels: &[Vec<u32>]) -> Vec<Chain> {
         let is_folded = forest.estimates[set].is_folded();
         chains.entry(set).or_insert(Chain { nodes: Vec::new(), is_folded }).nodes.push(node);
     }
-    chains.into_values().collect()
+    let mut chains: Vec<_> = chains.into_values().collect();
+    if compilation.options.target.sm.is_none() {
+        // Chains that differ only in the order of a level then share a program. So its blocks keep the graph's order from
+        // one launch to the next, and each finds its data in the same worker's cache.
+        let depths: FxHashMap<_, _> =
+            (0..).zip(levels).flat_map(|(depth, level)| level.iter().map(move |it| (it, depth))).collect();
+        let kernel = |node: &u32| compilation.nodes[*node as usize].fusable().map(|it| it.launch.kernel);
+        for chain in chains.iter_mut().filter(|chain| chain.is_folded) {
+            chain.nodes.sort_by_key(|node| (depths[node], kernel(node)));
+        }
+    }
+    chains
 }

@@ -187,7 +187,9 @@ impl Linker<'_> {
         let target = &self.compilation.options.target;
         let is_sparse = blocks <= target.processors.into();
         let has_wait = target.has_dependent_launch() && !cost::fills_device(blocks, target);
-        let signature = Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse, has_wait };
+        let loads_late = target.sm.is_none();
+        let signature =
+            Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse, has_wait, loads_late };
         let launch = kernweld_graph::Launch {
             kernel: Code::Fused(self.signatures.insert_full(signature).0 as u32),
             grid,

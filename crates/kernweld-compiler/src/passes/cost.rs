@@ -9,7 +9,7 @@ use crate::kernel::summary::AccessKind;
 use kernweld_graph::Launch;
 
 /// What it costs to end one launch and start the next.
-pub const LAUNCH: f64 = 750.0;
+const LAUNCH: f64 = 750.0;
 /// From one instruction to the next that depends on it.
 const INSTRUCTION: f64 = 2.5;
 /// A processor's time for one instruction of one warp.
@@ -25,6 +25,32 @@ pub const HEAVY_INSTRUCTIONS: usize = 400;
 /// Barrier 0 is the whole block's.
 const NAMED_BARRIERS: u32 = 15;
 
+/// On the CPU: a launch that one worker runs, and one at whose end several meet.
+const CPU_LAUNCHES: (f64, f64) = (150.0, 1500.0);
+/// On the CPU: one instruction of one warp, and a worker's bytes in a nanosecond.
+const CPU_ISSUE: f64 = 0.4;
+const CPU_BANDWIDTH: f64 = 40.0;
+/// On the CPU, a folded chain's warps take turns at each barrier, and each strides through its own share of the data.
+const CPU_FOLDING: f64 = 0.1;
+
+pub fn launch(target: &Target) -> f64 {
+    match target {
+        Target { sm: Some(_), .. } => LAUNCH,
+        Target { processors: 1, .. } => CPU_LAUNCHES.0,
+        _ => CPU_LAUNCHES.1,
+    }
+}
+
+/// The time for so much work, whose longest chain takes `longest`.
+pub fn in_parallel(work: f64, longest: f64, target: &Target) -> f64 {
+    let share = 1.0 / f64::from(target.processors);
+    match target.sm {
+        Some(_) => longest.max(work / f64::from(target.processors)),
+        // Workers are few, so it matters that the others may idle while one runs the last block.
+        None => work * share + longest * CPU_FOLDING.max(1.0 - share),
+    }
+}
+
 /// Whether so many blocks gain nothing from sharing a launch, and lose by each waiting for the launch before.
 pub fn fills_device(blocks: u64, target: &Target) -> bool {
     blocks > 8 * u64::from(target.processors.max(64))
@@ -34,7 +60,7 @@ pub fn fills_device(blocks: u64, target: &Target) -> bool {
 pub struct Cost {
     /// Processor time, over all blocks.
     pub work: f64,
-    /// The time when its blocks are spread over the device.
+    /// The time when its blocks are spread over the device. On the CPU, that of one block.
     pub spread: f64,
     /// The time when one block does it all.
     pub folded: f64,
@@ -65,6 +91,10 @@ impl Cost {
                 // The assembler overlaps a few iterations' loads.
                 loads = loads.max((runs(site.block) / 4.0).max(1.0));
             }
+        }
+        if target.sm.is_none() {
+            let block = f64::from(threads / 32) * instructions * CPU_ISSUE + bytes / blocks / CPU_BANDWIDTH;
+            return Cost { work: blocks * block, spread: block, folded: blocks * block, abreast: 1 };
         }
         let (load, bandwidth) = if bytes <= NEAR_BYTES { NEAR } else { FAR };
         let latency = instructions * INSTRUCTION + loads * load;

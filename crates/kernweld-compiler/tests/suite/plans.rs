@@ -205,3 +205,26 @@ fn past_its_budgets_the_compiler_keeps_edges_or_gives_up() {
     let huge = Sketch::line(&[], std::iter::repeat_n(FlatNode::Work(Work::Empty), 300_000));
     assert!(huge.plans(&Strategy::ALL).unwrap_err().contains("at most"));
 }
+
+fn for_cpu(mut sketch: Sketch, strategy: Strategy) -> Plan {
+    (sketch.options.target.sm, sketch.options.target.processors) = (None, 4);
+    sketch.plan(strategy)
+}
+
+#[test]
+fn the_cpu_chains_what_leaves_every_worker_busy() {
+    let steps = |blocks| (0..20).map(move |step| node(0, blocks, if step % 2 == 0 { (A, B, 1) } else { (B, A, 1) }));
+    assert_eq!(for_cpu(Sketch::line(&[MAP], steps(4000)), Strategy::Balanced).launches(), 1);
+    assert_eq!(for_cpu(Sketch::line(&[SHIFT], steps(4)), Strategy::Balanced).launches(), 1);
+    assert_eq!(for_cpu(Sketch::line(&[SHIFT], steps(400)), Strategy::Balanced).launches(), 20);
+}
+
+#[test]
+fn the_cpu_gets_no_barrier_for_part_of_a_block() {
+    let meeting = format!("{MAP} bar.sync 0;");
+    let launches = |threads| {
+        let next = FlatNode::Work(Work::Kernel(launch(1, [1; 3], [threads, 1, 1], (C, A, 1))));
+        for_cpu(Sketch::line(&[&meeting, SHIFT], [node(0, 2, (A, B, 0)), next]), Strategy::Chains).launches()
+    };
+    assert_eq!((launches(64), launches(128)), (1, 2));
+}

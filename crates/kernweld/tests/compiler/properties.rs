@@ -63,6 +63,18 @@ fn the_devices_own_plans_give_the_same_bytes() {
 }
 
 #[test]
+fn the_cpus_plans_give_the_same_bytes_in_vectors() {
+    for (salt, workers, strategy) in [(8, 1, Strategy::Chains), (9, 2, Strategy::Balanced), (10, 5, Strategy::Chains)] {
+        let mut settings = settings(Level::Full, strategy);
+        settings.device = Some(kernweld::DeviceKind::Cpu);
+        let hidden = diagnostics(&mut settings);
+        (hidden.plan_for, hidden.cpu.seed, hidden.cpu.workers) = (None, None, workers);
+        let (nodes, launches) = check(&settings, salt, 6);
+        assert!(launches * 10 < nodes * 9, "{nodes} nodes took {launches} launches");
+    }
+}
+
+#[test]
 fn every_access_lies_in_its_predicted_footprint() {
     let mut settings = settings(Level::Full, Strategy::Balanced);
     settings.device = Some(kernweld::DeviceKind::Cpu);
