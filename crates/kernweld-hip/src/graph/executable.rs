@@ -35,12 +35,13 @@ const DEVICE_LAUNCH: u64 = hipGraphInstantiateFlagDeviceLaunch as u64;
 /// A node's priority is always used.
 const NODE_PRIORITY: u64 = hipGraphInstantiateFlagUseNodePriority as u64;
 
-/// `explain` is shown the runtime's refusal of the graph.
+/// `stream` matters only to an upload. `explain` is shown the runtime's refusal of the graph.
 fn instantiate(
     device: &Device,
     exec: Out<hipGraphExec_t>,
     graph: hipGraph_t,
     flags: u64,
+    stream: hipStream_t,
     explain: impl FnOnce(&Error),
 ) -> Result {
     require!(
@@ -52,6 +53,9 @@ fn instantiate(
     }
     exec.give("exec", || {
         let (intact, graph) = (OWNED.find(graph).map(|owned| owned.intact.clone()), get(graph)?);
+        if flags == UPLOAD {
+            stream::get(device, stream)?;
+        }
         let executable = internal::instantiate(&graph, device, flags == AUTO_FREE).inspect_err(explain)?;
         if flags == UPLOAD {
             executable.upload()?;
@@ -74,7 +78,7 @@ pub extern "C" fn hipGraphInstantiate(
 ) -> hipError_t {
     call(|device| {
         culprit.offer(0);
-        let made = instantiate(device, exec, graph, 0, |error| culprit.offer(culprit_of(error)));
+        let made = instantiate(device, exec, graph, 0, 0, |error| culprit.offer(culprit_of(error)));
         log.offer_text(made.as_ref().err().map_or("", |failure| &failure.cause), log_bytes as usize);
         made
     })
@@ -84,7 +88,7 @@ pub extern "C" fn hipGraphInstantiate(
 pub extern "C" fn hipGraphInstantiateWithFlags(exec: Out<hipGraphExec_t>, graph: hipGraph_t, flags: u64) -> hipError_t {
     call(|device| {
         require!(flags != UPLOAD, "uploading needs a stream: use hipGraphInstantiateWithParams");
-        instantiate(device, exec, graph, flags, |_| ())
+        instantiate(device, exec, graph, flags, 0, |_| ())
     })
 }
 
@@ -100,14 +104,11 @@ pub extern "C" fn hipGraphInstantiateWithParams(
             result_out: hipGraphInstantiateError,
             ..params.read("params")?
         };
-        let stream = if answer.flags == UPLOAD { stream::get(device, answer.uploadStream).map(drop) } else { Ok(()) };
-        let made = stream.and_then(|()| {
-            instantiate(device, exec, graph, answer.flags, |error| {
-                answer.errNode_out = culprit_of(error);
-                if error.kind() == ErrorKind::Cycle {
-                    answer.result_out = hipGraphInstantiateInvalidStructure;
-                }
-            })
+        let made = instantiate(device, exec, graph, answer.flags, answer.uploadStream, |error| {
+            answer.errNode_out = culprit_of(error);
+            if error.kind() == ErrorKind::Cycle {
+                answer.result_out = hipGraphInstantiateInvalidStructure;
+            }
         });
         if made.is_ok() {
             answer.result_out = hipGraphInstantiateSuccess;

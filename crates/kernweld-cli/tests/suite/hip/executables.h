@@ -16,6 +16,11 @@ CASE(a_cycle_is_refused_with_a_node_on_it) {
   EXPECT(params.result_out == hipGraphInstantiateInvalidStructure && params.errNode_out == culprit);
 
   OK(hipGraphRemoveDependencies(graph, &b, &a, 1));
+  hipGraphInstantiateParams stray = params;
+  stray.uploadStream = reinterpret_cast<hipStream_t>(8);
+  INVALID(hipGraphInstantiateWithParams(nullptr, graph, &stray));
+  INVALID(hipGraphInstantiateWithParams(&exec, nullptr, &stray));
+  GIVES(hipErrorContextIsDestroyed, hipGraphInstantiateWithParams(&exec, graph, &stray));
   OK(hipGraphInstantiateWithParams(&exec, graph, &params));
   unsigned long long flags;
   OK(hipGraphExecGetFlags(exec, &flags));
