@@ -106,23 +106,10 @@ impl Shadow {
         self.cells[self.span(offset, bytes)].iter().all(|cell| cell.write.round() <= self.born)
     }
 
-    /// Takes note of the commonest access: to a word that exists, and that no other thread has touched in a way that
-    /// matters since the block's last barrier. Says whether it is one. Unless it is known that the word `exists`, it
-    /// must have been written in this launch.
     #[inline(always)]
-    pub fn try_word(&mut self, access: Access, offset: u32, site: u32, thread: u32, exists: bool) -> bool {
-        let (round, barrier) = (self.clocks.round, self.clocks.block);
-        // A misaligned offset comes out too large.
-        let Some(cell) = self.cells.get_mut(offset.rotate_right(2) as usize) else { return false };
-        let is_behind = |stamp: Stamp| stamp.round() <= barrier || stamp.thread() == thread;
-        let is_plain = self.shift == 2
-            && if access.reads() { cell.write.round() > self.born } else { exists || cell.write.round() > self.fitted }
-            && is_behind(cell.write)
-            && (!access.writes() || is_behind(cell.reads[0]) && is_behind(cell.reads[1]) && is_behind(cell.reads[2]));
-        if is_plain {
-            cell.note(access, Stamp::new(round, site, access.is_strong(), thread));
-        }
-        is_plain
+    pub fn words(&mut self) -> Words<'_> {
+        let cells = if self.shift == 2 { &mut self.cells[..] } else { &mut [] };
+        Words { cells, round: self.clocks.round, barrier: self.clocks.block, born: self.born, fitted: self.fitted }
     }
 
     /// Checks an aligned access, and takes note of it if there is no trouble. With `exists`, memory that is untouched is none.
@@ -161,5 +148,42 @@ impl Shadow {
     pub fn note(&mut self, access: Access, offset: u32, bytes: u32, site: u32, thread: u32) {
         let (stamp, span) = (Stamp::new(self.clocks.round, site, access.is_strong(), thread), self.span(offset, bytes));
         self.cells[span].iter_mut().for_each(|cell| cell.note(access, stamp));
+    }
+}
+
+/// What the commonest accesses need of a [`Shadow`], in a form that stays in registers.
+pub struct Words<'a> {
+    cells: &'a mut [Cell],
+    round: u32,
+    barrier: u32,
+    born: u32,
+    fitted: u32,
+}
+
+impl Words<'_> {
+    /// Takes note of an access to a word that no other thread has touched in a way that matters since the block's last
+    /// barrier. Says whether it is one. Unless it is known that the word `exists`, it must have been written in this launch.
+    #[inline(always)]
+    pub fn try_access(&mut self, access: Access, offset: u32, site: u32, thread: u32, exists: bool) -> bool {
+        let Words { round, barrier, born, fitted, .. } = *self;
+        // A misaligned offset comes out too large.
+        let Some(cell) = self.cells.get_mut(offset.rotate_right(2) as usize) else { return false };
+        let is_behind = |stamp: Stamp| stamp.round() <= barrier || stamp.thread() == thread;
+        let is_plain = if access.reads() { cell.write.round() > born } else { exists || cell.write.round() > fitted }
+            && is_behind(cell.write)
+            && (!access.writes() || is_behind(cell.reads[0]) && is_behind(cell.reads[1]) && is_behind(cell.reads[2]));
+        if is_plain {
+            cell.note(access, Stamp::new(round, site, access.is_strong(), thread));
+        }
+        is_plain
+    }
+
+    /// Whether a read would tell nothing new, in code whose warps meet only at the block's barriers: two warps have read
+    /// the word since the last, so any write races with one of them.
+    #[inline(always)]
+    pub fn is_widely_read(&self, offset: u32) -> bool {
+        self.cells.get(offset.rotate_right(2) as usize).is_some_and(|Cell { write, reads: [last, _, far] }| {
+            far.round() > self.barrier && write.round() > self.born && !Stamp(last.0 | far.0).is_strong()
+        })
     }
 }

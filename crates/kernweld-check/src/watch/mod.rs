@@ -208,7 +208,7 @@ impl Watch {
     #[inline(always)]
     pub fn try_shared_word(&mut self, access: Access, offset: u32, site: u32, thread: u32) -> bool {
         self.barriers.note_access(site, thread);
-        self.shared.try_word(access, offset, site, thread, false)
+        self.shared.words().try_access(access, offset, site, thread, false)
     }
 
     /// Checks any access of 1 to 64 bytes of global memory, and returns the address at which to make it.

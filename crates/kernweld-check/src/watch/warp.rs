@@ -15,42 +15,17 @@ pub struct WarpAccess<'a> {
     /// The index in the block of the warp's first thread.
     pub first_thread: u32,
     pub addresses: &'a [u64; 32],
+    /// The lanes that break the pattern: each half of the warp goes on from its first lane, by the step from lane 0 to
+    /// lane 1. Lanes that are not running nearly always keep it.
+    pub uneven: u32,
 }
 
 impl WarpAccess<'_> {
-    /// The distance between the addresses of neighbouring lanes, if it is the same for `N` lanes from `first`. Those
-    /// that are not running nearly always keep the pattern.
+    /// The distance between neighbours' addresses, if `lanes` keep to it, and whether the halves of the warp join up.
     #[inline(always)]
-    fn step<const N: usize>(&self, first: usize) -> Option<u64> {
-        let addresses = self.addresses[first..].first_chunk::<N>()?;
-        let (start, step) = (addresses[0], addresses[1].wrapping_sub(addresses[0]));
-        // A closure would not be inlined, and so would not get the caller's vector instructions.
-        let (mut unevenness, mut expected) = (0, start);
-        for address in addresses {
-            unevenness |= address ^ expected;
-            expected = expected.wrapping_add(step);
-        }
-        (unevenness == 0).then_some(step)
-    }
-
-    /// Gives `part` the lanes with their step: all at once, or else by halves, since blocks are often 16 threads wide.
-    /// It returns the lanes that it has left, and so does this.
-    #[inline(always)]
-    fn by_parts(&self, lanes: u32, mut part: impl FnMut(u32, Option<u64>) -> u32) -> u32 {
-        let (whole, mut rest) = (self.step::<32>(0), lanes);
-        while rest != 0 {
-            let (lanes, step) = match whole {
-                Some(_) => (rest, whole),
-                None if rest & LOW_HALF != 0 => (rest & LOW_HALF, self.step::<16>(0)),
-                None => (rest, self.step::<16>(16)),
-            };
-            let left = part(lanes, step);
-            rest ^= lanes ^ left;
-            if left != 0 {
-                break;
-            }
-        }
-        rest
+    fn pattern(&self, lanes: u32) -> Option<(u64, bool)> {
+        let (start, step) = (self.addresses[0], self.addresses[1].wrapping_sub(self.addresses[0]));
+        (self.uneven & lanes == 0).then_some((step, self.addresses[16] == start.wrapping_add(step.wrapping_mul(16))))
     }
 
     /// The lanes from the first that `is_usual` refuses. It is given an address and a thread.
@@ -70,38 +45,39 @@ impl WarpAccess<'_> {
 impl Watch {
     /// Takes note of what `lanes` do in global memory, and returns those that are left for [`Watch::global`].
     #[inline(always)]
-    pub fn try_global_warp(&mut self, warp: &WarpAccess, lanes: u32) -> u32 {
+    pub fn try_global_warp(&mut self, warp: &WarpAccess, mut lanes: u32) -> u32 {
         let (WarpAccess { access, bytes, site, .. }, block) = (*warp, self.first_thread);
         self.barriers.note_access(site, warp.first_thread);
-        let at = |lane: u32| [warp.addresses[lane as usize % 32], block | u64::from(warp.first_thread + lane)];
-        warp.by_parts(
+        if let Some((step, is_joined)) = warp.pattern(lanes) {
+            // Blocks are often 16 threads wide.
+            while lanes != 0 {
+                let part = if is_joined || lanes & LOW_HALF == 0 { lanes } else { lanes & LOW_HALF };
+                if !self.try_evenly(warp, part, step) {
+                    break;
+                }
+                lanes ^= part;
+            }
+        }
+        warp.each(
             lanes,
             #[inline(always)]
-            |mut lanes, step| {
-                let (first, last) = (lanes.trailing_zeros(), lanes.ilog2());
-                let count = u64::from(last - first + 1);
-                match step {
-                    Some(0) if self.global.try_access(access, at(first)[0], bytes, site, at(first)[1], false) => {
-                        lanes = 0
-                    }
-                    Some(step)
-                        if (step as i64).unsigned_abs() == u64::from(bytes)
-                            && u64::from(lanes >> first) == (1 << count) - 1 =>
-                    {
-                        let row = Trail { site, bytes, count, last: at(last), step: [step, 1] };
-                        lanes = if self.global.try_row(access, row) { 0 } else { lanes };
-                    }
-                    _ => {}
-                }
-                warp.each(
-                    lanes,
-                    #[inline(always)]
-                    |address, thread| {
-                        self.global.try_access(access, address, bytes, site, block | u64::from(thread), false)
-                    },
-                )
-            },
+            |address, thread| self.global.try_access(access, address, bytes, site, block | u64::from(thread), false),
         )
+    }
+
+    /// Deals with lanes that share an address, or whose accesses lie side by side.
+    #[inline(always)]
+    fn try_evenly(&mut self, warp: &WarpAccess, lanes: u32, step: u64) -> bool {
+        let (WarpAccess { access, bytes, site, .. }, first, last) = (*warp, lanes.trailing_zeros(), lanes.ilog2());
+        let at =
+            |lane: u32| [warp.addresses[lane as usize % 32], self.first_thread | u64::from(warp.first_thread + lane)];
+        let count = u64::from(last - first + 1);
+        if step == 0 || count == 1 {
+            return self.global.try_access(access, at(first)[0], bytes, site, at(first)[1], false);
+        }
+        (step as i64).unsigned_abs() == u64::from(bytes)
+            && u64::from(lanes >> first) == (1 << count) - 1
+            && self.global.try_row(access, Trail { site, bytes, count, last: at(last), step: [step, 1] })
     }
 
     /// The same for shared memory, and [`Watch::shared`].
@@ -112,6 +88,7 @@ impl Watch {
         if bytes != 4 {
             return lanes;
         }
+        let mut words = self.shared.words();
         if access.writes() {
             let first = warp.addresses[lanes.trailing_zeros() as usize % 32] as u32;
             let variable = self.shared_ranges.iter().find(|range| range.contains(&first)).cloned().unwrap_or_default();
@@ -120,23 +97,27 @@ impl Watch {
                 #[inline(always)]
                 |offset, thread| {
                     let exists = offset >= variable.start.into() && offset + 4 <= variable.end.into();
-                    self.shared.try_word(access, offset as u32, site, thread, exists)
+                    words.try_access(access, offset as u32, site, thread, exists)
                 },
             );
         }
-        warp.by_parts(
-            lanes,
+        // A word that two threads may read was written before a barrier, and it remembers only two of a warp's reads.
+        let ends = |lanes: u32| {
+            lanes & lanes.wrapping_neg() | lanes & 1u32.unbounded_shl(31u32.wrapping_sub(lanes.leading_zeros()))
+        };
+        let some = match warp.pattern(lanes) {
+            Some((0, _)) => ends(lanes & LOW_HALF) | ends(lanes & !LOW_HALF),
+            _ => lanes,
+        };
+        match warp.each(
+            some,
             #[inline(always)]
-            |lanes, step| {
-                // A word that two threads may read was written before a barrier, and it remembers only two of a warp's reads.
-                let some = if step == Some(0) { 1 << lanes.trailing_zeros() | 1 << lanes.ilog2() } else { lanes };
-                let left = warp.each(
-                    some,
-                    #[inline(always)]
-                    |offset, thread| self.shared.try_word(access, offset as u32, site, thread, false),
-                );
-                if left == 0 { 0 } else { lanes & u32::MAX << left.trailing_zeros() | lanes & !some }
+            |offset, thread| {
+                words.is_widely_read(offset as u32) || words.try_access(access, offset as u32, site, thread, false)
             },
-        )
+        ) {
+            0 => 0,
+            left => left | lanes & !some,
+        }
     }
 }

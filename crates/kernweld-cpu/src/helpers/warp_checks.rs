@@ -27,28 +27,53 @@ pub fn helper(access: Access) -> *const () {
     fn of_kind<const ACCESS: usize>() -> *const () {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx512dq") {
-            /// Comparing a warp's addresses takes a few instructions of this kind.
-            #[target_feature(enable = "avx512dq,bmi1,bmi2,lzcnt")]
-            unsafe extern "C" fn wide<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
-                // SAFETY: it is called as `check` is.
-                unsafe { check::<ACCESS>(team, lanes, description) }
-            }
-            return wide::<ACCESS> as _;
+            return check_wide::<ACCESS> as _;
         }
         check::<ACCESS> as _
     }
     [of_kind::<0>, of_kind::<1>, of_kind::<2>, of_kind::<3>, of_kind::<4>][access as usize]()
 }
 
-#[inline(always)]
 unsafe extern "C" fn check<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
+    // SAFETY: see the module's comment.
+    let addresses = unsafe { &(*team).rows[ADDRESSES].0 };
+    let step = addresses[1].wrapping_sub(addresses[0]);
+    let expected = |lane: usize| addresses[lane & 16].wrapping_add(step.wrapping_mul(lane as u64 % 16));
+    let uneven = (0..32).map(|lane| u32::from(addresses[lane] != expected(lane)) << lane).sum();
+    // SAFETY: as above.
+    unsafe { check_lanes::<ACCESS>(team, lanes, description, uneven) }
+}
+
+/// The same, with the addresses compared in vectors.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512dq,bmi1,bmi2,lzcnt")]
+unsafe extern "C" fn check_wide<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
+    use std::arch::x86_64::*;
+    // SAFETY: see the module's comment. A row is four vectors long.
+    unsafe {
+        let addresses = &(*team).rows[ADDRESSES].0;
+        let step = addresses[1].wrapping_sub(addresses[0]);
+        let steps = _mm512_mullo_epi64(_mm512_set1_epi64(step as i64), _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7));
+        let mut uneven = 0;
+        for lane in [0, 8, 16, 24] {
+            let first = addresses[lane & 16].wrapping_add(step.wrapping_mul(lane as u64 % 16));
+            let expected = _mm512_add_epi64(_mm512_set1_epi64(first as i64), steps);
+            let found = _mm512_loadu_si512(addresses[lane..].as_ptr().cast());
+            uneven |= u32::from(_mm512_cmpneq_epi64_mask(found, expected)) << lane;
+        }
+        check_lanes::<ACCESS>(team, lanes, description, uneven)
+    }
+}
+
+#[inline(always)]
+unsafe fn check_lanes<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64, uneven: u32) -> u64 {
     let (site, _, reach, bytes, _) = checks::described(description);
     let (mut allowed, mut rest) = (lanes as u32, lanes as u32);
     // SAFETY: see the module's comment.
     unsafe {
         while rest != 0 {
             let ((watch, first_thread), addresses) = (watching(team), &(*team).rows[ADDRESSES].0);
-            let warp = WarpAccess { access: Access::ALL[ACCESS], bytes, site, first_thread, addresses };
+            let warp = WarpAccess { access: Access::ALL[ACCESS], bytes, site, first_thread, addresses, uneven };
             rest = match reach {
                 Reach::Shared => watch.try_shared_warp(&warp, rest),
                 Reach::Global | Reach::Generic => watch.try_global_warp(&warp, rest),
