@@ -7,6 +7,7 @@ mod guards;
 mod input;
 mod kernel;
 mod obstacle;
+mod parallel;
 mod passes;
 mod plan;
 pub mod segments;

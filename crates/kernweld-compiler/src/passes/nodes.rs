@@ -6,7 +6,7 @@ use crate::footprint::{Footprint, Footprints};
 use crate::kernel::flatten::Piece;
 use crate::kernel::summary::AccessKind;
 use crate::kernel::{Analysis, Convergence};
-use crate::{Allocation, GaveUp, Kernel, Kernels, Level, MemoryMap, Obstacle, Options};
+use crate::{Allocation, GaveUp, Kernel, Kernels, Level, MemoryMap, Obstacle, Options, parallel};
 use kernweld_graph::{FlatGraph, FlatNode, Launch, LaunchAttributes, Work};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,9 +14,6 @@ use std::sync::Arc;
 
 /// Bounds the time and memory that footprints take.
 const MAX_ACCESSES: usize = 2 << 20;
-/// Nodes are analysed by up to this many threads, each with at least so many accesses.
-const MAX_THREADS: usize = 8;
-const ACCESSES_PER_THREAD: usize = 2000;
 
 pub struct Node<'a> {
     pub role: Role<'a>,
@@ -113,22 +110,10 @@ pub fn analyse<'a>(
         )));
     }
     let (memory, lowering) = (&memory, lowering(graph, kernels));
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let share = graph.nodes.len().div_ceil((accesses / ACCESSES_PER_THREAD).clamp(1, cores.min(MAX_THREADS))).max(1);
-    let analyse = move |(part, flat): (usize, &'a [FlatNode])| {
+    let nodes = parallel::in_runs(&graph.nodes, accesses, |first, flat| {
         let footprints = Footprints::new(memory, options.level == Level::Full);
         let mut analyser = Analyser { kernels, memory, options, lowering, footprints };
-        ((part * share) as u32..).zip(flat).map(|(index, flat)| analyser.node(index, flat)).collect::<Vec<_>>()
-    };
-    let nodes = std::thread::scope(|scope| {
-        let mut parts = graph.nodes.chunks(share).enumerate();
-        let first = parts.next();
-        let others: Vec<_> = parts.map(|part| scope.spawn(move || analyse(part))).collect();
-        let mut nodes = first.map(analyse).unwrap_or_default();
-        nodes.extend(
-            others.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
-        nodes
+        (first as u32..).zip(flat).map(|(index, flat)| analyser.node(index, flat)).collect()
     });
     Ok((lowering, nodes))
 }

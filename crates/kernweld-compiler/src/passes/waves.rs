@@ -4,13 +4,16 @@ use super::Compilation;
 use super::chains::{self, Chain, Window};
 use super::cost::{HEAVY_INSTRUCTIONS, fills_device};
 use super::packing;
-use super::program::{self, Grid, Instance, Programs, Setting};
+use super::program::{self, Grid, Instance, Program, Programs, Setting};
 use super::regions::{Region, Written};
+use crate::parallel;
 use indexmap::IndexMap;
 
 /// A window whose chains would need more code than this is cut in two.
 const MAX_INSTRUCTIONS: usize = 5000;
 const MAX_PROGRAMS: usize = 32;
+/// Bounds the memory of programs that have not yet been found to repeat.
+const WINDOWS_AT_ONCE: usize = 256;
 
 pub enum Launch {
     AsItIs(u32),
@@ -29,12 +32,22 @@ impl Launch {
     }
 }
 
-struct Gatherer<'a, 'b> {
+/// The chains of some levels, ready to be grouped.
+struct LaidOut<'a> {
+    as_they_are: Vec<Launch>,
+    parts: IndexMap<Program<'a>, Vec<Instance>, rustc_hash::FxBuildHasher>,
+}
+
+struct Layouter<'a, 'b> {
     compilation: &'a Compilation<'a>,
-    programs: &'b mut Programs<'a>,
     written: &'b Written,
     /// Rewriting a node that is launched alone lets it overlap its neighbours.
     rewrites_lone_nodes: bool,
+}
+
+struct Gatherer<'a, 'b> {
+    compilation: &'a Compilation<'a>,
+    programs: &'b mut Programs<'a>,
     launches: Vec<Launch>,
 }
 
@@ -45,22 +58,40 @@ pub fn gather<'a>(
     windows: &[Window],
     programs: &mut Programs<'a>,
 ) -> Vec<Launch> {
-    let written = &region.written;
     let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch();
-    let mut gatherer = Gatherer { compilation, programs, written, rewrites_lone_nodes, launches: Vec::new() };
-    let mut pending: Vec<&[Vec<u32>]> = windows.iter().rev().map(|window| &window[..]).collect();
-    while let Some(levels) = pending.pop() {
-        if !gatherer.window(levels) {
-            let (first, second) = levels.split_at(levels.len() / 2);
-            pending.extend([second, first]);
+    let layouter = Layouter { compilation, written: &region.written, rewrites_lone_nodes };
+    let mut gatherer = Gatherer { compilation, programs, launches: Vec::new() };
+    for batch in windows.chunks(WINDOWS_AT_ONCE) {
+        let footprints = batch.iter().flatten().flatten().flat_map(|&node| &compilation.nodes[node as usize].footprint);
+        let accesses = footprints.map(|footprint| footprint.known().len()).sum();
+        for LaidOut { as_they_are, parts } in parallel::in_runs(batch, accesses, |_, run| layouter.windows(run)) {
+            gatherer.launches.extend(as_they_are);
+            let number = |(program, instances)| (gatherer.programs.insert_full(program).0, instances);
+            let parts = parts.into_iter().map(number).collect();
+            gatherer.group(parts, compilation.options.target.processors.into());
         }
     }
     gatherer.launches
 }
 
-impl Gatherer<'_, '_> {
-    /// Adds the launches of some levels, unless they should be cut in two.
-    fn window(&mut self, levels: &[Vec<u32>]) -> bool {
+impl<'a> Layouter<'a, '_> {
+    fn windows(&self, windows: &[Window]) -> Vec<LaidOut<'a>> {
+        let mut pending: Vec<&[Vec<u32>]> = windows.iter().rev().map(|window| &window[..]).collect();
+        let mut done = Vec::new();
+        while let Some(levels) = pending.pop() {
+            match self.window(levels) {
+                Some(laid_out) => done.push(laid_out),
+                None => {
+                    let (first, second) = levels.split_at(levels.len() / 2);
+                    pending.extend([second, first]);
+                }
+            }
+        }
+        done
+    }
+
+    /// `None` if the levels should be cut in two.
+    fn window(&self, levels: &[Vec<u32>]) -> Option<LaidOut<'a>> {
         let fusable = |chain: &Chain| self.compilation.nodes[chain.nodes[0] as usize].fusable();
         let blocks = |chain: &Chain| fusable(chain).map_or(0, |first| if chain.is_folded { 1 } else { first.blocks() });
         let processors = u64::from(self.compilation.options.target.processors);
@@ -86,15 +117,13 @@ impl Gatherer<'_, '_> {
         }
         let chained = parts.keys().filter(|program| !program.is_single());
         if levels.len() > 1 && chained.map(|program| program.instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
-            return false;
+            return None;
         }
-        self.launches.extend(as_they_are);
-        let parts =
-            parts.into_iter().map(|(program, instances)| (self.programs.insert_full(program).0, instances)).collect();
-        self.group(parts, processors);
-        true
+        Some(LaidOut { as_they_are, parts })
     }
+}
 
+impl Gatherer<'_, '_> {
     /// A launch gives each block the threads, registers and shared memory of its heaviest program. That is free while
     /// all its blocks fit on the device at once; past that, only programs of a like weight share a launch.
     fn group(&mut self, parts: Vec<(usize, Vec<Instance>)>, processors: u64) {
