@@ -97,6 +97,7 @@ impl Device for Cpu {
         if module.functions().flat_map(|it| &it.body).flat_map(|body| body.instructions()).any(|it| it.is_unrounded()) {
             Arc::make_mut(&mut module).contract();
         }
+        crate::expand::expand(&mut module);
         Ok(Arc::new(CpuModule::new(&module, self.pool.checker.clone(), self.vectors)?))
     }
 

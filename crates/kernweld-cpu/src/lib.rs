@@ -2,6 +2,7 @@
 
 mod codegen;
 mod device;
+mod expand;
 mod helpers;
 mod image;
 mod memory;

@@ -63,7 +63,7 @@ pub fn reads_carry(instruction: &Instruction) -> bool {
 pub fn waits(instruction: &Instruction) -> bool {
     matches!(
         instruction.opcode.as_str(),
-        "bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "activemask" | "elect" | "nanosleep"
+        "bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "activemask" | "elect" | "nanosleep" | "mma"
     )
 }
 

@@ -4,6 +4,7 @@ use super::effects;
 use super::program::Routine;
 use crate::device::MAX_SHARED_BYTES;
 use crate::image::Image;
+use crate::run::product::Fragments;
 use kernweld_ptx::{Base, Body, Function, Linkage, Operand, Space, Symbol, Variable};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -42,6 +43,8 @@ pub struct Frame {
     /// Shared variables have an entry that means nothing.
     pub variables: Vec<u32>,
     pub first_slot: u32,
+    /// Room for the operands of an `mma`, if there is one.
+    pub fragments: u32,
     pub local_bytes: u32,
     pub bytes: u32,
 }
@@ -57,6 +60,8 @@ impl Frame {
             function.params.iter().map(|param| packer.variable(param)).collect()
         };
         let first_slot = packer.place(u64::from(slots) * u64::from(SLOT_BYTES), SLOT_BYTES);
+        let multiplies = body.instructions().any(|instruction| instruction.opcode == "mma");
+        let fragments = packer.place(if multiplies { size_of::<Fragments>() as u64 } else { 0 }, SLOT_BYTES);
         let place = |variable: &Variable| if variable.space == Space::Shared { 0 } else { packer.variable(variable) };
         let variables = body.variables.iter().map(place).collect();
         let bytes = packer.place(0, alignment);
@@ -72,6 +77,7 @@ impl Frame {
             returns,
             variables,
             first_slot,
+            fragments,
             local_bytes: locals.map(Variable::bytes).sum::<u64>() as u32,
             bytes,
         })

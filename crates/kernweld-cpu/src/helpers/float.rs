@@ -27,6 +27,8 @@ pub enum Format {
     Tf32,
     F32,
     F64,
+    E4m3,
+    E5m2,
 }
 
 impl Format {
@@ -38,12 +40,15 @@ impl Format {
             Format::Tf32 => (8, 10),
             Format::F32 => (8, 23),
             Format::F64 => (11, 52),
+            Format::E4m3 => (4, 3),
+            Format::E5m2 => (5, 2),
         }
     }
 
+    /// What follows the largest finite number. For `e4m3`, that is its NaN.
     pub fn infinity(self) -> u64 {
         let (exponent, fraction) = self.fields();
-        ((1 << exponent) - 1) << fraction
+        if self == Format::E4m3 { 0x7f } else { ((1 << exponent) - 1) << fraction }
     }
 
     pub fn sign(self) -> u64 {
@@ -62,13 +67,16 @@ pub enum Arithmetic {
     Sqrt,
 }
 
-fn power_of_two(exponent: i64) -> f64 {
+pub fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
 pub extern "C" fn widen(bits: u64, format: Format) -> u64 {
     match format {
         Format::F16 => half::f16::from_bits(bits as u16).to_f64().to_bits(),
+        Format::E5m2 => widen(bits << 8, Format::F16),
+        Format::E4m3 if bits & 0x7f == 0x7f => f64::NAN.to_bits(),
+        Format::E4m3 => (f64::from_bits(widen((bits & 0x80) << 8 | (bits & 0x7f) << 7, Format::F16)) * 256.0).to_bits(),
         _ => half::bf16::from_bits(bits as u16).to_f64().to_bits(),
     }
 }
@@ -92,6 +100,12 @@ pub extern "C" fn narrow(bits: u64, format: Format, rounding: Rounding) -> u64 {
     };
     // The leading bit of `units` lands in the exponent, and so does a carry.
     sign | ((((exponent - lowest) as u64) << fraction_bits) + units as u64).min(largest)
+}
+
+/// Rounds to the nearest finite number of an 8-bit format.
+pub extern "C" fn narrow_to_byte(bits: u64, format: Format) -> u64 {
+    let largest = f64::from_bits(widen(format.infinity() - 1, format));
+    narrow(f64::from_bits(bits).clamp(-largest, largest).to_bits(), format, Rounding::Nearest)
 }
 
 /// Rounds a number again, given its nearest `f64` and how the number compares with that.
@@ -150,7 +164,18 @@ pub extern "C" fn directed(operation: Arithmetic, rounding: Rounding, a: u64, b:
             return redirect(root, sign_of(error), rounding);
         }
     };
-    result.value.to_bits() as u64
+    if !result.value.is_nan() {
+        return result.value.to_bits() as u64;
+    }
+    // The processor makes the same NaNs as a GPU, and the library does not.
+    let [x, y, z] = [a, b, c].map(f64::from_bits);
+    match operation {
+        Arithmetic::Add => x + y,
+        Arithmetic::Mul => x * y,
+        Arithmetic::Fma => x.mul_add(y, z),
+        _ => x / y,
+    }
+    .to_bits()
 }
 
 pub type Function = extern "C" fn(u64) -> u64;

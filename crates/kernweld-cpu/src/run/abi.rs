@@ -147,6 +147,8 @@ pub enum Collective {
     MaxSigned,
     MinUnsigned,
     MaxUnsigned,
+    /// `mma`. Each lane's `value` is the address of its fragments.
+    Product,
 }
 
 /// The numbers of the bits that are set.

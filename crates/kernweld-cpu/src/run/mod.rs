@@ -8,6 +8,7 @@ pub mod escape;
 mod grid;
 pub mod lanes;
 pub mod masked;
+pub mod product;
 mod signals;
 pub mod team;
 mod warp;

@@ -57,6 +57,8 @@ impl Warp {
         let values = members(group).map(|lane| lanes[lane].value as u32);
         let common = match collective {
             Collective::Shuffle => return shuffle(group, lanes),
+            // SAFETY: compiled code asks for a product with that address, of its own frame.
+            Collective::Product => return unsafe { super::product::multiply(group, lanes) },
             Collective::Match => None,
             Collective::Ballot => Some(members(group).zip(values).map(|(lane, vote)| vote << lane).sum()),
             Collective::Add => values.reduce(u32::wrapping_add),

@@ -36,9 +36,15 @@ fn an_instruction_that_is_lacking_is_named_with_its_line() {
         assert!(why.contains(&format!("line {line}: `{}`", instruction.split([' ', ';']).next().unwrap())), "{why}");
         why
     };
-    refusal("", "movmatrix.sync.aligned.m8n8.trans.b16 r0, r1;");
+    refusal("", "movmatrix.sync.aligned.m8n8.trans.b8 r0, r1;");
+    refusal("", "ldmatrix.sync.aligned.m8n8.x2.b16 {r0}, [d0];");
+    refusal(
+        "",
+        "mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {r0, r1, r2, r3}, {r4, r5}, {r6, r7}, {r0, r1, r2, r3};",
+    );
+    refusal("", "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [d0, {r0}], [r1];");
     refusal("", "barrier.cluster.arrive;");
-    assert!(refusal("", "min.xorsign.abs.f32 r0, r1, r2;").contains("with .xorsign"));
+    assert!(refusal("", "fma.rn.oob.f16 h0, h1, h2, h3;").contains("with .oob"));
     assert!(refusal("", "mov.u32 r0, %pm0;").contains("%pm0"));
     assert!(refusal(".extern .func elsewhere();", "call elsewhere, ();").contains("calls elsewhere"));
 }

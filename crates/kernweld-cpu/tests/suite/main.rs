@@ -3,10 +3,12 @@
 mod calls;
 mod checked;
 mod control_flow;
+mod expanded;
 mod faults;
 mod instructions;
 mod memory;
 mod queues;
+mod recorded;
 mod rig;
 mod threads;
 mod vectors;

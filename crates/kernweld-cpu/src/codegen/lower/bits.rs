@@ -115,7 +115,9 @@ impl Lower<'_> {
         let ty = op.integer_type()?;
         let [a] = self.sources(op, ty)?;
         let low_bits = |count| self.bnot(self.clamped_left((-1).beside(a, self), count));
-        let byte = |index| self.source(op, index, Type::U32).map(|x| self.band(x, 0xff));
+        // PTX says that only the low byte of a position or length counts. On a GPU that holds for 32 bits alone.
+        let byte =
+            |index| self.source(op, index, Type::U32).map(|x| if ty.bits() == 64 { x } else { self.band(x, 0xff) });
         // The low `length` bits of `x`, extended as the type says.
         let extended = |x, length| {
             let spare = self.isub(self.constant(I32, ty.bits()), self.umin(length, i64::from(ty.bits())));

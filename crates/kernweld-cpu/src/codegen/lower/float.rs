@@ -7,7 +7,7 @@ use super::{Lower, Op, Result, unsupported};
 use crate::codegen::emit::Argument;
 use crate::helpers::float::{self, Arithmetic, Format, Rounding};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F64, I16, I32};
+use cranelift_codegen::ir::types::{F32, F64, I16, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use kernweld_ptx::Type;
 
@@ -101,6 +101,9 @@ impl Lower<'_> {
             Format::F32 => narrowed(F32),
             Format::Tf32 => narrowed(I32),
             Format::F16 | Format::Bf16 => narrowed(I16),
+            Format::E4m3 | Format::E5m2 => {
+                self.helper(float::narrow_to_byte as _, &[self.refloat(F64, x), self.word(style.format as u64)])
+            }
         };
         self.flushed(style, x)
     }
@@ -121,23 +124,36 @@ impl Lower<'_> {
         let ty = Some(op.ty()?).filter(|ty| ty.is_float()).ok_or_else(unsupported)?;
         let (style, opcode) = (Style::of(op, ty), op.opcode());
         // Approximate instructions get the nearest answer, which is within every bound that PTX sets.
-        op.accept(|word| matches!(word, "approx" | "full"));
+        let is_approximate = op.accept(|word| matches!(word, "approx" | "full"));
+        let is_rough = is_approximate && style.flushes && ty == Type::F64;
         let count = match opcode {
             "fma" | "mad" => 3,
             "min" | "max" => op.source.operands.len().max(3) - 1,
             "add" | "sub" | "mul" | "div" | "copysign" => 2,
             _ => 1,
         };
-        let keeps_bits = matches!(opcode, "neg" | "abs" | "copysign");
-        let read = |index| if keeps_bits { self.source(op, index, ty) } else { self.read_raw(op.operand(index)?, ty) };
-        let inputs = (1..=count).map(read).collect::<Result<Vec<_>>>()?;
+        let keeps_bits = opcode == "copysign";
+        let sees_signs = keeps_bits || op.source.has("xorsign");
+        let read = |index| if sees_signs { self.source(op, index, ty) } else { self.read_raw(op.operand(index)?, ty) };
+        let mut inputs = (1..=count).map(read).collect::<Result<Vec<_>>>()?;
+        if is_rough {
+            inputs[0] = self.upper_half(inputs[0]);
+        }
         let keeps_nan = matches!(opcode, "min" | "max") && op.has("NaN");
-        let value = self.each_lane(style, &inputs, |x| match opcode {
+        let multiplies_signs = matches!(opcode, "min" | "max") && op.has("xorsign") && op.has("abs");
+        let compute = |x: &[Value]| match opcode {
             "add" => self.arithmetic(style, Arithmetic::Add, x),
             "sub" if style.is_native() => self.fsub(x[0], x[1]),
-            "sub" => self.arithmetic(style, Arithmetic::Add, &[x[0], self.fneg(x[1])]),
+            "sub" => {
+                self.arithmetic(style, Arithmetic::Add, &[x[0], self.select(self.is_nan(x[1]), x[1], self.fneg(x[1]))])
+            }
             "mul" => self.arithmetic(style, Arithmetic::Mul, x),
             "fma" | "mad" => self.arithmetic(style, Arithmetic::Fma, x),
+            // It multiplies by a reciprocal, which is flushed.
+            "div" if op.source.has("approx") => {
+                let is_huge = self.fcmp(FloatCC::GreaterThan, self.fabs(x[1]), float::power_of_two(126));
+                self.fdiv(x[0], self.select(is_huge, self.fmul(x[1], f64::INFINITY), x[1]))
+            }
             "div" => self.arithmetic(style, Arithmetic::Div, x),
             "rcp" => self.arithmetic(style, Arithmetic::Div, &[1.0.beside(x[0], self), x[0]]),
             "sqrt" => self.arithmetic(style, Arithmetic::Sqrt, x),
@@ -145,16 +161,54 @@ impl Lower<'_> {
                 let root = self.sqrt(self.refloat(F64, x[0]));
                 self.fdiv(1.0.beside(root, self), root)
             }
-            "neg" => self.fneg(x[0]),
-            "abs" => self.fabs(x[0]),
+            "neg" | "abs" => {
+                let signed = if opcode == "neg" { self.fneg(x[0]) } else { self.fabs(x[0]) };
+                if ty == Type::F64 { self.select(self.is_nan(x[0]), self.fadd(x[0], x[0]), signed) } else { signed }
+            }
             "copysign" => self.fcopysign(x[1], x[0]),
+            "min" | "max" if multiplies_signs => {
+                let [a, b] = [x[0], x[1]].map(|x| self.fcopysign(1.0.beside(x, self), x));
+                let magnitude = self.extreme(opcode == "min", keeps_nan, self.fabs(x[0]), self.fabs(x[1]));
+                self.fcopysign(magnitude, self.fmul(a, b))
+            }
             "min" | "max" => x[1..].iter().fold(x[0], |a, &b| self.extreme(opcode == "min", keeps_nan, a, b)),
             _ => {
                 let function = float::elementary(opcode).expect("`instruction` sends no other opcode");
                 self.resize(F32, self.helper(function as _, &[self.refloat(F32, x[0])]), false)
             }
+        };
+        let doubled = |x: &[Value]| {
+            let twice = |x| self.fadd(x, x);
+            match (opcode, x) {
+                _ if !style.flushes || is_approximate => None,
+                ("mul" | "div", &[a, b]) => Some(compute(&[twice(a), b])),
+                ("fma" | "mad", &[a, b, c]) => Some(compute(&[twice(a), b, twice(c)])),
+                ("rcp", &[a]) => Some(compute(&[self.fmul(a, 0.5)])),
+                _ => None,
+            }
+        };
+        let mut value = self.each_lane(style, &inputs, |x| match doubled(x) {
+            Some(doubled) => self.unless_tiny(style, compute(x), doubled),
+            None => compute(x),
         });
+        if is_rough {
+            value = self.upper_half(self.select(self.is_nan(value), self.constant(F64, u64::MAX >> 1), value));
+        }
         if keeps_bits { self.result(op, ty, value) } else { self.write_raw(op.operand(0)?, ty, value) }
+    }
+
+    /// `.ftz` looks at a result rounded as if exponents had no floor. So it also flushes some that would otherwise round up
+    /// to the smallest normal number, which twice the result gives away.
+    pub fn unless_tiny(&self, style: Style, x: Value, doubled: Value) -> Value {
+        let plain = Style { flushes: false, saturates: false, rectifies: false, ..style };
+        let probe = self.fabs(self.number(plain, self.rounded(plain, doubled), 0));
+        let twice_smallest = float::power_of_two(3 - (1 << (style.format.fields().0 - 1)));
+        self.select(self.fcmp(FloatCC::LessThan, probe, twice_smallest), self.fmul(x, 0.0), x)
+    }
+
+    /// The rough `f64` instructions read and write no more than this.
+    fn upper_half(&self, x: Value) -> Value {
+        self.cast(F64, self.band(self.cast(I64, x), -1 << 32))
     }
 
     fn extreme(&self, is_min: bool, keeps_nan: bool, mut a: Value, mut b: Value) -> Value {

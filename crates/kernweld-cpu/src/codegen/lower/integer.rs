@@ -29,14 +29,16 @@ impl Lower<'_> {
             let exact = step(self.resize(I64, a, true), self.resize(I64, b, true));
             return self.resize(I32, self.smin(self.smax(exact, i64::from(i32::MIN)), i64::from(i32::MAX)), true);
         }
+        // As on a GPU, after a subtraction the flag is set if nothing was borrowed. nvcc mixes the two, and relies on it.
+        let turned = |bit| if subtracts { self.bxor(bit, 1) } else { bit };
         let mut steps = vec![(a, step(a, b))];
         if op.opcode().ends_with('c') {
-            steps.push((steps[0].1, step(steps[0].1, self.resize(self.type_of(a), self.held(flag), false))));
+            steps.push((steps[0].1, step(steps[0].1, self.resize(self.type_of(a), turned(self.held(flag)), false))));
         }
         if op.has("cc") {
             let wrong_way = if subtracts { IntCC::UnsignedGreaterThan } else { IntCC::UnsignedLessThan };
             let wrapped = steps.iter().map(|&(before, after)| self.icmp(wrong_way, after, before));
-            self.hold(flag, wrapped.fold(self.constant(I8, false), |a, b| self.bor(a, b)));
+            self.hold(flag, turned(wrapped.fold(self.constant(I8, false), |a, b| self.bor(a, b))));
         }
         steps[steps.len() - 1].1
     }

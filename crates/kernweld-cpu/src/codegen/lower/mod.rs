@@ -10,6 +10,7 @@ mod float;
 mod integer;
 mod memory;
 mod operand;
+mod product;
 mod special;
 mod straight;
 mod sync;

@@ -14,6 +14,7 @@ impl Lower<'_> {
     pub fn begin(&self, op: &Op, next: Block) -> Result {
         match op.opcode() {
             "call" => self.pass_arguments(op).map(|()| self.jump(next, &[])),
+            "mma" => self.begin_product(op),
             "nanosleep" => {
                 self.offer(self.source(op, 0, op.ty()?)?);
                 self.stop(Stop::Sleep);
@@ -24,7 +25,7 @@ impl Lower<'_> {
         }
     }
 
-    fn offer(&self, value: Value) {
+    pub fn offer(&self, value: Value) {
         self.set_field(self.resize(I64, value, false), self.thread, offset_of!(Thread, value));
     }
 
@@ -116,6 +117,7 @@ impl Lower<'_> {
         let (all, any) = (|| self.icmp(IntCC::Equal, result, group), || self.icmp(IntCC::NotEqual, result, 0));
         match op.opcode() {
             "call" => self.enter_callee(op),
+            "mma" => self.finish_product(op),
             "shfl" => {
                 self.result_pair(op, Type::B32, result, self.field(I8, self.thread, offset_of!(Thread, in_range)))
             }

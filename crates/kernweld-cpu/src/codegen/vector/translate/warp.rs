@@ -107,7 +107,10 @@ impl Translator<'_> {
             }
             let collective = COLLECTIVES.into_iter().find(|&it| is(Stop::Collective, it) || is(Stop::Converge, it));
             [
-                self.collect(collective.ok_or("it has a counted barrier, a numbered one or a match")?, lanes)?,
+                self.collect(
+                    collective.ok_or("it has a counted barrier, a numbered one, a match or a matrix product")?,
+                    lanes,
+                )?,
                 Shape::uniform(lanes),
             ]
         };
