@@ -40,8 +40,10 @@ fn random_graphs_stay_inside_their_footprints() {
 
 #[test]
 fn a_graph_is_one_launch_unless_something_stands_in_the_way() {
-    let output =
-        tricky("chains").envs([("KERNWELD_PLAN_FOR", "sm_90"), ("KERNWELD_EXPLAIN", "json")]).output().unwrap();
+    let output = tricky("chains")
+        .envs([("KERNWELD_PLAN_FOR", "sm_90"), ("KERNWELD_DEVICE", "cpu"), ("KERNWELD_EXPLAIN", "json")])
+        .output()
+        .unwrap();
     let [names, plans] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success() && !names.contains("DIFFERS"), "{names}{plans}");
     assert_eq!(names.lines().count(), plans.lines().count());

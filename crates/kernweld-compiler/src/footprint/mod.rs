@@ -51,6 +51,8 @@ pub struct Access {
     pub owner: Owner,
     /// The hull is all in one allocation, and the site touches nothing else.
     pub is_contained: bool,
+    /// Its index is unknown, and is taken to stay inside the allocation.
+    pub is_assumed: bool,
     pub location: Option<Location>,
 }
 
@@ -60,13 +62,25 @@ impl Footprint {
         let access = |&(kind, at): &(AccessKind, Pitched)| {
             let shape = Shape::of_box(at, extent);
             memory.holding(&shape.hull).filter(|allocation| !allocation.host_visible).ok_or(Obstacle::HostMemory)?;
-            Ok(Access { site: 0, kind, shape, owner: Owner::default(), is_contained: true, location: None })
+            let owner = Owner::default();
+            Ok(Access { site: 0, kind, shape, owner, is_contained: true, is_assumed: false, location: None })
         };
         Footprint { accesses: boxes.iter().map(access).collect(), trips: Vec::new(), check: None }
     }
 
     pub fn known(&self) -> &[Access] {
         self.accesses.as_deref().unwrap_or_default()
+    }
+
+    /// Whether each site that is taken to stay in its allocations does so in `exact`, which knows more of the arguments.
+    pub fn is_borne_out_by(&self, exact: &Footprint) -> bool {
+        let Ok(actual) = &exact.accesses else { return self.accesses.is_err() };
+        actual.iter().all(|Access { site, shape: Shape { hull, .. }, .. }| {
+            let from_site = &self.known()[self.known().partition_point(|it| it.site < *site)..];
+            let mut assumed = from_site.iter().take_while(|it| it.site == *site && it.is_assumed).peekable();
+            assumed.peek().is_none()
+                || assumed.any(|it| it.shape.hull.start <= hull.start && hull.end <= it.shape.hull.end)
+        })
     }
 }
 
@@ -147,7 +161,7 @@ impl<'a> Footprints<'a> {
                     };
                     let location = Location::new(variables, &form, bytes, root, range).filter(|_| is_contained);
                     let (shape, owner) = (Shape::new(&axes, bytes, hull), address.owner());
-                    accesses.push(Access { site, kind, shape, owner, is_contained, location });
+                    accesses.push(Access { site, kind, shape, owner, is_contained, is_assumed: false, location });
                 }
                 Placed::Within(parts) => {
                     let (is_contained, owner) = (parts.len() == 1 && !private, Owner::default());
@@ -158,6 +172,7 @@ impl<'a> Footprints<'a> {
                         shape,
                         owner,
                         is_contained,
+                        is_assumed: true,
                         location: None,
                     }));
                 }

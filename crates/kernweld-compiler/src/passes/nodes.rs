@@ -193,8 +193,8 @@ impl<'a> Analyser<'a, '_> {
                 _ => Use::Data,
             }
         };
-        let uses: Vec<_> = analysis.code.pieces.iter().zip(&analysis.summary.steers).map(classify).collect();
-        let footprint = self.footprints.of(&launch, analysis, |piece| uses[piece] == Use::Varies);
+        let mut uses: Vec<_> = analysis.code.pieces.iter().zip(&analysis.summary.steers).map(classify).collect();
+        let footprint = self.footprint(&launch, analysis, &mut uses);
         let as_it_is = match &analysis.unfoldable {
             Err(why) => Some(why.clone()),
             _ if shared_bytes(analysis, launch.shared_bytes) > self.options.target.shared_bytes => {
@@ -210,6 +210,23 @@ impl<'a> Analyser<'a, '_> {
         let (can_chain, is_updated) = (obstacle.is_none(), !changed.is_empty());
         let fusable = Fusable { launch, kernel, analysis, can_chain, cost, uses, is_updated };
         Node { role: Role::Fusable(Box::new(fusable)), footprint: Some(footprint), obstacle }
+    }
+
+    /// An index that varies is unknown, and so is taken to stay in its allocation. That is not safe for 64 bits, which
+    /// may hold the distance between two allocations, nor for an index that has left already. Those are made not to vary.
+    fn footprint(&mut self, launch: &Launch, analysis: &Analysis, uses: &mut [Use]) -> Arc<Footprint> {
+        let indices: Vec<_> =
+            (0..uses.len()).filter(|&at| uses[at] == Use::Varies && analysis.summary.steers[at]).collect();
+        let general = self.footprints.of(launch, analysis, |piece| uses[piece] == Use::Varies);
+        if indices.is_empty() || !general.known().iter().any(|access| access.is_assumed) {
+            return general;
+        }
+        let exact = self.footprints.of(launch, analysis, |_| false);
+        if indices.iter().all(|&at| analysis.code.pieces[at].bits() < 64) && general.is_borne_out_by(&exact) {
+            return general;
+        }
+        indices.into_iter().for_each(|at| uses[at] = Use::Data);
+        exact
     }
 }
 
