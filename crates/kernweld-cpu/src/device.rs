@@ -25,6 +25,8 @@ impl Cpu {
             0 => cores(),
             workers => workers,
         };
+        // Only threads that run one at a time can be shuffled.
+        let vectors = if config.seed.is_some() { Vectors::Off } else { config.vectors };
         let heap = Heap::new();
         let info = Info {
             name: format!("CPU ({}, {workers} threads)", std::env::consts::ARCH),
@@ -38,7 +40,7 @@ impl Cpu {
             priorities: -1..=0,
             code_version: format!("cpu {} cranelift {}", env!("CARGO_PKG_VERSION"), cranelift_codegen::VERSION),
         };
-        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker), vectors: config.vectors })
+        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker), vectors })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::Vectors;
 use crate::codegen::vector::{self, WarpCode};
-use crate::codegen::{self, Code};
+use crate::codegen::{self, Code, Outline};
 use crate::device::MAX_BLOCK_THREADS;
 use crate::image::Image;
 use crate::run::team::Geometry;
@@ -50,8 +50,9 @@ impl Module for CpuModule {
 pub struct CpuKernel {
     pub name: Word,
     image: Arc<Image>,
-    plain: Code,
-    audited: OnceLock<Result<Code>>,
+    pub outline: Outline,
+    /// Plain, and audited.
+    scalar: [OnceLock<Result<Code>>; 2],
     vectors: Vectors,
     shaped: OnceLock<Box<Shaped>>,
     /// How long a block took in the last launch. At first it is taken to be long.
@@ -67,21 +68,27 @@ struct Shaped {
 
 impl CpuKernel {
     fn new(image: &Arc<Image>, name: &str, vectors: Vectors) -> Result<CpuKernel> {
-        let plain = codegen::compile(image, name, false)?;
+        let outline = codegen::outline(image, name)?;
         let block_nanos = AtomicU64::new(u64::MAX);
-        let (audited, shaped) = Default::default();
-        Ok(CpuKernel { name: name.into(), image: image.clone(), plain, audited, vectors, shaped, block_nanos })
+        let (scalar, shaped) = Default::default();
+        Ok(CpuKernel { name: name.into(), image: image.clone(), outline, scalar, vectors, shaped, block_nanos })
     }
 
     pub fn code(&self, audited: bool) -> Result<&Code> {
-        if !audited {
-            return Ok(&self.plain);
-        }
-        self.audited.get_or_init(|| codegen::compile(&self.image, &self.name, true)).as_ref().map_err(Error::clone)
+        let compile = || codegen::compile(&self.image, &self.name, audited);
+        self.scalar[usize::from(audited)].get_or_init(compile).as_ref().map_err(Error::clone)
+    }
+
+    /// Compiles what a launch will run, so that no worker has to.
+    pub fn prepare(&self, geometry: Geometry) -> Result<()> {
+        self.warp_code(geometry).map(drop).or_else(|_| self.code(false).map(drop))
     }
 
     /// An error says why its threads must run one at a time.
     pub fn warp_code(&self, geometry: Geometry) -> std::result::Result<&WarpCode, &str> {
+        if self.vectors == Vectors::Off {
+            return Err("vectors are turned off");
+        }
         let compile = || {
             let code = vector::compile(&self.image, &self.name, geometry, self.vectors);
             let code = code.inspect_err(|why| tracing::info!("kernel {} runs one thread at a time: {why}", self.name));
@@ -113,8 +120,8 @@ impl Kernel for CpuKernel {
             max_block_threads: threads.min(MAX_BLOCK_THREADS.into()) as u32,
             // Registers limit nothing here. This is a count at which a GPU also runs its largest blocks.
             registers: 32,
-            static_shared_bytes: self.plain.static_shared_bytes,
-            local_bytes: self.plain.local_bytes,
+            static_shared_bytes: self.outline.static_shared_bytes,
+            local_bytes: self.outline.local_bytes,
         }
     }
 }

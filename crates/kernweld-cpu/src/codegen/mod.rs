@@ -16,10 +16,11 @@ pub mod vector;
 
 use crate::image::Image;
 use crate::run::abi::Entry;
+use cranelift_codegen::Context;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::Module;
+use cranelift_module::{FuncId, Module};
 use kernweld_check::Listing;
 use kernweld_device::{Error, Result};
 use program::Program;
@@ -30,12 +31,8 @@ pub struct Code {
     pub entry: Entry,
     /// Whether threads ever stop before they exit.
     pub suspends: bool,
-    /// Whether threads may wait for memory or time to change.
-    pub polls: bool,
     /// For each thread.
     pub stack_bytes: u32,
-    pub local_bytes: u32,
-    pub static_shared_bytes: u32,
     /// Present if the code is checked.
     pub listing: Option<Arc<Listing>>,
     _memory: Executable,
@@ -84,17 +81,41 @@ static ISA: LazyLock<std::result::Result<OwnedTargetIsa, String>> = LazyLock::ne
     cranelift_native::builder()?.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
 });
 
-/// With `audited`, the code checks each global access against its launch's prediction.
-pub fn compile(image: &Image, kernel: &str, audited: bool) -> Result<Code> {
-    let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, audited)));
-    let built = built.unwrap_or_else(|_| Err("the code generator panicked, which is a bug in kernweld".into()));
-    built.map_err(|why| Error::BadCode(format!("the CPU device cannot run kernel {kernel}: {why}")))
+/// What is known of a kernel that can run, before any machine code is made for it.
+pub struct Outline {
+    /// Whether threads may wait for memory or time to change.
+    pub polls: bool,
+    pub local_bytes: u32,
+    pub static_shared_bytes: u32,
 }
 
-fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code, String> {
-    let program = Program::new(image, kernel, audited)?;
-    let mut memory = Executable(None);
-    let jit = memory.open()?;
+/// Lowers a kernel only to see that it can run. Most never need their scalar code, which takes far longer to make.
+pub fn outline(image: &Image, kernel: &str) -> Result<Outline> {
+    attempt(kernel, || {
+        let program = Program::new(image, kernel, false)?;
+        lower_all(&program, Executable(None).open()?, |_, _, _| Ok(()))?;
+        let (polls, local_bytes) = (program.routines[0].traits.polls, program.routines[0].frame.local_bytes);
+        Ok(Outline { polls, local_bytes, static_shared_bytes: program.shared.static_bytes })
+    })
+}
+
+/// With `audited`, the code checks each global access against its launch's prediction.
+pub fn compile(image: &Image, kernel: &str, audited: bool) -> Result<Code> {
+    attempt(kernel, || build(image, kernel, audited))
+}
+
+fn attempt<T>(kernel: &str, work: impl FnOnce() -> std::result::Result<T, String>) -> Result<T> {
+    let done = catch_unwind(AssertUnwindSafe(work));
+    let done = done.unwrap_or_else(|_| Err("the code generator panicked, which is a bug in kernweld".into()));
+    done.map_err(|why| Error::BadCode(format!("the CPU device cannot run kernel {kernel}: {why}")))
+}
+
+/// Hands each function to `define`, and returns the kernel's.
+fn lower_all(
+    program: &Program,
+    jit: &mut JITModule,
+    define: impl Fn(&mut JITModule, FuncId, &mut Context) -> std::result::Result<(), String>,
+) -> std::result::Result<FuncId, String> {
     let convention = jit.isa().default_call_conv();
     let signatures = program.routines.iter().map(|routine| lower::signature(routine, convention));
     let ids = signatures.map(|signature| jit.declare_anonymous_function(&signature).map_err(failed));
@@ -109,20 +130,24 @@ fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code
             (callee, reference)
         };
         let callees = routine.callees.iter().map(declare).collect();
-        lower::function(&program, routine, callees, &mut context.func)?;
-        jit.define_function(id, &mut context).map_err(failed)?;
+        lower::function(program, routine, callees, &mut context.func)?;
+        define(jit, id, &mut context)?;
         jit.clear_context(&mut context);
     }
+    Ok(ids[0])
+}
+
+fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code, String> {
+    let (program, mut memory) = (Program::new(image, kernel, audited)?, Executable(None));
+    let jit = memory.open()?;
+    let id = lower_all(&program, jit, |jit, id, context| jit.define_function(id, context).map_err(failed))?;
     jit.finalize_definitions().map_err(failed)?;
     let kernel = &program.routines[0];
     Ok(Code {
         // SAFETY: `lower::signature` gives a kernel this type.
-        entry: unsafe { std::mem::transmute::<*const u8, Entry>(jit.get_finalized_function(ids[0])) },
+        entry: unsafe { std::mem::transmute::<*const u8, Entry>(jit.get_finalized_function(id)) },
         suspends: kernel.flow.suspends,
-        polls: kernel.traits.polls,
         stack_bytes: program.stack_bytes,
-        local_bytes: kernel.frame.local_bytes,
-        static_shared_bytes: program.shared.static_bytes,
         listing: program.listing().map(Arc::new),
         _memory: memory,
     })

@@ -39,11 +39,15 @@ pub struct Scratch {
     share: usize,
 }
 
+#[derive(Clone, Copy)]
+enum Form<'a> {
+    Warps(&'a WarpCode),
+    Threads(&'a Code),
+}
+
 struct Grid<'a> {
     launch: &'a Launch<KernelRef>,
-    code: &'a Code,
-    /// Runs in place of `code`.
-    warps: Option<&'a WarpCode>,
+    form: Form<'a>,
     audit: Option<Audit<'a>>,
     task: Option<Arc<Task>>,
     blocks: u64,
@@ -68,18 +72,21 @@ pub unsafe fn launch(
 ) -> Result<(), Fault> {
     let kernel = ours::<CpuKernel>(&*launch.kernel);
     let fault = |kind, cause| Fault { kind, cause: format!("kernel {}: {cause}", kernel.name), place: None };
-    let code = kernel.code(prediction.is_some()).map_err(|error| fault(FaultKind::Other, error.to_string()))?;
     let blocks = launch.grid.iter().map(|&side| u64::from(side)).product();
     let workers = worker.pool.workers as u64;
-    // Audits and shuffles are of single threads.
-    let is_plain = prediction.is_none() && worker.random.is_none();
-    let warps = is_plain.then(|| kernel.warp_code(Geometry::of(launch)).ok()).flatten();
-    let listing = warps.map_or(&code.listing, |warps| &warps.listing);
+    // Audits are of single threads.
+    let (form, listing) = match prediction.is_none().then(|| kernel.warp_code(Geometry::of(launch))) {
+        Some(Ok(code)) => (Form::Warps(code), &code.listing),
+        _ => {
+            let code = kernel.code(prediction.is_some()).map_err(|error| fault(FaultKind::Other, error.to_string()))?;
+            (Form::Threads(code), &code.listing)
+        }
+    };
     let crew = (blocks > 1 && workers > 1)
         .then(|| worker.scratch.crew.get_or_insert_with(|| Crew::new(workers as usize)).clone());
     let expected = Duration::from_nanos(kernel.block_nanos.load(Relaxed).saturating_mul(blocks));
     // A block that polls may wait for any before it, or for the next, which must not be stuck behind it in a batch.
-    let is_in_order = code.polls && warps.is_none();
+    let is_in_order = kernel.outline.polls && matches!(form, Form::Threads(_));
     let batch = match crew {
         _ if is_in_order => 1,
         Some(_) => blocks
@@ -88,8 +95,7 @@ pub unsafe fn launch(
     };
     let grid = Grid {
         launch,
-        code,
-        warps,
+        form,
         audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
         task: task.zip(listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
@@ -141,10 +147,10 @@ impl Grid<'_> {
             started += end - first;
             Some(first..end)
         });
-        let result = match self.warps {
-            Some(code) => self.run_warps(code, worker, batches),
-            None => {
-                let result = self.run_blocks(worker, batches.flatten());
+        let result = match self.form {
+            Form::Warps(code) => self.run_warps(code, worker, batches),
+            Form::Threads(code) => {
+                let result = self.run_blocks(code, worker, batches.flatten());
                 worker.scratch.blocks.iter_mut().for_each(Block::end_task);
                 worker.scratch.blocks.truncate(1);
                 result
@@ -174,7 +180,12 @@ impl Grid<'_> {
         Ok(())
     }
 
-    fn run_blocks(&self, worker: &mut Worker, mut numbers: impl Iterator<Item = u64>) -> Result<(), Escaped> {
+    fn run_blocks(
+        &self,
+        code: &Code,
+        worker: &mut Worker,
+        mut numbers: impl Iterator<Item = u64>,
+    ) -> Result<(), Escaped> {
         // The first `resident` of the worker's blocks are running, and the first `fitted` are set up for this launch.
         let (mut resident, mut fitted, mut wanted) = (0, 0, 1);
         while self.fault.get().is_none() {
@@ -182,12 +193,12 @@ impl Grid<'_> {
                 && let Some(index) = numbers.next()
             {
                 if resident == fitted {
-                    self.fit(worker, fitted).map_err(no_room)?;
+                    self.fit(code, worker, fitted).map_err(no_room)?;
                     fitted += 1;
                 }
                 let ([x, y, _], index) = (self.launch.grid.map(u64::from), self.order.at(index));
                 let position = [index % x, index / x % y, index / x / y].map(|part| part as u32);
-                worker.scratch.blocks[resident].start(position, index, self.code);
+                worker.scratch.blocks[resident].start(position, index, code);
                 resident += 1;
             }
             if resident == 0 {
@@ -196,7 +207,7 @@ impl Grid<'_> {
             let (before, mut all_asleep) = (resident, true);
             for slot in (0..resident).rev() {
                 // SAFETY: the block was fitted and started above, and the caller of `launch` keeps the memory live.
-                match unsafe { worker.scratch.blocks[slot].advance(self.code, worker.random.as_mut()) }? {
+                match unsafe { worker.scratch.blocks[slot].advance(code, worker.random.as_mut()) }? {
                     Progress::Finished => {
                         resident -= 1;
                         if slot != resident {
@@ -218,7 +229,7 @@ impl Grid<'_> {
         Ok(())
     }
 
-    fn fit(&self, worker: &mut Worker, slot: usize) -> kernweld_device::Result<()> {
+    fn fit(&self, code: &Code, worker: &mut Worker, slot: usize) -> kernweld_device::Result<()> {
         let blocks = &mut worker.scratch.blocks;
         if slot == blocks.len() {
             blocks.push(Block::new()?);
@@ -231,6 +242,6 @@ impl Grid<'_> {
         context.audit = self.audit.as_ref().map_or(std::ptr::null(), |audit| std::ptr::from_ref(audit).cast());
         context.native_stack_limit = &raw const slot as u64 - NATIVE_STACK_BYTES;
         self.task.iter().for_each(|task| blocks[slot].begin_task(task));
-        blocks[slot].fit(self.launch.block, self.code)
+        blocks[slot].fit(self.launch.block, code)
     }
 }

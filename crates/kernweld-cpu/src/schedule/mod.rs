@@ -24,13 +24,14 @@ pub use pool::{Job, Pool, cores};
 pub use queue::CpuQueue;
 pub use worker::Worker;
 
+use crate::module::CpuKernel;
 use crate::{memory, run};
 use kernweld_check::Task;
 use kernweld_device::{Error, Fault, FaultKind, HostCall, KernelRef, Namer, Work};
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Refuses what only this device knows that it cannot run.
+/// Refuses what only this device knows that it cannot run, and compiles the rest.
 fn check(work: &Work<KernelRef>) -> Result<(), Error> {
     let Work::Kernel(launch) = work else { return Ok(()) };
     let (blocks, limit) = (launch.grid.iter().map(|&side| u64::from(side)).product::<u64>(), run::MAX_RESIDENT_BLOCKS);
@@ -38,7 +39,7 @@ fn check(work: &Work<KernelRef>) -> Result<(), Error> {
         let why = format!("a cooperative launch has {blocks} blocks, and the CPU device runs at most {limit} at once");
         return Err(Error::Unsupported(why));
     }
-    Ok(())
+    ours::<CpuKernel>(&*launch.kernel).prepare(run::team::Geometry::of(launch))
 }
 
 /// `node` gives the command's place in its graph, for a checked device.

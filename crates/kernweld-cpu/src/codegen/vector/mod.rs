@@ -37,9 +37,6 @@ pub struct WarpCode {
 
 /// An error says why the kernel stays scalar.
 pub fn compile(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
-    if vectors == Vectors::Off {
-        return Err("vectors are turned off".into());
-    }
     let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, geometry, vectors)));
     assert!(built.is_ok() || !cfg!(debug_assertions), "the vectoriser panicked on {kernel}");
     built.unwrap_or_else(|_| Err("the vectoriser panicked, which is a bug in kernweld".into()))

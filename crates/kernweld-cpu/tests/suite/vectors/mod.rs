@@ -124,8 +124,9 @@ fn lanes_that_do_not_run_touch_no_memory() {
         all.add(PAGE) as u64
     };
     for (ty, register, bytes) in [("u8", "h0", 1), ("u16", "h0", 2), ("u32", "x", 4), ("u64", "d1", 8)] {
-        for (rig, step) in
-            [Vectors::Portable, Vectors::Widest].into_iter().flat_map(|it| [1, -1, 3].map(|step| (cpu_with(it), step)))
+        for (rig, step) in [Vectors::Portable, Vectors::Widest]
+            .into_iter()
+            .flat_map(|it| [1, -1, 3, 9].map(|step| (cpu_with(it), step)))
         {
             // The last of 37 threads is at an end of the page.
             let last = if step > 0 { start + PAGE as u64 - bytes } else { start };

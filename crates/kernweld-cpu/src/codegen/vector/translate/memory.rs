@@ -4,6 +4,7 @@
 //! threads ran in turn.
 
 use super::shape::{ALL, Index, LANES, Linear, Shape, parts};
+use super::windows::Windows;
 use crate::codegen::vector::ir::{Builder, Int, Number, Op, Place, Scattered, Val, Vals, ones};
 use crate::run::lanes;
 use crate::run::team::Team;
@@ -141,7 +142,17 @@ impl Builder {
             Some((is_splat, if is_splat { splats } else { rows })).filter(|(_, runs)| runs.len() <= MOST_RUNS)
         };
         let Some(plans) = (0..parts(bits)).map(plan).collect::<Option<Vec<_>>>() else {
-            return self.scattered(access, address);
+            let windows = (0..parts(bits)).map(|part| Windows::of(bytes, |lane| offset(part * width + lane)));
+            let Some(windows) = windows.collect::<Option<Vec<_>>>() else { return self.scattered(access, address) };
+            let part = |(part, windows): (usize, _)| {
+                let start = start(part * width / 16);
+                let Some(stored) = stored else { return Some(self.load_windows(start, windows)) };
+                self.store_windows(start, windows, self.vectors(stored, bits)[part]);
+                None
+            };
+            let is_whole = self.compare(IntCC::Equal, 32, access.lanes, self.constant(ALL));
+            let usual = || windows.iter().enumerate().filter_map(part).collect();
+            return self.either(is_whole, usual, || self.scattered(access, address));
         };
         let (values, mut loaded) = (stored.map(|stored| self.vectors(stored, bits)), Vals::new());
         for (part, (is_splat, runs)) in plans.into_iter().enumerate() {

@@ -8,6 +8,7 @@ mod integer;
 mod memory;
 mod shape;
 mod warp;
+mod windows;
 
 use super::ir::{Builder, Function, Val};
 use super::order::Order;
