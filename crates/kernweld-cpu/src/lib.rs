@@ -30,6 +30,8 @@ pub enum Vectors {
     /// In the widest vectors that the processor has.
     #[default]
     Widest,
+    /// In vectors of 256 bits if the processor has them, and otherwise as `Portable`.
+    Avx2,
     /// In the 128-bit vectors that Cranelift has for every processor.
     Portable,
     Off,

@@ -181,7 +181,8 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     let levels = [("0", Level::Plain), ("1", Level::Fuse), ("2", Level::Full)];
     let times = [("background", Compile::Background), ("wait", Compile::Wait)];
     let strategies = [("balanced", Strategy::Balanced), ("waves", Strategy::Waves), ("chains", Strategy::Chains)];
-    let widths = [("widest", Vectors::Widest), ("128", Vectors::Portable), ("off", Vectors::Off)];
+    let widths =
+        [("widest", Vectors::Widest), ("256", Vectors::Avx2), ("128", Vectors::Portable), ("off", Vectors::Off)];
     let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
     Ok(Settings {
         device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,

@@ -34,7 +34,7 @@ fn a_wrong_value_lists_the_right_ones() {
         ("KERNWELD_OPT", "0, 1, 2"),
         ("KERNWELD_COMPILE", "background, wait"),
         ("KERNWELD_PLAN_FOR", "sm_90"),
-        ("KERNWELD_VECTORS", "widest, 128, off"),
+        ("KERNWELD_VECTORS", "widest, 256, 128, off"),
     ];
     for (name, right) in cases {
         let error = refused(from(&[(name, "3")]), ErrorKind::InvalidSetting, right);

@@ -1,14 +1,14 @@
 //! Compiling a kernel so that the 32 threads of a warp run at once, in vectors.
 //!
 //! It starts from the scalar lowering, so an instruction means the same in both. `order` lines the blocks up, `translate`
-//! works out how each value varies across a warp and writes the `ir`, and `avx512` or `portable` makes machine code of that. Code is
-//! made for one shape of block, which fixes how a warp's coordinates lie.
+//! works out how each value varies across a warp and writes the `ir`, and `x86` or `portable` makes machine code of that.
+//! Code is made for one shape of block, which fixes how a warp's coordinates lie.
 
-mod avx512;
 pub mod ir;
 mod order;
 mod portable;
 mod translate;
+mod x86;
 
 use super::flow::Flow;
 use super::liveness::Liveness;
@@ -22,6 +22,7 @@ use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_module::Module;
 use ir::Function;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use x86::Isa;
 
 pub struct WarpCode {
     /// Runs one round.
@@ -54,8 +55,15 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
     routine.liveness = Liveness::new(routine.body, &routine.flow);
     let function = translate::translate(&program, &lower::straight(&program)?, geometry)?;
 
-    let is_wide = vectors == Vectors::Widest && avx512::is_supported();
-    let Native { entry, frame_bytes, memory } = if is_wide { wide(&function) } else { narrow(&function) }?;
+    let allowed: &[Isa] = match vectors {
+        Vectors::Widest => &[Isa::Avx512, Isa::Avx2],
+        Vectors::Avx2 => &[Isa::Avx2],
+        Vectors::Portable | Vectors::Off => &[],
+    };
+    let Native { entry, frame_bytes, memory } = match allowed.iter().find(|isa| isa.is_supported()) {
+        Some(&isa) => wide(&function, isa),
+        None => narrow(&function),
+    }?;
     let warps: Vec<_> = (0..geometry.warps()).map(|warp| geometry.warp(warp)).collect();
     Ok(WarpCode {
         // SAFETY: each back end writes a function of this type.
@@ -76,8 +84,8 @@ struct Native {
     memory: Box<dyn Send + Sync>,
 }
 
-fn wide(function: &Function) -> Result<Native, String> {
-    let avx512::Assembly { bytes, entry, frame_bytes } = avx512::assemble(function);
+fn wide(function: &Function, isa: Isa) -> Result<Native, String> {
+    let x86::Assembly { bytes, entry, frame_bytes } = x86::assemble(function, isa);
     let memory = Mapping::new(bytes.len() as u64).map_err(|error| error.to_string())?;
     let start = memory.address() as *mut u8;
     // SAFETY: the mapping is new, and that long.

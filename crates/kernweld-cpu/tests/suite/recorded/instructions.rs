@@ -88,3 +88,8 @@ fn one_thread_at_a_time() {
 fn in_vectors() {
     check(Vectors::Widest);
 }
+
+#[test]
+fn in_vectors_of_256_bits() {
+    check(Vectors::Avx2);
+}

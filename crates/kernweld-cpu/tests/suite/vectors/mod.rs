@@ -66,7 +66,7 @@ fn shrunk(text: &str, fails: impl Fn(&str) -> bool) -> String {
 
 #[test]
 fn random_kernels_give_the_same_bytes() {
-    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest, Vectors::Portable].map(cpu_with);
+    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest, Vectors::Avx2, Vectors::Portable].map(cpu_with);
     for seed in seeds(150) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
@@ -76,7 +76,7 @@ fn random_kernels_give_the_same_bytes() {
         let (expected, why) = run(&scalar, &kernel.text);
         assert!(why.is_some());
         // Cranelift is slow to compile so many small vectors.
-        for rig in &others[..if seed % 3 == 0 { 2 } else { 1 }] {
+        for rig in &others[..if seed % 3 == 0 { 3 } else { 2 }] {
             let (got, why) = run(rig, &kernel.text);
             assert!(why.is_none() || kernel.may_stay_scalar, "seed {seed}: {why:?}");
             if got != expected {
@@ -106,7 +106,7 @@ fn checking_a_warp_at_a_time_finds_the_same() {
         let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
         let table = kernels::table(random);
         let kernel = Writer::new(random, grid.iter().product(), block.iter().product());
-        let width = if seed % 4 == 0 { Vectors::Portable } else { Vectors::Widest };
+        let width = [Vectors::Portable, Vectors::Widest, Vectors::Avx2, Vectors::Widest][seed as usize % 4];
         let [expected, got] = [Vectors::Off, width].map(|it| run(it, &kernel.text, grid, block, &table));
         assert!(got.2.is_none() || kernel.may_stay_scalar, "seed {seed}: {:?}", got.2);
         assert_eq!(got.1, expected.1, "seed {seed}, blocks of {block:?}: {}", kernel.text);
@@ -124,7 +124,7 @@ fn lanes_that_do_not_run_touch_no_memory() {
         all.add(PAGE) as u64
     };
     for (ty, register, bytes) in [("u8", "h0", 1), ("u16", "h0", 2), ("u32", "x", 4), ("u64", "d1", 8)] {
-        for (rig, step) in [Vectors::Portable, Vectors::Widest]
+        for (rig, step) in [Vectors::Portable, Vectors::Avx2, Vectors::Widest]
             .into_iter()
             .flat_map(|it| [1, -1, 3, 9].map(|step| (cpu_with(it), step)))
         {

@@ -13,7 +13,6 @@ struct State {
     made: FxHashMap<(Op, Vals), Val>,
     /// The current block's loads since it last had any other effect.
     loaded: FxHashMap<(Op, Vals), Val>,
-    merges_loads: bool,
     tables: FxHashMap<Table, u32>,
     /// The current block's dominators, ending with itself. A block's place in this is its depth.
     path: Vec<usize>,
@@ -52,11 +51,24 @@ impl State {
 }
 
 impl Builder {
-    /// With `merges_loads`, a load may stand for the next of the same bytes.
-    pub fn new(merges_loads: bool) -> Builder {
+    pub fn new(has_free_loads: bool) -> Builder {
         let entry = Block { is_placed: true, ..Block::default() };
-        let function = Function { blocks: vec![entry], order: vec![0], ..Function::default() };
-        Builder(RefCell::new(State { function, path: vec![0], merges_loads, ..State::default() }))
+        let function = Function { blocks: vec![entry], order: vec![0], has_free_loads, ..Function::default() };
+        Builder(RefCell::new(State { function, path: vec![0], ..State::default() }))
+    }
+
+    /// Starts with another function's blocks, empty and with no ends.
+    pub fn along(other: &Function) -> Builder {
+        let emptied = |it: &Block| Block { parameters: Vec::new(), code: Vec::new(), end: End::Exit, ..*it };
+        let (blocks, order) = (other.blocks.iter().map(emptied).collect(), other.order.clone());
+        let function = Function { blocks, order, has_free_loads: other.has_free_loads, ..Function::default() };
+        Builder(RefCell::new(State { function, path: vec![0], ..State::default() }))
+    }
+
+    /// Ends the current block.
+    pub fn end(&self, end: End) {
+        let current = self.current();
+        self.0.borrow_mut().function.blocks[current].end = end;
     }
 
     pub fn finish(self) -> Function {
@@ -102,7 +114,7 @@ impl Builder {
         }
         let value = state.add(op, args.into(), state.current(), Facts { zeros: 0, most });
         match op.class() {
-            Some(_) if state.merges_loads => _ = state.loaded.insert(key, value),
+            Some(_) if state.function.has_free_loads => _ = state.loaded.insert(key, value),
             _ => state.loaded = FxHashMap::default(),
         }
         value
@@ -117,6 +129,10 @@ impl Builder {
             })
         };
         self.pure(Op::Table(index), &[])
+    }
+
+    pub fn known_table(&self, value: Val) -> Option<Table> {
+        if let Op::Table(index) = self.op(value) { Some(self.0.borrow().function.tables[index as usize]) } else { None }
     }
 
     /// A parameter of the current block.

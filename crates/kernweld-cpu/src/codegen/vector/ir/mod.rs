@@ -6,6 +6,7 @@
 mod build;
 mod fold;
 
+use super::x86::avx2;
 pub use build::Builder;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 pub use fold::{evaluate, holds, ones, signed};
@@ -68,7 +69,7 @@ pub enum Float {
     Trunc,
     /// From an integer of the same width, which may be signed.
     FromInt(bool),
-    /// Towards zero. Out of range, the answer is the lowest signed integer or the highest unsigned one.
+    /// Towards zero. Below the signed range the answer is the lowest integer. Otherwise out of range, it is anything.
     ToInt(bool),
 }
 
@@ -148,6 +149,9 @@ pub enum Op {
     },
     /// Lets the block's other warps run up to their barriers.
     Barrier,
+
+    /// Only in a function that `avx2` has rewritten.
+    Avx2(avx2::Instruction),
 }
 
 /// Elements of 4 or 8 bytes at `base + scale * index`, where the signed index is as wide as the lanes.
@@ -164,6 +168,7 @@ impl Op {
         use Op::*;
         match self {
             Parameter(class) => Some(class),
+            Avx2(instruction) => instruction.class(),
             Store(..) | StoreLanes(..) | Scatter(_) | Call { .. } | Barrier => None,
             VectorCompare(..) | FloatCompare(..) | ToMask | JoinMasks | UpperMask | MaskLogic(_) => Some(Class::Mask),
             Table(_)
@@ -184,7 +189,9 @@ impl Op {
 
     /// Whether it must run even if nothing uses its result. A load may fault.
     pub fn has_effect(self) -> bool {
-        self.class().is_none() || matches!(self, Op::Load(..) | Op::LoadLanes(..) | Op::LoadSplat(..) | Op::Gather(_))
+        self.class().is_none()
+            || matches!(self, Op::Load(..) | Op::LoadLanes(..) | Op::LoadSplat(..) | Op::Gather(_))
+            || matches!(self, Op::Avx2(instruction) if instruction.touches_memory())
     }
 
     /// Whether it is so cheap that it lies in no block, and is made afresh for each use.
@@ -253,6 +260,8 @@ pub struct Function {
     /// The blocks, each after its dominators. The first is the entry.
     pub order: Vec<usize>,
     pub tables: Vec<Table>,
+    /// Whether loads with no other effect between them may be merged, or change places.
+    pub has_free_loads: bool,
 }
 
 impl std::ops::Index<Val> for Function {

@@ -1,8 +1,7 @@
-//! The instructions for scalars and masks.
+//! The instructions for scalars.
 
-use super::assembler::{Assembler, RAX, RBP, RBX, RDX, Rm, opcode, plain};
-use super::select::SPARE_MASK;
-use super::{Operands, Source};
+use super::Operands;
+use super::assembler::{Assembler, RAX, RBP, RBX, RDX, Rm, Source, opcode, plain};
 use crate::codegen::vector::ir::{Int, Op, Place};
 use cranelift_codegen::ir::condcodes::IntCC;
 
@@ -62,7 +61,7 @@ impl Assembler {
             (Int::SMin, _) => extreme(IntCC::SignedGreaterThan),
             (Int::SMax, _) => extreme(IntCC::SignedLessThan),
             (Int::Add, Source::Number(value)) => self.legacy(plain(ADDRESS, wide), to, Rm::At(a, value as i32)),
-            (Int::Add, _) => self.legacy(plain(ADDRESS, wide), to, Rm::Indexed(a, x.register(1), 1)),
+            (Int::Add, _) => self.legacy(plain(ADDRESS, wide), to, Rm::Indexed(a, x.register(1), 1, 0)),
             (Int::Or, source) => self.combine(1, wide, to, source),
             (Int::And, source) => self.combine(4, wide, to, source),
             (Int::Sub, source) => self.combine(5, wide, to, source),
@@ -92,16 +91,12 @@ impl Assembler {
         }
     }
 
-    fn shift(&mut self, number: u8, wide: bool, to: u8, from: u8, amount: u64) {
+    pub fn shift(&mut self, number: u8, wide: bool, to: u8, from: u8, amount: u64) {
         if to != from {
             self.load(8, to, Rm::Register(from));
         }
         self.legacy(plain(0xc1, wide), number, Rm::Register(to));
         self.put(&[amount as u8]);
-    }
-
-    pub fn load_mask(&mut self, to: u8, from: Rm) {
-        self.vex(opcode(0, 1, 0x90, false), false, to, 0, from);
     }
 
     /// Says whether the operation is one of this file's.
@@ -133,24 +128,6 @@ impl Assembler {
             Op::Truncate => self.load(4, to, x.rm(0)),
             Op::LeadingZeros(wide) => self.legacy(opcode(0xf3, 1, 0xbd, wide), to, x.rm(0)),
             Op::CountOnes => self.legacy(opcode(0xf3, 1, 0xb8, true), to, x.rm(0)),
-            Op::ToMask => self.vex(opcode(0, 1, 0x92, false), false, to, 0, x.rm(0)),
-            Op::FromMasks => {
-                self.vex(opcode(0, 1, 0x4b, false), true, SPARE_MASK, x.register(1), x.rm(0));
-                self.vex(opcode(0xf2, 1, 0x93, false), false, to, 0, Rm::Register(SPARE_MASK));
-            }
-            Op::JoinMasks => self.vex(opcode(0x66, 1, 0x4b, false), true, to, x.register(1), x.rm(0)),
-            Op::UpperMask => {
-                self.vex(opcode(0x66, 3, 0x30, true), false, to, 0, x.rm(0));
-                self.put(&[8]);
-            }
-            Op::MaskLogic(op) => {
-                let byte = match op {
-                    Int::And => 0x41,
-                    Int::Or => 0x45,
-                    _ => 0x47,
-                };
-                self.vex(opcode(0, 1, byte, false), true, to, x.register(0), x.rm(1));
-            }
             _ => return false,
         }
         true

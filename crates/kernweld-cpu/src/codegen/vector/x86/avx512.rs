@@ -1,40 +1,19 @@
-//! The instructions for vectors.
+//! The instructions of AVX-512, whose vectors and masks are the IR's own.
 
-use super::assembler::{Assembler, Extras, Opcode, Rm, opcode};
-use super::select::{SPARE_MASK, SPARE_VECTOR};
-use super::{Operands, Source};
+use super::Operands;
+use super::assembler::{Assembler, Extras, Opcode, Rm, Source, opcode};
+use super::opcodes::{LOAD_VECTOR, STORE_VECTOR, float_test, integer, on_floats};
 use crate::codegen::vector::ir::{Float, Int, Number, Op, Scattered};
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::condcodes::IntCC;
 
+/// Any instruction may overwrite these.
+pub const SPARE_VECTOR: u8 = 31;
+pub const SPARE_MASK: u8 = 7;
 const SPARE: Rm = Rm::Register(SPARE_VECTOR);
 const NARROW: Opcode = opcode(0xf3, 2, 0x35, false);
 
 fn immediate(value: u8) -> Extras {
     Extras { immediate: Some(value), ..Extras::default() }
-}
-
-fn integer(op: Int, wide: bool) -> Opcode {
-    let (map, byte) = match op {
-        Int::Add => (1, if wide { 0xd4 } else { 0xfe }),
-        Int::Sub => (1, if wide { 0xfb } else { 0xfa }),
-        Int::And => (1, 0xdb),
-        Int::Or => (1, 0xeb),
-        Int::Xor => (1, 0xef),
-        Int::Mul => (2, 0x40),
-        Int::Shr => (2, 0x45),
-        Int::Sar => (2, 0x46),
-        Int::Shl => (2, 0x47),
-        Int::SMin => (2, 0x39),
-        Int::UMin => (2, 0x3b),
-        Int::SMax => (2, 0x3d),
-        Int::UMax => (2, 0x3f),
-        Int::UDiv | Int::SDiv | Int::URem | Int::SRem => unreachable!("only scalars divide"),
-    };
-    opcode(0x66, map, byte, wide)
-}
-
-fn on_floats(byte: u8, wide: bool) -> Opcode {
-    opcode(if wide { 0x66 } else { 0 }, 1, byte, wide)
 }
 
 fn integer_test(test: IntCC) -> u8 {
@@ -48,40 +27,25 @@ fn integer_test(test: IntCC) -> u8 {
     }
 }
 
-fn float_test(test: FloatCC) -> u8 {
-    match test {
-        FloatCC::Equal => 0x00,
-        FloatCC::LessThan => 0x01,
-        FloatCC::LessThanOrEqual => 0x02,
-        FloatCC::Unordered => 0x03,
-        FloatCC::NotEqual => 0x04,
-        FloatCC::UnorderedOrGreaterThanOrEqual => 0x05,
-        FloatCC::UnorderedOrGreaterThan => 0x06,
-        FloatCC::Ordered => 0x07,
-        FloatCC::UnorderedOrEqual => 0x08,
-        FloatCC::UnorderedOrLessThan => 0x09,
-        FloatCC::UnorderedOrLessThanOrEqual => 0x0a,
-        FloatCC::OrderedNotEqual => 0x0c,
-        FloatCC::GreaterThanOrEqual => 0x0d,
-        FloatCC::GreaterThan => 0x0e,
-    }
-}
-
 impl Assembler {
     fn unary(&mut self, opcode: Opcode, register: u8, rm: Rm) {
         self.evex(opcode, register, 0, rm, Extras::default());
     }
 
     pub fn load_vector(&mut self, to: u8, from: Rm) {
-        self.unary(opcode(0xf3, 1, 0x6f, false), to, from);
+        self.unary(LOAD_VECTOR, to, from);
     }
 
     pub fn store_vector(&mut self, to: Rm, from: u8) {
-        self.unary(opcode(0xf3, 1, 0x7f, false), from, to);
+        self.unary(STORE_VECTOR, from, to);
     }
 
     pub fn clear_vector(&mut self, to: u8) {
         self.evex(integer(Int::Xor, false), to, to, Rm::Register(to), Extras { is_short: true, ..Extras::default() });
+    }
+
+    pub fn load_mask(&mut self, to: u8, from: Rm) {
+        self.vex(opcode(0, 1, 0x90, false), false, to, 0, from);
     }
 
     fn binary(&mut self, opcode: Opcode, x: &Operands, extras: Extras) {
@@ -119,11 +83,11 @@ impl Assembler {
     fn scattered(&mut self, first_opcode: u8, how: Scattered, data: u8, x: &Operands) {
         self.load_mask(SPARE_MASK, x.rm(x.sources.len() - 1));
         let instruction = opcode(0x66, 2, first_opcode + u8::from(how.wide), how.bytes == 8);
-        let place = Rm::Indexed(x.register(0), x.register(1), how.scale);
+        let place = Rm::Indexed(x.register(0), x.register(1), how.scale, 0);
         self.evex(instruction, data, 0, place, Extras { mask: SPARE_MASK, ..Extras::default() });
     }
 
-    pub fn vector(&mut self, op: Op, x: &Operands) {
+    pub fn avx512(&mut self, op: Op, x: &Operands) {
         let (to, none) = (x.result, Extras::default());
         let masked = |index: usize, is_load: bool| match index < x.sources.len() {
             true => Extras { mask: x.register(index), zeroes: is_load, ..none },
@@ -198,6 +162,24 @@ impl Assembler {
                 self.scattered(0xa0, how, SPARE_VECTOR, x);
             }
             Op::Scatter(how) => self.scattered(0xa0, how, x.register(2), x),
+            Op::ToMask => self.vex(opcode(0, 1, 0x92, false), false, to, 0, x.rm(0)),
+            Op::FromMasks => {
+                self.vex(opcode(0, 1, 0x4b, false), true, SPARE_MASK, x.register(1), x.rm(0));
+                self.vex(opcode(0xf2, 1, 0x93, false), false, to, 0, Rm::Register(SPARE_MASK));
+            }
+            Op::JoinMasks => self.vex(opcode(0x66, 1, 0x4b, false), true, to, x.register(1), x.rm(0)),
+            Op::UpperMask => {
+                self.vex(opcode(0x66, 3, 0x30, true), false, to, 0, x.rm(0));
+                self.put(&[8]);
+            }
+            Op::MaskLogic(op) => {
+                let byte = match op {
+                    Int::And => 0x41,
+                    Int::Or => 0x45,
+                    _ => 0x47,
+                };
+                self.vex(opcode(0, 1, byte, false), true, to, x.register(0), x.rm(1));
+            }
             _ => unreachable!("{op:?} is not on vectors"),
         }
     }

@@ -1,14 +1,12 @@
 //! A function as instructions with constraints on their registers, for regalloc2.
 
 use super::assembler::{RDX, RSI};
+use super::avx2::{self, Access};
+use super::{Isa, avx512};
 use crate::codegen::vector::ir::{Class, End, Float, Function, Int, Op, Val};
 use cranelift_codegen::ir::condcodes::IntCC;
 use regalloc2::{Block, Inst, InstRange, MachineEnv, Operand, PReg, PRegSet, RegClass, VReg};
 use smallvec::SmallVec;
-
-/// Any instruction may overwrite these and `rax`.
-pub const SPARE_VECTOR: u8 = 31;
-pub const SPARE_MASK: u8 = 7;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -36,8 +34,8 @@ pub struct Section {
     pub is_aside: bool,
 }
 
-#[derive(Default)]
 pub struct Machine {
+    pub isa: Isa,
     pub instructions: Vec<Instruction>,
     pub sections: Vec<Section>,
     registers: usize,
@@ -58,19 +56,27 @@ fn set(class: RegClass, numbers: impl IntoIterator<Item = u8>) -> PRegSet {
     numbers.into_iter().fold(PRegSet::empty(), |set, number| set.with(PReg::new(number.into(), class)))
 }
 
-/// `rbx` holds the team, `rbp` the warp and `r15` its frame.
-fn allocatable() -> [PRegSet; 3] {
-    let scalars = set(RegClass::Int, [1, 2, 6, 7, 8, 9, 10, 11, 12, 13, 14]);
-    [scalars, set(MASKS, 1..SPARE_MASK), set(RegClass::Vector, 0..SPARE_VECTOR)]
+impl Machine {
+    /// `rbx` holds the team, `rbp` the warp and `r15` its frame. Any instruction may overwrite `rax`.
+    fn allocatable(&self) -> [PRegSet; 3] {
+        let scalars = set(RegClass::Int, [1, 2, 6, 7, 8, 9, 10, 11, 12, 13, 14]);
+        let vectors = if self.isa == Isa::Avx2 { avx2::SPARE_VECTOR } else { avx512::SPARE_VECTOR };
+        [scalars, set(MASKS, 1..avx512::SPARE_MASK), set(RegClass::Vector, 0..vectors)]
+    }
+
+    pub fn environment(&self) -> MachineEnv {
+        MachineEnv {
+            preferred_regs_by_class: self.allocatable(),
+            non_preferred_regs_by_class: [PRegSet::empty(); 3],
+            scratch_by_class: [None; 3],
+            fixed_stack_slots: Vec::new(),
+        }
+    }
 }
 
-pub fn environment() -> MachineEnv {
-    MachineEnv {
-        preferred_regs_by_class: allocatable(),
-        non_preferred_regs_by_class: [PRegSet::empty(); 3],
-        scratch_by_class: [None; 3],
-        fixed_stack_slots: Vec::new(),
-    }
+/// Whether its last operand is a register to count lanes in.
+pub fn loops(op: Op) -> bool {
+    matches!(op, Op::Avx2(avx2::Instruction::Partial { access, .. }) if access.loops())
 }
 
 fn divides(op: Op) -> bool {
@@ -92,13 +98,17 @@ impl Selector<'_> {
         VReg::new(value.0 as usize, class(self.function[value].op))
     }
 
+    fn temporary(&mut self, class: RegClass) -> VReg {
+        self.machine.registers += 1;
+        VReg::new(self.machine.registers - 1, class)
+    }
+
     fn register(&mut self, value: Val) -> VReg {
         let op = self.function[value].op;
         if !op.floats() {
             return self.named(value);
         }
-        let register = VReg::new(self.machine.registers, class(op));
-        self.machine.registers += 1;
+        let register = self.temporary(class(op));
         let operands = [Operand::reg_def(register)].into_iter().collect();
         self.machine.instructions.push(Instruction { kind: Kind::Op(op), operands, inline: None });
         register
@@ -125,9 +135,23 @@ impl Selector<'_> {
             Op::VectorInt(..) | Op::Float(..) | Op::VectorCompare(..) | Op::FloatCompare(..) | Op::Blend(_) => {
                 Some(args.len() - 1).filter(is_table)
             }
+            Op::Avx2(avx2::Instruction::Compute { .. } | avx2::Instruction::Blend(_)) => {
+                Some(args.len() - 1).filter(is_table)
+            }
             _ => None,
         };
+        let counter = loops(op).then(|| self.temporary(RegClass::Int));
         let operands = &mut self.push(Kind::Op(op), args, inline).operands;
+        // With so few registers, it pays to read a spilled value where it lies.
+        if let Op::Avx2(
+            avx2::Instruction::Compute { offset: None, .. }
+            | avx2::Instruction::Blend(_)
+            | avx2::Instruction::Partial { .. },
+        ) = op
+            && let Some(last) = operands.last_mut().filter(|_| inline.is_none())
+        {
+            *last = Operand::any_use(last.vreg());
+        }
         let reused = match op {
             Op::Int(Int::Add | Int::Mul | Int::Shl | Int::Shr | Int::Sar, _) if inline.is_some() => None,
             Op::Int(Int::Add | Int::Shl | Int::Shr | Int::Sar, _) => None,
@@ -142,20 +166,24 @@ impl Selector<'_> {
             Op::Float(Float::Fma, _) if inline == Some(2) => Some(0),
             Op::Float(Float::Fma, _) | Op::Choose(..) => Some(operands.len() - 1),
             Op::Int(..) | Op::Permute => Some(0),
+            Op::Avx2(avx2::Instruction::Compute { .. }) if args.len() == 3 => Some(0),
             _ => None,
         };
-        if op.class().is_some() {
+        if let Op::Avx2(avx2::Instruction::Partial { access: Access::Gather(_), .. }) = op {
+            operands.push(Operand::reg_def_at_start(result));
+        } else if op.class().is_some() {
             operands.push(reused.map_or(Operand::reg_def(result), |index| Operand::reg_reuse_def(result, index)));
         }
+        operands.extend(counter.map(Operand::reg_temp));
     }
 }
 
-pub fn select(function: &Function) -> Machine {
+pub fn select(function: &Function, isa: Isa) -> Machine {
     let (needed, mut places) = (function.needed(), vec![Block::invalid(); function.blocks.len()]);
     function.order.iter().enumerate().for_each(|(place, &block)| places[block] = Block::new(place));
     let is_needed = |value: &Val| needed[value.0 as usize];
-    let mut selector =
-        Selector { function, machine: Machine { registers: function.nodes.len(), ..Machine::default() } };
+    let machine = Machine { isa, instructions: Vec::new(), sections: Vec::new(), registers: function.nodes.len() };
+    let mut selector = Selector { function, machine };
     for block in function.order.iter().map(|&block| &function.blocks[block]) {
         let (first, mut arguments) = (selector.machine.instructions.len(), Vec::new());
         block.code.iter().copied().filter(is_needed).for_each(|value| selector.value(value));
@@ -247,7 +275,7 @@ impl regalloc2::Function for Machine {
     fn inst_clobbers(&self, inst: Inst) -> PRegSet {
         match self.instructions[inst.index()].kind {
             Kind::Op(Op::Call { .. } | Op::Barrier) => {
-                allocatable().into_iter().fold(PRegSet::empty(), |mut all, more| {
+                self.allocatable().into_iter().fold(PRegSet::empty(), |mut all, more| {
                     all.union_from(more);
                     all
                 })
@@ -263,6 +291,6 @@ impl regalloc2::Function for Machine {
 
     /// In words of 8 bytes.
     fn spillslot_size(&self, class: RegClass) -> usize {
-        if class == RegClass::Vector { 8 } else { 1 }
+        if class == RegClass::Vector { self.isa.vector_bytes() / 8 } else { 1 }
     }
 }

@@ -1,17 +1,20 @@
-//! Machine code for processors with AVX-512, whose masks, permutes and 32 wide registers Cranelift does not reach.
+//! Machine code for processors with AVX2 or AVX-512, whose wide registers, masks and permutes Cranelift does not reach.
 //!
 //! The code takes each warp of a team in turn to its next barrier or its end.
 
 mod assembler;
+pub mod avx2;
+mod avx512;
+mod opcodes;
 mod scalar;
 mod select;
-mod vector;
 
 use super::ir::{Function, Op, Table};
 use crate::run::abi::Context;
 use crate::run::team::{Team, Warp};
-use assembler::{Assembler, Label, RAX, RBP, RBX, RDI, RDX, RSP, Rm, opcode, plain};
+use assembler::{Assembler, Label, RAX, RBP, RBX, RDI, RDX, RSP, Rm, Source, opcode, plain};
 use cranelift_codegen::ir::condcodes::IntCC;
+use opcodes::{LOAD_VECTOR, STORE_VECTOR};
 use regalloc2::{Allocation, Block, Edit, Inst, InstOrEdit, Output, RegClass};
 use scalar::{ADDRESS, LOAD, STORE, condition};
 use select::{Kind, MASKS, Machine};
@@ -31,25 +34,45 @@ pub struct Assembly {
     pub frame_bytes: usize,
 }
 
-pub fn is_supported() -> bool {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isa {
+    Avx2,
+    Avx512,
+}
+
+impl Isa {
     #[cfg(target_arch = "x86_64")]
-    {
+    pub fn is_supported(self) -> bool {
         use std::arch::is_x86_feature_detected as has;
-        has!("avx512f") && has!("avx512bw") && has!("avx512cd") && has!("avx512dq") && has!("avx512vl") && has!("bmi2")
+        match self {
+            Isa::Avx2 => has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt"),
+            Isa::Avx512 => {
+                has!("avx512f")
+                    && has!("avx512bw")
+                    && has!("avx512cd")
+                    && has!("avx512dq")
+                    && has!("avx512vl")
+                    && has!("bmi2")
+            }
+        }
     }
+
     #[cfg(not(target_arch = "x86_64"))]
-    false
+    pub fn is_supported(self) -> bool {
+        false
+    }
+
+    fn vector_bytes(self) -> usize {
+        if self == Isa::Avx2 { 32 } else { 64 }
+    }
 }
 
-#[derive(Clone, Copy)]
-pub enum Source {
-    Rm(Rm),
-    Number(u64),
-}
-
+#[derive(Clone, Default)]
 pub struct Operands {
     sources: SmallVec<[Source; 4]>,
     result: u8,
+    /// For an access that loops over its lanes.
+    counter: u8,
 }
 
 impl Operands {
@@ -86,29 +109,36 @@ struct Writer<'a> {
     /// Goes on to the next warp.
     next: Label,
     has_barriers: bool,
+    detours: Vec<avx2::Detour>,
 }
 
-pub fn assemble(function: &Function) -> Assembly {
-    let machine = &select::select(function);
+pub fn assemble(function: &Function, isa: Isa) -> Assembly {
+    let function = if isa == Isa::Avx2 { &avx2::rewrite(function) } else { function };
+    let machine = &select::select(function, isa);
     let options = regalloc2::RegallocOptions { validate_ssa: cfg!(debug_assertions), ..Default::default() };
-    let output = &regalloc2::run(machine, &select::environment(), &options)
+    let output = &regalloc2::run(machine, &machine.environment(), &options)
         .unwrap_or_else(|error| panic!("registers cannot be allocated: {error}"));
     let (mut out, mut placed, tables) = (Assembler::default(), vec![None; function.tables.len()], &function.tables[..]);
+    if isa == Isa::Avx2 {
+        out.begin_avx2();
+    }
     for instruction in &machine.instructions {
         if let (Kind::Op(Op::Table(index)), _) | (_, Some((_, Op::Table(index)))) =
             (instruction.kind, instruction.inline)
         {
             placed[index as usize].get_or_insert_with(|| {
-                out.bytes.extend(tables[index as usize].iter().flat_map(|word| word.to_le_bytes()));
-                out.bytes.len() - size_of::<Table>()
+                out.bytes
+                    .extend(tables[index as usize].iter().flat_map(|word| word.to_le_bytes()).take(isa.vector_bytes()));
+                out.bytes.len() - isa.vector_bytes()
             });
         }
     }
     let has_barriers = function.has_barriers();
     let (entry, frame_bytes) = (out.bytes.len(), (FIRST_SLOT + 8 * output.num_spillslots).next_multiple_of(64));
     let (labels, next) = (machine.sections.iter().map(|_| out.label()).collect(), out.label());
-    let mut writer = Writer { out, tables, machine, output, placed, labels, next, has_barriers };
+    let mut writer = Writer { out, tables, machine, output, placed, labels, next, has_barriers, detours: Vec::new() };
     writer.function(frame_bytes as i32);
+    writer.detours.into_iter().for_each(|detour| writer.out.detour(detour));
     Assembly { bytes: writer.out.finish(), entry, frame_bytes }
 }
 
@@ -186,8 +216,18 @@ impl Writer<'_> {
             (RegClass::Int, false) => out.legacy(plain(STORE, true), number, place(to)),
             (MASKS, true) => out.load_mask(number, place(from)),
             (MASKS, false) => out.vex(opcode(0, 1, 0x91, false), false, number, 0, place(to)),
-            (RegClass::Vector, true) => out.load_vector(number, place(from)),
+            (RegClass::Vector, true) => self.load_vector(number, place(from)),
+            (RegClass::Vector, false) if self.machine.isa == Isa::Avx2 => {
+                out.vex(STORE_VECTOR, true, number, 0, place(to))
+            }
             (RegClass::Vector, false) => out.store_vector(place(to), number),
+        }
+    }
+
+    fn load_vector(&mut self, to: u8, from: Rm) {
+        match self.machine.isa {
+            Isa::Avx2 => self.out.vex(LOAD_VECTOR, true, to, 0, from),
+            Isa::Avx512 => self.out.load_vector(to, from),
         }
     }
 
@@ -203,7 +243,12 @@ impl Writer<'_> {
 
     fn instruction(&mut self, inst: Inst, section: usize, following: Option<Label>) {
         let (instruction, allocations) = (&self.machine.instructions[inst.index()], self.output.inst_allocs(inst));
-        let mut x = Operands { sources: allocations.iter().map(|&it| Source::Rm(place(it))).collect(), result: 0 };
+        let mut x =
+            Operands { sources: allocations.iter().map(|&it| Source::Rm(place(it))).collect(), ..Operands::default() };
+        if matches!(instruction.kind, Kind::Op(op) if select::loops(op)) {
+            x.counter = x.register(x.sources.len() - 1);
+            x.sources.pop();
+        }
         if matches!(instruction.kind, Kind::Op(op) if op.class().is_some()) {
             x.result = x.register(x.sources.len() - 1);
             x.sources.pop();
@@ -240,9 +285,11 @@ impl Writer<'_> {
     }
 
     fn op(&mut self, op: Op, x: &Operands) {
+        let is_wide = self.machine.isa == Isa::Avx512;
         match op {
-            Op::Table(index) if self.tables[index as usize] == [0; 16] => self.out.clear_vector(x.result),
-            Op::Table(index) => self.out.load_vector(x.result, self.table(index)),
+            Op::Table(index) if self.tables[index as usize] == [0; 16] && is_wide => self.out.clear_vector(x.result),
+            Op::Table(index) if self.tables[index as usize] == [0; 16] => self.out.clear_half(x.result),
+            Op::Table(index) => self.load_vector(x.result, self.table(index)),
             Op::Call { function, helper } => {
                 self.out.put(&ZERO_UPPER);
                 self.out.legacy(plain(LOAD, true), RDI, Rm::Register(RBX));
@@ -258,7 +305,8 @@ impl Writer<'_> {
                 self.out.bind(after);
             }
             _ if self.out.scalar(op, x) => {}
-            _ => self.out.vector(op, x),
+            _ if is_wide => self.out.avx512(op, x),
+            _ => self.detours.extend(self.out.avx2(op, x)),
         }
     }
 }

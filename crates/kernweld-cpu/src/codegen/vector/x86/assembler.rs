@@ -13,15 +13,21 @@ pub const RDI: u8 = 7;
 pub enum Rm {
     Register(u8),
     At(u8, i32),
-    /// A base, a register of indices, and a scale.
-    Indexed(u8, u8, u8),
+    /// A base, a register of indices, a scale and an offset.
+    Indexed(u8, u8, u8, i32),
     /// An earlier place in the code.
     Earlier(usize),
 }
 
+#[derive(Clone, Copy)]
+pub enum Source {
+    Rm(Rm),
+    Number(u64),
+}
+
 /// An opcode with its mandatory prefix (none, `66`, `F3` or `F2`, as 0 to 3), its map (none, `0F`, `0F38` or `0F3A`) and
 /// its W bit.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Opcode {
     pub prefix: u8,
     pub map: u8,
@@ -71,7 +77,7 @@ impl Rm {
         match self {
             Rm::Register(register) => (register >> 4, register >> 3 & 1),
             Rm::At(base, _) => (0, base >> 3),
-            Rm::Indexed(base, index, _) => (index >> 3 & 1, base >> 3),
+            Rm::Indexed(base, index, ..) => (index >> 3 & 1, base >> 3),
             Rm::Earlier(_) => (0, 0),
         }
     }
@@ -85,16 +91,17 @@ impl Assembler {
     /// EVEX scales a one-byte offset by a size that depends on the instruction, so `is_scaled` rules those out.
     fn operands(&mut self, register: u8, rm: Rm, is_scaled: bool, bytes_after: usize) {
         let register = (register & 7) << 3;
+        let mut memory = |base: u8, index: Option<u8>, offset: i32| {
+            let is_short = i8::try_from(offset).is_ok_and(|short| !is_scaled || short == 0);
+            self.put(&[if is_short { 0x40 } else { 0x80 } | register | if index.is_some() { RSP } else { base & 7 }]);
+            self.bytes.extend(index.map(|index| index << 3 | base & 7));
+            self.put(&offset.to_le_bytes()[..if is_short { 1 } else { 4 }]);
+        };
         match rm {
             Rm::Register(other) => self.put(&[0xc0 | register | other & 7]),
-            Rm::At(base, offset) => {
-                let short = i8::try_from(offset).ok().filter(|&short| !is_scaled || short == 0);
-                self.put(&[if short.is_some() { 0x40 } else { 0x80 } | register | base & 7]);
-                self.bytes.extend((base & 7 == RSP).then_some(0x24));
-                self.put(&offset.to_le_bytes()[..if short.is_some() { 1 } else { 4 }]);
-            }
-            Rm::Indexed(base, index, scale) => {
-                self.put(&[0x44 | register, (scale.ilog2() as u8) << 6 | (index & 7) << 3 | base & 7, 0]);
+            Rm::At(base, offset) => memory(base, (base & 7 == RSP).then_some(RSP), offset),
+            Rm::Indexed(base, index, scale, offset) => {
+                memory(base, Some((scale.ilog2() as u8) << 3 | index & 7), offset)
             }
             Rm::Earlier(place) => {
                 self.put(&[register | 5]);
@@ -114,16 +121,24 @@ impl Assembler {
     }
 
     pub fn vex(&mut self, opcode: Opcode, is_long: bool, register: u8, second: u8, rm: Rm) {
+        self.vex_with(opcode, is_long, register, second, rm, None);
+    }
+
+    pub fn vex_with(&mut self, opcode: Opcode, is_long: bool, register: u8, second: u8, rm: Rm, immediate: Option<u8>) {
         let (index, base) = rm.extensions();
         let first = !((register >> 3) << 7 | index << 6 | base << 5) & 0xe0 | opcode.map;
         let last = u8::from(opcode.wide) << 7 | (!second & 15) << 3 | u8::from(is_long) << 2 | opcode.prefix;
-        self.put(&[0xc4, first, last, opcode.byte]);
-        self.operands(register, rm, false, 0);
+        match first & 0x7f == 0x61 && !opcode.wide {
+            true => self.put(&[0xc5, first & 0x80 | last, opcode.byte]),
+            false => self.put(&[0xc4, first, last, opcode.byte]),
+        }
+        self.operands(register, rm, false, immediate.iter().len());
+        self.bytes.extend(immediate);
     }
 
     pub fn evex(&mut self, opcode: Opcode, register: u8, second: u8, rm: Rm, extras: Extras) {
         let (index, base) = rm.extensions();
-        let upper = if let Rm::Indexed(_, indices, _) = rm { indices >> 4 } else { second >> 4 };
+        let upper = if let Rm::Indexed(_, indices, ..) = rm { indices >> 4 } else { second >> 4 };
         let first = !((register >> 3 & 1) << 7 | index << 6 | base << 5 | (register >> 4) << 4) & 0xf0 | opcode.map;
         let middle = u8::from(opcode.wide) << 7 | (!second & 15) << 3 | 4 | opcode.prefix;
         let last = u8::from(extras.zeroes) << 7 | u8::from(!extras.is_short) << 6 | (upper ^ 1) << 3 | extras.mask;
