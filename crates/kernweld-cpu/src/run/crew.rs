@@ -1,7 +1,8 @@
 //! The workers that help with a launch, and which blocks each takes.
 
+use super::grid::Scratch;
 use crate::schedule::{Job, Pool, Worker};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -10,8 +11,8 @@ use std::time::{Duration, Instant};
 /// How long to poll for the helpers' last batches: about what sleeping and being woken would take.
 const SPIN: Duration = Duration::from_micros(50);
 
-/// What a helper does. It must not unwind.
-type Task<'a> = &'a (dyn Fn(&mut Worker) + Sync);
+/// What a helper does, for as long as the last argument says that it stays. It must not unwind.
+type Task<'a> = &'a (dyn Fn(&mut Scratch, Option<&mut fastrand::Rng>, &dyn Fn() -> bool) + Sync);
 
 /// A standing invitation to help with whichever launch its worker is running.
 pub struct Crew {
@@ -25,6 +26,7 @@ pub struct Crew {
 #[derive(Default)]
 struct State {
     task: Option<Task<'static>>,
+    admits_guest: bool,
     /// Invitations in the pool's backlog.
     posted: usize,
 }
@@ -38,19 +40,37 @@ impl Crew {
         Arc::new(Crew { state, helpers, left, shares: Shares(shares.collect()) })
     }
 
-    /// Invites so many helpers.
-    ///
     /// # Safety
     /// The result is dropped, not leaked.
-    pub unsafe fn open<'a>(self: &'a Arc<Self>, pool: &Arc<Pool>, helpers: usize, task: Task<'a>) -> Open<'a> {
+    pub unsafe fn open<'a>(&'a self, task: Task<'a>, admits_guest: bool) -> Open<'a> {
         let mut state = self.state.lock();
         // SAFETY: dropping the result withdraws the task, and waits for every helper that found it.
         state.task = Some(unsafe { std::mem::transmute::<Task<'a>, Task<'static>>(task) });
+        state.admits_guest = admits_guest;
+        Open(self)
+    }
+
+    pub fn invite(self: &Arc<Self>, pool: &Arc<Pool>, helpers: usize) {
+        let mut state = self.state.lock();
         let missing = helpers.saturating_sub(state.posted);
         state.posted += missing;
         drop(state);
         (0..missing).for_each(|_| pool.post(self.clone(), false));
-        Open(self)
+    }
+
+    pub fn host(&self, scratch: &mut Scratch, stays: &dyn Fn() -> bool) {
+        let state = self.state.lock();
+        if state.admits_guest {
+            self.help(state, |task| task(scratch, None, stays));
+        }
+    }
+
+    fn help(&self, mut state: MutexGuard<State>, run: impl FnOnce(Task)) {
+        let Some(task) = state.task else { return };
+        self.helpers.fetch_add(1, Relaxed);
+        MutexGuard::unlocked(&mut state, || run(task));
+        self.helpers.fetch_sub(1, Release);
+        self.left.notify_one();
     }
 }
 
@@ -76,11 +96,7 @@ impl Job for Crew {
     fn run(self: Arc<Self>, worker: &mut Worker) {
         let mut state = self.state.lock();
         state.posted -= 1;
-        let Some(task) = state.task else { return };
-        self.helpers.fetch_add(1, Relaxed);
-        parking_lot::MutexGuard::unlocked(&mut state, || task(worker));
-        self.helpers.fetch_sub(1, Release);
-        self.left.notify_one();
+        self.help(state, |task| task(&mut worker.scratch, worker.random.as_mut(), &|| true));
     }
 }
 

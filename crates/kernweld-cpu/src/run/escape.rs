@@ -57,27 +57,33 @@ pub(super) fn on_signal(address: usize) {
     }
 }
 
-// `enter` also sets the default floating-point mode: a worker inherits that of whichever thread started it, and
-// programs built with fast-math flush subnormals.
+// Compiled code runs in the default floating-point mode, and then the thread has its own again: programs built with
+// fast-math flush subnormals, and a worker inherits the mode of whichever thread started it.
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! restore {
+    () => {
+        "ldmxcsr [rsp + 4]; pop rcx; pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp; ret"
+    };
+}
 
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "C" fn enter(context: *mut Context, entry: Entry, landing: *mut usize) -> bool {
     naked_asm!(
         "push rbp; push rbx; push r12; push r13; push r14; push r15",
-        "push 0x1f80; ldmxcsr [rsp]",
+        "push 0x1f80; stmxcsr [rsp + 4]; ldmxcsr [rsp]",
         "mov [rdx], rsp",
         "call rsi",
         "xor eax, eax",
-        "pop rcx; pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp",
-        "ret",
+        restore!(),
     )
 }
 
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "C" fn leave(landing: usize) -> ! {
-    naked_asm!("mov rsp, rdi", "mov eax, 1", "pop rcx; pop r15; pop r14; pop r13; pop r12; pop rbx; pop rbp", "ret")
+    naked_asm!("mov rsp, rdi", "mov eax, 1", restore!())
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -93,24 +99,31 @@ macro_rules! each_saved_pair {
 }
 
 #[cfg(target_arch = "aarch64")]
+macro_rules! restore {
+    () => {
+        concat!(each_saved_pair!("ldp"), "\nldr x3, [sp, 160]\nmsr fpcr, x3\nadd sp, sp, 176\nret")
+    };
+}
+
+#[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 unsafe extern "C" fn enter(context: *mut Context, entry: Entry, landing: *mut usize) -> bool {
     naked_asm!(
-        "sub sp, sp, 160",
+        "sub sp, sp, 176",
         each_saved_pair!("stp"),
+        "mrs x3, fpcr",
+        "str x3, [sp, 160]",
         "msr fpcr, xzr",
         "mov x3, sp",
         "str x3, [x2]",
         "blr x1",
         "mov w0, 0",
-        each_saved_pair!("ldp"),
-        "add sp, sp, 160",
-        "ret",
+        restore!(),
     )
 }
 
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 unsafe extern "C" fn leave(landing: usize) -> ! {
-    naked_asm!("mov sp, x0", "mov w0, 1", each_saved_pair!("ldp"), "add sp, sp, 160", "ret")
+    naked_asm!("mov sp, x0", "mov w0, 1", restore!())
 }

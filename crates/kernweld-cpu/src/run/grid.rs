@@ -13,6 +13,7 @@ use crate::codegen::vector::WarpCode;
 use crate::module::CpuKernel;
 use crate::schedule::{Worker, ours};
 use crate::shuffle::Order;
+use fastrand::Rng;
 use kernweld_check::Task;
 use kernweld_device::{Fault, FaultKind, KernelRef, Launch, Prediction};
 use std::ops::Range;
@@ -23,6 +24,8 @@ use std::time::{Duration, Instant};
 /// How many blocks one worker keeps going at once.
 pub const MAX_RESIDENT_BLOCKS: usize = 1024;
 const WORTH_SHARING: Duration = Duration::from_micros(10);
+/// How long a launch may be expected to take one worker, for a guest to help. Zero is no estimate.
+const SHORT: Range<Duration> = Duration::from_nanos(1)..Duration::from_millis(1);
 /// A worker's share is cut into at most so many batches, so that others can take some.
 const MOST_BATCHES: u64 = 32;
 const SHORTEST_BATCH: Duration = Duration::from_micros(1);
@@ -51,6 +54,7 @@ struct Grid<'a> {
     audit: Option<Audit<'a>>,
     task: Option<Arc<Task>>,
     blocks: u64,
+    workers: u32,
     order: Order,
     /// Without them, batches are taken in order from `next`.
     shares: Option<&'a Shares>,
@@ -99,6 +103,7 @@ pub unsafe fn launch(
         audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
         task: task.zip(listing.as_ref()).map(|(task, listing)| task.launching(launch, listing)),
         blocks,
+        workers: workers as u32,
         order: Order::new(blocks, worker.random.as_mut()),
         shares: crew.as_ref().filter(|_| !is_in_order).map(|crew| &crew.shares),
         next: AtomicU64::new(0),
@@ -107,7 +112,7 @@ pub unsafe fn launch(
     };
     match &crew {
         Some(crew) => grid.lead(crew, worker, expected, &kernel.block_nanos),
-        None => _ = grid.work(worker, || {}),
+        None => _ = grid.work(&mut worker.scratch, worker.random.as_mut(), || true),
     }
     grid.fault.into_inner().map_or(Ok(()), |Escaped { kind, cause }| Err(fault(kind, cause)))
 }
@@ -121,26 +126,41 @@ impl Grid<'_> {
     fn lead(&self, crew: &Arc<Crew>, worker: &mut Worker, expected: Duration, block_nanos: &AtomicU64) {
         let (pool, start, is_shuffled) = (worker.pool.clone(), Instant::now(), worker.random.is_some());
         self.shares.iter().for_each(|shares| shares.deal(self.blocks.div_ceil(self.batch) as u32));
-        let help = |helper: &mut Worker| _ = self.work(helper, || {});
-        let mut open = None;
-        let started = self.work(worker, || {
-            if open.is_none() && (expected > WORTH_SHARING || is_shuffled || start.elapsed() > WORTH_SHARING) {
-                // SAFETY: it is dropped on leaving this function.
-                open = Some(unsafe { crew.open(&pool, self.blocks.min(pool.workers as u64) as usize - 1, &help) });
+        let help = |scratch: &mut Scratch, random: Option<&mut Rng>, stays: &dyn Fn() -> bool| {
+            self.work(scratch, random, stays);
+        };
+        let helpers = self.blocks.min(pool.workers as u64) as usize - 1;
+        let admits_guest = matches!(self.form, Form::Warps(_)) && self.task.is_none() && SHORT.contains(&expected);
+        // The guest's place is kept for a moment, if a worker would have to be woken for it.
+        let (mut open, mut keeps_place) = (None, admits_guest && pool.active() <= helpers);
+        let started = self.work(&mut worker.scratch, worker.random.as_mut(), || {
+            if open.is_none() {
+                if expected > WORTH_SHARING || is_shuffled || start.elapsed() > WORTH_SHARING {
+                    // SAFETY: it is dropped on leaving this function.
+                    open = Some(unsafe { crew.open(&help, admits_guest) });
+                    if admits_guest {
+                        pool.lobby.invite(crew);
+                    }
+                    crew.invite(&pool, helpers - usize::from(keeps_place));
+                }
+            } else if keeps_place && !pool.lobby.has_guest() && start.elapsed() > WORTH_SHARING {
+                keeps_place = false;
+                crew.invite(&pool, helpers);
             }
+            true
         });
         if let Some(nanos) = (start.elapsed().as_nanos() as u64).checked_div(started) {
             block_nanos.store(nanos, Relaxed);
         }
     }
 
-    /// Runs blocks until none is left to start, and says how many it ran.
-    fn work(&self, worker: &mut Worker, mut before_batch: impl FnMut()) -> u64 {
-        let share = self.shares.map_or(worker.scratch.share, |shares| shares.take(worker.scratch.share));
-        worker.scratch.share = share;
+    /// Runs blocks until none is left to start or `goes_on` says no, and says how many it ran.
+    fn work(&self, scratch: &mut Scratch, random: Option<&mut Rng>, mut goes_on: impl FnMut() -> bool) -> u64 {
+        let share = self.shares.map_or(scratch.share, |shares| shares.take(scratch.share));
+        scratch.share = share;
         let mut started = 0;
         let batches = std::iter::from_fn(|| {
-            before_batch();
+            goes_on().then_some(())?;
             let number = self.shares.map_or_else(|| Some(self.next.fetch_add(1, Relaxed)), |it| it.claim(share))?;
             let first = Some(number * self.batch).filter(|&first| first < self.blocks)?;
             let end = self.blocks.min(first + self.batch);
@@ -148,11 +168,11 @@ impl Grid<'_> {
             Some(first..end)
         });
         let result = match self.form {
-            Form::Warps(code) => self.run_warps(code, worker, batches),
+            Form::Warps(code) => self.run_warps(code, scratch, batches),
             Form::Threads(code) => {
-                let result = self.run_blocks(code, worker, batches.flatten());
-                worker.scratch.blocks.iter_mut().for_each(Block::end_task);
-                worker.scratch.blocks.truncate(1);
+                let result = self.run_blocks(code, scratch, random, batches.flatten());
+                scratch.blocks.iter_mut().for_each(Block::end_task);
+                scratch.blocks.truncate(1);
                 result
             }
         };
@@ -165,25 +185,26 @@ impl Grid<'_> {
     fn run_warps(
         &self,
         code: &WarpCode,
-        worker: &mut Worker,
+        scratch: &mut Scratch,
         batches: impl Iterator<Item = Range<u64>>,
     ) -> Result<(), Escaped> {
-        let mut team = worker.scratch.team.take().map_or_else(Team::new, Ok).map_err(no_room)?;
-        team.fit(self.launch, code, worker.pool.workers as u32).map_err(no_room)?;
+        let mut team = scratch.team.take().map_or_else(Team::new, Ok).map_err(no_room)?;
+        team.fit(self.launch, code, self.workers).map_err(no_room)?;
         self.task.iter().for_each(|task| team.begin_task(task));
         for blocks in batches.take_while(|_| self.fault.get().is_none()) {
             // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
             unsafe { team.run(blocks) }.inspect_err(|_| team.end_task())?;
         }
         team.end_task();
-        worker.scratch.team = Some(team);
+        scratch.team = Some(team);
         Ok(())
     }
 
     fn run_blocks(
         &self,
         code: &Code,
-        worker: &mut Worker,
+        scratch: &mut Scratch,
+        mut random: Option<&mut Rng>,
         mut numbers: impl Iterator<Item = u64>,
     ) -> Result<(), Escaped> {
         // The first `resident` of the worker's blocks are running, and the first `fitted` are set up for this launch.
@@ -193,12 +214,12 @@ impl Grid<'_> {
                 && let Some(index) = numbers.next()
             {
                 if resident == fitted {
-                    self.fit(code, worker, fitted).map_err(no_room)?;
+                    self.fit(code, scratch, fitted).map_err(no_room)?;
                     fitted += 1;
                 }
                 let ([x, y, _], index) = (self.launch.grid.map(u64::from), self.order.at(index));
                 let position = [index % x, index / x % y, index / x / y].map(|part| part as u32);
-                worker.scratch.blocks[resident].start(position, index, code);
+                scratch.blocks[resident].start(position, index, code);
                 resident += 1;
             }
             if resident == 0 {
@@ -207,11 +228,11 @@ impl Grid<'_> {
             let (before, mut all_asleep) = (resident, true);
             for slot in (0..resident).rev() {
                 // SAFETY: the block was fitted and started above, and the caller of `launch` keeps the memory live.
-                match unsafe { worker.scratch.blocks[slot].advance(code, worker.random.as_mut()) }? {
+                match unsafe { scratch.blocks[slot].advance(code, random.as_deref_mut()) }? {
                     Progress::Finished => {
                         resident -= 1;
                         if slot != resident {
-                            worker.scratch.blocks.swap(slot, resident);
+                            scratch.blocks.swap(slot, resident);
                         }
                     }
                     Progress::Spinning => all_asleep = false,
@@ -229,8 +250,8 @@ impl Grid<'_> {
         Ok(())
     }
 
-    fn fit(&self, code: &Code, worker: &mut Worker, slot: usize) -> kernweld_device::Result<()> {
-        let blocks = &mut worker.scratch.blocks;
+    fn fit(&self, code: &Code, scratch: &mut Scratch, slot: usize) -> kernweld_device::Result<()> {
+        let blocks = &mut scratch.blocks;
         if slot == blocks.len() {
             blocks.push(Block::new()?);
         }
@@ -238,7 +259,7 @@ impl Grid<'_> {
         context.args = Span { start: self.launch.args.as_ptr() as u64, bytes: self.launch.args.len() as u64 };
         context.grid_size = self.launch.grid;
         context.dynamic_shared_bytes = self.launch.shared_bytes;
-        context.processors = worker.pool.workers as u32;
+        context.processors = self.workers;
         context.audit = self.audit.as_ref().map_or(std::ptr::null(), |audit| std::ptr::from_ref(audit).cast());
         context.native_stack_limit = &raw const slot as u64 - NATIVE_STACK_BYTES;
         self.task.iter().for_each(|task| blocks[slot].begin_task(task));

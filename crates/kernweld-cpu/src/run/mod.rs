@@ -6,6 +6,7 @@ mod block;
 mod crew;
 pub mod escape;
 mod grid;
+mod guest;
 pub mod lanes;
 pub mod masked;
 pub mod product;
@@ -14,4 +15,5 @@ pub mod team;
 mod warp;
 
 pub use grid::{MAX_RESIDENT_BLOCKS, Scratch, launch};
+pub use guest::Lobby;
 pub use signals::{claim_signals, unblock as unblock_signals};

@@ -52,6 +52,15 @@ pub fn unblock() {
     }
 }
 
+pub fn are_unblocked() -> bool {
+    let mut set = default_action().sa_mask;
+    // SAFETY: the set is ours, and this only reads the thread's mask.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_BLOCK, null(), &mut set);
+        SIGNALS.into_iter().all(|signal| libc::sigismember(&set, signal) == 0)
+    }
+}
+
 unsafe extern "C" fn handle(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the system passes a valid description, and these signals have an address.
     let (was_sent, address) = unsafe { ((*info).si_code <= 0, (*info).si_addr()) };

@@ -96,9 +96,16 @@ impl Mark {
     pub fn wait(&self, pool: &Pool) {
         static CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(super::cores);
         // Polling would keep a worker off its core, if they need all.
-        pool.poll(&pool.worker_core, |_| {
-            (self.is_reached.load(Relaxed) || pool.roster.active() >= *CORES).then_some(())
-        });
+        let stays = || !self.is_reached.load(Relaxed) && pool.active() < *CORES;
+        let may_help = || stays() && pool.active() < pool.workers;
+        let mut guest = may_help().then(|| pool.lobby.enter()).flatten();
+        while let Some(true) = pool.poll(&pool.worker_core, |_| {
+            let is_invited = guest.as_ref().is_some_and(|it| it.is_invited()) && may_help();
+            (is_invited || !stays()).then_some(is_invited)
+        }) {
+            guest.iter_mut().for_each(|guest| guest.help(&may_help));
+        }
+        drop(guest);
         let mut state = self.state.lock();
         if state.time.is_none() {
             state.sleeper_core = Some(core());

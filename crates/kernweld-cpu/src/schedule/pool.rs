@@ -6,6 +6,7 @@
 use super::roster::{RETIRE_AFTER, Roster, Staff};
 use super::watchdog;
 use super::worker::{Seat, Worker};
+use crate::run::Lobby;
 use kernweld_check::Checker;
 use parking_lot::{Condvar, Mutex, RwLock};
 use std::collections::VecDeque;
@@ -29,6 +30,7 @@ pub trait Job: Send + Sync {
 pub struct Pool {
     pub workers: usize,
     pub checker: Option<Arc<Checker>>,
+    pub lobby: Lobby,
     pub(super) roster: Roster,
     /// Locked after the roster.
     pub(super) seats: RwLock<Vec<Arc<Seat>>>,
@@ -80,6 +82,7 @@ impl Pool {
         Arc::new(Pool {
             workers,
             checker,
+            lobby: Lobby::default(),
             roster,
             seats,
             backlog,
@@ -90,6 +93,11 @@ impl Pool {
             worker_core,
             waiter_core,
         })
+    }
+
+    /// How many threads were working or searching a moment ago.
+    pub fn active(&self) -> usize {
+        self.roster.active()
     }
 
     pub fn post(self: &Arc<Self>, job: Arc<dyn Job>, urgent: bool) {
