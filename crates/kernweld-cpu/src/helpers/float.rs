@@ -177,25 +177,3 @@ pub extern "C" fn directed(operation: Arithmetic, rounding: Rounding, a: u64, b:
     }
     .to_bits()
 }
-
-pub type Function = extern "C" fn(u64) -> u64;
-
-/// The function behind an approximate instruction. It works on the bits of an `f32`.
-pub fn elementary(opcode: &str) -> Option<Function> {
-    macro_rules! helper {
-        ($method:ident) => {{
-            extern "C" fn apply(bits: u64) -> u64 {
-                f32::from_bits(bits as u32).$method().to_bits().into()
-            }
-            Some(apply)
-        }};
-    }
-    match opcode {
-        "sin" => helper!(sin),
-        "cos" => helper!(cos),
-        "lg2" => helper!(log2),
-        "ex2" => helper!(exp2),
-        "tanh" => helper!(tanh),
-        _ => None,
-    }
-}

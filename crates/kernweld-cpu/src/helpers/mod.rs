@@ -2,6 +2,7 @@
 
 pub mod bits;
 pub mod checks;
+pub mod elementary;
 pub mod float;
 mod printf;
 pub mod services;

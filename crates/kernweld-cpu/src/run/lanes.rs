@@ -5,7 +5,6 @@
 use super::abi::members;
 use super::team::Team;
 use crate::codegen::vector::ir::{Int, evaluate, ones, signed};
-use crate::helpers::float::elementary;
 use cranelift_codegen::ir::{AtomicRmwOp, Opcode};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
@@ -35,29 +34,6 @@ pub unsafe extern "C" fn each(team: *mut Team, lanes: u32, helper: Helper) {
     }
     // SAFETY: as above.
     unsafe { (*team).lane = None };
-}
-
-pub type InPlace = unsafe extern "C" fn(*mut Team, u32);
-
-/// For the helper of an approximate instruction, a function that does its work on floats in the team's first row. It
-/// takes so little time that calling it through `each` would double that.
-pub fn in_place(helper: u64) -> Option<InPlace> {
-    macro_rules! functions {
-        ($($opcode:literal $method:ident),*) => {[$({
-            unsafe extern "C" fn apply(team: *mut Team, lanes: u32) {
-                // SAFETY: the team is running, and any bits are floats.
-                let row = unsafe { &mut *(&raw mut (*team).rows).cast::<[f32; 32]>() };
-                match lanes {
-                    u32::MAX => row.iter_mut().for_each(|x| *x = x.$method()),
-                    _ => members(lanes).for_each(|lane| row[lane] = row[lane].$method()),
-                }
-            }
-            ($opcode, apply as InPlace)
-        }),*]};
-    }
-    let functions = functions!("sin" sin, "cos" cos, "lg2" log2, "ex2" exp2, "tanh" tanh);
-    let is_for = |opcode| elementary(opcode).is_some_and(|it| it as *const () as u64 == helper);
-    functions.into_iter().find(|it| is_for(it.0)).map(|it| it.1)
 }
 
 /// Of one byte or two.

@@ -5,6 +5,7 @@
 
 use super::{Lower, Op, Result, unsupported};
 use crate::codegen::emit::Argument;
+use crate::helpers::elementary;
 use crate::helpers::float::{self, Arithmetic, Format, Rounding};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I16, I32, I64};
@@ -173,7 +174,7 @@ impl Lower<'_> {
             }
             "min" | "max" => x[1..].iter().fold(x[0], |a, &b| self.extreme(opcode == "min", keeps_nan, a, b)),
             _ => {
-                let function = float::elementary(opcode).expect("`instruction` sends no other opcode");
+                let function = elementary::for_thread(opcode).expect("`instruction` sends no other opcode");
                 self.resize(F32, self.helper(function as _, &[self.refloat(F32, x[0])]), false)
             }
         };

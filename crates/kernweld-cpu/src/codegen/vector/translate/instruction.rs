@@ -6,6 +6,7 @@ use super::memory::Access;
 use super::shape::Shape;
 use crate::codegen::lower::Run;
 use crate::codegen::vector::ir::{Facts, Float, Int, Op, Val, ones};
+use crate::helpers::elementary;
 use crate::run::abi::Context;
 use crate::run::lanes;
 use cranelift_codegen::ir::{AtomicRmwOp, Inst, InstructionData, Opcode, Value};
@@ -115,7 +116,7 @@ impl<'a> Translator<'a> {
             }
             (Opcode::CallIndirect, &[helper, ref rest @ ..]) if rest.len() <= lanes::ARGUMENTS => {
                 let helper = code.known_number(&self.shape(helper)?).ok_or("it calls through a pointer")?;
-                match lanes::in_place(helper) {
+                match elementary::for_warp(helper) {
                     Some(function) => {
                         let x = code.truncated(&self.shape(rest[0])?);
                         code.extended(&code.call_in_place(function, lanes, &x), false, u32::MAX)

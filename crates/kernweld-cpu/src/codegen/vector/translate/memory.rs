@@ -6,6 +6,7 @@
 use super::shape::{ALL, Index, LANES, Linear, Shape, parts};
 use super::windows::Windows;
 use crate::codegen::vector::ir::{Builder, Int, Number, Op, Place, Scattered, Val, Vals, ones};
+use crate::helpers::elementary::ForWarp;
 use crate::run::lanes;
 use crate::run::team::Team;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -245,7 +246,7 @@ impl Builder {
     }
 
     /// Replaces the 32 bits of each of some lanes, by a function that takes them all at once.
-    pub fn call_in_place(&self, function: lanes::InPlace, lanes: Val, x: &Shape) -> Shape {
+    pub fn call_in_place(&self, function: ForWarp, lanes: Val, x: &Shape) -> Shape {
         let row = self.hand_over(0, x, 32);
         self.effect(Op::Call { function: function as *const () as u64, helper: 0 }, &[lanes]);
         Shape::Vector((0..2).map(|part| self.effect(Op::LoadLanes(4, 64 * part), &[row])).collect())

@@ -306,7 +306,7 @@ impl Writer<'_> {
             }
             _ if self.out.scalar(op, x) => {}
             _ if is_wide => self.out.avx512(op, x),
-            _ => self.detours.extend(self.out.avx2(op, x)),
+            _ => self.detours.extend(self.out.avx2(op, self.tables, x)),
         }
     }
 }

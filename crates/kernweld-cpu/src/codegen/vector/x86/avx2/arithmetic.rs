@@ -8,6 +8,7 @@ use crate::codegen::vector::x86::opcodes::{float_test, integer, on_floats};
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use std::array::from_fn;
 
+pub const BLEND_WORDS: Opcode = opcode(0x66, 3, 0x02, false);
 /// `vshufps`, `vpermq`, `vperm2i128` and `vpmovsxdq`.
 pub const PACK: Opcode = opcode(0, 1, 0xc6, false);
 pub const QUADS: Opcode = opcode(0x66, 3, 0x00, true);
@@ -45,7 +46,7 @@ impl Builder {
         match (0..8).map(|word| u8::from(is_chosen(word)) << word).sum() {
             0 => no,
             0xff => yes,
-            words => self.with_immediate(opcode(0x66, 3, 0x02, false), &[no, yes], words),
+            words => self.with_immediate(BLEND_WORDS, &[no, yes], words),
         }
     }
 

@@ -1,8 +1,9 @@
 //! The encodings. Masked moves are slow, stores most of all, so an access tests its lanes and makes a detour if any is
 //! missing.
 
-use super::{Access, Instruction, SPARE_VECTOR};
-use crate::codegen::vector::ir::{Int, Op, Scattered, ones};
+use super::arithmetic::BLEND_WORDS;
+use super::{Access, Instruction, SPARE_VECTOR, lanes};
+use crate::codegen::vector::ir::{Int, Op, Scattered, Table, ones};
 use crate::codegen::vector::x86::Operands;
 use crate::codegen::vector::x86::assembler::{Assembler, Label, Opcode, RAX, RSP, Rm, Source, opcode, plain};
 use crate::codegen::vector::x86::opcodes::{LOAD_VECTOR, STORE_VECTOR, integer};
@@ -10,6 +11,7 @@ use crate::codegen::vector::x86::scalar::{LOAD, condition};
 use cranelift_codegen::ir::condcodes::IntCC;
 
 const SPARE: Rm = Rm::Register(SPARE_VECTOR);
+const UPPER_HALF: Opcode = opcode(0x66, 3, 0x39, false);
 const FROM_SCALAR: u8 = 0x6e;
 const TO_SCALAR: u8 = 0x7e;
 /// Where two vectors can lie below the stack pointer, in the 128 bytes that a signal leaves alone.
@@ -51,7 +53,7 @@ impl Assembler {
         if bytes >= 4 {
             return self.long(STORE_VECTOR, from, 0, to);
         }
-        self.vex_with(opcode(0x66, 3, 0x39, false), true, from, 0, SPARE, Some(1));
+        self.vex_with(UPPER_HALF, true, from, 0, SPARE, Some(1));
         self.short(opcode(0x66, 2, 0x2b, false), SPARE_VECTOR, from, SPARE);
         if bytes == 1 {
             self.short(opcode(0x66, 1, 0x67, false), SPARE_VECTOR, SPARE_VECTOR, SPARE);
@@ -118,15 +120,41 @@ impl Assembler {
         }
     }
 
-    fn scatter(&mut self, how: Scattered, first: u8, x: &Operands) {
-        let width = if how.wide { 8 } else { 4 };
-        self.long(STORE_VECTOR, x.register(1), 0, Rm::At(RSP, INDICES));
-        self.long(STORE_VECTOR, x.register(2), 0, Rm::At(RSP, VALUES));
-        self.each_lane(Access::Scatter(how), first, x, |out| {
-            out.fetch(how.bytes, Rm::Indexed(RSP, RAX, width, VALUES));
-            out.legacy(plain(if how.wide { LOAD } else { 0x63 }, true), RAX, Rm::Indexed(RSP, RAX, width, INDICES));
-            out.deliver(how.bytes, Rm::Indexed(x.register(0), RAX, how.scale, 0));
-        });
+    /// Where a lane of a scatter goes, whose index lies at this place.
+    fn target(&mut self, how: Scattered, index: Rm, x: &Operands) -> Rm {
+        self.legacy(plain(if how.wide { LOAD } else { 0x63 }, true), RAX, index);
+        Rm::Indexed(x.register(0), RAX, how.scale, 0)
+    }
+
+    fn scatter_all(&mut self, how: Scattered, offsets: Option<&Table>, x: &Operands) {
+        let (count, width) = if how.wide { (4, 8) } else { (8, 4) };
+        if offsets.is_none() {
+            self.long(STORE_VECTOR, x.register(1), 0, Rm::At(RSP, INDICES));
+        }
+        self.vex_with(UPPER_HALF, true, x.register(2), 0, SPARE, Some(1));
+        for lane in 0..count {
+            let to = match offsets {
+                Some(offsets) => Rm::At(x.register(0), offsets[usize::from(lane)] as i32),
+                None => self.target(how, Rm::At(RSP, INDICES + i32::from(lane * width)), x),
+            };
+            let (from, element) =
+                (if lane < count / 2 { x.register(2) } else { SPARE_VECTOR }, lane * width % 16 / how.bytes);
+            self.vex_with(opcode(0x66, 3, 0x16, how.bytes == 8), false, from, 0, to, Some(element));
+        }
+    }
+
+    /// Loads at known offsets are quicker than the instruction.
+    fn gather_all(&mut self, how: Scattered, offsets: Option<&Table>, x: &Operands) {
+        let Some(offsets) = offsets else {
+            self.long(opcode(0x66, 1, 0x76, false), SPARE_VECTOR, SPARE_VECTOR, SPARE);
+            return self.gather(how, x);
+        };
+        self.clear_half(x.result);
+        for (lane, &offset) in offsets.iter().enumerate().take(lanes(how.wide) as usize) {
+            let words = (how.bytes / 2 - 1) << (lane << u8::from(how.wide));
+            self.long(broadcast(how.bytes == 8), SPARE_VECTOR, 0, Rm::At(x.register(0), offset as i32));
+            self.vex_with(BLEND_WORDS, true, x.result, x.result, SPARE, Some(words));
+        }
     }
 
     pub fn detour(&mut self, Detour { access, first, operands, start, back }: Detour) {
@@ -150,6 +178,16 @@ impl Assembler {
                     out.deliver(bytes, Rm::Indexed(base, RAX, bytes, offset));
                 });
             }
+            Access::Scatter(how) => {
+                let width = if how.wide { 8 } else { 4 };
+                self.long(STORE_VECTOR, x.register(1), 0, Rm::At(RSP, INDICES));
+                self.long(STORE_VECTOR, x.register(2), 0, Rm::At(RSP, VALUES));
+                self.each_lane(access, first, x, |out| {
+                    out.fetch(how.bytes, Rm::Indexed(RSP, RAX, width, VALUES));
+                    let to = out.target(how, Rm::Indexed(RSP, RAX, width, INDICES), x);
+                    out.deliver(how.bytes, to);
+                });
+            }
             _ => {
                 if !matches!(access, Access::Store(..)) {
                     self.clear_half(to);
@@ -168,18 +206,14 @@ impl Assembler {
                         self.spread(how.bytes == 8);
                         self.gather(how, x);
                     }
-                    Access::Scatter(_) => unreachable!("a scatter makes no detour"),
+                    Access::Scatter(_) => unreachable!("it loops"),
                 }
             }
         }
         self.jump(back);
     }
 
-    fn partial(&mut self, access: Access, first: u8, x: &Operands) -> Option<Detour> {
-        if let Access::Scatter(how) = access {
-            self.scatter(how, first, x);
-            return None;
-        }
+    fn partial(&mut self, access: Access, first: u8, offsets: Option<&Table>, x: &Operands) -> Detour {
         let (start, back, at) = (self.label(), self.label(), |offset| Rm::At(x.register(0), offset));
         self.with_immediate(plain(0xf7, false), 0, x.rm(x.sources.len() - 1), (ones(access.lanes()) << first) as i32);
         self.jump_if(condition(IntCC::NotEqual), start);
@@ -187,16 +221,14 @@ impl Assembler {
             Access::Load(bytes, offset) => self.load_lanes(bytes, x.result, at(offset)),
             Access::Splat(bytes, offset) => self.long(broadcast(bytes == 8), x.result, 0, at(offset)),
             Access::Store(bytes, offset) => self.store_lanes(bytes, at(offset), x.register(1)),
-            Access::Gather(how) | Access::Scatter(how) => {
-                self.long(opcode(0x66, 1, 0x76, false), SPARE_VECTOR, SPARE_VECTOR, SPARE);
-                self.gather(how, x);
-            }
+            Access::Gather(how) => self.gather_all(how, offsets, x),
+            Access::Scatter(how) => self.scatter_all(how, offsets, x),
         }
         self.bind(back);
-        Some(Detour { access, first, operands: x.clone(), start, back })
+        Detour { access, first, operands: x.clone(), start, back }
     }
 
-    pub fn avx2(&mut self, op: Op, x: &Operands) -> Option<Detour> {
+    pub fn avx2(&mut self, op: Op, tables: &[Table], x: &Operands) -> Option<Detour> {
         let (to, last, at) = (x.result, x.sources.len() - 1, |offset| Rm::At(x.register(0), offset));
         match op {
             Op::Splat(wide) => {
@@ -220,7 +252,9 @@ impl Assembler {
             Op::Avx2(Instruction::Signs(wide)) => {
                 self.long(opcode(if wide { 0x66 } else { 0 }, 1, 0x50, false), to, 0, x.rm(0))
             }
-            Op::Avx2(Instruction::Partial { access, first }) => return self.partial(access, first, x),
+            Op::Avx2(Instruction::Partial { access, first, offsets }) => {
+                return Some(self.partial(access, first, offsets.map(|it| &tables[it as usize]), x));
+            }
             _ => unreachable!("`split` leaves no {op:?}"),
         }
         None

@@ -26,8 +26,9 @@ pub enum Instruction {
     Blend(bool),
     /// A scalar with the sign of each lane.
     Signs(bool),
-    /// The last argument is a scalar with a bit for each lane that must touch nothing, from bit `first` on.
-    Partial { access: Access, first: u8 },
+    /// The last argument is a scalar with a bit for each lane that must touch nothing, from bit `first` on. A gather
+    /// or a scatter may have a table of its lanes' offsets in bytes.
+    Partial { access: Access, first: u8, offsets: Option<u32> },
 }
 
 /// As the IR's own operations, but `Splat` fills every lane if any is running.

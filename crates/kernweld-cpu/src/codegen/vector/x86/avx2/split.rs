@@ -146,6 +146,20 @@ impl Splitter<'_> {
         }
     }
 
+    /// The table of a gather's or a scatter's offsets, if they are constant and small.
+    fn offsets(&self, access: Access, args: &[Val]) -> Option<u32> {
+        let (Access::Gather(how) | Access::Scatter(how)) = access else { return None };
+        let (words, mut offsets) = (self.code.known_table(args[1])?, [0; 8]);
+        for (lane, offset) in offsets.iter_mut().enumerate().take(access.lanes() as usize) {
+            let index = match how.wide {
+                true => i32::try_from(i64::from(words[2 * lane]) | i64::from(words[2 * lane + 1]) << 32).ok()?,
+                false => words[lane] as i32,
+            };
+            *offset = index.checked_mul(how.scale.into())? as u32;
+        }
+        if let Op::Table(table) = self.code.op(self.code.half_table(offsets)) { Some(table) } else { None }
+    }
+
     /// What it gives for a store means nothing.
     fn access(&self, access: Access, vectors: &[Val], base: Val, mask: Option<&Val>) -> Halves {
         let (code, mask, lanes) = (&self.code, mask.map(|&mask| self.mask(mask)), access.lanes());
@@ -166,7 +180,10 @@ impl Splitter<'_> {
                     let (gaps, first) = mask.expect("with no mask, the lanes are known").gaps;
                     args.push(gaps);
                     let first = first + (lanes as usize * half) as u8;
-                    code.effect(Op::Avx2(Instruction::Partial { access, first }), &args)
+                    code.effect(
+                        Op::Avx2(Instruction::Partial { access, first, offsets: self.offsets(access, &args) }),
+                        &args,
+                    )
                 }
             }
         })
