@@ -77,6 +77,8 @@ pub struct Team {
     pub context: Context,
     pub first: *const Warp,
     pub end: *const Warp,
+    /// Where code that sweeps a row of blocks stops.
+    pub row_end: u32,
     /// The one that is running.
     pub warp: *const Warp,
     /// Where warps keep what does not fit in registers, or must outlast a barrier.
@@ -88,6 +90,7 @@ pub struct Team {
     pub lane: Option<u32>,
     pub rows: [Row; ARGUMENTS],
     round: Option<unsafe extern "C" fn(*mut Team)>,
+    sweeps_rows: bool,
     blocks: std::ops::Range<u64>,
     /// On a checked device. The context points to it.
     watch: Option<Box<Watch>>,
@@ -103,6 +106,7 @@ impl Team {
             context: Context { shared: shared.address(), ..Context::default() },
             first: null(),
             end: null(),
+            row_end: 0,
             warp: null(),
             frames: 0,
             casting: [0; 2],
@@ -110,6 +114,7 @@ impl Team {
             lane: None,
             rows: Default::default(),
             round: None,
+            sweeps_rows: false,
             blocks: 0..0,
             watch: None,
             _shared: shared,
@@ -130,6 +135,7 @@ impl Team {
         (context.dynamic_shared_bytes, context.processors) = (launch.shared_bytes, processors);
         (self.first, self.end, self.frames, self.round) =
             (warps.start, warps.end, self.memory.address(), Some(code.entry));
+        self.sweeps_rows = code.sweeps_rows;
         Ok(())
     }
 
@@ -146,13 +152,17 @@ impl Team {
     /// # Safety
     /// The team was fitted for a launch that is live, and so is its code.
     pub unsafe fn run(&mut self, blocks: std::ops::Range<u64>) -> std::result::Result<(), Escaped> {
-        let ([x, y, _], first) = (self.context.grid_size.map(u64::from), blocks.start);
-        self.context.block_index =
-            if first < x { [first, 0, 0] } else { [first % x, first / x % y, first / x / y] }.map(|it| it as u32);
+        self.context.block_index = self.position(blocks.start);
+        let walk = if self.sweeps_rows { sweep_rows } else { run_blocks };
         (self.blocks, self.lane) = (blocks, None);
         self.context.watch = self.watch.as_deref_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
         // SAFETY: the caller's promise, and the context is the start of the team.
-        unsafe { escape::run(run_blocks, std::ptr::from_mut(self).cast()) }.map_err(|escaped| self.blame(escaped))
+        unsafe { escape::run(walk, std::ptr::from_mut(self).cast()) }.map_err(|escaped| self.blame(escaped))
+    }
+
+    fn position(&self, block: u64) -> Dim3 {
+        let [x, y, _] = self.context.grid_size.map(u64::from);
+        if block < x { [block, 0, 0] } else { [block % x, block / x % y, block / x / y] }.map(|it| it as u32)
     }
 
     fn blame(&self, Escaped { kind, cause }: Escaped) -> Escaped {
@@ -195,5 +205,26 @@ unsafe extern "C" fn run_blocks(context: *mut Context) {
                 }
             }
         }
+    }
+}
+
+/// # Safety
+/// As for `run_blocks`, with code that sweeps rows.
+unsafe extern "C" fn sweep_rows(context: *mut Context) {
+    let team = context.cast::<Team>();
+    // SAFETY: as in `run_blocks`. The warps are an array.
+    unsafe {
+        let (Some(round), first, mut blocks) = ((*team).round, (*team).first, (*team).blocks.clone()) else { return };
+        while !blocks.is_empty() {
+            let start = (*team).position(blocks.start);
+            let count = (blocks.end - blocks.start).min(((*context).grid_size[0] - start[0]).into());
+            (*team).row_end = start[0] + count as u32;
+            for warp in 0..(*team).end.offset_from_unsigned(first) {
+                ((*team).first, (*context).block_index) = (first.add(warp), start);
+                round(team);
+            }
+            blocks.start += count;
+        }
+        (*team).first = first;
     }
 }

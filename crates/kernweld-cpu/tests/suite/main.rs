@@ -12,3 +12,4 @@ mod recorded;
 mod rig;
 mod threads;
 mod vectors;
+mod waiting;

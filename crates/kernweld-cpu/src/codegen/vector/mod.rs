@@ -17,10 +17,12 @@ use super::{Executable, failed, flow, lower};
 use crate::Vectors;
 use crate::image::Image;
 use crate::memory::Mapping;
+use crate::run::abi::Context;
 use crate::run::team::{Geometry, Team, Warp};
 use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_module::Module;
-use ir::Function;
+use ir::{End, Function, Op, Place};
+use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use x86::Isa;
 
@@ -28,6 +30,8 @@ pub struct WarpCode {
     /// Runs one round.
     pub entry: unsafe extern "C" fn(*mut Team),
     pub warps: Vec<Warp>,
+    /// Whether a round takes one warp of each block in a row.
+    pub sweeps_rows: bool,
     /// For the whole block.
     pub frame_bytes: u64,
     pub stack_bytes: u64,
@@ -53,7 +57,9 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
     // Waits stay inside their blocks, and still write their requests.
     routine.flow = Flow { suspends: true, ..Flow::new(routine.body, |_| Traits::default())? };
     routine.liveness = Liveness::new(routine.body, &routine.flow);
-    let function = translate::translate(&program, &lower::straight(&program)?, geometry)?;
+    let mut function = translate::translate(&program, &lower::straight(&program)?, geometry)?;
+    function.sweeps_rows =
+        program.sites.is_none() && geometry.threads() > geometry.block[0].max(32) && streams(&function);
 
     let allowed: &[Isa] = match vectors {
         Vectors::Widest => &[Isa::Avx512, Isa::Avx2],
@@ -71,9 +77,29 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
         frame_bytes: (frame_bytes * if function.has_barriers() { warps.len() } else { 1 }) as u64,
         stack_bytes: u64::from(program.stack_bytes) * 32 * warps.len() as u64,
         listing: program.listing().map(Into::into),
+        sweeps_rows: function.sweeps_rows,
         warps,
         _memory: memory,
     })
+}
+
+/// Whether warps are independent, and each makes one pass over neighbouring bytes. Blocks of several rows then do better
+/// a row at a time, since caches and prefetchers follow few streams well. With loops or gathers, a block's warps
+/// often share lines that a sweep would lose.
+fn streams(function: &Function) -> bool {
+    let shared = (offset_of!(Team, context) + offset_of!(Context, shared)) as i32;
+    let mut is_passed = vec![false; function.blocks.len()];
+    let has_loop = function.order.iter().any(|&block| {
+        is_passed[block] = true;
+        matches!(function.blocks[block].end, End::Jump(to, _) if is_passed[to])
+    });
+    let hinders = |node: &ir::Node| match node.op {
+        Op::Barrier => true,
+        Op::Field(Place::Team, offset, _) => offset == shared,
+        Op::Gather(_) | Op::Scatter(_) => !function.blocks[node.block].is_aside,
+        _ => false,
+    };
+    !has_loop && !function.nodes.iter().zip(function.needed()).any(|(node, is_needed)| is_needed && hinders(node))
 }
 
 /// What a back end made.

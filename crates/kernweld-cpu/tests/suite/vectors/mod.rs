@@ -25,6 +25,7 @@ const BLOCKS: [Dim3; 14] = [
     [48, 2, 1],
     [1, 40, 1],
 ];
+const WIDTHS: [Vectors; 3] = [Vectors::Widest, Vectors::Avx2, Vectors::Portable];
 const GRIDS: [Dim3; 4] = [[1, 1, 1], [3, 1, 1], [2, 2, 2], [37, 1, 1]];
 
 fn seeds(usual: u64) -> std::ops::Range<u64> {
@@ -66,7 +67,7 @@ fn shrunk(text: &str, fails: impl Fn(&str) -> bool) -> String {
 
 #[test]
 fn random_kernels_give_the_same_bytes() {
-    let [scalar, others @ ..] = [Vectors::Off, Vectors::Widest, Vectors::Avx2, Vectors::Portable].map(cpu_with);
+    let (scalar, others) = (cpu_with(Vectors::Off), WIDTHS.map(cpu_with));
     for seed in seeds(150) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let (grid, block) = (GRIDS[random.usize(..GRIDS.len())], BLOCKS[random.usize(..BLOCKS.len())]);
@@ -124,10 +125,7 @@ fn lanes_that_do_not_run_touch_no_memory() {
         all.add(PAGE) as u64
     };
     for (ty, register, bytes) in [("u8", "h0", 1), ("u16", "h0", 2), ("u32", "x", 4), ("u64", "d1", 8)] {
-        for (rig, step) in [Vectors::Portable, Vectors::Avx2, Vectors::Widest]
-            .into_iter()
-            .flat_map(|it| [1, -1, 3, 9].map(|step| (cpu_with(it), step)))
-        {
+        for (rig, step) in WIDTHS.into_iter().flat_map(|it| [1, -1, 3, 9].map(|step| (cpu_with(it), step))) {
             // The last of 37 threads is at an end of the page.
             let last = if step > 0 { start + PAGE as u64 - bytes } else { start };
             let (stride, out) = (step * bytes as i64, rig.buffer(&[0; 64]));
@@ -182,5 +180,49 @@ fn a_kernel_runs_with_any_number_of_shapes() {
     for threads in 1..=70 {
         assert!(rig.run(&kernel, 3, threads).unwrap().into_iter().eq(0..3 * threads));
         assert_eq!(kernweld_cpu::why_scalar(&launch(&kernel, 3, threads, [0, 0])).is_some(), threads > 64);
+    }
+}
+
+#[test]
+fn blocks_of_several_rows_run_each_thread_once() {
+    let body = "ld.global.u32 x, [mine]; add.u32 x, x, g; add.u32 x, x, 1;";
+    for rig in WIDTHS.map(cpu_with) {
+        for (grid, block) in [([7, 5, 3], [32, 4, 1]), ([1, 70, 1], [16, 16, 1]), ([131, 1, 2], [8, 4, 3])] {
+            let threads: u32 = grid.iter().chain(&block).product();
+            let (memory, why) = outcome(&rig, body, grid, block, &[]);
+            assert_eq!(why, None);
+            assert!(memory[memory.len() - threads as usize..].iter().copied().eq(1..=threads), "{grid:?} of {block:?}");
+        }
+    }
+}
+
+#[test]
+fn approximate_instructions_are_nearly_exact_and_alike_at_every_width() {
+    let exact: [(_, fn(f64) -> f64); 5] =
+        [("sin", f64::sin), ("cos", f64::cos), ("lg2", f64::log2), ("ex2", f64::exp2), ("tanh", f64::tanh)];
+    let random = &mut fastrand::Rng::with_seed(1);
+    let edges = [0.0, 1.0, 0.5, 4096.0, 127.99, 128.0, 149.0, 150.0, 1e-40, 1e30, f32::INFINITY, f32::NAN];
+    let mut inputs: Vec<_> = edges.iter().flat_map(|&x| [[x; 32], [-x; 32]]).flatten().collect();
+    for size in [1e-6, 1.0, 4.0, 160.0, 4096.0] {
+        inputs.extend((0..4096).map(|at| size * (random.f32() - if at < 2048 { 0.0 } else { 1.0 })));
+    }
+    inputs.extend((0..4096).map(|_| f32::from_bits(random.u32(..))));
+    let words: Vec<_> = inputs.iter().map(|x| x.to_bits()).collect();
+    for (opcode, exact) in exact {
+        let run = |vectors| {
+            let rig = cpu_with(vectors);
+            let kernel = rig.kernel("", &format!("ld.global.u32 x, [mine]; {opcode}.approx.f32 x, x;"));
+            let memory = rig.buffer(&words);
+            rig.submit(Work::Kernel(launch(&kernel, words.len() as u32 / 32, 32, [memory, 0])));
+            rig.read(memory, words.len())
+        };
+        let results = run(Vectors::Off);
+        assert!(WIDTHS.iter().all(|&width| run(width) == results), "{opcode}");
+        for (&x, got) in inputs.iter().zip(results.into_iter().map(f32::from_bits)) {
+            let expected = exact(x.into()) as f32;
+            let is_close = got.to_bits().abs_diff(expected.to_bits()) <= 1 || got.is_nan() && expected.is_nan();
+            let is_near_a_root = matches!(opcode, "sin" | "cos") && x.abs() > 1.0 && (got - expected).abs() < 1e-11;
+            assert!(is_close || is_near_a_root || x.is_subnormal(), "{opcode} of {x:e} is {expected:e}, not {got:e}");
+        }
     }
 }

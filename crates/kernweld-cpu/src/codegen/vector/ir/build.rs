@@ -61,7 +61,7 @@ impl Builder {
     pub fn along(other: &Function) -> Builder {
         let emptied = |it: &Block| Block { parameters: Vec::new(), code: Vec::new(), end: End::Exit, ..*it };
         let (blocks, order) = (other.blocks.iter().map(emptied).collect(), other.order.clone());
-        let function = Function { blocks, order, has_free_loads: other.has_free_loads, ..Function::default() };
+        let function = Function { blocks, order, nodes: Vec::new(), tables: Vec::new(), ..*other };
         Builder(RefCell::new(State { function, path: vec![0], ..State::default() }))
     }
 

@@ -262,6 +262,8 @@ pub struct Function {
     pub tables: Vec<Table>,
     /// Whether loads with no other effect between them may be merged, or change places.
     pub has_free_loads: bool,
+    /// Whether the code goes on to the same warp of the next block in the row, and not to the block's next warp.
+    pub sweeps_rows: bool,
 }
 
 impl std::ops::Index<Val> for Function {

@@ -87,8 +87,15 @@ pub fn write(function: &Function, out: &mut ir::Function) -> usize {
 
     writer.start(next);
     let stride = if function.has_barriers() { frame_bytes as i64 } else { 0 };
-    let onward = [writer.iadd(warp, size_of::<Warp>() as i64), writer.iadd(frame, stride)];
-    let is_last = writer.icmp(IntCC::Equal, onward[0], writer.field(I64, team, offset_of!(Team, end)));
+    let step = if function.sweeps_rows { 0 } else { size_of::<Warp>() as i64 };
+    let onward = [writer.iadd(warp, step), writer.iadd(frame, stride)];
+    let is_last = if function.sweeps_rows {
+        let column = writer.iadd(writer.field(I32, team, offset_of!(Team, context.block_index)), 1);
+        writer.set_field(column, team, offset_of!(Team, context.block_index));
+        writer.icmp(IntCC::Equal, column, writer.field(I32, team, offset_of!(Team, row_end)))
+    } else {
+        writer.icmp(IntCC::Equal, onward[0], writer.field(I64, team, offset_of!(Team, end)))
+    };
     writer.with(|at| at.ins().brif(is_last, done, &[], top, &onward.map(BlockArg::Value)));
     writer.start(done);
     writer.with(|at| at.ins().return_(&[]));

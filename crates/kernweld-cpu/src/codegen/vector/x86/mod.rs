@@ -137,13 +137,13 @@ pub fn assemble(function: &Function, isa: Isa) -> Assembly {
     let (entry, frame_bytes) = (out.bytes.len(), (FIRST_SLOT + 8 * output.num_spillslots).next_multiple_of(64));
     let (labels, next) = (machine.sections.iter().map(|_| out.label()).collect(), out.label());
     let mut writer = Writer { out, tables, machine, output, placed, labels, next, has_barriers, detours: Vec::new() };
-    writer.function(frame_bytes as i32);
+    writer.function(frame_bytes as i32, function.sweeps_rows);
     writer.detours.into_iter().for_each(|detour| writer.out.detour(detour));
     Assembly { bytes: writer.out.finish(), entry, frame_bytes }
 }
 
 impl Writer<'_> {
-    fn function(&mut self, frame_bytes: i32) {
+    fn function(&mut self, frame_bytes: i32, sweeps_rows: bool) {
         let (out, context) = (&mut self.out, offset_of!(Team, context));
         let (start, done) = (out.label(), out.label());
         SAVED.iter().for_each(|&register| out.put(&[0x40 | register >> 3, 0x50 | register & 7]));
@@ -160,8 +160,16 @@ impl Writer<'_> {
         out.put(&[0xc3]);
 
         out.bind(self.next);
-        out.combine(0, true, RBP, Source::Number(size_of::<Warp>() as u64));
-        out.compare(true, RBP, Source::Rm(team(offset_of!(Team, end))));
+        if sweeps_rows {
+            let column = team(context + offset_of!(Context, block_index));
+            out.legacy(plain(LOAD, false), RAX, column);
+            out.combine(0, false, RAX, Source::Number(1));
+            out.legacy(plain(STORE, false), RAX, column);
+            out.compare(false, RAX, Source::Rm(team(offset_of!(Team, row_end))));
+        } else {
+            out.combine(0, true, RBP, Source::Number(size_of::<Warp>() as u64));
+            out.compare(true, RBP, Source::Rm(team(offset_of!(Team, end))));
+        }
         out.jump_if(condition(IntCC::Equal), done);
         if self.has_barriers {
             out.combine(0, true, FRAME, Source::Number(frame_bytes as u64));
