@@ -3,6 +3,7 @@
 
 #[path = "../src/schedule/deque.rs"]
 mod deque;
+#[expect(dead_code, reason = "no promise rests on `Roster::active`")]
 #[path = "../src/schedule/roster.rs"]
 mod roster;
 mod stealing;

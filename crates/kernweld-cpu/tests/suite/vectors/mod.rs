@@ -198,8 +198,7 @@ fn blocks_of_several_rows_run_each_thread_once() {
 
 #[test]
 fn approximate_instructions_are_nearly_exact_and_alike_at_every_width() {
-    let exact: [(_, fn(f64) -> f64); 5] =
-        [("sin", f64::sin), ("cos", f64::cos), ("lg2", f64::log2), ("ex2", f64::exp2), ("tanh", f64::tanh)];
+    let exact = [f64::sin, f64::cos, f64::log2, f64::exp2, f64::tanh];
     let random = &mut fastrand::Rng::with_seed(1);
     let edges = [0.0, 1.0, 0.5, 4096.0, 127.99, 128.0, 149.0, 150.0, 1e-40, 1e30, f32::INFINITY, f32::NAN];
     let mut inputs: Vec<_> = edges.iter().flat_map(|&x| [[x; 32], [-x; 32]]).flatten().collect();
@@ -208,7 +207,7 @@ fn approximate_instructions_are_nearly_exact_and_alike_at_every_width() {
     }
     inputs.extend((0..4096).map(|_| f32::from_bits(random.u32(..))));
     let words: Vec<_> = inputs.iter().map(|x| x.to_bits()).collect();
-    for (opcode, exact) in exact {
+    for (opcode, exact) in ["sin", "cos", "lg2", "ex2", "tanh"].into_iter().zip(exact) {
         let run = |vectors| {
             let rig = cpu_with(vectors);
             let kernel = rig.kernel("", &format!("ld.global.u32 x, [mine]; {opcode}.approx.f32 x, x;"));
