@@ -65,9 +65,28 @@ pub enum Trouble {
     Race(Stamp),
 }
 
+/// A warp's read, by the address of its constant offsets.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Read {
+    pub offsets: usize,
+    pub base: u32,
+    pub lanes: u32,
+}
+
+const SETTLED_READS: usize = 128;
+
+impl Read {
+    #[inline(always)]
+    fn slot(self, site: u32) -> usize {
+        (site.wrapping_add(self.base.wrapping_mul(0x9e37_79b9) >> 16)) as usize % SETTLED_READS
+    }
+}
+
 pub struct Shadow {
     pub clocks: Box<Clocks>,
     cells: Vec<Cell>,
+    /// Reads of words that were all [widely read](Words::is_widely_read), each with the barrier that it came after.
+    settled: [(Read, u32); SETTLED_READS],
     /// A cell stands for 1 << this many bytes.
     shift: u32,
     /// The last round before this block.
@@ -78,7 +97,8 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn new() -> Shadow {
-        Shadow { clocks: Clocks::new(), cells: Vec::new(), shift: 0, born: 0, fitted: 0 }
+        let settled = [Default::default(); SETTLED_READS];
+        Shadow { clocks: Clocks::new(), cells: Vec::new(), settled, shift: 0, born: 0, fitted: 0 }
     }
 
     pub fn fit(&mut self, bytes: u32, has_narrow_accesses: bool) {
@@ -91,6 +111,7 @@ impl Shadow {
         if self.clocks.round > i32::MAX as u32 {
             (self.clocks, self.fitted) = (Clocks::new(), 0);
             self.cells.fill(Cell::default());
+            self.settled.fill(Default::default());
         }
         self.born = self.clocks.round;
         self.clocks.meet(Meeting::Block);
@@ -104,6 +125,17 @@ impl Shadow {
 
     pub fn is_unwritten(&self, offset: u32, bytes: u32) -> bool {
         self.cells[self.span(offset, bytes)].iter().all(|cell| cell.write.round() <= self.born)
+    }
+
+    /// Whether making this read again would tell nothing new.
+    #[inline(always)]
+    pub fn is_settled(&self, site: u32, read: Read) -> bool {
+        self.settled[read.slot(site)] == (read, self.clocks.block)
+    }
+
+    #[inline(always)]
+    pub fn settle(&mut self, site: u32, read: Read) {
+        self.settled[read.slot(site)] = (read, self.clocks.block);
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use super::Watch;
 use crate::Access;
 use crate::footprint::Trail;
+use crate::shared::Read;
 
 const LOW_HALF: u32 = 0xffff;
 
@@ -14,18 +15,27 @@ pub struct WarpAccess<'a> {
     pub site: u32,
     /// The index in the block of the warp's first thread.
     pub first_thread: u32,
-    pub addresses: &'a [u64; 32],
+    /// A lane's address is the wrapping sum of these. Only the low 32 bits of a shared one count.
+    pub base: u64,
+    pub offsets: &'a [u64; 32],
+    /// Whether the offsets are constants of the code, so that their address stands for them.
+    pub is_fixed: bool,
     /// The lanes that break the pattern: each half of the warp goes on from its first lane, by the step from lane 0 to
     /// lane 1. Lanes that are not running nearly always keep it.
     pub uneven: u32,
 }
 
 impl WarpAccess<'_> {
+    #[inline(always)]
+    pub fn address(&self, lane: u32) -> u64 {
+        self.base.wrapping_add(self.offsets[lane as usize % 32])
+    }
+
     /// The distance between neighbours' addresses, if `lanes` keep to it, and whether the halves of the warp join up.
     #[inline(always)]
     fn pattern(&self, lanes: u32) -> Option<(u64, bool)> {
-        let (start, step) = (self.addresses[0], self.addresses[1].wrapping_sub(self.addresses[0]));
-        (self.uneven & lanes == 0).then_some((step, self.addresses[16] == start.wrapping_add(step.wrapping_mul(16))))
+        let (start, step) = (self.offsets[0], self.offsets[1].wrapping_sub(self.offsets[0]));
+        (self.uneven & lanes == 0).then_some((step, self.offsets[16] == start.wrapping_add(step.wrapping_mul(16))))
     }
 
     /// The lanes from the first that `is_usual` refuses. It is given an address and a thread.
@@ -33,7 +43,7 @@ impl WarpAccess<'_> {
     fn each(&self, mut lanes: u32, mut is_usual: impl FnMut(u64, u32) -> bool) -> u32 {
         while lanes != 0 {
             let lane = lanes.trailing_zeros() % 32;
-            if !is_usual(self.addresses[lane as usize], self.first_thread + lane) {
+            if !is_usual(self.address(lane), self.first_thread + lane) {
                 break;
             }
             lanes &= lanes - 1;
@@ -65,12 +75,21 @@ impl Watch {
         )
     }
 
+    /// Takes note of a global access in which all 32 lanes make one row. Says whether it is one, and is usual.
+    #[inline(always)]
+    pub fn try_whole_row(&mut self, warp: &WarpAccess) -> bool {
+        let is_noted = matches!(warp.pattern(u32::MAX), Some((step, true)) if self.try_evenly(warp, u32::MAX, step));
+        if is_noted {
+            self.barriers.note_access(warp.site, warp.first_thread);
+        }
+        is_noted
+    }
+
     /// Deals with lanes that share an address, or whose accesses lie side by side.
     #[inline(always)]
     fn try_evenly(&mut self, warp: &WarpAccess, lanes: u32, step: u64) -> bool {
         let (WarpAccess { access, bytes, site, .. }, first, last) = (*warp, lanes.trailing_zeros(), lanes.ilog2());
-        let at =
-            |lane: u32| [warp.addresses[lane as usize % 32], self.first_thread | u64::from(warp.first_thread + lane)];
+        let at = |lane: u32| [warp.address(lane), self.first_thread | u64::from(warp.first_thread + lane)];
         let count = u64::from(last - first + 1);
         if step == 0 || count == 1 {
             return self.global.try_access(access, at(first)[0], bytes, site, at(first)[1], false);
@@ -88,19 +107,24 @@ impl Watch {
         if bytes != 4 {
             return lanes;
         }
-        let mut words = self.shared.words();
         if access.writes() {
-            let first = warp.addresses[lanes.trailing_zeros() as usize % 32] as u32;
+            let mut words = self.shared.words();
+            let first = warp.address(lanes.trailing_zeros()) as u32;
             let variable = self.shared_ranges.iter().find(|range| range.contains(&first)).cloned().unwrap_or_default();
             return warp.each(
                 lanes,
                 #[inline(always)]
                 |offset, thread| {
-                    let exists = offset >= variable.start.into() && offset + 4 <= variable.end.into();
+                    let exists = offset as u32 >= variable.start && u64::from(offset as u32) + 4 <= variable.end.into();
                     words.try_access(access, offset as u32, site, thread, exists)
                 },
             );
         }
+        let read = Read { offsets: warp.offsets.as_ptr().addr(), base: warp.base as u32, lanes };
+        if warp.is_fixed && self.shared.is_settled(site, read) {
+            return 0;
+        }
+        let (mut words, mut is_settled) = (self.shared.words(), warp.is_fixed);
         // A word that two threads may read was written before a barrier, and it remembers only two of a warp's reads.
         let ends = |lanes: u32| {
             lanes & lanes.wrapping_neg() | lanes & 1u32.unbounded_shl(31u32.wrapping_sub(lanes.leading_zeros()))
@@ -113,9 +137,17 @@ impl Watch {
             some,
             #[inline(always)]
             |offset, thread| {
-                words.is_widely_read(offset as u32) || words.try_access(access, offset as u32, site, thread, false)
+                words.is_widely_read(offset as u32) || {
+                    let is_plain = words.try_access(access, offset as u32, site, thread, false);
+                    is_settled = is_settled && words.is_widely_read(offset as u32);
+                    is_plain
+                }
             },
         ) {
+            0 if is_settled => {
+                self.shared.settle(site, read);
+                0
+            }
             0 => 0,
             left => left | lanes & !some,
         }

@@ -22,87 +22,132 @@ unsafe fn watching<'a>(team: *mut Team) -> (&'a mut Watch, u32) {
     unsafe { (&mut *(*team).context.watch, (*(*team).warp).coordinates[Geometry::INDEX][0]) }
 }
 
-/// Each kind of access has a helper of its own, which returns the lanes that may make it.
-pub fn helper(access: Access) -> *const () {
-    fn of_kind<const ACCESS: usize>() -> *const () {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx512dq") {
-            return check_wide::<ACCESS> as _;
-        }
-        check::<ACCESS> as _
+/// An access whose lanes lie at constant offsets from a base, which is the first word of the row of addresses.
+pub struct Fixed {
+    description: u64,
+    offsets: [u64; 32],
+    uneven: u32,
+}
+
+impl Fixed {
+    pub fn new(description: u64, offsets: [u64; 32]) -> Fixed {
+        Fixed { description, offsets, uneven: uneven(&offsets, u32::MAX) }
     }
-    [of_kind::<0>, of_kind::<1>, of_kind::<2>, of_kind::<3>, of_kind::<4>][access as usize]()
 }
 
-unsafe extern "C" fn check<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
-    // SAFETY: see the module's comment.
-    let addresses = unsafe { &(*team).rows[ADDRESSES].0 };
-    let step = addresses[1].wrapping_sub(addresses[0]);
-    let expected = |lane: usize| addresses[lane & 16].wrapping_add(step.wrapping_mul(lane as u64 % 16));
-    let uneven = (0..32).map(|lane| u32::from(addresses[lane] != expected(lane)) << lane).sum();
-    // SAFETY: as above.
-    unsafe { check_lanes::<ACCESS>(team, lanes, description, uneven) }
+/// See [`WarpAccess::uneven`].
+#[inline(always)]
+fn uneven(offsets: &[u64; 32], lanes: u32) -> u32 {
+    let step = offsets[1].wrapping_sub(offsets[0]);
+    let strays = |half: &[u64]| half.windows(2).fold(0, |all, pair| all | pair[1].wrapping_sub(pair[0]) ^ step);
+    if lanes.count_ones() > 8 && strays(&offsets[..16]) | strays(&offsets[16..]) == 0 {
+        return 0;
+    }
+    let expected = |lane: usize| offsets[lane & 16].wrapping_add(step.wrapping_mul(lane as u64 % 16));
+    members(lanes).map(|lane| u32::from(offsets[lane] != expected(lane)) << lane).sum()
 }
 
-/// The same, with the addresses compared in vectors.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512dq,bmi1,bmi2,lzcnt")]
-unsafe extern "C" fn check_wide<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64) -> u64 {
-    use std::arch::x86_64::*;
-    // SAFETY: see the module's comment. A row is four vectors long.
-    unsafe {
-        let addresses = &(*team).rows[ADDRESSES].0;
-        let step = addresses[1].wrapping_sub(addresses[0]);
-        let steps = _mm512_mullo_epi64(_mm512_set1_epi64(step as i64), _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7));
-        let mut uneven = 0;
-        for lane in [0, 8, 16, 24] {
-            let first = addresses[lane & 16].wrapping_add(step.wrapping_mul(lane as u64 % 16));
-            let expected = _mm512_add_epi64(_mm512_set1_epi64(first as i64), steps);
-            let found = _mm512_loadu_si512(addresses[lane..].as_ptr().cast());
-            uneven |= u32::from(_mm512_cmpneq_epi64_mask(found, expected)) << lane;
+/// Each kind of access has helpers of its own. They take the team, the lanes, and a description or a [`Fixed`], and
+/// leave the lanes that may make the access in the first row.
+pub fn helper(access: Access, reach: Reach, is_fixed: bool) -> *const () {
+    fn of_kind<const ACCESS: usize>(reach: Reach, is_fixed: bool) -> *const () {
+        match (is_fixed, reach) {
+            (false, _) => check_any::<ACCESS> as _,
+            (true, Reach::Shared) => check_fixed::<ACCESS> as _,
+            (true, _) => check_rows::<ACCESS> as _,
         }
-        check_lanes::<ACCESS>(team, lanes, description, uneven)
+    }
+    [of_kind::<0>, of_kind::<1>, of_kind::<2>, of_kind::<3>, of_kind::<4>][access as usize](reach, is_fixed)
+}
+
+unsafe extern "C" fn check_any<const ACCESS: usize>(team: *mut Team, lanes: u32, description: u64) {
+    // SAFETY: see the module's comment.
+    unsafe {
+        let offsets = &(*team).rows[ADDRESSES].0;
+        check_lanes::<ACCESS>(team, lanes, description, None, offsets, uneven(offsets, lanes))
+    }
+}
+
+/// Most global accesses need only this, which is short enough to keep all in registers.
+unsafe extern "C" fn check_rows<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
+    let (&Fixed { ref offsets, uneven, description }, access) = (fixed, Access::ALL[ACCESS]);
+    let (site, _, _, bytes, _) = checks::described(description);
+    // SAFETY: see the module's comment.
+    unsafe {
+        let ((watch, first_thread), base) = (watching(team), (*team).rows[ADDRESSES].0[0]);
+        let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, is_fixed: true, uneven };
+        if lanes == u32::MAX && watch.try_whole_row(&warp) {
+            (*team).rows[0].0[0] = lanes.into();
+        } else {
+            check_fixed::<ACCESS>(team, lanes, fixed);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn check_fixed<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
+    // SAFETY: see the module's comment.
+    unsafe {
+        let base = Some((*team).rows[ADDRESSES].0[0]);
+        check_lanes::<ACCESS>(team, lanes, fixed.description, base, &fixed.offsets, fixed.uneven)
     }
 }
 
 #[inline(always)]
-unsafe fn check_lanes<const ACCESS: usize>(team: *mut Team, lanes: u64, description: u64, uneven: u32) -> u64 {
+unsafe fn check_lanes<const ACCESS: usize>(
+    team: *mut Team,
+    lanes: u32,
+    description: u64,
+    base: Option<u64>,
+    offsets: &[u64; 32],
+    uneven: u32,
+) {
     let (site, _, reach, bytes, _) = checks::described(description);
-    let (mut allowed, mut rest) = (lanes as u32, lanes as u32);
+    let (mut allowed, mut rest) = (lanes, lanes);
+    let (access, is_fixed, base) = (Access::ALL[ACCESS], base.is_some(), base.unwrap_or(0));
     // SAFETY: see the module's comment.
     unsafe {
         while rest != 0 {
-            let ((watch, first_thread), addresses) = (watching(team), &(*team).rows[ADDRESSES].0);
-            let warp = WarpAccess { access: Access::ALL[ACCESS], bytes, site, first_thread, addresses, uneven };
+            let (watch, first_thread) = watching(team);
+            let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, is_fixed, uneven };
             rest = match reach {
                 Reach::Shared => watch.try_shared_warp(&warp, rest),
                 Reach::Global | Reach::Generic => watch.try_global_warp(&warp, rest),
             };
             if rest != 0 {
                 let lane = rest.trailing_zeros();
-                allowed ^= u32::from(!check_lane(team, allowed, lane, description)) << lane;
+                allowed ^= u32::from(!check_lane(team, allowed, lane, description, base, offsets)) << lane;
                 rest &= rest - 1;
             }
         }
-        if allowed != lanes as u32 {
+        if allowed != lanes {
             (*team).rows[DECOY] = Default::default();
         }
+        (*team).rows[0].0[0] = allowed.into();
     }
-    allowed.into()
 }
 
 /// Whether one lane may make its access.
 #[inline(never)]
-unsafe fn check_lane(team: *mut Team, allowed: u32, lane: u32, description: u64) -> bool {
+unsafe fn check_lane(
+    team: *mut Team,
+    allowed: u32,
+    lane: u32,
+    description: u64,
+    base: u64,
+    offsets: &[u64; 32],
+) -> bool {
     let (_, access, reach, bytes, has_value) = checks::described(description);
     // SAFETY: see the module's comment. An earlier lane that is still allowed has an address that exists.
     unsafe {
-        let (context, [addresses, values]) = (&(*team).context, [ADDRESSES, VALUES].map(|row| &(*team).rows[row].0));
-        let address = addresses[lane as usize];
+        let (context, values) = (&(*team).context, &(*team).rows[VALUES].0);
+        let address =
+            base.wrapping_add(offsets[lane as usize]) & if reach == Reach::Shared { u32::MAX.into() } else { u64::MAX };
         let target = if reach == Reach::Shared { context.shared.wrapping_add(address) } else { address };
         // Storing what is there already is no race, so what an earlier lane is about to store there has to be there.
         if has_value && target.wrapping_sub(context.shared) < SHARED_WINDOW.into() {
-            let earlier = members(allowed & ((1 << lane) - 1)).filter(|&other| addresses[other] == address).last();
+            let earlier =
+                members(allowed & ((1 << lane) - 1)).filter(|&other| offsets[other] == offsets[lane as usize]).last();
             if let Some(other) = earlier {
                 std::ptr::copy_nonoverlapping(values[other].to_le_bytes().as_ptr(), target as _, bytes.min(8) as usize);
             }

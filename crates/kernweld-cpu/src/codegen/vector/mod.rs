@@ -57,7 +57,7 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
     // Waits stay inside their blocks, and still write their requests.
     routine.flow = Flow { suspends: true, ..Flow::new(routine.body, |_| Traits::default())? };
     routine.liveness = Liveness::new(routine.body, &routine.flow);
-    let mut function = translate::translate(&program, &lower::straight(&program)?, geometry)?;
+    let (mut function, fixed) = translate::translate(&program, &lower::straight(&program)?, geometry)?;
     function.sweeps_rows =
         program.sites.is_none() && geometry.threads() > geometry.block[0].max(32) && streams(&function);
 
@@ -79,7 +79,7 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
         listing: program.listing().map(Into::into),
         sweeps_rows: function.sweeps_rows,
         warps,
-        _memory: memory,
+        _memory: Box::new((memory, fixed)),
     })
 }
 

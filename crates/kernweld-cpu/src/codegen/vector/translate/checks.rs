@@ -4,14 +4,16 @@
 //! lanes that may use them.
 
 use super::Translator;
+use super::memory::Line;
 use super::shape::Shape;
-use crate::codegen::vector::ir::{Int, Op, Place, Val};
+use crate::codegen::vector::ir::{Int, Op, Place, Val, Vals};
 use crate::helpers::checks::{self, Reach};
-use crate::helpers::warp_checks::{self, ADDRESSES, DECOY, VALUES};
+use crate::helpers::warp_checks::{self, ADDRESSES, DECOY, Fixed, VALUES};
 use crate::run::abi::{Context, SHARED_WINDOW};
 use crate::run::lanes;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
 use std::mem::offset_of;
+use std::sync::Arc;
 
 impl Translator<'_> {
     /// Calls a helper once, with the team, the lanes and one more word.
@@ -36,15 +38,32 @@ impl Translator<'_> {
         if has_value && reach != Reach::Global {
             code.hand_over(VALUES, &self.shape(value)?, 64);
         }
+        let mut whole = address.clone();
+        let mut line = code.line_up(&address);
         if reach == Reach::Shared {
-            let offset = code.truncated(&address);
-            code.hand_over(ADDRESSES, &code.extended(&offset, false, u32::MAX), 64);
-            let start = self.context_field(offset_of!(Context, shared), 64);
+            let (offset, start) = (code.truncated(&address), self.context_field(offset_of!(Context, shared), 64));
+            (whole, line) = (code.extended(&offset, false, u32::MAX), code.line_up(&offset));
             address = code.exact(Int::Add, 64, &start, &code.extended(&offset, false, SHARED_WINDOW));
-        } else {
-            code.hand_over(ADDRESSES, &address, 64);
         }
-        self.tell_watch(warp_checks::helper(access), lanes, code.constant(description));
+        let ask = |is_fixed, helper| {
+            code.effect(Op::Call { function: warp_checks::helper(access, reach, is_fixed) as u64, helper }, &[lanes]);
+            Vals::new()
+        };
+        let by_lane = || {
+            code.hand_over(ADDRESSES, &whole, 64);
+            ask(false, description)
+        };
+        match line {
+            None => by_lane(),
+            Some(Line { holds, base, offsets }) => {
+                let fixed = self.fixed.push_mut(Arc::new(Fixed::new(description, offsets.map(|it| it as u64))));
+                let by_base = || {
+                    code.effect(Op::Store(8, 0), &[code.row(ADDRESSES), base]);
+                    ask(true, Arc::as_ptr(fixed) as u64)
+                };
+                code.either(holds, by_base, by_lane)
+            }
+        };
         let permit = code.effect(Op::Load(4, 0), &[code.row(0)]);
         let result = self.source.function.dfg.first_result(inst);
         // An access to one address is made whatever the lanes.

@@ -10,6 +10,7 @@ use crate::helpers::elementary::ForWarp;
 use crate::run::lanes;
 use crate::run::team::Team;
 use cranelift_codegen::ir::condcodes::IntCC;
+use std::array::from_fn;
 use std::mem::offset_of;
 
 /// A vector's lanes may fall into so many runs before a gather is quicker.
@@ -25,6 +26,13 @@ pub struct Access<'a> {
     pub is_float: bool,
 }
 
+/// Addresses that are a base plus a constant for each lane, if the scalar `holds` is other than zero.
+pub struct Line {
+    pub holds: Val,
+    pub base: Val,
+    pub offsets: [i64; LANES],
+}
+
 impl Access<'_> {
     fn bits(self) -> u32 {
         if self.bytes == 8 { 64 } else { 32 }
@@ -37,26 +45,14 @@ impl Builder {
         if let Some(address) = address.scalar() {
             return self.access_one(access, address);
         }
-        let Shape::Linear(linear) = address else { return Shape::Vector(self.scattered(access, address)) };
-        let Some(index) = &linear.index else {
-            let regular = |_| linear.base;
-            return Shape::Vector(self.regular(access, regular, |lane| linear.offset(lane), address));
-        };
         let rare = || self.scattered(access, address);
-        let start = |first| {
-            let first = self.int_by(Int::Mul, 64, self.extend(first, index.is_signed), index.scale as u64);
-            self.int(Int::Add, 64, linear.base, first)
-        };
+        if let Some(Line { holds, base, offsets }) = self.line_up(address) {
+            let usual = || self.regular(access, |_| base, |lane| offsets[lane], address);
+            return Shape::Vector(self.either(holds, usual, rare));
+        }
+        let Shape::Linear(linear @ Linear { index: Some(index), .. }) = address else { return Shape::Vector(rare()) };
+        let start = |first| self.indexed_from(linear.base, index, first);
         Shape::Vector(match &index.lanes {
-            Shape::Linear(inner) => {
-                let offsets = (0..LANES).map(|lane| inner.offset(lane));
-                let (least, most) = (offsets.clone().min().unwrap_or(0), offsets.max().unwrap_or(0));
-                let first = self.int_by(Int::Add, 32, inner.base, least as u64);
-                let offset =
-                    |lane| linear.offset(lane).wrapping_add((inner.offset(lane) - least).wrapping_mul(index.scale));
-                let usual = || self.regular(access, |_| start(first), offset, address);
-                self.either(self.has_room(index, first, most - least), usual, rare)
-            }
             lanes if linear.offsets.is_none() && index.scale == i64::from(access.bytes) => {
                 let halves = self.vectors(lanes, 32);
                 let firsts = [0, 1].map(|half| self.pure(Op::FirstLane(false), &[halves[half]]));
@@ -74,6 +70,28 @@ impl Builder {
             }
             _ => rare(),
         })
+    }
+
+    /// `None` if the lanes' offsets are not constants.
+    pub fn line_up(&self, address: &Shape) -> Option<Line> {
+        let Shape::Linear(linear) = address else { return None };
+        let Some(index) = &linear.index else {
+            return Some(Line { holds: self.constant(1), base: linear.base, offsets: from_fn(|it| linear.offset(it)) });
+        };
+        let Shape::Linear(inner) = &index.lanes else { return None };
+        let offsets = (0..LANES).map(|lane| inner.offset(lane));
+        let (least, most) = (offsets.clone().min()?, offsets.max()?);
+        let first = self.int_by(Int::Add, 32, inner.base, least as u64);
+        Some(Line {
+            holds: self.has_room(index, first, most - least),
+            base: self.indexed_from(linear.base, index, first),
+            offsets: from_fn(|it| linear.offset(it).wrapping_add((inner.offset(it) - least).wrapping_mul(index.scale))),
+        })
+    }
+
+    fn indexed_from(&self, base: Val, index: &Index, first: Val) -> Val {
+        let first = self.int_by(Int::Mul, 64, self.extend(first, index.is_signed), index.scale as u64);
+        self.int(Int::Add, 64, base, first)
     }
 
     /// Whether an index can count so far up from `first` without wrapping or being clamped.

@@ -14,6 +14,7 @@ use super::ir::{Builder, Function, Val};
 use super::order::Order;
 use crate::codegen::lower::Straight;
 use crate::codegen::program::{Program, Routine};
+use crate::helpers::warp_checks::Fixed;
 use crate::run::team::Geometry;
 use control::{Edge, Guess};
 use cranelift_codegen::entity::SecondaryMap;
@@ -21,6 +22,7 @@ use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 use shape::Shape;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// Loops are translated several times, and many lanes may wait with many values. This bounds the work for each instruction.
 const EFFORT: usize = 200;
@@ -45,10 +47,16 @@ struct Translator<'a> {
     /// In checked code, the lanes that may use each address.
     permits: FxHashMap<Value, Val>,
     is_checked: bool,
+    fixed: Vec<Arc<Fixed>>,
     budget: usize,
 }
 
-pub fn translate(program: &Program, source: &Straight, geometry: Geometry) -> Result<Function, String> {
+/// Checked code points to the [`Fixed`]s.
+pub fn translate(
+    program: &Program,
+    source: &Straight,
+    geometry: Geometry,
+) -> Result<(Function, Vec<Arc<Fixed>>), String> {
     let routine = &program.routines[0];
     let code = Builder::new(!routine.traits.polls);
     let mut translator = Translator {
@@ -66,11 +74,13 @@ pub fn translate(program: &Program, source: &Straight, geometry: Geometry) -> Re
         guesses: FxHashMap::default(),
         permits: FxHashMap::default(),
         is_checked: program.sites.is_some(),
+        fixed: Vec::new(),
         budget: EFFORT * (source.function.dfg.num_insts() + 1000),
     };
     translator.shapes[source.frame] = Some(translator.frame());
     translator.kernel(translator.first_lanes())?;
-    Ok(code.finish())
+    let fixed = translator.fixed;
+    Ok((code.finish(), fixed))
 }
 
 impl Translator<'_> {
