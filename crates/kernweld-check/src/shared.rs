@@ -65,28 +65,46 @@ pub enum Trouble {
     Race(Stamp),
 }
 
-/// A warp's read, by the address of its constant offsets.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// A plain read by some lanes of a warp, each at the base plus its offset.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Read {
-    pub offsets: usize,
+    pub offsets: *const [u64; 32],
     pub base: u32,
     pub lanes: u32,
+    pub bytes: u32,
+    pub site: u32,
 }
-
-const SETTLED_READS: usize = 128;
 
 impl Read {
+    /// Each lane, and where it reads.
+    ///
+    /// # Safety
+    /// The offsets are live.
     #[inline(always)]
-    fn slot(self, site: u32) -> usize {
-        (site.wrapping_add(self.base.wrapping_mul(0x9e37_79b9) >> 16)) as usize % SETTLED_READS
+    unsafe fn places(self) -> impl Iterator<Item = (u32, u32)> {
+        // SAFETY: the caller's promise.
+        let (offsets, mut lanes) = (unsafe { &*self.offsets }, self.lanes);
+        std::iter::from_fn(move || {
+            let lane = (lanes != 0).then(|| lanes.trailing_zeros())?;
+            lanes &= lanes - 1;
+            Some((lane, self.base.wrapping_add(offsets[lane as usize] as u32)))
+        })
     }
 }
+
+const KNOWN_READS: usize = 256;
+const MOST_PUT_OFF: usize = 1 << 14;
 
 pub struct Shadow {
     pub clocks: Box<Clocks>,
     cells: Vec<Cell>,
-    /// Reads of words that were all [widely read](Words::is_widely_read), each with the barrier that it came after.
-    settled: [(Read, u32); SETTLED_READS],
+    /// Since the block's last barrier, all accesses have been those of `put_off`. If that lasts until the next, as it does
+    /// while a tile is read, they can race with nothing and are never entered in the cells.
+    is_quiet: bool,
+    /// Each with its warp's first thread, and its round.
+    put_off: Vec<(Read, u32, u32)>,
+    /// Reads of memory that a block had written, each with that block's `born`.
+    known: [Option<(Read, u32)>; KNOWN_READS],
     /// A cell stands for 1 << this many bytes.
     shift: u32,
     /// The last round before this block.
@@ -97,8 +115,8 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn new() -> Shadow {
-        let settled = [Default::default(); SETTLED_READS];
-        Shadow { clocks: Clocks::new(), cells: Vec::new(), settled, shift: 0, born: 0, fitted: 0 }
+        let (cells, put_off, known) = (Vec::new(), Vec::new(), [None; KNOWN_READS]);
+        Shadow { clocks: Clocks::new(), cells, is_quiet: false, put_off, known, shift: 0, born: 0, fitted: 0 }
     }
 
     pub fn fit(&mut self, bytes: u32, has_narrow_accesses: bool) {
@@ -111,10 +129,64 @@ impl Shadow {
         if self.clocks.round > i32::MAX as u32 {
             (self.clocks, self.fitted) = (Clocks::new(), 0);
             self.cells.fill(Cell::default());
-            self.settled.fill(Default::default());
+            self.known.fill(None);
         }
         self.born = self.clocks.round;
-        self.clocks.meet(Meeting::Block);
+        self.meet(Meeting::Block);
+    }
+
+    pub fn meet(&mut self, meeting: Meeting) {
+        self.clocks.meet(meeting);
+        if let Meeting::Block = meeting {
+            self.is_quiet = true;
+            self.put_off.clear();
+        }
+    }
+
+    /// Takes note of a read of written memory, if nothing has been written since the last barrier. Says whether it did.
+    ///
+    /// # Safety
+    /// The offsets stay as they are until the block ends.
+    #[inline(always)]
+    pub unsafe fn try_quietly(&mut self, read: Read, first_thread: u32) -> bool {
+        if !self.is_quiet || self.put_off.len() == MOST_PUT_OFF {
+            return false;
+        }
+        let slot = read.site.wrapping_add(read.base.wrapping_mul(0x9e37_79b9) >> 16) as usize % KNOWN_READS;
+        if self.known[slot] != Some((read, self.born)) {
+            let is_written = |(_, offset): (u32, u32)| {
+                let cells = self.cells.get(self.span(offset, read.bytes)).filter(|_| offset & (read.bytes - 1) == 0);
+                cells.is_some_and(|cells| cells.iter().all(|cell| cell.write.round() > self.born))
+            };
+            // SAFETY: the caller's promise.
+            if !unsafe { read.places() }.all(is_written) {
+                return false;
+            }
+            self.known[slot] = Some((read, self.born));
+        }
+        self.put_off.push((read, first_thread, self.clocks.round));
+        true
+    }
+
+    /// Comes before any other access.
+    #[inline(always)]
+    fn catch_up(&mut self) {
+        if self.is_quiet {
+            self.enter_reads();
+        }
+    }
+
+    #[inline(never)]
+    fn enter_reads(&mut self) {
+        self.is_quiet = false;
+        for &(read, first_thread, round) in &self.put_off {
+            // SAFETY: it was put off in this block.
+            for (lane, offset) in unsafe { read.places() } {
+                let (stamp, span) =
+                    (Stamp::new(round, read.site, false, first_thread + lane), self.span(offset, read.bytes));
+                self.cells[span].iter_mut().for_each(|cell| cell.note(Access::Read, stamp));
+            }
+        }
     }
 
     #[inline(always)]
@@ -127,19 +199,9 @@ impl Shadow {
         self.cells[self.span(offset, bytes)].iter().all(|cell| cell.write.round() <= self.born)
     }
 
-    /// Whether making this read again would tell nothing new.
-    #[inline(always)]
-    pub fn is_settled(&self, site: u32, read: Read) -> bool {
-        self.settled[read.slot(site)] == (read, self.clocks.block)
-    }
-
-    #[inline(always)]
-    pub fn settle(&mut self, site: u32, read: Read) {
-        self.settled[read.slot(site)] = (read, self.clocks.block);
-    }
-
     #[inline(always)]
     pub fn words(&mut self) -> Words<'_> {
+        self.catch_up();
         let cells = if self.shift == 2 { &mut self.cells[..] } else { &mut [] };
         Words { cells, round: self.clocks.round, barrier: self.clocks.block, born: self.born, fitted: self.fitted }
     }
@@ -155,6 +217,7 @@ impl Shadow {
         thread: u32,
         exists: bool,
     ) -> Result<(), Trouble> {
+        self.catch_up();
         let cells = self.cells.get(self.span(offset, bytes)).ok_or(Trouble::Untouched)?;
         let races = |stamp: Stamp| {
             !(self.clocks.is_behind(stamp.thread(), stamp.round(), thread) || access.is_strong() && stamp.is_strong())
@@ -176,6 +239,7 @@ impl Shadow {
         Ok(())
     }
 
+    /// Follows `try_access`.
     #[inline(always)]
     pub fn note(&mut self, access: Access, offset: u32, bytes: u32, site: u32, thread: u32) {
         let (stamp, span) = (Stamp::new(self.clocks.round, site, access.is_strong(), thread), self.span(offset, bytes));

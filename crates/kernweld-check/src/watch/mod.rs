@@ -126,7 +126,7 @@ impl Watch {
     }
 
     pub fn meet(&mut self, meeting: Meeting) {
-        self.shared.clocks.meet(meeting);
+        self.shared.meet(meeting);
         if let Meeting::Block = meeting {
             self.barriers.release();
         }

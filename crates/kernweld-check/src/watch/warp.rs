@@ -18,8 +18,6 @@ pub struct WarpAccess<'a> {
     /// A lane's address is the wrapping sum of these. Only the low 32 bits of a shared one count.
     pub base: u64,
     pub offsets: &'a [u64; 32],
-    /// Whether the offsets are constants of the code, so that their address stands for them.
-    pub is_fixed: bool,
     /// The lanes that break the pattern: each half of the warp goes on from its first lane, by the step from lane 0 to
     /// lane 1. Lanes that are not running nearly always keep it.
     pub uneven: u32,
@@ -36,6 +34,19 @@ impl WarpAccess<'_> {
     fn pattern(&self, lanes: u32) -> Option<(u64, bool)> {
         let (start, step) = (self.offsets[0], self.offsets[1].wrapping_sub(self.offsets[0]));
         (self.uneven & lanes == 0).then_some((step, self.offsets[16] == start.wrapping_add(step.wrapping_mul(16))))
+    }
+
+    /// The lanes whose reads of shared memory tell all. A word that two threads may read was written before a barrier,
+    /// and it remembers only two of a warp's reads.
+    #[inline(always)]
+    fn readers(&self, lanes: u32) -> u32 {
+        let ends = |lanes: u32| {
+            lanes & lanes.wrapping_neg() | lanes & 1u32.unbounded_shl(31u32.wrapping_sub(lanes.leading_zeros()))
+        };
+        match self.pattern(lanes) {
+            Some((0, _)) => ends(lanes & LOW_HALF) | ends(lanes & !LOW_HALF),
+            _ => lanes,
+        }
     }
 
     /// The lanes from the first that `is_usual` refuses. It is given an address and a thread.
@@ -99,7 +110,23 @@ impl Watch {
             && self.global.try_row(access, Trail { site, bytes, count, last: at(last), step: [step, 1] })
     }
 
-    /// The same for shared memory, and [`Watch::shared`].
+    /// Takes note of a read of shared memory that nothing since the last barrier can race with. Says whether it is one.
+    ///
+    /// # Safety
+    /// The offsets stay as they are until the block ends.
+    #[inline(always)]
+    pub unsafe fn try_quiet_read(&mut self, warp: &WarpAccess, lanes: u32) -> bool {
+        let WarpAccess { access, bytes, site, offsets, first_thread, .. } = *warp;
+        let read = Read { offsets, base: warp.base as u32, lanes: warp.readers(lanes), bytes, site };
+        // SAFETY: the caller's promise.
+        let is_noted = access == Access::Read && unsafe { self.shared.try_quietly(read, first_thread) };
+        if is_noted {
+            self.barriers.note_access(site, first_thread);
+        }
+        is_noted
+    }
+
+    /// As [`Watch::try_global_warp`], for shared memory and [`Watch::shared`].
     #[inline(always)]
     pub fn try_shared_warp(&mut self, warp: &WarpAccess, lanes: u32) -> u32 {
         let WarpAccess { access, bytes, site, .. } = *warp;
@@ -107,8 +134,8 @@ impl Watch {
         if bytes != 4 {
             return lanes;
         }
+        let mut words = self.shared.words();
         if access.writes() {
-            let mut words = self.shared.words();
             let first = warp.address(lanes.trailing_zeros()) as u32;
             let variable = self.shared_ranges.iter().find(|range| range.contains(&first)).cloned().unwrap_or_default();
             return warp.each(
@@ -120,34 +147,14 @@ impl Watch {
                 },
             );
         }
-        let read = Read { offsets: warp.offsets.as_ptr().addr(), base: warp.base as u32, lanes };
-        if warp.is_fixed && self.shared.is_settled(site, read) {
-            return 0;
-        }
-        let (mut words, mut is_settled) = (self.shared.words(), warp.is_fixed);
-        // A word that two threads may read was written before a barrier, and it remembers only two of a warp's reads.
-        let ends = |lanes: u32| {
-            lanes & lanes.wrapping_neg() | lanes & 1u32.unbounded_shl(31u32.wrapping_sub(lanes.leading_zeros()))
-        };
-        let some = match warp.pattern(lanes) {
-            Some((0, _)) => ends(lanes & LOW_HALF) | ends(lanes & !LOW_HALF),
-            _ => lanes,
-        };
+        let some = warp.readers(lanes);
         match warp.each(
             some,
             #[inline(always)]
             |offset, thread| {
-                words.is_widely_read(offset as u32) || {
-                    let is_plain = words.try_access(access, offset as u32, site, thread, false);
-                    is_settled = is_settled && words.is_widely_read(offset as u32);
-                    is_plain
-                }
+                words.is_widely_read(offset as u32) || words.try_access(access, offset as u32, site, thread, false)
             },
         ) {
-            0 if is_settled => {
-                self.shared.settle(site, read);
-                0
-            }
             0 => 0,
             left => left | lanes & !some,
         }

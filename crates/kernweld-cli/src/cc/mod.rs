@@ -51,7 +51,10 @@ impl Build {
             ensure!(!self.arguments.sources().any(is_output), "the output {} is also a source", output.display());
         }
         let count = self.arguments.sources().count();
-        ensure!(*stage == Stage::Program || count > 0, "no source files to compile");
+        ensure!(
+            *stage == Stage::Program || count > 0,
+            "no source files to compile: name one that ends in .hip, .cu, .cpp or .c, or put `-x hip` before it"
+        );
         ensure!(
             *stage == Stage::Program || count == 1 || output.is_none(),
             "-o names one file, but there are {count} sources"

@@ -53,8 +53,8 @@ pub fn helper(access: Access, reach: Reach, is_fixed: bool) -> *const () {
     fn of_kind<const ACCESS: usize>(reach: Reach, is_fixed: bool) -> *const () {
         match (is_fixed, reach) {
             (false, _) => check_any::<ACCESS> as _,
-            (true, Reach::Shared) => check_fixed::<ACCESS> as _,
-            (true, _) => check_rows::<ACCESS> as _,
+            (true, Reach::Shared) => check_quickly::<ACCESS, true> as _,
+            (true, _) => check_quickly::<ACCESS, false> as _,
         }
     }
     [of_kind::<0>, of_kind::<1>, of_kind::<2>, of_kind::<3>, of_kind::<4>][access as usize](reach, is_fixed)
@@ -64,19 +64,27 @@ unsafe extern "C" fn check_any<const ACCESS: usize>(team: *mut Team, lanes: u32,
     // SAFETY: see the module's comment.
     unsafe {
         let offsets = &(*team).rows[ADDRESSES].0;
-        check_lanes::<ACCESS>(team, lanes, description, None, offsets, uneven(offsets, lanes))
+        check_lanes::<ACCESS>(team, lanes, description, 0, offsets, uneven(offsets, lanes))
     }
 }
 
-/// Most global accesses need only this, which is short enough to keep all in registers.
-unsafe extern "C" fn check_rows<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
+/// Most accesses need only this, which is short enough to keep all in registers.
+unsafe extern "C" fn check_quickly<const ACCESS: usize, const IS_SHARED: bool>(
+    team: *mut Team,
+    lanes: u32,
+    fixed: &Fixed,
+) {
     let (&Fixed { ref offsets, uneven, description }, access) = (fixed, Access::ALL[ACCESS]);
     let (site, _, _, bytes, _) = checks::described(description);
-    // SAFETY: see the module's comment.
+    // SAFETY: see the module's comment. A `Fixed` lives as long as its code.
     unsafe {
         let ((watch, first_thread), base) = (watching(team), (*team).rows[ADDRESSES].0[0]);
-        let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, is_fixed: true, uneven };
-        if lanes == u32::MAX && watch.try_whole_row(&warp) {
+        let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, uneven };
+        let is_noted = match IS_SHARED {
+            true => watch.try_quiet_read(&warp, lanes),
+            false => lanes == u32::MAX && watch.try_whole_row(&warp),
+        };
+        if is_noted {
             (*team).rows[0].0[0] = lanes.into();
         } else {
             check_fixed::<ACCESS>(team, lanes, fixed);
@@ -88,7 +96,7 @@ unsafe extern "C" fn check_rows<const ACCESS: usize>(team: *mut Team, lanes: u32
 unsafe extern "C" fn check_fixed<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
     // SAFETY: see the module's comment.
     unsafe {
-        let base = Some((*team).rows[ADDRESSES].0[0]);
+        let base = (*team).rows[ADDRESSES].0[0];
         check_lanes::<ACCESS>(team, lanes, fixed.description, base, &fixed.offsets, fixed.uneven)
     }
 }
@@ -98,18 +106,18 @@ unsafe fn check_lanes<const ACCESS: usize>(
     team: *mut Team,
     lanes: u32,
     description: u64,
-    base: Option<u64>,
+    base: u64,
     offsets: &[u64; 32],
     uneven: u32,
 ) {
     let (site, _, reach, bytes, _) = checks::described(description);
     let (mut allowed, mut rest) = (lanes, lanes);
-    let (access, is_fixed, base) = (Access::ALL[ACCESS], base.is_some(), base.unwrap_or(0));
+    let access = Access::ALL[ACCESS];
     // SAFETY: see the module's comment.
     unsafe {
         while rest != 0 {
             let (watch, first_thread) = watching(team);
-            let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, is_fixed, uneven };
+            let warp = WarpAccess { access, bytes, site, first_thread, base, offsets, uneven };
             rest = match reach {
                 Reach::Shared => watch.try_shared_warp(&warp, rest),
                 Reach::Global | Reach::Generic => watch.try_global_warp(&warp, rest),

@@ -70,6 +70,20 @@ fn a_write_must_also_wait_for_reads() {
 }
 
 #[test]
+fn reads_of_a_finished_tile_are_checked_like_any_other() {
+    let fill = "st.shared.u32 [r8], t; bar.sync 0;";
+    let wide = "and.b32 r0, t, 31; mad.lo.u32 r0, r0, 16, r9; ld.shared.v4.u32 {x, r1, r2, r3}, [r0];";
+    let last_writes = "setp.eq.u32 p0, t, 127; @p0 st.shared.u32 [tile + 12], 999;";
+    check(&format!("{fill} {wide}"), &[]);
+    check(&format!("{fill} {wide} {last_writes}"), &[SharedRace]);
+    check(&format!("{fill} {wide} bar.sync 0; {last_writes}"), &[]);
+    check(&format!("{fill} ld.shared.u32 x, [r8 + 4];"), &[OutOfBounds]);
+    check(&format!("{fill} shr.u32 r0, t, 1; mad.lo.u32 r0, r0, 4, r9; ld.shared.u32 x, [r0 + 2];"), &[Misaligned]);
+    let gap = "mad.lo.u32 r0, b, 128, t; setp.ne.u32 p0, r0, 300; @p0 st.shared.u32 [r8], t; bar.sync 0;";
+    check(&format!("{gap} ld.shared.u32 x, [r8];"), &[UninitialisedRead]);
+}
+
+#[test]
 fn arriving_publishes_and_does_not_acquire() {
     let meet = "setp.lt.u32 p0, t, 64; st.shared.u32 [r8], t; @p0 bar.arrive 1, 128; @!p0 bar.sync 1, 128;
         xor.b32 r0, t, 64; mad.lo.u32 r0, r0, 4, r9;";
