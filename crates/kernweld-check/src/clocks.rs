@@ -4,6 +4,8 @@
 //! vector clock says up to which round each other thread's accesses are behind us. There are three, for speed: one for the
 //! block, one between warps, and one between the lanes of each warp.
 
+use crate::members;
+
 const WARP: usize = 32;
 
 type Clock = [u32; WARP];
@@ -42,10 +44,6 @@ pub struct Clocks {
 
 fn join(into: &mut Clock, other: &Clock) {
     into.iter_mut().zip(other).for_each(|(own, &other)| *own = other.max(*own));
-}
-
-fn members(mask: u32) -> impl Iterator<Item = usize> {
-    (0..WARP).filter(move |member| mask >> member & 1 == 1)
 }
 
 impl Clocks {

@@ -10,6 +10,7 @@ mod finding;
 mod footprint;
 mod global;
 mod memory;
+mod numbering;
 mod order;
 mod races;
 mod shared;
@@ -19,6 +20,7 @@ mod watch;
 
 pub use clocks::Meeting;
 pub use finding::{Finding, FindingKind, Place};
+pub use numbering::{members, position};
 pub use site::{Access, Listing, Site};
 pub use task::{Lifetime, Task};
 pub use watch::{Ruined, WarpAccess, Watch};

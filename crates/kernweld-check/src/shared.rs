@@ -1,7 +1,7 @@
 //! A block's accesses to shared memory.
 
-use crate::Access;
 use crate::clocks::{Clocks, Meeting};
+use crate::{Access, members};
 
 /// One access. Zero is none: it is older than any block.
 #[derive(Clone, Copy, Default)]
@@ -83,12 +83,8 @@ impl Read {
     #[inline(always)]
     unsafe fn places(self) -> impl Iterator<Item = (u32, u32)> {
         // SAFETY: the caller's promise.
-        let (offsets, mut lanes) = (unsafe { &*self.offsets }, self.lanes);
-        std::iter::from_fn(move || {
-            let lane = (lanes != 0).then(|| lanes.trailing_zeros())?;
-            lanes &= lanes - 1;
-            Some((lane, self.base.wrapping_add(offsets[lane as usize] as u32)))
-        })
+        let offsets = unsafe { &*self.offsets };
+        members(self.lanes).map(move |lane| (lane as u32, self.base.wrapping_add(offsets[lane] as u32)))
     }
 }
 

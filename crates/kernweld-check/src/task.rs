@@ -3,7 +3,7 @@
 use crate::footprint::Footprint;
 use crate::memory::{LINE, Region, Stray, lines};
 use crate::races::{Graph, Record};
-use crate::{Access, Checker, FindingKind, Listing, Place};
+use crate::{Access, Checker, FindingKind, Listing, Place, position};
 use kernweld_device::{Dim3, Extent, Fill, Launch, Namer, Pitched, Transfer};
 use parking_lot::Mutex;
 use std::ops::Range;
@@ -45,11 +45,6 @@ pub struct Kernel {
 
 /// A thread's number in the grid is its block's number, shifted by this, plus its own.
 pub const THREAD_BITS: u32 = 10;
-
-fn position(number: u64, size: Dim3) -> Dim3 {
-    let [x, y, _] = size.map(u64::from);
-    [number % x, number / x % y, number / x / y].map(|part| part as u32)
-}
 
 /// `witness` is a site, and a thread's number in the grid.
 pub fn place(

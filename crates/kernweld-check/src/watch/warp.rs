@@ -25,7 +25,7 @@ pub struct WarpAccess<'a> {
 
 impl WarpAccess<'_> {
     #[inline(always)]
-    pub fn address(&self, lane: u32) -> u64 {
+    fn address(&self, lane: u32) -> u64 {
         self.base.wrapping_add(self.offsets[lane as usize % 32])
     }
 

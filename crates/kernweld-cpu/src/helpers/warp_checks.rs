@@ -93,7 +93,7 @@ unsafe extern "C" fn check_quickly<const ACCESS: usize, const IS_SHARED: bool>(
 }
 
 #[inline(never)]
-unsafe extern "C" fn check_fixed<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
+unsafe fn check_fixed<const ACCESS: usize>(team: *mut Team, lanes: u32, fixed: &Fixed) {
     // SAFETY: see the module's comment.
     unsafe {
         let base = (*team).rows[ADDRESSES].0[0];

@@ -4,6 +4,7 @@
 //! its own: what it needs later lies in its frames, and why it stopped lies in its [`Thread`].
 
 use kernweld_check::Watch;
+pub use kernweld_check::members;
 use kernweld_device::{Dim3, Prediction};
 use std::ops::Range;
 
@@ -149,13 +150,4 @@ pub enum Collective {
     MaxUnsigned,
     /// `mma`. Each lane's `value` is the address of its fragments.
     Product,
-}
-
-/// The numbers of the bits that are set.
-pub fn members(mut mask: u32) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let member = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        member
-    })
 }

@@ -14,7 +14,7 @@ use crate::module::CpuKernel;
 use crate::schedule::{Worker, ours};
 use crate::shuffle::Order;
 use fastrand::Rng;
-use kernweld_check::Task;
+use kernweld_check::{Task, position};
 use kernweld_device::{Fault, FaultKind, KernelRef, Launch, Prediction};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -217,9 +217,8 @@ impl Grid<'_> {
                     self.fit(code, scratch, fitted).map_err(no_room)?;
                     fitted += 1;
                 }
-                let ([x, y, _], index) = (self.launch.grid.map(u64::from), self.order.at(index));
-                let position = [index % x, index / x % y, index / x / y].map(|part| part as u32);
-                scratch.blocks[resident].start(position, index, code);
+                let index = self.order.at(index);
+                scratch.blocks[resident].start(position(index, self.launch.grid), index, code);
                 resident += 1;
             }
             if resident == 0 {

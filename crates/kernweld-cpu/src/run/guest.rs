@@ -8,21 +8,20 @@ use super::grid::Scratch;
 use parking_lot::Mutex;
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Where one guest at a time hears of launches.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Lobby {
     latest: Mutex<Option<Arc<Crew>>>,
-    invitations: AtomicU64,
+    /// Only for polling: whether `latest` may hold a crew.
+    is_inviting: AtomicBool,
     has_guest: AtomicBool,
 }
 
 pub struct Guest<'a> {
     lobby: &'a Lobby,
-    /// How many invitations there had been when it last helped.
-    seen: u64,
 }
 
 thread_local! {
@@ -33,12 +32,12 @@ impl Lobby {
     /// `None` if it has a guest, or if a bad access would end this thread's process.
     pub fn enter(&self) -> Option<Guest<'_>> {
         let is_admitted = super::signals::are_unblocked() && !self.has_guest.swap(true, Relaxed);
-        is_admitted.then(|| Guest { lobby: self, seen: 0 })
+        is_admitted.then(|| Guest { lobby: self })
     }
 
     pub(super) fn invite(&self, crew: &Arc<Crew>) {
         *self.latest.lock() = Some(crew.clone());
-        self.invitations.fetch_add(1, Relaxed);
+        self.is_inviting.store(true, Relaxed);
     }
 
     pub(super) fn has_guest(&self) -> bool {
@@ -48,12 +47,12 @@ impl Lobby {
 
 impl Guest<'_> {
     pub fn is_invited(&self) -> bool {
-        self.lobby.invitations.load(Relaxed) != self.seen
+        self.lobby.is_inviting.load(Relaxed)
     }
 
     /// Helps with the latest launch, until that ends or `stays` says no.
-    pub fn help(&mut self, stays: &dyn Fn() -> bool) {
-        self.seen = self.lobby.invitations.load(Relaxed);
+    pub fn help(&self, stays: &dyn Fn() -> bool) {
+        self.lobby.is_inviting.store(false, Relaxed);
         let Some(crew) = self.lobby.latest.lock().take() else { return };
         // A thread that is exiting may have lost its scratch.
         let _ = SCRATCH.try_with(|scratch| crew.host(&mut scratch.borrow_mut(), stays));

@@ -5,7 +5,7 @@ use super::escape::{self, Escaped};
 use super::lanes::{ARGUMENTS, Row};
 use crate::codegen::vector::WarpCode;
 use crate::memory::Mapping;
-use kernweld_check::{Meeting, Task, Watch};
+use kernweld_check::{Meeting, Task, Watch, position};
 use kernweld_device::{Dim3, KernelRef, Launch, Result};
 use std::ptr::null;
 use std::sync::Arc;
@@ -152,17 +152,11 @@ impl Team {
     /// # Safety
     /// The team was fitted for a launch that is live, and so is its code.
     pub unsafe fn run(&mut self, blocks: std::ops::Range<u64>) -> std::result::Result<(), Escaped> {
-        self.context.block_index = self.position(blocks.start);
         let walk = if self.sweeps_rows { sweep_rows } else { run_blocks };
         (self.blocks, self.lane) = (blocks, None);
         self.context.watch = self.watch.as_deref_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
         // SAFETY: the caller's promise, and the context is the start of the team.
         unsafe { escape::run(walk, std::ptr::from_mut(self).cast()) }.map_err(|escaped| self.blame(escaped))
-    }
-
-    fn position(&self, block: u64) -> Dim3 {
-        let [x, y, _] = self.context.grid_size.map(u64::from);
-        if block < x { [block, 0, 0] } else { [block % x, block / x % y, block / x / y] }.map(|it| it as u32)
     }
 
     fn blame(&self, Escaped { kind, cause }: Escaped) -> Escaped {
@@ -183,6 +177,7 @@ unsafe extern "C" fn run_blocks(context: *mut Context) {
         let Some(round) = (*team).round else { return };
         let watch = (*context).watch;
         let watched = |tell: &dyn Fn(&mut Watch)| watch.as_mut().into_iter().for_each(tell);
+        (*context).block_index = position((*team).blocks.start, (*context).grid_size);
         for number in (*team).blocks.clone() {
             watched(&|watch| watch.start_block(number));
             (*context).resume_mask = 0;
@@ -216,7 +211,7 @@ unsafe extern "C" fn sweep_rows(context: *mut Context) {
     unsafe {
         let (Some(round), first, mut blocks) = ((*team).round, (*team).first, (*team).blocks.clone()) else { return };
         while !blocks.is_empty() {
-            let start = (*team).position(blocks.start);
+            let start = position(blocks.start, (*context).grid_size);
             let count = (blocks.end - blocks.start).min(((*context).grid_size[0] - start[0]).into());
             (*team).row_end = start[0] + count as u32;
             for warp in 0..(*team).end.offset_from_unsigned(first) {

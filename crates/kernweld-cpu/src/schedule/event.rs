@@ -98,12 +98,12 @@ impl Mark {
         // Polling would keep a worker off its core, if they need all.
         let stays = || !self.is_reached.load(Relaxed) && pool.active() < *CORES;
         let may_help = || stays() && pool.active() < pool.workers;
-        let mut guest = may_help().then(|| pool.lobby.enter()).flatten();
+        let guest = may_help().then(|| pool.lobby.enter()).flatten();
         while let Some(true) = pool.poll(&pool.worker_core, |_| {
             let is_invited = guest.as_ref().is_some_and(|it| it.is_invited()) && may_help();
             (is_invited || !stays()).then_some(is_invited)
         }) {
-            guest.iter_mut().for_each(|guest| guest.help(&may_help));
+            guest.iter().for_each(|guest| guest.help(&may_help));
         }
         drop(guest);
         let mut state = self.state.lock();

@@ -38,13 +38,13 @@ impl Translator<'_> {
         if has_value && reach != Reach::Global {
             code.hand_over(VALUES, &self.shape(value)?, 64);
         }
-        let mut whole = address.clone();
-        let mut line = code.line_up(&address);
-        if reach == Reach::Shared {
+        let (whole, line) = if reach == Reach::Shared {
             let (offset, start) = (code.truncated(&address), self.context_field(offset_of!(Context, shared), 64));
-            (whole, line) = (code.extended(&offset, false, u32::MAX), code.line_up(&offset));
             address = code.exact(Int::Add, 64, &start, &code.extended(&offset, false, SHARED_WINDOW));
-        }
+            (code.extended(&offset, false, u32::MAX), code.line_up(&offset))
+        } else {
+            (address.clone(), code.line_up(&address))
+        };
         let ask = |is_fixed, helper| {
             code.effect(Op::Call { function: warp_checks::helper(access, reach, is_fixed) as u64, helper }, &[lanes]);
             Vals::new()

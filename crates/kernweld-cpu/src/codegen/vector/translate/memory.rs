@@ -51,25 +51,21 @@ impl Builder {
             return Shape::Vector(self.either(holds, usual, rare));
         }
         let Shape::Linear(linear @ Linear { index: Some(index), .. }) = address else { return Shape::Vector(rare()) };
-        let start = |first| self.indexed_from(linear.base, index, first);
-        Shape::Vector(match &index.lanes {
-            lanes if linear.offsets.is_none() && index.scale == i64::from(access.bytes) => {
-                let halves = self.vectors(lanes, 32);
-                let firsts = [0, 1].map(|half| self.pure(Op::FirstLane(false), &[halves[half]]));
-                let steps = self.lane_table(32, |lane| lane as u64);
-                let counted = firsts.map(|it| self.pure(Op::VectorInt(Int::Add, false), &[self.splat(32, it), steps]));
-                let strays = Op::VectorCompare(IntCC::NotEqual, false);
-                let strays = self.lanes_where(strays, 32, lanes, &Shape::Vector(counted[..].into()));
-                let is_regular =
-                    self.compare(IntCC::Equal, 32, self.int(Int::And, 32, strays, access.lanes), self.constant(0));
-                let fits = firsts
-                    .iter()
-                    .fold(is_regular, |all, &it| self.int(Int::And, 32, all, self.has_room(index, it, 15)));
-                let offset = |lane| (lane % 16) as i64 * index.scale;
-                self.either(fits, || self.regular(access, |half| start(firsts[half]), offset, address), rare)
-            }
-            _ => rare(),
-        })
+        if linear.offsets.is_some() || index.scale != i64::from(access.bytes) {
+            return Shape::Vector(rare());
+        }
+        let lanes = &index.lanes;
+        let halves = self.vectors(lanes, 32);
+        let firsts = [0, 1].map(|half| self.pure(Op::FirstLane(false), &[halves[half]]));
+        let steps = self.lane_table(32, |lane| lane as u64);
+        let counted = firsts.map(|it| self.pure(Op::VectorInt(Int::Add, false), &[self.splat(32, it), steps]));
+        let strays = Op::VectorCompare(IntCC::NotEqual, false);
+        let strays = self.lanes_where(strays, 32, lanes, &Shape::Vector(counted[..].into()));
+        let is_regular = self.compare(IntCC::Equal, 32, self.int(Int::And, 32, strays, access.lanes), self.constant(0));
+        let fits = firsts.iter().fold(is_regular, |all, &it| self.int(Int::And, 32, all, self.has_room(index, it, 15)));
+        let offset = |lane| (lane % 16) as i64 * index.scale;
+        let start = |half: usize| self.indexed_from(linear.base, index, firsts[half]);
+        Shape::Vector(self.either(fits, || self.regular(access, start, offset, address), rare))
     }
 
     /// `None` if the lanes' offsets are not constants.

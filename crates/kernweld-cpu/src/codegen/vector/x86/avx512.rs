@@ -2,7 +2,7 @@
 
 use super::Operands;
 use super::assembler::{Assembler, Extras, Opcode, Rm, Source, opcode};
-use super::opcodes::{LOAD_VECTOR, STORE_VECTOR, float_test, integer, on_floats};
+use super::opcodes::{LOAD_VECTOR, STORE_VECTOR, float_test, integer, on_floats, widening};
 use crate::codegen::vector::ir::{Float, Int, Number, Op, Scattered};
 use cranelift_codegen::ir::condcodes::IntCC;
 
@@ -123,12 +123,7 @@ impl Assembler {
                 if is_upper {
                     self.evex(opcode(0x66, 3, 0x3b, true), x.register(0), 0, SPARE, immediate(1));
                 }
-                let widen = match number {
-                    Number::Signed => opcode(0x66, 2, 0x25, false),
-                    Number::Unsigned => opcode(0x66, 2, 0x35, false),
-                    Number::Float => on_floats(0x5a, false),
-                };
-                self.unary(widen, to, if is_upper { SPARE } else { x.rm(0) });
+                self.unary(widening(number), to, if is_upper { SPARE } else { x.rm(0) });
             }
             Op::Narrow(number) => {
                 for (to, from) in [(SPARE_VECTOR, x.register(1)), (to, x.register(0))] {
@@ -153,7 +148,7 @@ impl Assembler {
                 self.clear_vector(SPARE_VECTOR);
                 self.scattered(0x90, how, SPARE_VECTOR, x);
                 match how.wide && how.bytes == 4 {
-                    true => self.unary(opcode(0x66, 2, 0x35, false), to, SPARE),
+                    true => self.unary(widening(Number::Unsigned), to, SPARE),
                     false => self.load_vector(to, SPARE),
                 }
             }

@@ -1,7 +1,7 @@
 //! The opcodes that AVX2 and AVX-512 share. Where AVX2 has no use for the W bit, it ignores it.
 
 use super::assembler::{Opcode, opcode};
-use crate::codegen::vector::ir::Int;
+use crate::codegen::vector::ir::{Int, Number};
 use cranelift_codegen::ir::condcodes::FloatCC;
 
 pub const LOAD_VECTOR: Opcode = opcode(0xf3, 1, 0x6f, false);
@@ -29,6 +29,15 @@ pub fn integer(op: Int, wide: bool) -> Opcode {
 
 pub fn on_floats(byte: u8, wide: bool) -> Opcode {
     opcode(if wide { 0x66 } else { 0 }, 1, byte, wide)
+}
+
+/// From lanes of 32 bits to lanes of 64.
+pub fn widening(number: Number) -> Opcode {
+    match number {
+        Number::Signed => opcode(0x66, 2, 0x25, false),
+        Number::Unsigned => opcode(0x66, 2, 0x35, false),
+        Number::Float => on_floats(0x5a, false),
+    }
 }
 
 pub fn float_test(test: FloatCC) -> u8 {

@@ -4,16 +4,15 @@ use super::Instruction;
 use super::split::Halves;
 use crate::codegen::vector::ir::{Builder, Float, Int, Number, Op, Val};
 use crate::codegen::vector::x86::assembler::{Opcode, opcode};
-use crate::codegen::vector::x86::opcodes::{float_test, integer, on_floats};
+use crate::codegen::vector::x86::opcodes::{float_test, integer, on_floats, widening};
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use std::array::from_fn;
 
 pub const BLEND_WORDS: Opcode = opcode(0x66, 3, 0x02, false);
-/// `vshufps`, `vpermq`, `vperm2i128` and `vpmovsxdq`.
+/// `vshufps`, `vpermq` and `vperm2i128`.
 pub const PACK: Opcode = opcode(0, 1, 0xc6, false);
 pub const QUADS: Opcode = opcode(0x66, 3, 0x00, true);
 pub const JOIN: Opcode = opcode(0x66, 3, 0x46, false);
-pub const SIGN_EXTEND: Opcode = opcode(0x66, 2, 0x25, false);
 
 const SIGN: u64 = 1 << 63;
 
@@ -173,18 +172,8 @@ impl Builder {
         }
     }
 
-    /// Applies an instruction that reads 128 bits to the lower or the upper ones.
-    pub fn widened(&self, opcode: Opcode, x: Val, is_upper: bool) -> Val {
-        self.apply(opcode, &[if is_upper { self.with_immediate(JOIN, &[x, x], 0x11) } else { x }])
-    }
-
     pub fn widen_half(&self, number: Number, x: Val) -> Halves {
-        let opcode = match number {
-            Number::Signed => SIGN_EXTEND,
-            Number::Unsigned => opcode(0x66, 2, 0x35, false),
-            Number::Float => on_floats(0x5a, false),
-        };
-        [false, true].map(|is_upper| self.widened(opcode, x, is_upper))
+        [x, self.with_immediate(JOIN, &[x, x], 0x11)].map(|lanes| self.apply(widening(number), &[lanes]))
     }
 
     pub fn narrow_halves(&self, number: Number, halves: Halves) -> Val {

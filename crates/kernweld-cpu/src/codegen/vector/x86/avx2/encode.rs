@@ -3,10 +3,10 @@
 
 use super::arithmetic::BLEND_WORDS;
 use super::{Access, Instruction, SPARE_VECTOR, lanes};
-use crate::codegen::vector::ir::{Int, Op, Scattered, Table, ones};
+use crate::codegen::vector::ir::{Int, Number, Op, Scattered, Table, ones};
 use crate::codegen::vector::x86::Operands;
 use crate::codegen::vector::x86::assembler::{Assembler, Label, Opcode, RAX, RSP, Rm, Source, opcode, plain};
-use crate::codegen::vector::x86::opcodes::{LOAD_VECTOR, STORE_VECTOR, integer};
+use crate::codegen::vector::x86::opcodes::{LOAD_VECTOR, STORE_VECTOR, integer, on_floats, widening};
 use crate::codegen::vector::x86::scalar::{LOAD, condition};
 use cranelift_codegen::ir::condcodes::IntCC;
 
@@ -66,7 +66,7 @@ impl Assembler {
         self.clear_half(x.result);
         self.long(instruction, x.result, SPARE_VECTOR, Rm::Indexed(x.register(0), x.register(1), how.scale, 0));
         if how.wide && how.bytes == 4 {
-            self.long(opcode(0x66, 2, 0x35, false), x.result, 0, Rm::Register(x.result));
+            self.long(widening(Number::Unsigned), x.result, 0, Rm::Register(x.result));
         }
     }
 
@@ -249,9 +249,7 @@ impl Assembler {
                 let blend = opcode(0x66, 3, 0x4a + u8::from(wide), false);
                 self.vex_with(blend, true, to, x.register(0), x.rm(2), Some(x.register(1) << 4));
             }
-            Op::Avx2(Instruction::Signs(wide)) => {
-                self.long(opcode(if wide { 0x66 } else { 0 }, 1, 0x50, false), to, 0, x.rm(0))
-            }
+            Op::Avx2(Instruction::Signs(wide)) => self.long(on_floats(0x50, wide), to, 0, x.rm(0)),
             Op::Avx2(Instruction::Partial { access, first, offsets }) => {
                 return Some(self.partial(access, first, offsets.map(|it| &tables[it as usize]), x));
             }

@@ -1,8 +1,8 @@
 //! Each vector as two halves, and each mask in all the forms that a use may want. What nothing uses is dropped later.
 
-use super::arithmetic::{PACK, QUADS, SIGN_EXTEND};
+use super::arithmetic::{PACK, QUADS};
 use super::{Access, Instruction, lanes};
-use crate::codegen::vector::ir::{Builder, Class, End, Facts, Function, Int, Op, Val, Vals, ones};
+use crate::codegen::vector::ir::{Builder, Class, End, Facts, Function, Int, Number, Op, Val, Vals, ones};
 use std::array::from_fn;
 
 pub type Halves = [Val; 2];
@@ -107,7 +107,8 @@ impl Splitter<'_> {
             let packed = code.with_immediate(QUADS, &[code.with_immediate(PACK, &signs, 0xdd)], 0xd8);
             return self.new_mask(bits, [packed, zero], [signs[0], signs[1], zero, zero]);
         }
-        self.new_mask(bits, signs, from_fn(|at| code.widened(SIGN_EXTEND, signs[at / 2], at % 2 == 1)))
+        let widened = signs.map(|half| code.widen_half(Number::Signed, half));
+        self.new_mask(bits, signs, from_fn(|at| widened[at / 2][at % 2]))
     }
 
     /// Both halves of a warp share the scalar that they are cut from.
