@@ -1,16 +1,18 @@
-//! `kernweld explain`: runs a program with its runtime set to describe each graph.
+//! `kernweld explain`: runs a program with its runtime set to describe each graph, or plans a recording.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use kernweld::{Explanation, Recording, Settings};
 
 use crate::program::Program;
+use crate::record::plain;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Plan for this GPU, such as sm_90, and run that plan on the CPU.
+    /// Plan for this GPU, such as sm_90. A program then runs that plan on the CPU.
     #[arg(long = "for", value_name = "GPU", value_parser = known_gpu)]
     gpu: Option<String>,
     /// Print one line of JSON for each graph.
@@ -32,13 +34,41 @@ pub struct Options {
     program: Program,
 }
 
+type Draw = fn(&Explanation) -> String;
+
 const PLAN_FOR: &str = "KERNWELD_PLAN_FOR";
 
 fn known_gpu(name: &str) -> kernweld::Result<String> {
     kernweld::internal::settings_from(|variable| (variable == PLAN_FOR).then(|| name.into())).map(|_| name.into())
 }
 
-pub fn run(Options { gpu, json, dot, svg, html, graph, program }: Options) -> Result<ExitCode> {
+pub fn run(options: Options) -> Result<ExitCode> {
+    match options.program.recording() {
+        Some(file) => plan_recording(file, &options).map(|()| ExitCode::SUCCESS),
+        None => run_program(options),
+    }
+}
+
+fn plan_recording(file: &Path, Options { gpu, json, dot, svg, html, .. }: &Options) -> Result<()> {
+    let mut settings = Settings::from_env()?;
+    if let Some(gpu) = gpu {
+        kernweld::internal::diagnostics(&mut settings).plan_for = kernweld::internal::target_named(gpu);
+    }
+    let explanation = Recording::open(file)?.explain(&settings)?;
+    let text = if *json { explanation.to_json() } else { explanation.to_string() };
+    text.lines().for_each(|line| eprintln!("{}", plain(line)));
+
+    let drawings: [(_, Draw); 3] =
+        [(dot, Explanation::to_dot), (svg, Explanation::to_svg), (html, Explanation::to_html)];
+    for (path, draw) in drawings {
+        if let Some(path) = path {
+            std::fs::write(path, draw(&explanation)).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn run_program(Options { gpu, json, dot, svg, html, graph, program }: Options) -> Result<ExitCode> {
     let mut command = program.command()?;
     command.env("KERNWELD_EXPLAIN", if json { "json" } else { "text" }).env("KERNWELD_GRAPH", graph.to_string());
     if let Some(gpu) = gpu {

@@ -30,13 +30,13 @@ enum Command {
     Devices,
     /// Run a small simulation node for node and compiled, and compare the two.
     Demo,
-    /// Run a program, and describe how each of its graphs is compiled.
+    /// Run a program, and describe how each of its graphs is compiled; or plan a recording.
     Explain(explain::Options),
     /// Run a CUDA program as it is, with its graphs compiled.
     Run(run::Options),
     /// Run a program, and write a timeline of its graphs' launches.
     Trace(record::Trace),
-    /// Run a program, and save one of its graphs with its kernels and memory.
+    /// Run a program, and save its graphs with their kernels and memory.
     Record(record::Record),
     /// Run a recording's code, and compare its results with the recorded ones.
     Replay(record::Replay),

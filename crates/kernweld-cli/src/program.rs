@@ -13,7 +13,7 @@ use kernweld_inspect::recording::MAGIC;
 
 #[derive(clap::Args)]
 pub struct Program {
-    /// A program built with kernweld and its arguments, or a recording, whose code is then run.
+    /// A program built with kernweld and its arguments, or a recording.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
@@ -24,6 +24,12 @@ fn is_recording(path: &Path) -> bool {
 }
 
 impl Program {
+    /// The file, if it is a recording with no arguments.
+    pub fn recording(&self) -> Option<&Path> {
+        let [only] = &self.command[..] else { return None };
+        Some(only.as_ref()).filter(|path| is_recording(path))
+    }
+
     pub fn command(&self) -> Result<Command> {
         let (first, rest) = (&self.command[0], &self.command[1..]);
         let mut command = Command::new(first);

@@ -1,13 +1,13 @@
 //! `kernweld trace`, `kernweld record` and `kernweld replay`.
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use kernweld::{Compile, Device, Difference, Recording, Settings};
 
-use crate::program::Program;
+use crate::program::{Program, exit_code};
 
 #[derive(clap::Args)]
 pub struct Trace {
@@ -20,12 +20,18 @@ pub struct Trace {
 
 #[derive(clap::Args)]
 pub struct Record {
-    /// The recording to write.
+    /// The recording to write, or with --all a folder for them.
     #[arg(short, value_name = "FILE")]
     output: PathBuf,
     /// The graph to save, as `explain` numbers them. By default, the first to be launched.
     #[arg(long, value_name = "N")]
     graph: Option<u64>,
+    /// Save every graph at its first launch, up to 1,000 from each process.
+    #[arg(long, conflicts_with = "graph")]
+    all: bool,
+    /// Save none of the memory's contents. The file can be explained, and not replayed.
+    #[arg(long)]
+    no_data: bool,
     #[command(flatten)]
     program: Program,
 }
@@ -59,16 +65,39 @@ pub fn trace(Trace { output, program }: Trace) -> Result<ExitCode> {
     program.run_for(program.command()?, &[("KERNWELD_TRACE", output)], "the program launched no graph with kernweld")
 }
 
-pub fn record(Record { output, graph, program }: Record) -> Result<ExitCode> {
+pub fn record(Record { output, graph, all, no_data, program }: Record) -> Result<ExitCode> {
     let mut command = program.command()?;
     command.envs(graph.map(|graph| ("KERNWELD_GRAPH", graph.to_string())));
-    program.run_for(command, &[("KERNWELD_RECORD", output)], "no launch of that graph was saved")
+    command.envs(no_data.then_some(("KERNWELD_RECORD_NO_DATA", "1")));
+    if all {
+        record_all(command, &program, &output)
+    } else {
+        program.run_for(command, &[("KERNWELD_RECORD", output)], "no launch of that graph was saved")
+    }
+}
+
+fn record_all(mut command: Command, program: &Program, folder: &Path) -> Result<ExitCode> {
+    let cannot_write = || format!("cannot write to the folder {}", folder.display());
+    std::fs::create_dir_all(folder).with_context(cannot_write)?;
+    let count_files = || folder.read_dir().map(Iterator::count).with_context(cannot_write);
+    let before = count_files()?;
+    command.env("KERNWELD_RECORD", std::path::absolute(folder)?).env("KERNWELD_RECORD_ALL", "1");
+    let status = command.status().with_context(|| program.cannot_run())?;
+    ensure!(
+        count_files()? > before || !status.success(),
+        "nothing was written in {}: no graph was saved",
+        folder.display()
+    );
+    Ok(exit_code(status))
+}
+
+/// Text from a file, which must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 pub fn replay(options: Replay) -> Result<ExitCode> {
     let recording = Recording::open(&options.file)?;
-    // The text comes from the file, and must not steer the terminal.
-    let plain = |text: &str| text.replace(char::is_control, "\u{fffd}");
     recording.omissions().iter().for_each(|omission| eprintln!("kernweld: {}", plain(omission)));
     recording.failure().iter().for_each(|why| eprintln!("kernweld: the recorded launch failed: {}", plain(why)));
     let mut settings = Settings::from_env()?;

@@ -39,14 +39,7 @@ impl Gpu {
         unsafe {
             let device = get!(cuDeviceGet(ordinal as i32))?;
             let read = |attribute| get!(cuDeviceGetAttribute(attribute, device)).map(|value| value as u32);
-            let target = Target {
-                sm: Some(
-                    10 * read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                        + read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-                ),
-                processors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-                shared_bytes: read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
-            };
+            let target = target_of(device)?;
             let context = Arc::new(Context::new(device, driver, target.shared_bytes)?);
             context.enter()?;
             let mut name = [0u8; 256];
@@ -75,6 +68,20 @@ impl Gpu {
             Ok(Gpu { context, info, condition_test: Mutex::new(None) })
         }
     }
+}
+
+/// What planning needs to know of a device that the driver gave out. It touches no context.
+pub fn target_of(device: sys::CUdevice) -> Result<Target> {
+    // SAFETY: the driver checks the device.
+    let read = |attribute| unsafe { get!(cuDeviceGetAttribute(attribute, device)) }.map(|value| value as u32);
+    Ok(Target {
+        sm: Some(
+            10 * read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + read(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        processors: read(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        shared_bytes: read(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+    })
 }
 
 /// Releases that share a CUDA version may still assemble differently.

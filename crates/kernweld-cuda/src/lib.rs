@@ -20,6 +20,8 @@ mod staging;
 mod template;
 mod traffic;
 
+pub use device::target_of;
+
 use kernweld_device::{Device, Result};
 use std::sync::Arc;
 

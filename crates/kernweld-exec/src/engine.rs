@@ -43,9 +43,9 @@ impl Engine {
         Arc::new(Engine { device, memory, settings, cache, trace, loader: Loader::default() })
     }
 
-    /// Whether any launch is to be traced or recorded.
+    /// Whether any launch is to be traced.
     pub fn observes(&self) -> bool {
-        self.trace.is_some() || self.settings.inspect.record.is_some()
+        self.trace.is_some()
     }
 
     /// Brings the timeline, if there is one, up to the launches that have finished.

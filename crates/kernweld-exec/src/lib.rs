@@ -30,7 +30,7 @@ mod version;
 pub use engine::{Engine, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};
-pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder};
+pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, explain_recording, record};
 pub use settings::{Explain, Settings, TARGET_NAMES, target_named};
 
 use kernweld_device::{HostCalls, Queue, Result};

@@ -103,13 +103,19 @@ impl Assembled {
     }
 }
 
-fn assemble(engine: &Engine, key: Hash, kernel: &FusedKernel) -> Result<Option<Vec<u8>>> {
+/// Serves `KERNWELD_DUMP`.
+pub fn dump(engine: &Engine, kernel: &FusedKernel) {
     if let Some(folder) = &engine.settings.dump {
-        let path = folder.join(format!("{}-{}.ptx", kernel.name, &key.to_hex()[..8]));
+        let hash = blake3::hash(kernel.text.as_bytes());
+        let path = folder.join(format!("{}-{}.ptx", kernel.name, &hash.to_hex()[..8]));
         if let Err(error) = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, &*kernel.text)) {
             tracing::warn!("cannot write {}: {error}", path.display());
         }
     }
+}
+
+fn assemble(engine: &Engine, key: Hash, kernel: &FusedKernel) -> Result<Option<Vec<u8>>> {
+    dump(engine, kernel);
     match engine.cache.get(key) {
         Some(native) => Ok(Some(native)),
         None => Ok(engine.device.assemble(&kernel.text)?.inspect(|native| engine.cache.put(key, native))),

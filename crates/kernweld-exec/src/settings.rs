@@ -38,7 +38,7 @@ impl Settings {
 
     /// Whether anything is wanted of a graph by its first launch.
     pub fn is_eager(&self) -> bool {
-        self.waits() || self.inspect.record.is_some()
+        self.waits()
     }
 
     pub(crate) fn compiles(&self) -> bool {

@@ -1,25 +1,20 @@
 //! Reads a graph back from the driver as a flat graph, in which whatever is not understood is opaque.
 
+use crate::function::Finder;
 use crate::left_alone;
-use crate::node::{Finder, Reader};
+use crate::listing::{Listed, MOST_NESTING, nodes_in_order};
+use crate::node::Reader;
 use crate::session::Session;
-use cudarc::driver::sys::{
-    self, CUgraph, CUgraph_st, CUgraphEdgeData, CUgraphNode, CUgraphNode_st, CUgraphNodeType::*,
-};
+use cudarc::driver::sys::{self, CUgraph, CUgraph_st, CUgraphNode, CUgraphNode_st, CUgraphNodeType::*};
 use kernweld_compiler::{Obstacle, Plan};
 use kernweld_cuda::driver::Handle;
 use kernweld_cuda::{call, get};
 use kernweld_device::{Result, Work};
 use kernweld_exec::foreign::Subject;
 use kernweld_graph::{FlatGraph, FlatNode};
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
-
-/// A larger graph, children included, is left alone, as is a child that lies deeper.
-const MOST_NODES: usize = 200_000;
-const MOST_NESTING: usize = 16;
 
 pub struct Imported {
     /// A clone, since the program may change or destroy its own.
@@ -64,22 +59,6 @@ enum Item {
     Kept(String),
 }
 
-/// # Safety
-/// The graph is live, and no other thread uses it.
-pub unsafe fn edges(graph: CUgraph) -> Result<Vec<(CUgraphNode, CUgraphNode, CUgraphEdgeData)>> {
-    // SAFETY: the caller's promise, each list has room for `count`, and zero is valid for an edge's data.
-    unsafe {
-        let mut count = 0;
-        call!(cuGraphGetEdges_v2(graph, null_mut(), null_mut(), null_mut(), &mut count))?;
-        let (mut from, mut to, mut data) =
-            (vec![null_mut(); count], vec![null_mut(); count], vec![std::mem::zeroed(); count]);
-        if count > 0 {
-            call!(cuGraphGetEdges_v2(graph, from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count))?;
-        }
-        Ok(from.into_iter().zip(to).zip(data).map(|((from, to), data)| (from, to, data)).collect())
-    }
-}
-
 struct Lister<'a, 'f> {
     reader: Reader<'a, 'f>,
     nodes: usize,
@@ -89,53 +68,25 @@ impl Lister<'_, '_> {
     /// # Safety
     /// As for `edges`.
     unsafe fn list(&mut self, graph: CUgraph, depth: usize) -> Result<Listing> {
-        // SAFETY: the caller's promise, and the list has room for `count`.
-        let (nodes, edges) = unsafe {
-            let mut count = 0;
-            call!(cuGraphGetNodes(graph, null_mut(), &mut count))?;
-            self.nodes += count;
-            if self.nodes > MOST_NODES {
-                return Err(left_alone(format!("it has over {MOST_NODES} nodes")));
-            }
-            let mut nodes = vec![null_mut(); count];
-            if count > 0 {
-                call!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
-            }
-            (nodes, edges(graph)?)
-        };
-        let index_of: HashMap<_, _> = nodes.iter().copied().zip(0..).collect();
-        let (mut successors, mut unmet) = (vec![Vec::new(); nodes.len()], vec![0; nodes.len()]);
-        for (from, to, data) in edges {
+        let mut listing = Listing::new();
+        // SAFETY: the caller's promise.
+        for Listed { node, kind, after } in unsafe { nodes_in_order(graph, &mut self.nodes)? } {
             // A dependent launch may always wait in full, but a kernel that waits only for another to start may not.
-            if u32::from(data.from_port) > sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC {
+            if after.iter().any(|&(_, port)| port > sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC) {
                 return Err(left_alone("one of its kernels waits only for another to start"));
             }
-            successors[index_of[&from]].push(index_of[&to]);
-            unmet[index_of[&to]] += 1;
-        }
-
-        // The order in which the program made the nodes is kept where it can be, since that shows its repeats.
-        let mut ready: BinaryHeap<_> = (0..nodes.len()).filter(|&index| unmet[index] == 0).map(Reverse).collect();
-        let (mut listing, mut after) = (Listing::new(), vec![Vec::new(); nodes.len()]);
-        while let Some(Reverse(index)) = ready.pop() {
-            for &next in &successors[index] {
-                after[next].push(listing.len());
-                unmet[next] -= 1;
-                ready.extend((unmet[next] == 0).then_some(Reverse(next)));
-            }
             // SAFETY: it is a node of the graph.
-            listing.push((nodes[index], unsafe { self.item(nodes[index], depth)? }, std::mem::take(&mut after[index])));
+            let item = unsafe { self.item(node, kind, depth)? };
+            listing.push((node, item, after.into_iter().map(|(before, _)| before).collect()));
         }
-        if listing.len() == nodes.len() { Ok(listing) } else { Err(left_alone("it has a cycle")) }
+        Ok(listing)
     }
 
     /// # Safety
     /// The node is live.
-    unsafe fn item(&mut self, node: CUgraphNode, depth: usize) -> Result<Item> {
-        // SAFETY: the caller's promise. The type is read as a number, since a newer driver has more of them.
+    unsafe fn item(&mut self, node: CUgraphNode, kind: u32, depth: usize) -> Result<Item> {
+        // SAFETY: the caller's promise.
         unsafe {
-            let mut kind = 0u32;
-            call!(cuGraphNodeGetType(node, (&raw mut kind).cast()))?;
             let is = |known: sys::CUgraphNodeType| kind == known as u32;
             let work = if is(CU_GRAPH_NODE_TYPE_KERNEL) {
                 self.reader.kernel(node)

@@ -4,22 +4,25 @@
 //! and a clone of it gets the plan in place of the nodes that were understood (`rewrite`). [`compile_graph`] does that
 //! once. Under `kernweld run`, the driver's entry points lead to `hooks`, which do it for every executable (`watched`).
 
-mod fatbin;
+mod function;
 mod hooks;
 mod image;
 mod import;
+mod listing;
 mod memory;
 mod modules;
 mod node;
 mod objects;
+mod params;
+mod record;
 mod report;
 mod rewrite;
 mod session;
 mod watched;
 
+pub use function::{Finder, Function};
 pub use hooks::{DRIVER_LINK, REPORT_VARIABLE, entry_point, is_hooked};
-pub use image::Image;
-pub use node::{Finder, Function};
+pub use image::{Cubin, Image};
 pub use objects::Objects;
 
 use cudarc::driver::sys::CUgraph;

@@ -1,11 +1,111 @@
 //! Remembers what each of the program's modules and libraries was loaded from, since the driver does not say.
 
-use crate::image::Image;
-use crate::node::Function;
+use crate::function::Function;
+use crate::image::{Image, vendor};
+use cudarc::driver::sys::CUjit_option::{CU_JIT_GENERATE_DEBUG_INFO, CU_JIT_OPTIMIZATION_LEVEL};
 use kernweld_cuda::get;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+
+/// A call of the driver's that this file must hear of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Event {
+    LoadData(Options),
+    LoadFile(Options),
+    Unload,
+    LibraryModule,
+    LibraryKernel,
+    LibraryKernels,
+}
+
+/// Which arguments of a loading call are the count, the names and the values of its options for the assembler.
+type Options = Option<[usize; 3]>;
+
+impl Event {
+    /// `function` has no suffix, such as `_v2`.
+    pub fn of(function: &str) -> Option<Event> {
+        Some(match function {
+            "cuModuleLoadData" | "cuModuleLoadFatBinary" => Event::LoadData(None),
+            "cuModuleLoadDataEx" => Event::LoadData(Some([2, 3, 4])),
+            "cuLibraryLoadData" => Event::LoadData(Some([4, 2, 3])),
+            "cuModuleLoad" => Event::LoadFile(None),
+            "cuLibraryLoadFromFile" => Event::LoadFile(Some([4, 2, 3])),
+            "cuModuleUnload" | "cuLibraryUnload" => Event::Unload,
+            "cuLibraryGetModule" => Event::LibraryModule,
+            "cuLibraryGetKernel" => Event::LibraryKernel,
+            "cuLibraryEnumerateKernels" => Event::LibraryKernels,
+            _ => return None,
+        })
+    }
+
+    /// Called before the driver's function. An unloading is noted then, as its handle may be given out again at once.
+    pub fn before(self, arguments: &[usize]) {
+        if self == Event::Unload {
+            MODULES.lock().unloaded(arguments[0]);
+        }
+    }
+
+    /// # Safety
+    /// The driver's function has just succeeded with these arguments, of which there are at least five.
+    pub unsafe fn after(self, arguments: &[usize]) {
+        let [first, second, third, ..] = *arguments else { return };
+        // SAFETY: the caller's promise: a result has been stored, and what was taken as a string or an image is one.
+        unsafe {
+            let (result, text) = (|| *(first as *const usize), |address: usize| CStr::from_ptr(address as _));
+            let loaded = |mut image: Image, options: Options| {
+                image.jit_options =
+                    options.map(|places| jit_options(places.map(|at| arguments[at]))).unwrap_or_default();
+                MODULES.lock().images.insert(result(), Arc::new(image));
+            };
+            match self {
+                Event::LoadData(options) => loaded(Image::at(second as _), options),
+                Event::LoadFile(options) => loaded(image_in_file(text(second)), options),
+                Event::LibraryModule => MODULES.lock().module_of_library(result(), second),
+                Event::LibraryKernel => MODULES.lock().kernel_of_library(result(), second, text(third)),
+                Event::LibraryKernels => enumerated(first as _, second as u32, third),
+                Event::Unload => {}
+            }
+        }
+    }
+}
+
+fn image_in_file(path: &CStr) -> Image {
+    match vendor::caller() {
+        Some(library) => Image::of_vendor(&library),
+        None => Image::new(&std::fs::read(OsStr::from_bytes(path.to_bytes())).unwrap_or_default()),
+    }
+}
+
+/// Those that bear on rounding, as `ptxas` would take them.
+///
+/// # Safety
+/// The driver has accepted these lists, of `count` names and values.
+unsafe fn jit_options([count, names, values]: [usize; 3]) -> String {
+    let spelt = (0..count as u32 as usize).filter_map(|index| {
+        // SAFETY: the caller's promise.
+        let (name, value) = unsafe { (*(names as *const u32).add(index), *(values as *const usize).add(index) as u32) };
+        let level = (name == CU_JIT_OPTIMIZATION_LEVEL as u32).then(|| format!("-O{value} "));
+        level.or((name == CU_JIT_GENERATE_DEBUG_INFO as u32 && value != 0).then(|| "-g ".into()))
+    });
+    spelt.collect()
+}
+
+/// # Safety
+/// `cuLibraryEnumerateKernels` has just succeeded with these arguments.
+unsafe fn enumerated(kernels: *const usize, room: u32, library: usize) {
+    // SAFETY: the caller's promise, by which the list holds as many kernels as there was room for.
+    unsafe {
+        let count = get!(cuLibraryGetKernelCount(library as _)).map_or(0, |count| count.min(room));
+        for kernel in (0..count as usize).map(|index| *kernels.add(index)) {
+            if let Ok(name) = get!(cuKernelGetName(kernel as _)) {
+                MODULES.lock().kernel_of_library(kernel, library, CStr::from_ptr(name));
+            }
+        }
+    }
+}
 
 /// Handles are kept as numbers.
 pub struct Modules {
@@ -17,22 +117,18 @@ pub struct Modules {
 pub static MODULES: Mutex<Modules> = Mutex::new(Modules { images: BTreeMap::new(), kernels: BTreeMap::new() });
 
 impl Modules {
-    pub fn loaded(&mut self, handle: usize, image: Image) {
-        self.images.insert(handle, Arc::new(image));
-    }
-
-    pub fn module_of_library(&mut self, module: usize, library: usize) {
+    fn module_of_library(&mut self, module: usize, library: usize) {
         match self.images.get(&library).cloned() {
             Some(image) => self.images.insert(module, image),
             None => self.images.remove(&module),
         };
     }
 
-    pub fn kernel_of_library(&mut self, kernel: usize, library: usize, name: &str) {
-        self.kernels.entry(name.into()).or_default().insert(kernel, library);
+    fn kernel_of_library(&mut self, kernel: usize, library: usize, name: &CStr) {
+        self.kernels.entry(name.to_string_lossy().into()).or_default().insert(kernel, library);
     }
 
-    pub fn unloaded(&mut self, handle: usize) {
+    fn unloaded(&mut self, handle: usize) {
         if let Some(image) = self.images.remove(&handle) {
             self.images.retain(|_, other| !Arc::ptr_eq(other, &image));
         }

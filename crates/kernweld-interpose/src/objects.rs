@@ -1,11 +1,9 @@
 //! Finds a kernel's fat binary in the program or library that registered it with CUDA's runtime.
 
-use crate::fatbin;
-use crate::image::{Image, section};
-use crate::node::Function;
+use crate::function::Function;
+use crate::image::{Home, Image, fatbin, section, vendor};
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,22 +13,6 @@ const MOST_FILE_BYTES: u64 = 512 << 20;
 /// Each file's fat binaries.
 #[derive(Default)]
 pub struct Objects(HashMap<PathBuf, Result<Vec<Arc<Image>>, String>>);
-
-/// The file that holds the code at `address`.
-fn file_of(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: `dladdr` takes any address, and on success fills in a name that is a string.
-    unsafe {
-        let describe = |address| {
-            let mut found = std::mem::zeroed::<libc::Dl_info>();
-            (libc::dladdr(address, &mut found) != 0).then_some(found)
-        };
-        let (found, program) = (describe(address)?, describe(libc::getauxval(libc::AT_ENTRY) as *const c_void)?);
-        // The program's own name is only what it was called by.
-        let name =
-            if found.dli_fbase == program.dli_fbase { c"/proc/self/exe" } else { CStr::from_ptr(found.dli_fname) };
-        Some(OsStr::from_bytes(name.to_bytes()).into())
-    }
-}
 
 fn read(path: &PathBuf) -> Result<Vec<Arc<Image>>, String> {
     if path.metadata().is_ok_and(|about| about.len() > MOST_FILE_BYTES) {
@@ -50,7 +32,10 @@ fn read(path: &PathBuf) -> Result<Vec<Arc<Image>>, String> {
 impl Objects {
     /// `stub` is the host function that stands for the kernel, or null if it has none.
     pub fn find(&mut self, stub: *const c_void, function: &Function) -> Result<Arc<Image>, String> {
-        let path = file_of(stub).ok_or("it was not registered with this program's CUDA runtime")?;
+        let path = Home::of(stub.addr()).ok_or("it was not registered with this program's CUDA runtime")?.path;
+        if let Some(library) = vendor::library(&path) {
+            return Ok(Arc::new(Image::of_vendor(&library)));
+        }
         let images = self.0.entry(path).or_insert_with_key(read).as_ref()?;
         // Only a name that is local to its source file can repeat with other code, and any fat binary may then be its own.
         let (mut found, mut unreadable) = (Vec::new(), None);

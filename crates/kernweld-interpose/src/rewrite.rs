@@ -3,7 +3,8 @@
 //! Opaque nodes stay the very nodes that they were, with every attribute. Only their edges are made anew, from the
 //! plan's segments, which order at least what the old edges did.
 
-use crate::import::{Imported, edges};
+use crate::import::Imported;
+use crate::listing::edges;
 use crate::session::Session;
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
 use kernweld_compiler::SegmentBody;

@@ -79,7 +79,7 @@ pub struct Diagnostics {
     pub findings: Option<PathBuf>,
     /// `KERNWELD_EXPLAIN`.
     pub explain: Option<Explain>,
-    /// `KERNWELD_GRAPH`, `KERNWELD_DOT`, `KERNWELD_SVG`, `KERNWELD_HTML` and `KERNWELD_RECORD`.
+    /// `KERNWELD_GRAPH`, `KERNWELD_DOT`, `KERNWELD_SVG`, `KERNWELD_HTML` and those of `kernweld record`.
     pub inspect: Inspect,
     /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
     pub dot: Option<PathBuf>,
@@ -152,7 +152,14 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
             ("KERNWELD_HTML", Explanation::to_html),
         ];
         let drawings = formats.into_iter().filter_map(|(name, draw)| Some((draw, self.path(name)?))).collect();
-        Ok(Inspect { graph, drawings, trace: None, record: self.path("KERNWELD_RECORD") })
+        Ok(Inspect {
+            graph,
+            drawings,
+            trace: None,
+            record: self.path("KERNWELD_RECORD"),
+            record_all: self.switch("KERNWELD_RECORD_ALL")?,
+            no_data: self.switch("KERNWELD_RECORD_NO_DATA")?,
+        })
     }
 
     /// Zero leaves the count to the device.

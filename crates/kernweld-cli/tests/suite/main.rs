@@ -8,6 +8,7 @@ mod harness;
 mod hip;
 mod inspect;
 mod kw;
+mod record_with_clang;
 mod run_with_clang;
 mod tricky;
 mod workloads;

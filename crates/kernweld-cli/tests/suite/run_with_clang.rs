@@ -9,7 +9,7 @@ const ORIGINAL: &str = "launch: step; step < step; step < step; step < step; oth
                         step < other < step; step < other < step; step < other < step;";
 const FUSED: &str = "launch: fused; other < fused; fused < fused < other;";
 
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda");
     let _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(folder.join("bin")).unwrap();

@@ -1,6 +1,6 @@
-//! Tracing and recording a graph that another runtime launches.
+//! Tracing a graph that another runtime launches.
 
-use super::{Recorder, say};
+use super::say;
 use crate::Executable;
 use crate::snapshot::Snapshot;
 use kernweld_device::{Queue, Result};
@@ -23,7 +23,7 @@ impl Observer {
         &mut self,
         state: &Snapshot,
         wait: impl Fn() -> Result<()>,
-        original: impl FnOnce() -> Result<()>,
+        _original: impl FnOnce() -> Result<()>,
     ) -> Result<bool> {
         let is_whole = state.work().count() == state.graph.nodes.len();
         if state.trace().is_some() && is_whole {
@@ -44,11 +44,6 @@ impl Observer {
                 state.number
             ));
         }
-        if !Recorder::is_due(state) {
-            return Ok(false);
-        }
-        wait()?;
-        Recorder::default().around(state, &*state.engine.device.queue(0)?, || original().and_then(|()| wait()))?;
-        Ok(true)
+        Ok(false)
     }
 }

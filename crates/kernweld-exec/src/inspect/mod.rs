@@ -5,13 +5,15 @@ mod explain;
 mod foreign;
 mod names;
 mod pictures;
-mod record;
+pub mod record;
+mod recorded;
 mod trace;
 
 pub use explain::{explanation, report};
 pub use foreign::Observer;
 pub use names::{Labeller, NodeLabel, demangled};
 pub use record::Recorder;
+pub use recorded::explain_recording;
 pub use trace::{Trace, Tracer};
 
 use kernweld_inspect::explanation::Explanation;
@@ -28,7 +30,11 @@ pub struct Inspect {
     pub graph: Option<u64>,
     pub drawings: Vec<(Draw, PathBuf)>,
     pub trace: Option<PathBuf>,
+    /// A file, or with `record_all` a folder.
     pub record: Option<PathBuf>,
+    pub record_all: bool,
+    /// Recordings leave out the memory's contents.
+    pub no_data: bool,
 }
 
 /// In one write, so that the program's own output cannot split it. A closed stream is the program's business.

@@ -12,7 +12,8 @@ use super::{Contents, Description, Recording};
 use crate::Progress;
 
 pub const MAGIC: [u8; 8] = *b"KWGRAPH\n";
-pub const VERSION: u64 = 1;
+/// The format that is written. Each earlier one is this with some fields absent.
+pub const VERSION: u64 = 2;
 
 /// The magic, the version, the file's length and the description's.
 const HEADER_BYTES: u64 = 32;
@@ -38,8 +39,11 @@ impl Recording {
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
         let description = serde_json::to_vec(&self.description)?;
-        let blobs = || self.contents.iter().flat_map(|contents| [&contents.before].into_iter().chain(&contents.after));
-        let body: usize = description.len() + blobs().map(Vec::len).sum::<usize>();
+        let blobs = || {
+            let memory = self.contents.iter().flat_map(|it| [&it.before].into_iter().chain(&it.after));
+            self.cubins.iter().map(|cubin| &**cubin).chain(memory.map(Vec::as_slice))
+        };
+        let body: usize = description.len() + blobs().map(<[u8]>::len).sum::<usize>();
         let total = HEADER_BYTES + body as u64 + HASH_BYTES;
         let header =
             [MAGIC, VERSION.to_le_bytes(), total.to_le_bytes(), (description.len() as u64).to_le_bytes()].concat();
@@ -70,9 +74,9 @@ impl Recording {
             return refuse("it is cut short, inside its header");
         };
         let [version, total, described] = [version, total, described].map(u64::from_le_bytes);
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return refuse(format!(
-                "it has format {version}, and this kernweld reads format {VERSION}: use a newer one"
+                "it has format {version}, and this kernweld reads formats 1 to {VERSION}: use a newer one"
             ));
         }
         if length != total {
@@ -101,14 +105,16 @@ impl Recording {
         if let Some(fault) = description.fault() {
             return refuse(format!("it is damaged: {fault}"));
         }
+        let cubins = description.cubins.iter().map(|&bytes| take(bytes).map(Into::into)).collect::<io::Result<_>>()?;
         let contents = description.regions.iter().map(|region| {
-            Ok(Contents { before: take(region.bytes)?, after: region.changed.then(|| take(region.bytes)).transpose()? })
+            let before = take(if region.blank { 0 } else { region.bytes })?;
+            Ok(Contents { before, after: region.changed.then(|| take(region.bytes)).transpose()? })
         });
         let contents = contents.collect::<io::Result<_>>()?;
         let mut hash = [0; blake3::OUT_LEN];
         if left != 0 || input.read_exact(&mut hash).is_err() || hasher.finalize() != hash {
             return refuse("it is damaged: its checksum is wrong");
         }
-        Ok(Recording { description, contents })
+        Ok(Recording { description, cubins, contents })
     }
 }

@@ -6,7 +6,7 @@ use crate::modules::MODULES;
 use crate::report::{self, Record};
 use crate::session::{Session, current_device};
 use crate::watched::{PER_THREAD_STREAM, Watched};
-use crate::{import, left_alone};
+use crate::{import, left_alone, record};
 use cudarc::driver::sys::{CUgraph, CUgraphInstantiate_flags, CUstream};
 use kernweld_cuda::{call, get};
 use kernweld_device::Result;
@@ -55,6 +55,7 @@ fn find(handle: usize) -> Option<Arc<Mutex<Watched>>> {
 }
 
 pub fn forget(handle: usize) {
+    record::destroyed(handle);
     let unread = UNREAD.lock().remove(&handle);
     let watched = EXECUTABLES.write().remove(&handle);
     drop((unread, watched));
@@ -78,6 +79,9 @@ pub unsafe fn watch(handle: usize, graph: CUgraph) {
     }
     // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
     unsafe {
+        if let Ok(settings) = &*READ_SETTINGS {
+            record::instantiated(handle, graph, &settings.inspect);
+        }
         let graph = OwnedGraph::clone_of(graph);
         if reports || READ_SETTINGS.as_ref().is_ok_and(Settings::is_eager) {
             read(handle, graph);
@@ -153,7 +157,7 @@ unsafe fn start(handle: usize, graph: OwnedGraph, record: &Arc<Mutex<Record>>) -
     Watched::new(session, imported, by_priority, settings.wait, record.clone())
 }
 
-fn stream_of(hook: &Hook, argument: usize) -> CUstream {
+pub fn stream_of(hook: &Hook, argument: usize) -> CUstream {
     (if argument == 0 && hook.per_thread { PER_THREAD_STREAM } else { argument }) as CUstream
 }
 

@@ -5,14 +5,11 @@
 
 mod graphs;
 
-use crate::image::Image;
-use crate::memory;
-use crate::modules::MODULES;
+use crate::{memory, modules, record};
 use kernweld_exec::Settings;
 use parking_lot::Mutex;
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
@@ -37,11 +34,7 @@ const PAGE: usize = 2 << 20;
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     GetProcAddress,
-    LoadData,
-    LoadFile,
-    Unload,
-    LibraryModule,
-    LibraryKernel,
+    Modules(modules::Event),
     Allocate,
     Free,
     Reset,
@@ -55,13 +48,9 @@ enum Kind {
 }
 
 fn kind_of(symbol: &str) -> Option<Kind> {
-    Some(match symbol.split('_').next()? {
+    let function = symbol.split('_').next()?;
+    Some(match function {
         "cuGetProcAddress" => Kind::GetProcAddress,
-        "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" | "cuLibraryLoadData" => Kind::LoadData,
-        "cuModuleLoad" | "cuLibraryLoadFromFile" => Kind::LoadFile,
-        "cuModuleUnload" | "cuLibraryUnload" => Kind::Unload,
-        "cuLibraryGetModule" => Kind::LibraryModule,
-        "cuLibraryGetKernel" => Kind::LibraryKernel,
         "cuMemAlloc" => Kind::Allocate,
         "cuMemFree"
         | "cuMemFreeAsync"
@@ -79,7 +68,7 @@ fn kind_of(symbol: &str) -> Option<Kind> {
         // By prefix, to cover those of newer drivers.
         name if name.starts_with("cuStreamBeginCapture") => Kind::BeginCapture,
         name if name.starts_with("cuGraphExec") && !name.contains("Get") => Kind::Update,
-        _ => return None,
+        _ => Kind::Modules(modules::Event::of(function)?),
     })
 }
 
@@ -180,13 +169,16 @@ impl Hook {
         // SAFETY: the caller's promise. Pointers among the arguments are read only once the driver has accepted them.
         unsafe {
             match self.kind {
-                Kind::Launch => return graphs::launch(self, arguments),
+                Kind::Launch => {
+                    let stream = graphs::stream_of(self, second);
+                    return record::around_launch(first, stream, || graphs::launch(self, arguments));
+                }
                 Kind::BeginCapture => return graphs::begin_capture(self, arguments),
                 Kind::EndCapture => return graphs::end_capture(self, arguments),
                 Kind::DestroyStream => _ = guarded(|| graphs::before_stream_is_destroyed(first as _)),
                 Kind::DestroyExecutable => _ = guarded(|| graphs::forget(first)),
                 Kind::Reset => graphs::abandon_all(),
-                Kind::Unload => MODULES.lock().unloaded(first),
+                Kind::Modules(event) => event.before(&arguments),
                 // Unpadded, a pointer to the start of one allocation would also be the end of the one before.
                 Kind::Allocate if second.is_multiple_of(ALLOCATION_UNIT) && !second.is_multiple_of(PAGE) => {
                     arguments[1] += 1
@@ -203,7 +195,7 @@ impl Hook {
 
     /// # Safety
     /// The driver's function has just succeeded with these arguments.
-    unsafe fn observe(&self, [first, second, third, fourth, ..]: Arguments) {
+    unsafe fn observe(&self, arguments @ [first, second, _, fourth, ..]: Arguments) {
         // SAFETY: the caller's promise: a result has been stored, and what was taken as a string or an image is one.
         unsafe {
             let (result, text) = (|| *(first as *const usize), |address: usize| CStr::from_ptr(address as _));
@@ -212,18 +204,13 @@ impl Hook {
                     let found = second as *mut *mut c_void;
                     *found = wrap(&text(first).to_string_lossy(), *found, fourth & PER_THREAD_FLAG != 0);
                 }
-                Kind::LoadData => MODULES.lock().loaded(result(), Image::at(second as _)),
-                Kind::LoadFile => {
-                    let bytes = std::fs::read(OsStr::from_bytes(text(second).to_bytes())).unwrap_or_default();
-                    MODULES.lock().loaded(result(), Image::new(&bytes));
-                }
-                Kind::LibraryModule => MODULES.lock().module_of_library(result(), second),
-                Kind::LibraryKernel => {
-                    MODULES.lock().kernel_of_library(result(), second, &text(third).to_string_lossy())
-                }
+                Kind::Modules(event) => event.after(&arguments),
                 Kind::Free => memory::note_change(),
                 Kind::Instantiate => graphs::watch(result(), second as _),
-                Kind::Update => graphs::give_up(first, "the program updated it"),
+                Kind::Update => {
+                    record::updated(first);
+                    graphs::give_up(first, "the program updated it");
+                }
                 _ => {}
             }
         }

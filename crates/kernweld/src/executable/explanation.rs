@@ -6,7 +6,7 @@ use std::fmt;
 /// What was fused, which edges were dropped, the critical path, and what stood in the way. It prints as
 /// `kernweld explain` does.
 #[derive(Clone, Debug)]
-pub struct Explanation(kernweld_inspect::explanation::Explanation);
+pub struct Explanation(pub(crate) kernweld_inspect::explanation::Explanation);
 
 impl Executable {
     /// Waits for the compiler, and describes the plan of the next launch.

@@ -52,7 +52,7 @@ impl Executable {
     /// If the launch fails, the file is written all the same, and the fault is returned.
     pub fn launch_recorded(&self, stream: &Stream, path: impl AsRef<Path>) -> Result<Vec<String>> {
         crate::stream::check_not_capturing(stream, "recording a launch")?;
-        self.state.lock().plans.recorder = Recorder { wanted: Some(path.as_ref().into()), outcome: None };
+        self.state.lock().plans.recorder = Recorder::wanting(path.as_ref().into());
         let launched = self.launch(stream);
         let outcome = std::mem::take(&mut self.state.lock().plans.recorder).outcome;
         launched?;

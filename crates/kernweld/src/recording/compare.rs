@@ -42,6 +42,9 @@ impl Replay {
         let (regions, contents) = (&memory.recording.0.description.regions, &memory.recording.0.contents);
         let mut progress = Progress::new("comparing", regions.iter().map(|region| region.bytes).sum());
         for ((region, contents), &address) in regions.iter().zip(contents).zip(&memory.addresses) {
+            if region.blank {
+                continue;
+            }
             let recorded = contents.after.as_ref().unwrap_or(&contents.before);
             let mut found = vec![0; recorded.len()];
             // SAFETY: the region is this replay's, whose runs are over.

@@ -6,8 +6,8 @@ mod replay;
 pub use compare::Difference;
 pub use replay::Replay;
 
-use crate::error::error;
-use crate::{ErrorKind, Result};
+use crate::error::{Lift, error};
+use crate::{ErrorKind, Explanation, Result, Settings};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -24,6 +24,12 @@ impl Recording {
         let recording = kernweld_inspect::recording::Recording::open(path);
         let refusal = |why| error(ErrorKind::File, format!("cannot read {}: {why}", path.display()));
         recording.map(Arc::new).map(Recording).map_err(refusal)
+    }
+
+    /// Plans its graph for the device that it was made on, and runs nothing. That device need not be here.
+    pub fn explain(&self, settings: &Settings) -> Result<Explanation> {
+        let host = kernweld_cpu::open(settings.diagnostics.cpu.clone()).lift()?;
+        kernweld_exec::explain_recording(&self.0, host, settings.for_engine()).map(Explanation).lift()
     }
 
     /// The name of the device that it was made on.

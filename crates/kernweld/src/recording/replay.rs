@@ -7,7 +7,7 @@ use crate::{Device, Executable, Graph, LaunchShape, MemoryKind, Module, Operatio
 use kernweld_graph::LaunchAttributes;
 use kernweld_graph::validate::Surface;
 use kernweld_inspect::Progress;
-use kernweld_inspect::recording::{Place, Region, Work};
+use kernweld_inspect::recording::{Launch, Place, Region, Work};
 use std::fmt;
 
 /// Allocations are aligned to this, and a region keeps its distance from such a boundary.
@@ -36,6 +36,7 @@ impl Recording {
     /// anything that the process can.
     pub unsafe fn load(&self, device: &Device) -> Result<Replay> {
         let description = &self.0.description;
+        self.require_replayable()?;
         // SAFETY: the caller trusts the code.
         let modules = description.modules.iter().map(|ptx| unsafe { device.load_ptx(ptx) }).collect::<Result<_>>()?;
         let (addresses, allocations) = Default::default();
@@ -54,6 +55,24 @@ impl Recording {
             nodes.push(graph.add(&operation, &after)?);
         }
         Ok(Replay { executable: graph.instantiate(device)?, memory })
+    }
+
+    fn require_replayable(&self) -> Result<()> {
+        let description = &self.0.description;
+        if description.no_data {
+            refuse!(File, "it was recorded with --no-data, so it cannot run: `kernweld explain` plans it as it is");
+        }
+        for node in &description.nodes {
+            if let Work::Kernel(Launch { module: None, load: Some(_), name, .. }) = &node.work {
+                refuse!(
+                    Unsupported,
+                    "its kernel {:?} is NVIDIA machine code with no PTX, which only the program itself can run: \
+                     `kernweld explain` plans it without running it",
+                    kernweld_exec::foreign::demangled(name)
+                );
+            }
+        }
+        Ok(())
     }
 }
 
@@ -121,6 +140,9 @@ impl Memory {
         let regions = &recording.description.regions;
         let mut progress = Progress::new("loading memory", regions.iter().map(|region| region.bytes).sum());
         for ((region, contents), &address) in regions.iter().zip(&recording.contents).zip(&self.addresses) {
+            if region.blank {
+                continue;
+            }
             // SAFETY: `place` made room for the region, which nothing but this replay uses.
             unsafe { self.device.write_bytes(address, &self.with_pointers_moved(&contents.before, region.address)) }?;
             progress.advance(contents.before.len());
@@ -142,14 +164,21 @@ impl Memory {
         // SAFETY: the caller makes the same promise.
         unsafe {
             match *work {
-                Work::Kernel { module, ref name, grid, block, shared_bytes, cooperative, ref arguments } => {
-                    packed_kernel(
-                        &self.modules[module].kernel(name)?,
-                        LaunchShape { grid, block, shared_bytes },
-                        self.with_pointers_moved(arguments, 0).into(),
-                        LaunchAttributes { cooperative, ..LaunchAttributes::default() },
-                    )
-                }
+                Work::Kernel(Launch {
+                    module: Some(module),
+                    ref name,
+                    grid,
+                    block,
+                    shared_bytes,
+                    cooperative,
+                    ref arguments,
+                    ..
+                }) => packed_kernel(
+                    &self.modules[module].kernel(name)?,
+                    LaunchShape { grid, block, shared_bytes },
+                    self.with_pointers_moved(arguments, 0).into(),
+                    LaunchAttributes { cooperative, ..LaunchAttributes::default() },
+                ),
                 Work::Copy { to, from, size } => {
                     copy_surfaces(&self.device, self.surface(&to, size)?, self.surface(&from, size)?, size)
                 }
@@ -157,7 +186,7 @@ impl Memory {
                     let elements = [bytes / u64::from(element_bytes), rows, slices];
                     fill_surface(&self.device, self.surface(&to, size)?, elements, value, element_bytes.into())
                 }
-                Work::Empty => Ok(Operation::empty()),
+                Work::Kernel(_) | Work::Empty | Work::Opaque(_) => Ok(Operation::empty()),
             }
         }
     }

@@ -108,7 +108,7 @@ fn any_change_to_a_file_is_noticed() {
     let refusal = |bytes: &[u8]| Saved::read(bytes, bytes.len() as u64).unwrap_err().to_string();
     let patched = |at: usize, patch: &[u8]| [&golden[..at], patch, &golden[at + patch.len()..]].concat();
     assert!(refusal(b"").contains("not a kernweld recording"));
-    assert!(refusal(&patched(8, &[2])).contains("format 2, and this kernweld reads format 1"));
+    assert!(refusal(&patched(8, &[3])).contains("format 3, and this kernweld reads formats 1 to 2"));
     assert!(refusal(&patched(24, &[255; 8])).contains("runs past its end"));
     assert!(refusal(&[&golden[..], b"\n"].concat()).contains("damaged"));
     let mut random = fastrand::Rng::with_seed(1);

@@ -103,6 +103,9 @@ CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), static CUdeviceptr next = 1ul
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
 CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
 CALL(cuMemcpyHtoDAsync, (CUdeviceptr, const void *, size_t, CUstream))
+CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr, size_t bytes), memset(reinterpret_cast<void *>(to), 1, bytes))
+CALL(cuMemGetAddressRange, (CUdeviceptr *start, size_t *bytes, CUdeviceptr address),
+     std::tie(*start, *bytes) = *std::prev(allocations.upper_bound(address)))
 CALL(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *), if (!asked("mapped")) REFUSE)
 CALL(cuMemRelease, (CUmemGenericAllocationHandle))
 CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr address),
@@ -115,6 +118,7 @@ CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void *
 CALL(cuStreamCreateWithPriority, (CUstream *out, unsigned, int), *out = new CUstream_st{})
 CALL(cuStreamDestroy, (CUstream))
 CALL(cuStreamQuery, (CUstream))
+CALL(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *out), *out = CU_STREAM_CAPTURE_STATUS_NONE)
 CALL(cuStreamSynchronize, (CUstream))
 CALL(cuStreamWaitEvent, (CUstream, CUevent, unsigned), puts("wait"))
 CALL(cuEventCreate, (CUevent *out, unsigned), *out = new CUevent_st{})
@@ -137,7 +141,9 @@ CALL(cuKernelGetFunction, (CUfunction *out, CUkernel kernel), *out = reinterpret
 CALL(cuModuleGetFunction, (CUfunction *out, CUmodule module, const char *name), *out = new CUfunc_st{module, name})
 CALL(cuFuncGetName, (const char **out, CUfunction function), *out = function->name.c_str())
 CALL(cuFuncGetModule, (CUmodule *out, CUfunction function), *out = function->module)
-CALL(cuFuncGetAttribute, (int *out, CUfunction_attribute which, CUfunction), *out = which == CU_FUNC_ATTRIBUTE_PTX_VERSION ? 90 : 1024)
+CALL(cuFuncGetAttribute, (int *out, CUfunction_attribute which, CUfunction),
+     *out = which == CU_FUNC_ATTRIBUTE_PTX_VERSION || which == CU_FUNC_ATTRIBUTE_BINARY_VERSION ? 90 : 1024)
+CALL(cuFuncGetParamInfo, (CUfunction, size_t index, size_t *offset, size_t *bytes), if (index) REFUSE; *offset = 0, *bytes = 8)
 
 CALL(cuGraphCreate, (CUgraph *out, unsigned), *out = new CUgraph_st)
 CALL(cuGraphDestroy, (CUgraph graph), delete graph)

@@ -1,0 +1,207 @@
+//! Plans a recorded graph as it would be planned where it was made. Nothing is loaded, and nothing runs.
+
+use super::{NodeLabel, demangled, explanation};
+use crate::snapshot::Snapshot;
+use crate::{Engine, LoadedKernel, Memory, Settings, loader};
+use kernweld_compiler::{Allocation, Kernel, MemoryMap, Options, Target};
+use kernweld_device::{Device, Error, Resources, Result};
+use kernweld_graph::{Extent, Fill, FlatGraph, FlatNode, KernelId, Launch, LaunchAttributes, Pitched, Transfer, Work};
+use kernweld_inspect::explanation::{Explanation, Obstacle};
+use kernweld_inspect::recording::{self as saved, Description, Place, Recording};
+use kernweld_ptx::{Module, Word};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The largest launch that any device takes.
+const MOST_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+const MOST_THREADS: u64 = 1024;
+
+/// `host` is any device. A recording that names no target, as in format 1, is planned for it.
+pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut settings: Settings) -> Result<Explanation> {
+    let description = &recording.description;
+    let recorded_target = description.target.as_ref().map(|&saved::Target { sm, processors, shared_bytes }| Target {
+        sm,
+        processors: processors.max(1),
+        shared_bytes,
+    });
+    (settings.plan_for, settings.wait) = (settings.plan_for.or(recorded_target), true);
+    let engine = Engine::new(host, Arc::new(RecordedMemory::of(description)), settings);
+
+    let mut reader = Reader::new(description)?;
+    let mut graph = FlatGraph::default();
+    for (index, node) in description.nodes.iter().enumerate() {
+        let mut after = node.after.clone();
+        after.sort_unstable();
+        after.dedup();
+        graph.push(
+            reader.node(node).map_err(|why| Error::BadCode(format!("the recording's node {index} {why}")))?,
+            after,
+        );
+    }
+    let mut state = Snapshot::new(&engine, graph, reader.kernels, Arc::new(|_| String::new()), None);
+    state.number = 0;
+    state.labeller = Some(labeller(description));
+
+    let mut explanation = plan(&state);
+    let kept = (0..).zip(&description.nodes).filter_map(|(index, node)| Some((index, node.kept.as_deref()?)));
+    add_reasons(&mut explanation, description, kept);
+    Ok(explanation)
+}
+
+fn plan(state: &Snapshot) -> Explanation {
+    let (engine, sources, (memory, _)) = (&state.engine, state.sources(), state.memory());
+    let options =
+        Options { level: engine.settings.level, target: engine.target().clone(), varying: Default::default() };
+    let first = kernweld_compiler::compile(&state.graph, &sources, &memory, &options, state.strategies())
+        .map(|mut plans| plans.next().map(|(_, plan)| plan));
+    let failure = first.as_ref().err().map(|why| format!("the compiler gave up: {why}"));
+    let plan = first.ok().flatten().unwrap_or_else(|| kernweld_compiler::plain(&state.graph));
+    plan.kernels.iter().for_each(|kernel| loader::dump(engine, kernel));
+    explanation(state, &plan, failure.as_deref())
+}
+
+/// A kernel's name, or a node's kind.
+fn title(work: &saved::Work) -> String {
+    match work {
+        saved::Work::Kernel(launch) => demangled(&launch.name),
+        saved::Work::Copy { .. } => "copy".into(),
+        saved::Work::Fill { .. } => "fill".into(),
+        saved::Work::Empty => "empty".into(),
+        saved::Work::Opaque(kind) => kind.clone(),
+    }
+}
+
+fn labeller(description: &Description) -> super::Labeller {
+    let labels: Vec<_> = description.nodes.iter().map(|node| (node.label.clone(), title(&node.work))).collect();
+    Arc::new(move |node| {
+        let (label, kind) = labels[node as usize].clone();
+        Some(NodeLabel { path: vec![node], label, kind })
+    })
+}
+
+fn add_reasons<'a>(
+    explanation: &mut Explanation,
+    description: &Description,
+    kept: impl Iterator<Item = (usize, &'a str)>,
+) {
+    let mut reasons = BTreeMap::new();
+    for (node, why) in kept {
+        let new =
+            || Obstacle { reason: why.into(), advice: None, nodes: BTreeMap::new(), example: format!("node {node}") };
+        *reasons.entry(why).or_insert_with(new).nodes.entry(title(&description.nodes[node].work)).or_insert(0) += 1;
+    }
+    explanation.obstacles.extend(reasons.into_values());
+}
+
+/// The allocations that the compiler was, or would have been, shown.
+struct RecordedMemory(MemoryMap);
+
+impl RecordedMemory {
+    fn of(description: &Description) -> RecordedMemory {
+        let mut map = MemoryMap::default();
+        for region in description.regions.iter().filter(|region| !region.mapped) {
+            map.insert(Allocation { range: region.address..region.end(), host_visible: region.host });
+        }
+        RecordedMemory(map)
+    }
+}
+
+impl Memory for RecordedMemory {
+    fn generation(&self) -> u64 {
+        0
+    }
+
+    fn around(&self, _: &[u64]) -> MemoryMap {
+        self.0.clone()
+    }
+}
+
+/// Stands for a kernel's code on a device, which planning never needs.
+#[derive(Debug)]
+struct Unloaded;
+
+impl kernweld_device::Kernel for Unloaded {
+    fn resources(&self) -> Resources {
+        Resources::default()
+    }
+}
+
+type Variables = Arc<BTreeMap<Word, u64>>;
+
+struct Reader<'a> {
+    /// Each with its variables' addresses.
+    modules: Vec<(Arc<Module>, Variables)>,
+    /// By module, load and name.
+    ids: BTreeMap<(Option<usize>, Option<usize>, &'a str), KernelId>,
+    kernels: BTreeMap<KernelId, LoadedKernel>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(description: &Description) -> Result<Reader<'a>> {
+        let mut addresses = vec![BTreeMap::new(); description.modules.len()];
+        for region in &description.regions {
+            if let Some(variable) = &region.variable {
+                addresses[variable.module].insert(variable.name.as_str().into(), region.address);
+            }
+        }
+        let parse = |(text, addresses): (&String, _)| {
+            let module = kernweld_ptx::parse(text).and_then(|module| kernweld_ptx::verify(&module).map(|()| module));
+            let module =
+                module.map_err(|error| Error::BadCode(format!("the recording's PTX cannot be read: {error}")))?;
+            Ok((Arc::new(module), Arc::new(addresses)))
+        };
+        let modules = description.modules.iter().zip(addresses).map(parse).collect::<Result<_>>()?;
+        Ok(Reader { modules, ids: BTreeMap::new(), kernels: BTreeMap::new() })
+    }
+
+    /// An error is the rest of a sentence about the node.
+    fn node(&mut self, node: &'a saved::Node) -> std::result::Result<FlatNode, &'static str> {
+        let pitched = |Place { address, row_pitch, slice_pitch }| Pitched { address, row_pitch, slice_pitch };
+        let extent = |[row_bytes, rows, slices]: [u64; 3]| {
+            let bytes = row_bytes.checked_mul(rows).and_then(|bytes| bytes.checked_mul(slices));
+            bytes.map(|_| Extent { row_bytes, rows, slices }).ok_or("moves more bytes than there are")
+        };
+        Ok(FlatNode::Work(match node.work {
+            _ if node.kept.is_some() => return Ok(FlatNode::Opaque),
+            saved::Work::Opaque(_) => return Ok(FlatNode::Opaque),
+            saved::Work::Kernel(ref launch) => Work::Kernel(self.launch(launch)?),
+            saved::Work::Copy { to, from, size } => {
+                Work::Copy(Transfer { to: pitched(to), from: pitched(from), extent: extent(size)? })
+            }
+            saved::Work::Fill { to, size, value, element_bytes } => {
+                Work::Fill(Fill { to: pitched(to), extent: extent(size)?, value, element_bytes })
+            }
+            saved::Work::Empty => Work::Empty,
+        }))
+    }
+
+    fn launch(&mut self, launch: &'a saved::Launch) -> std::result::Result<Launch, &'static str> {
+        let threads = launch.block.iter().fold(1u64, |all, &side| all.saturating_mul(side.into()));
+        let has_grid = launch.grid.iter().zip(MOST_BLOCKS).all(|(side, most)| (1..=most).contains(side));
+        if !has_grid || !(1..=MOST_THREADS).contains(&threads) {
+            return Err("has a grid or a block that no device takes");
+        }
+        let source = self.ptx(launch)?;
+        let next = KernelId(self.ids.len() as u64);
+        let kernel = *self.ids.entry((launch.module, launch.load, &launch.name)).or_insert(next);
+        self.kernels.entry(kernel).or_insert_with(|| LoadedKernel { source, code: Arc::new(Unloaded) });
+        Ok(Launch {
+            kernel,
+            grid: launch.grid,
+            block: launch.block,
+            shared_bytes: launch.shared_bytes,
+            args: launch.arguments.as_slice().into(),
+            attributes: LaunchAttributes { cooperative: launch.cooperative, ..LaunchAttributes::default() },
+        })
+    }
+
+    fn ptx(&self, launch: &saved::Launch) -> std::result::Result<Option<Arc<Kernel>>, &'static str> {
+        let Some((module, variables)) = launch.module.map(|index| &self.modules[index]) else { return Ok(None) };
+        let function = module.function(&launch.name).filter(|function| function.is_kernel && function.body.is_some());
+        let layout = function.ok_or("names a kernel that its module lacks")?.param_layout();
+        if layout.last().is_some_and(|last| last.end > launch.arguments.len()) {
+            return Err("has too few arguments");
+        }
+        Ok(Some(Arc::new(Kernel::new(module.clone(), launch.name.as_str().into(), variables.clone()))))
+    }
+}

@@ -1,0 +1,101 @@
+//! Tells NVIDIA's own libraries from the program's code. Their licence forbids disassembling them.
+//!
+//! An image is theirs if it lies in one of their files, if one of them loaded it from the heap or the disk, or, as they
+//! can be linked statically, if any of its kernels has one of their names. A wrong guess that it is theirs costs only speed.
+
+use super::loaded::Home;
+use kernweld_exec::foreign::demangled;
+use std::path::Path;
+
+/// How their files' names start, after `lib`.
+const LIBRARIES: [&str; 21] = [
+    "cublas",
+    "cudnn",
+    "cufft",
+    "nccl",
+    "cusolver",
+    "cusparse",
+    "curand",
+    "cutensor",
+    "npp",
+    "nvjpeg",
+    "nvshmem",
+    "cudss",
+    "cufile",
+    "nvblas",
+    "custatevec",
+    "cudensitymat",
+    "nvinfer",
+    "nvcomp",
+    "nvoptix",
+    "nvidia-",
+    "nvcuvid",
+];
+
+/// What their kernels' names hold somewhere, in the types of parameters too.
+const MARKS: [&str; 14] = [
+    "cublas",
+    "cudnn",
+    "cusolver",
+    "cusparse",
+    "cutensor",
+    "cufft",
+    "nvshmem",
+    "nvjpeg",
+    "nvjet_",
+    "xmma_",
+    "_xmma",
+    "cutlass_80_",
+    "cutlass_75_",
+    "cutlass3x_sm",
+];
+
+/// How their kernels' names start. cuRAND's types also appear in programs' own kernels, so it is known only so.
+const STARTS: [&str; 16] = [
+    "nccl",
+    "nppi",
+    "npps",
+    "gemv2T_kernel",
+    "gemv2N_kernel",
+    "gemvNSP_kernel",
+    "gemmk1_kernel",
+    "gemmSN_",
+    "internal::gemvx",
+    "splitKreduce_kernel",
+    "regular_fft",
+    "vector_fft",
+    "gen_sequenced",
+    "gen_mtgp",
+    "gen_quasi",
+    "generate_seed_pseudo",
+];
+
+/// Their matrix products and convolutions are named for an architecture.
+const ARCHITECTURES: [&str; 5] = ["maxwell_", "volta_", "turing_", "ampere_", "hopper_"];
+
+/// Enough frames to pass through our hooks and CUDA's runtime.
+const MOST_FRAMES: usize = 48;
+
+/// The file's name, if it is one of theirs.
+pub fn library(path: &Path) -> Option<String> {
+    let name = path.file_name()?.to_str()?;
+    let rest = name.strip_prefix("lib")?;
+    LIBRARIES.iter().any(|start| rest.starts_with(start)).then(|| name.into())
+}
+
+/// The one of theirs that has called us on this thread, directly or not.
+pub fn caller() -> Option<String> {
+    let mut frames = [std::ptr::null_mut(); MOST_FRAMES];
+    // SAFETY: there is room for that many addresses.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as _) };
+    frames.iter().take(count as usize).find_map(|frame| library(&Home::of(frame.addr())?.path))
+}
+
+pub fn is_theirs(kernel: &str) -> bool {
+    let is_product = kernel.contains("gemm") && ARCHITECTURES.iter().any(|start| kernel.starts_with(start));
+    let starts_so = |start: &&str| {
+        let word = start.rsplit("::").next().unwrap_or(start);
+        kernel.contains(word) && demangled(kernel).starts_with(start)
+    };
+    is_product || MARKS.iter().any(|mark| kernel.contains(mark)) || STARTS.iter().any(starts_so)
+}
