@@ -43,17 +43,18 @@ pub fn run(Options { report, command }: Options) -> Result<()> {
     kernweld::Settings::from_env()?;
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).envs(report.then_some((REPORT_VARIABLE, "1")));
-    match stand_in() {
-        Ok(folder) => {
-            let others = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-            program.env(
-                "LD_LIBRARY_PATH",
-                env::join_paths(folder.into_iter().chain(others.iter().flat_map(env::split_paths)))?,
-            );
-        }
-        Err(why) => eprintln!("kernweld: the program runs unchanged: {why:#}"),
+    if let Err(why) = put_under_stand_in(&mut program) {
+        eprintln!("kernweld: the program runs unchanged: {why:#}");
     }
     Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
+}
+
+/// Makes `program` find the stand-in in place of the driver.
+pub fn put_under_stand_in(program: &mut Command) -> Result<()> {
+    let others = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let folders = stand_in()?.into_iter().chain(others.iter().flat_map(env::split_paths));
+    program.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    Ok(())
 }
 
 /// The driver that a program would load.

@@ -1,6 +1,7 @@
-//! A GPU's primary context, which is shared with any CUDA code in the process and never released.
+//! A GPU's primary context. It is either retained for good, or borrowed from the CUDA program that we are a guest of.
 
 use crate::driver::{Driver, Handle, call, get};
+use crate::foreign::Loan;
 use crate::garbage::Garbage;
 use crate::traffic::Traffic;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
@@ -18,13 +19,17 @@ pub struct Context {
     pub shared_bytes: u32,
     pub garbage: Garbage,
     pub traffic: Traffic,
+    /// Set if the context is borrowed. The program then has streams that we cannot see.
+    pub loan: Option<Loan>,
 }
 
 impl Context {
-    pub fn new(device: CUdevice, driver: Driver, shared_bytes: u32) -> Result<Context> {
+    pub fn new(device: CUdevice, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Result<Context> {
         // SAFETY: the driver is initialised and gave out `device`.
-        let handle = Handle(unsafe { get!(cuDevicePrimaryCtxRetain(device))? });
-        Ok(Context { handle, driver, shared_bytes, garbage: Garbage::default(), traffic: Traffic::default() })
+        let handle = Handle(unsafe {
+            if loan.is_some() { get!(cuCtxGetCurrent())? } else { get!(cuDevicePrimaryCtxRetain(device))? }
+        });
+        Ok(Context { handle, driver, shared_bytes, garbage: Garbage::default(), traffic: Traffic::default(), loan })
     }
 
     /// Readies this thread for driver calls.
@@ -35,7 +40,10 @@ impl Context {
                 "a host callback cannot use the GPU: make the call from another thread".into(),
             ));
         }
-        // SAFETY: the context is never released.
+        if let Some(loan) = &self.loan {
+            loan.admit(self.handle)?;
+        }
+        // SAFETY: the context is retained, or its loan has not ended.
         unsafe { call!(cuCtxSetCurrent(self.handle.0)) }
     }
 

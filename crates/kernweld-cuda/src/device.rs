@@ -4,6 +4,7 @@ use crate::conditional::{TEST_NAME, TEST_PTX};
 use crate::context::Context;
 use crate::driver::{call, get, probe};
 use crate::event::GpuEvent;
+use crate::foreign::Loan;
 use crate::garbage::{Object, Owner};
 use crate::module::{GpuModule, assemble};
 use crate::prebuilt::GpuPrebuilt;
@@ -27,7 +28,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub(crate) fn open(ordinal: usize) -> Result<Gpu> {
+    pub(crate) fn open(ordinal: usize, loan: Option<Loan>) -> Result<Gpu> {
         let driver = probe()?;
         if ordinal >= driver.devices {
             return Err(Error::NoDevice(format!(
@@ -40,7 +41,7 @@ impl Gpu {
             let device = get!(cuDeviceGet(ordinal as i32))?;
             let read = |attribute| get!(cuDeviceGetAttribute(attribute, device)).map(|value| value as u32);
             let target = target_of(device)?;
-            let context = Arc::new(Context::new(device, driver, target.shared_bytes)?);
+            let context = Arc::new(Context::new(device, driver, target.shared_bytes, loan)?);
             context.enter()?;
             let mut name = [0u8; 256];
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
@@ -155,6 +156,9 @@ impl Device for Gpu {
     }
 
     fn between_work(&self, patience: Duration, load_code: &mut dyn FnMut()) -> bool {
+        if let Some(loan) = &self.context.loan {
+            return loan.when_idle(&self.context, patience, load_code);
+        }
         // A thread that cannot reach the driver need not wait: loading fails, and says why.
         let entered = self.context.enter_relaxed();
         let halt = entered.is_ok().then(|| self.context.traffic.halt(patience));

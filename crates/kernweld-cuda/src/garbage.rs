@@ -31,8 +31,6 @@ pub enum Object {
 pub struct Garbage {
     objects: Mutex<Vec<Object>>,
     is_waiting: AtomicBool,
-    /// The program has streams that we cannot see, so no halt proves the GPU idle.
-    pub has_strangers: AtomicBool,
 }
 
 impl Context {
@@ -68,10 +66,11 @@ impl Context {
             // SAFETY: the context is current.
             unsafe { sys::cuCtxSynchronize() };
         }
-        let (mut halt, has_strangers) = (None, self.garbage.has_strangers.load(Ordering::Relaxed));
+        // In a borrowed context, no halt proves the GPU idle.
+        let (mut halt, is_borrowed) = (None, self.loan.is_some());
         let is_due = |object: &mut Object| match object {
             Object::Memory(..) if insist => true,
-            Object::Memory(..) | Object::Module(_) | Object::Staging(_) if has_strangers => false,
+            Object::Memory(..) | Object::Module(_) | Object::Staging(_) if is_borrowed => false,
             Object::Memory(..) | Object::Module(_) | Object::Staging(_) => {
                 halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }

@@ -38,7 +38,7 @@ impl Graph {
         build(true).or_else(|_| build(false))
     }
 
-    fn instantiate(template: Template, nodes: Vec<Node>) -> Result<Graph> {
+    pub fn instantiate(template: Template, nodes: Vec<Node>) -> Result<Graph> {
         let by_node = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0.into();
         // SAFETY: the template is complete.
         let executable = unsafe {

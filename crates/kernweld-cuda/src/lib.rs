@@ -31,5 +31,5 @@ pub fn count() -> usize {
 }
 
 pub fn open(ordinal: usize) -> Result<Arc<dyn Device>> {
-    Ok(Arc::new(device::Gpu::open(ordinal)?))
+    Ok(Arc::new(device::Gpu::open(ordinal, None)?))
 }

@@ -154,6 +154,10 @@ impl GpuKernel {
         }
     }
 
+    pub fn is_foreign(&self) -> bool {
+        self.module.is_none()
+    }
+
     pub fn of(kernel: &KernelRef) -> &GpuKernel {
         (&**kernel as &dyn Any).downcast_ref().expect("a kernel runs on the device that loaded it")
     }

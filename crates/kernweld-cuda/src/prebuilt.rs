@@ -1,9 +1,10 @@
 //! Prebuilt commands: a driver graph, or a few kernels that go straight to the stream.
 
 use crate::context::Context;
+use crate::driver::{Handle, call};
 use crate::graph::Graph;
 use crate::launch;
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{CUgraphExec_st, CUstream};
 use kernweld_device::{Command, Conditional, EdgeKind, KernelRef, Launch, Namer, Prebuilt, Result, Stage, Work};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -17,10 +18,12 @@ pub struct GpuPrebuilt {
     pub suspects: Arc<Suspects>,
 }
 
-enum Form {
+pub enum Form {
     /// Each with its edge from the one before. A disabled one is `None`.
     Direct(Vec<(Option<Launch<KernelRef>>, EdgeKind)>),
     Graph(Graph),
+    /// An executable of CUDA code's, which is run only during that code's own launch of it.
+    Lent(Handle<CUgraphExec_st>),
 }
 
 /// The nodes that a fault during a run may have come from. The driver does not say which.
@@ -59,6 +62,12 @@ impl GpuPrebuilt {
         })
     }
 
+    /// For a stream of CUDA code's, where faults are the driver's to report.
+    pub fn unnamed(context: &Arc<Context>, form: Form) -> Arc<dyn Prebuilt> {
+        let suspects = Arc::new(Suspects { nodes: Vec::new(), namer: Arc::new(|_| "a CUDA graph".into()) });
+        Arc::new(GpuPrebuilt { context: context.clone(), form: Mutex::new(form), suspects })
+    }
+
     pub fn conditional(
         context: &Arc<Context>,
         conditional: &Conditional,
@@ -85,6 +94,7 @@ impl GpuPrebuilt {
         unsafe {
             match &mut *self.form.lock() {
                 Form::Graph(graph) => graph.enqueue(stream),
+                Form::Lent(executable) => call!(cuGraphLaunch(executable.0, stream)),
                 Form::Direct(line) => line.iter().try_for_each(|(launch, edge)| {
                     launch.iter().try_for_each(|launch| launch::enqueue(launch, *edge, stream))
                 }),
@@ -100,7 +110,7 @@ impl Prebuilt for GpuPrebuilt {
             (Form::Graph(graph), _) => return graph.update(command, work),
             (Form::Direct(line), Work::Kernel(launch)) => line[command as usize].0 = Some(launch.clone()),
             (Form::Direct(line), Work::Empty) => line[command as usize].0 = None,
-            (Form::Direct(_), Work::Copy(_) | Work::Fill(_)) => return Ok(false),
+            (Form::Direct(_), Work::Copy(_) | Work::Fill(_)) | (Form::Lent(_), _) => return Ok(false),
         }
         Ok(true)
     }

@@ -13,6 +13,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Up to this much unpinned memory travels inside the stream's own commands, so the copy waits for nothing.
 const INLINE_COPY_BYTES: usize = 64 << 10;
@@ -20,11 +21,18 @@ const INLINE_COPY_BYTES: usize = 64 << 10;
 pub struct Stream {
     context: Arc<Context>,
     handle: Handle<CUstream_st>,
-    /// Whoever else destroys the stream.
-    owner: Option<Owner>,
+    tenure: Tenure,
     priority: i32,
     trouble: Arc<Mutex<Trouble>>,
     branches: Mutex<Vec<Arc<dyn Queue>>>,
+}
+
+enum Tenure {
+    Own,
+    /// It lives as long as its owner, who destroys it.
+    Adopted(Owner),
+    /// A program's, during that program's calls. The flag says whether we have put work on it.
+    Lent(AtomicBool),
 }
 
 /// What a stream shares with its branches.
@@ -37,34 +45,53 @@ pub struct Trouble {
 }
 
 impl Stream {
-    pub fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Mutex<Trouble>>) -> Result<Stream> {
+    pub(crate) fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Mutex<Trouble>>) -> Result<Stream> {
         context.enter()?;
         // SAFETY: the context is current.
         let handle = Handle(unsafe {
             get!(cuStreamCreateWithPriority(CUstream_flags::CU_STREAM_NON_BLOCKING as u32, priority))?
         });
-        Ok(Stream::over(context, handle, None, priority, trouble))
+        Ok(Stream::over(context, handle, Tenure::Own, priority, trouble))
     }
 
     /// # Safety
     /// `handle` is a stream of the context, and lives as long as `owner`.
-    pub unsafe fn adopt(context: &Arc<Context>, handle: CUstream, owner: Owner) -> Result<Stream> {
+    pub(crate) unsafe fn adopt(context: &Arc<Context>, handle: CUstream, owner: Owner) -> Result<Stream> {
         context.enter()?;
         let mut priority = 0;
         // SAFETY: the caller's promise.
         unsafe { call!(cuStreamGetPriority(handle, &mut priority))? };
-        Ok(Stream::over(context, Handle(handle), Some(owner), priority, Arc::default()))
+        Ok(Stream::over(context, Handle(handle), Tenure::Adopted(owner), priority, Arc::default()))
+    }
+
+    /// # Safety
+    /// `handle` is a stream of the context whenever this is used.
+    pub(crate) unsafe fn lent(context: &Arc<Context>, handle: CUstream) -> Stream {
+        Stream::over(context, Handle(handle), Tenure::Lent(false.into()), 0, Arc::default())
+    }
+
+    /// Whether a lent stream has been given work since this was last asked.
+    pub fn take_was_used(&self) -> bool {
+        matches!(&self.tenure, Tenure::Lent(was_used) if was_used.swap(false, Relaxed))
+    }
+
+    fn note_use(&self) {
+        if let Tenure::Lent(was_used) = &self.tenure {
+            was_used.store(true, Relaxed);
+        }
     }
 
     fn over(
         context: &Arc<Context>,
         handle: Handle<CUstream_st>,
-        owner: Option<Owner>,
+        tenure: Tenure,
         priority: i32,
         trouble: Arc<Mutex<Trouble>>,
     ) -> Stream {
-        context.traffic.add(handle);
-        Stream { context: context.clone(), handle, owner, priority, trouble, branches: Mutex::default() }
+        if !matches!(tenure, Tenure::Lent(_)) {
+            context.traffic.add(handle);
+        }
+        Stream { context: context.clone(), handle, tenure, priority, trouble, branches: Mutex::default() }
     }
 
     fn enter(&self) -> Result<CUstream> {
@@ -95,8 +122,13 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        let owner = match &self.tenure {
+            Tenure::Own => None,
+            Tenure::Adopted(owner) => Some(owner.clone()),
+            Tenure::Lent(_) => return,
+        };
         // SAFETY: the stream is ours or its owner's, and is let go only once its work is done.
-        unsafe { self.context.discard(Object::Stream(self.handle, self.owner.take())) };
+        unsafe { self.context.discard(Object::Stream(self.handle, owner)) };
     }
 }
 
@@ -145,12 +177,16 @@ impl Queue for Stream {
                 Work::Empty => Ok(()),
             }
         };
-        submitted.map_err(|error| self.blame(error))
+        submitted.inspect(|()| self.note_use()).map_err(|error| self.blame(error))
     }
 
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
         let commands: &GpuPrebuilt =
             (&**commands as &dyn Any).downcast_ref().expect("commands run on the device that built them");
+        if let Tenure::Lent(_) = self.tenure {
+            // SAFETY: the caller's promise. The thread is as the program readied it for a launch on this stream.
+            return unsafe { commands.enqueue(self.handle.0) }.inspect(|()| self.note_use());
+        }
         let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
         // SAFETY: as in `submit`.
         unsafe { commands.enqueue(stream).map_err(|error| self.blame(error))? };

@@ -48,7 +48,7 @@ pub enum Kind {
     Copy,
     Fill,
     Empty,
-    /// Several pieces, which are never updated.
+    /// Several pieces, or a node that CUDA code made. Neither is ever updated.
     Pieces,
 }
 
@@ -92,6 +92,21 @@ impl Template {
         commands: &[Command<KernelRef>],
         after: &[CUgraphNode],
     ) -> Result<Vec<Node>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.add_around(graph, commands, after, &[]) }
+    }
+
+    /// Like `add_all`, but a command that has a node in `present` is that node, and only gets its edges.
+    ///
+    /// # Safety
+    /// As for `add_all`, and the present nodes are distinct ones of `graph` that have no edges.
+    pub unsafe fn add_around(
+        &mut self,
+        graph: CUgraph,
+        commands: &[Command<KernelRef>],
+        after: &[CUgraphNode],
+        present: &[Option<CUgraphNode>],
+    ) -> Result<Vec<Node>> {
         let mut nodes: Vec<Node> = Vec::with_capacity(commands.len());
         let (mut edges, mut full, mut overlapped) = (Vec::new(), Vec::new(), Vec::new());
         for command in commands {
@@ -105,9 +120,19 @@ impl Template {
             for &(from, overlaps) in &edges {
                 if overlaps { &mut overlapped } else { &mut full }.push(nodes[from as usize].handle.0);
             }
+            let before = if edges.is_empty() { after } else { &full };
             // SAFETY: the caller's promise, and the rest are distinct nodes added here.
-            let (handle, kind) =
-                unsafe { self.add(graph, &command.work, if edges.is_empty() { after } else { &full })? };
+            let (handle, kind) = unsafe {
+                match present.get(nodes.len()) {
+                    Some(&Some(node)) => {
+                        before
+                            .iter()
+                            .try_for_each(|from| call!(cuGraphAddDependencies_v2(graph, from, &node, null(), 1)))?;
+                        (node, Kind::Pieces)
+                    }
+                    _ => self.add(graph, &command.work, before)?,
+                }
+            };
             for from in overlapped.drain(..) {
                 // SAFETY: both are kernel nodes of the graph, and the driver has this function.
                 unsafe { call!(cuGraphAddDependencies_v2(graph, &from, &handle, &PROGRAMMATIC, 1))? };

@@ -255,6 +255,18 @@ pub trait Event: Any + Send + Sync {
     fn seconds_since(&self, start: &dyn Event) -> Result<f64>;
 }
 
+/// A graph that another runtime has instantiated, and whose opaque nodes only that runtime can run.
+pub trait Original: Send + Sync {
+    /// That runtime's own executable.
+    fn whole(&self) -> &Arc<dyn Prebuilt>;
+
+    /// Like [`Device::prebuild`], but an empty command that stands for one opaque node is that very node.
+    fn prebuild(&self, commands: Vec<Command<KernelRef>>) -> Result<Arc<dyn Prebuilt>>;
+
+    /// One opaque node by itself.
+    fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>>;
+}
+
 pub trait Prebuilt: Any + Send + Sync {
     /// Changes one command for later runs, leaving runs already queued as they were. `false` means that the device
     /// cannot make this change, and nothing has changed.

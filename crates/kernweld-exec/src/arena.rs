@@ -21,6 +21,7 @@ pub struct Arena {
     sent: Vec<u8>,
     is_sent: bool,
     last_user: Option<Arc<dyn Queue>>,
+    remembers_user: bool,
 }
 
 struct Block {
@@ -34,16 +35,16 @@ impl Arena {
         let bytes = contents.len() as u64;
         let address = (bytes > 0).then(|| device.allocate(bytes, MemoryKind::Device)).transpose()?;
         let block = address.map(|address| Block { device: device.clone(), address, bytes });
-        Ok(Arena { block, wanted: contents, sent: Vec::new(), is_sent: false, last_user: None })
+        Ok(Arena { block, wanted: contents, sent: Vec::new(), is_sent: false, last_user: None, remembers_user: true })
     }
 
     pub fn address(&self) -> u64 {
         self.block.as_ref().map_or(0, |block| block.address)
     }
 
-    /// For an owner who drops the arena only after its last launch.
-    pub fn forget_user(&mut self) {
-        self.last_user = None;
+    /// For a borrowed device, whose queues cannot be used later, and which frees memory only once it is idle.
+    pub fn forget_users(&mut self) {
+        self.remembers_user = false;
     }
 
     pub fn edit(&mut self) -> &mut [u8] {
@@ -56,7 +57,7 @@ impl Arena {
     /// Readies the tables for a launch on `queue`, which already waits for the executable's previous launch.
     pub fn send(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
         let Some(block) = &self.block else { return Ok(()) };
-        if !self.last_user.as_ref().is_some_and(|last| Arc::ptr_eq(last, queue)) {
+        if self.remembers_user && !self.last_user.as_ref().is_some_and(|last| Arc::ptr_eq(last, queue)) {
             self.last_user = Some(queue.clone());
         }
         if self.is_sent {

@@ -4,7 +4,7 @@ use parking_lot::{Condvar, Mutex, Once};
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 /// How long work for a new executable is put off, so that one destroyed at once costs nothing.
@@ -12,6 +12,9 @@ pub const GRACE: Duration = Duration::from_millis(2);
 
 /// Code generators recurse.
 pub const STACK_BYTES: usize = 16 << 20;
+
+/// How many graphs are compiled at once, given twice as many cores.
+const MOST_COMPILES: usize = 8;
 
 /// How long an exiting process waits for a driver call, which may itself be waiting for a kernel that never ends.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -23,6 +26,8 @@ pub static COMPILES: Lane = Lane::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
 /// How many background threads may be calling a device.
 static AT_DEVICE: Mutex<usize> = Mutex::new(0);
+/// How many threads are keeping them away from it.
+static PAUSES: AtomicUsize = AtomicUsize::new(0);
 static LEFT_DEVICE: Condvar = Condvar::new();
 
 thread_local! {
@@ -81,9 +86,9 @@ impl Lane {
 pub fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
-        for (name, lane) in
-            [("kernweld-chores", &CHORES), ("kernweld-compile", &COMPILES), ("kernweld-compile", &COMPILES)]
-        {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let compilers = std::iter::repeat_n(("kernweld-compile", &COMPILES), (cores / 2).clamp(2, MOST_COMPILES));
+        for (name, lane) in std::iter::once(("kernweld-chores", &CHORES)).chain(compilers) {
             let thread = std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
             if let Err(error) = thread.spawn(|| lane.serve()) {
                 tracing::warn!("cannot start the thread {name}, so graphs may run node for node: {error}");
@@ -124,6 +129,17 @@ pub fn away_from_device<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Runs `work`, which does not unwind, while no background thread is calling a device.
+pub fn without_workers<T>(work: impl FnOnce() -> T) -> T {
+    PAUSES.fetch_add(1, Ordering::Relaxed);
+    LEFT_DEVICE.wait_while(&mut AT_DEVICE.lock(), |count| *count > 0 && !is_exiting());
+    let result = work();
+    let _count = AT_DEVICE.lock();
+    PAUSES.fetch_sub(1, Ordering::Relaxed);
+    LEFT_DEVICE.notify_all();
+    result
+}
+
 /// A worker's leave to call a device.
 struct Pass;
 
@@ -131,7 +147,7 @@ impl Pass {
     /// Never returns once the process is exiting.
     fn take() -> Pass {
         let mut count = AT_DEVICE.lock();
-        while is_exiting() {
+        while is_exiting() || PAUSES.load(Ordering::Relaxed) > 0 {
             LEFT_DEVICE.wait(&mut count);
         }
         *count += 1;

@@ -54,7 +54,10 @@ impl Built {
         }
         let schedule = Schedule::new(device, &segments, queues)?;
         let parts = segments.into_iter().map(|segment| match part(segment)? {
-            Part::Commands(commands) => device.prebuild(commands, state.namer.clone()).map(Part::Commands),
+            Part::Commands(commands) => match &state.original {
+                Some(original) => original.prebuild(commands).map(Part::Commands),
+                None => device.prebuild(commands, state.namer.clone()).map(Part::Commands),
+            },
             Part::Opaque(node) => Ok(Part::Opaque(node)),
             Part::Nothing => Ok(Part::Nothing),
         });

@@ -1,21 +1,23 @@
 //! A fused plan, loaded on the device, and whether it still stands for the graph.
 
-use crate::Opaque;
 use crate::arena::Arena;
-use crate::built::{Built, with_kernel};
+use crate::built::{Built, bound, with_kernel};
 use crate::inspect::Tracer;
 use crate::snapshot::Snapshot;
-use kernweld_compiler::{Code, Plan, Strategy};
-use kernweld_device::{Error, KernelRef, Launch, Queue, Result};
+use crate::tuner::Choice;
+use crate::{Opaque, line};
+use kernweld_compiler::{Code, Plan, SegmentBody};
+use kernweld_device::{Command, Error, KernelRef, Launch, Queue, Result};
 use kernweld_graph::FlatGraph;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 pub struct Candidate {
-    pub strategy: Strategy,
+    pub choice: Choice,
     pub plan: Arc<Plan>,
     built: Built,
     tracer: Option<Tracer>,
+    fused: Vec<KernelRef>,
     arena: Arena,
     /// The nodes whose present state the plan's guards refuse.
     refused: FxHashSet<u32>,
@@ -23,18 +25,32 @@ pub struct Candidate {
 
 impl Candidate {
     /// `fused` holds the plan's kernels, loaded.
-    pub fn new(state: &Snapshot, strategy: Strategy, plan: Plan, fused: &[KernelRef]) -> Result<Candidate> {
-        let arena = Arena::new(&state.engine.device, plan.arena.clone())?;
+    pub fn new(state: &Snapshot, choice: Choice, plan: Arc<Plan>, fused: Vec<KernelRef>) -> Result<Candidate> {
+        let mut arena = Arena::new(&state.engine.device, plan.arena.clone())?;
+        if state.original.is_some() {
+            arena.forget_users();
+        }
         let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
-        let (segments, queues) = match state.callers.is_empty() {
-            true => (plan.segments.clone(), plan.queues),
-            false => state.cut(plan.uncut.clone()),
-        };
-        let built = Built::new(&around, segments, queues, |launch| bind(state, fused, &arena, launch))?;
-        let plan = Arc::new(plan);
-        let traced = || Tracer::new(state, &plan, |launch| bind(state, fused, &arena, launch));
+        let (segments, queues) = line::segments(state, &plan, choice);
+        let built = Built::new(&around, segments, queues, |launch| bind(state, &fused, &arena, launch))?;
+        let traced = || Tracer::new(state, &plan, |launch| bind(state, &fused, &arena, launch));
         let tracer = state.trace().map(|_| traced()).transpose()?;
-        Ok(Candidate { strategy, plan, built, tracer, arena, refused: FxHashSet::default() })
+        Ok(Candidate { choice, plan, built, tracer, fused, arena, refused: FxHashSet::default() })
+    }
+
+    /// The commands of a plan for another runtime's graph, and the tables that they read, ready on the device.
+    pub fn export(mut self, state: &Snapshot) -> Result<(Vec<Command<KernelRef>>, Arena)> {
+        let queue = state.engine.device.queue(0)?;
+        self.arena.send(&queue).and_then(|()| queue.synchronize())?;
+        let Some(SegmentBody::Commands(commands)) =
+            line::segments(state, &self.plan, self.choice).0.pop().map(|segment| segment.body)
+        else {
+            unreachable!("opaque nodes are prebuilt, so there is one segment")
+        };
+        let command = |Command { work, after, nodes }: kernweld_compiler::Command| {
+            Ok(Command { work: bound(&work, |launch| bind(state, &self.fused, &self.arena, launch))?, after, nodes })
+        };
+        Ok((commands.into_iter().map(command).collect::<Result<_>>()?, self.arena))
     }
 
     /// Follows changes to `nodes` of a graph that was `compiled` when the plan was made.
@@ -68,7 +84,7 @@ impl Candidate {
 }
 
 /// A launch of a fused plan, as the device takes it.
-pub fn bind(state: &Snapshot, fused: &[KernelRef], arena: &Arena, launch: &Launch<Code>) -> Result<Launch<KernelRef>> {
+fn bind(state: &Snapshot, fused: &[KernelRef], arena: &Arena, launch: &Launch<Code>) -> Result<Launch<KernelRef>> {
     match launch.kernel {
         Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
         Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),

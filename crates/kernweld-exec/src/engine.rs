@@ -43,11 +43,6 @@ impl Engine {
         Arc::new(Engine { device, memory, settings, cache, trace, loader: Loader::default() })
     }
 
-    /// Whether any launch is to be traced.
-    pub fn observes(&self) -> bool {
-        self.trace.is_some()
-    }
-
     /// Brings the timeline, if there is one, up to the launches that have finished.
     pub fn flush_trace(&self) {
         self.trace.iter().for_each(|trace| trace.flush());

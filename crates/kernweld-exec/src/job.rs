@@ -2,12 +2,13 @@
 
 use crate::background::{self, COMPILES, GRACE};
 use crate::candidate::Candidate;
-use crate::loader::IsWanted;
+use crate::draft::Draft;
+use crate::loader::{Assembled, IsWanted};
 use crate::snapshot::{MemoryGuard, Snapshot};
 use crate::tuner::Choice;
-use crate::{fingerprint, loader};
+use crate::{fingerprint, line};
 use blake3::Hash;
-use kernweld_compiler::{Command, Options, Plan, SegmentBody, Strategy};
+use kernweld_compiler::{Command, Obstacle, Options, Plan, SegmentBody};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,11 +24,16 @@ const LARGE_GRAPH: usize = 1 << 14;
 pub enum News {
     /// What every plan of the job takes for granted.
     Memory(MemoryGuard),
+    /// What limits the fusion of another runtime's graph.
+    Obstacles(Vec<(Obstacle, Vec<u32>)>),
     /// An earlier run timed this graph's plans, and found the plain plan fastest, or else the only one that follows.
     Remembered(Choice),
     /// Where the tuner's choice is to be kept.
     ChoiceKey(Hash),
-    Ready(Box<Candidate>),
+    /// A plan, in each of its layouts.
+    Ready(Vec<Candidate>),
+    /// A plan that a launch must load.
+    Drafted(Draft),
     /// Why the compiler gave up, or a plan could not be loaded.
     Failed(String),
     /// The device is too busy to load code, so the job starts again in the background and must not be waited for.
@@ -147,6 +153,10 @@ impl Compile {
         let mut next = || is_wanted().then(|| background::away_from_device(|| plans.next())).flatten();
         let Some(first) = next() else { return };
 
+        if state.original.is_some() {
+            self.tell(News::Obstacles(first.1.report.obstacles.clone()));
+        }
+
         let mut remembered = None;
         if state.tunes() && engine.cache.is_on() {
             let key = fingerprint::of_choice(state, &memory, &self.options, &first.1);
@@ -157,33 +167,32 @@ impl Compile {
         for (strategy, plan) in std::iter::once(first).chain(std::iter::from_fn(next)) {
             match remembered {
                 Some(Choice::Plain) => return self.tell(News::Remembered(Choice::Plain)),
-                Some(Choice::Fused(chosen)) if chosen != strategy => passed_over.push((strategy, plan)),
-                _ if state.tunes() && is_plain(&plan, state) => {}
+                Some(chosen) if chosen.strategy() != Some(strategy) => passed_over.push((strategy, plan)),
+                _ if is_pointless(&plan, state) => {}
                 _ => {
-                    if let Some(candidate) = self.load(strategy, plan, started, is_wanted) {
+                    let mut choices = line::choices(state, strategy, &plan);
+                    remembered = remembered.filter(|chosen| choices.contains(chosen));
+                    choices.retain(|&choice| remembered.is_none_or(|chosen| chosen == choice));
+                    if let Some(news) = self.prepare(choices, plan, started, is_wanted) {
                         if let Some(choice) = remembered {
                             self.tell(News::Remembered(choice));
-                            return self.tell(News::Ready(candidate));
+                            return self.tell(news);
                         }
-                        self.tell(News::Ready(candidate));
+                        self.tell(news);
                     }
                     (remembered, started) = (None, Instant::now());
                 }
             }
         }
         // The remembered plan was not to be had, so the others compete after all.
-        let others =
-            passed_over.into_iter().filter_map(|(strategy, plan)| self.load(strategy, plan, Instant::now(), is_wanted));
-        others.for_each(|candidate| self.tell(News::Ready(candidate)));
+        for (strategy, plan) in passed_over.into_iter().filter(|(_, plan)| !is_pointless(plan, state)) {
+            let news = self.prepare(line::choices(state, strategy, &plan), plan, Instant::now(), is_wanted);
+            news.into_iter().for_each(|news| self.tell(news));
+        }
     }
 
-    fn load(
-        &self,
-        strategy: Strategy,
-        mut plan: Plan,
-        started: Instant,
-        is_wanted: IsWanted,
-    ) -> Option<Box<Candidate>> {
+    /// Takes a plan as far as this thread may.
+    fn prepare(&self, choices: Vec<Choice>, mut plan: Plan, started: Instant, is_wanted: IsWanted) -> Option<News> {
         let state = &self.state;
         // A round of a GPU's own while node costs several launches' worth.
         if let Some(address) = state.flow.as_ref().and_then(|flow| flow.simple_loop())
@@ -191,25 +200,29 @@ impl Compile {
         {
             plan.repeat_while(address);
         }
-        let compiling = started.elapsed();
-        let kernels = loader::load_all(&state.engine, &plan.kernels, is_wanted);
-        self.stalled.store(kernels.is_none() && is_wanted(), Ordering::Relaxed);
-        let kernels = kernels.filter(|_| is_wanted())?;
-        let loading = started.elapsed() - compiling;
-        let candidate = kernels.and_then(|kernels| Candidate::new(state, strategy, plan, &kernels));
-        let name = Choice::Fused(strategy);
-        let candidate =
-            candidate.inspect_err(|error| self.fail(format!("the {name} plan cannot be loaded: {error}"))).ok()?;
+        let (name, compiling) = (choices[0], started.elapsed());
+        let assembled = Assembled::new(&state.engine, &plan.kernels, is_wanted)?;
+        let assembled =
+            assembled.inspect_err(|why| self.fail(format!("the {name} plan cannot be loaded: {why}"))).ok()?;
+        let draft = Draft { choices, plan: Arc::new(plan), assembled };
+        let (launches, kernels) = (draft.plan.launches(), draft.plan.kernels.len());
+        // Nothing here can hold back another runtime's work, so its own launches load the code.
+        let news = if state.original.is_some() { News::Drafted(draft) } else { self.load(&draft, is_wanted)? };
         tracing::info!(
-            "graph {}: {name} plan: {} nodes in {} launches of {} generated kernels; compiled in {compiling:.1?}, \
-             loaded in {loading:.1?}, prebuilt in {:.1?}",
+            "graph {}: {name} plan: {} nodes in {launches} launches of {kernels} generated kernels; compiled in \
+             {compiling:.1?}, assembled in {:.1?}",
             state.number,
             state.graph.nodes.len(),
-            candidate.plan.launches(),
-            candidate.plan.kernels.len(),
-            started.elapsed() - compiling - loading,
+            started.elapsed() - compiling,
         );
-        Some(Box::new(candidate))
+        Some(news)
+    }
+
+    fn load(&self, draft: &Draft, is_wanted: IsWanted) -> Option<News> {
+        let kernels = draft.assembled.load(&self.state.engine, &draft.plan.kernels, is_wanted);
+        self.stalled.store(kernels.is_none() && is_wanted(), Ordering::Relaxed);
+        let kernels = kernels.filter(|_| is_wanted())?;
+        draft.prebuild(&self.state, kernels).map_err(|why| self.fail(why)).ok().map(News::Ready)
     }
 }
 
@@ -220,6 +233,11 @@ fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0)
     };
+}
+
+/// Whether a plan is not worth loading.
+fn is_pointless(plan: &Plan, state: &Snapshot) -> bool {
+    if state.original.is_some() { plan.kernels.is_empty() } else { state.tunes() && is_plain(plan, state) }
 }
 
 /// Whether a plan launches every node as it is and keeps every edge, so that it cannot beat the plain plan.

@@ -3,35 +3,43 @@
 //! An [`Executable`] can always run its graph node for node (`plain`). A compile (`job`) turns one state of the graph
 //! into a `version`: fused plans (`candidate`) that a `tuner` times against the plain one. Each launch takes the most
 //! recently used version whose guards hold for the graph as it now is.
+//!
+//! A graph that another runtime has instantiated is no different, except that its `Original` is the plain plan, and
+//! builds the others around the nodes that only it can run.
 
 mod arena;
 mod background;
 mod built;
 mod cache;
 mod candidate;
+mod draft;
 mod engine;
 mod executable;
 mod fingerprint;
 mod flow;
-pub mod foreign;
 mod inspect;
 mod job;
+mod line;
 mod loader;
 mod node_set;
 mod order;
+mod patience;
 mod plain;
 mod recompile;
 mod schedule;
 mod settings;
 mod snapshot;
+mod summary;
 mod tuner;
 mod version;
 
+pub use background::without_workers;
 pub use engine::{Engine, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};
-pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, explain_recording, record};
+pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
 pub use settings::{Explain, Settings, TARGET_NAMES, target_named};
+pub use summary::{Outcome, Summary};
 
 use kernweld_device::{HostCalls, Queue, Result};
 use std::sync::Arc;

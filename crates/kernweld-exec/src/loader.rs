@@ -56,14 +56,6 @@ enum Readiness {
     Native(Option<Vec<u8>>),
 }
 
-/// Also `None` if a program that waits for its plans has waited long enough for the device to run dry.
-pub fn load_all(engine: &Engine, kernels: &[FusedKernel], is_wanted: IsWanted) -> Option<Result<Vec<KernelRef>>> {
-    match Assembled::new(engine, kernels, is_wanted)? {
-        Ok(assembled) => assembled.load(engine, kernels, is_wanted),
-        Err(error) => Some(Err(error)),
-    }
-}
-
 impl Assembled {
     pub fn new(engine: &Engine, kernels: &[FusedKernel], is_wanted: IsWanted) -> Option<Result<Assembled>> {
         let ready = in_parallel(kernels.len(), is_wanted, |index| {
@@ -76,30 +68,41 @@ impl Assembled {
         Some(ready?.into_iter().collect::<Result<_>>().map(Assembled))
     }
 
+    /// Waits for the device to run dry. Also `None` if a program that waits for its plans has waited long enough.
     pub fn load(
         &self,
         engine: &Engine,
         kernels: &[FusedKernel],
         is_wanted: IsWanted,
     ) -> Option<Result<Vec<KernelRef>>> {
-        let load = |index: usize| {
-            let (FusedKernel { name, module, text }, (key, readiness)) = (&kernels[index], &self.0[index]);
-            let load = |native| engine.device.load(module, text, native)?.kernel(name);
-            match readiness {
-                Readiness::Loaded(kernel) => Ok(kernel.clone()),
-                Readiness::Native(native) => {
-                    // The text serves if the device refuses cached code.
-                    let from_native = native.as_deref().and_then(|native| load(Some(native)).ok());
-                    from_native.map_or_else(|| load(None), Ok).inspect(|kernel| engine.loader.remember(*key, kernel))
-                }
-            }
-        };
         if self.0.iter().all(|(_, readiness)| matches!(readiness, Readiness::Loaded(_))) {
-            return Some((0..kernels.len()).map(load).collect());
+            return Some(self.load_now(engine, kernels));
         }
         let mut loaded = None;
+        let load = |index| self.load_one(engine, kernels, index);
         between_work(engine, is_wanted, &mut || loaded = in_parallel(kernels.len(), is_wanted, load))?;
         Some(loaded?.into_iter().collect())
+    }
+
+    /// For a caller that has found the device idle.
+    pub fn load_now(&self, engine: &Engine, kernels: &[FusedKernel]) -> Result<Vec<KernelRef>> {
+        (0..kernels.len()).map(|index| self.load_one(engine, kernels, index)).collect()
+    }
+
+    fn load_one(&self, engine: &Engine, kernels: &[FusedKernel], index: usize) -> Result<KernelRef> {
+        let (FusedKernel { name, module, text }, (key, readiness)) = (&kernels[index], &self.0[index]);
+        let native = match readiness {
+            Readiness::Loaded(kernel) => return Ok(kernel.clone()),
+            Readiness::Native(native) => native,
+        };
+        // Another plan may have loaded it since.
+        if let Some(kernel) = engine.loader.find(*key) {
+            return Ok(kernel);
+        }
+        // The text serves if the device refuses cached code.
+        let load = |native| engine.device.load(module, text, native)?.kernel(name);
+        let from_native = native.as_deref().and_then(|native| load(Some(native)).ok());
+        from_native.map_or_else(|| load(None), Ok).inspect(|kernel| engine.loader.remember(*key, kernel))
     }
 }
 

@@ -42,6 +42,21 @@ impl Order {
         Ok(())
     }
 
+    /// Records the end of the last launch now, so that its queue is never used for that later.
+    pub fn mark(&mut self) -> Result<()> {
+        if let Some(previous) = self.0.as_mut().filter(|previous| !previous.recorded) {
+            previous.recorded = true;
+            previous.queue.record(&previous.finished)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the last launch.
+    pub fn finish(&mut self) -> Result<()> {
+        self.mark()?;
+        self.0.iter().try_for_each(|previous| previous.finished.synchronize())
+    }
+
     pub fn end(&mut self) -> Result<()> {
         if let Some(previous) = self.0.as_mut().filter(|previous| previous.records_left > 0) {
             previous.queue.record(&previous.finished)?;

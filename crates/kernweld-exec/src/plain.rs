@@ -75,7 +75,7 @@ impl Prebuilt {
 impl Plain {
     /// Starts prebuilding a graph that is large enough to make a launch wait.
     pub fn start_building(&mut self, state: &Snapshot) {
-        if state.graph.nodes.len() < WORTH_STREAMING {
+        if state.graph.nodes.len() < WORTH_STREAMING || state.original.is_some() {
             return;
         }
         let building = Arc::new(Mutex::new(Building { unstarted: Some(state.clone()), result: None }));
@@ -121,7 +121,9 @@ impl Plain {
             || state.callers.is_empty() && state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
         // SAFETY: the caller's promise.
         unsafe {
-            if state.audits() || self.is_building() && can_stream() {
+            if let Some(original) = &state.original {
+                stream.run(original.whole())
+            } else if state.audits() || self.is_building() && can_stream() {
                 self.stream(state, stream, opaque.enqueue)
             } else {
                 self.prepare(state)?.run(stream, opaque)

@@ -5,7 +5,7 @@ use crate::flow::Flow;
 use crate::{Engine, LoadedKernel};
 use kernweld_compiler::segments::{self, Item};
 use kernweld_compiler::{Allocation, Command, Kernels, MemoryMap, Segment, Strategy};
-use kernweld_device::{Error, KernelRef, Namer, Result};
+use kernweld_device::{Error, KernelRef, Namer, Original, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -24,8 +24,10 @@ pub struct Snapshot {
     pub labeller: Option<crate::Labeller>,
     /// Set if the graph is the body of an if or a while.
     pub flow: Option<Arc<Flow>>,
-    /// For each node, whether it is a host node that the device prebuilds. Empty if none is.
+    /// For each node, whether it is an opaque one that is prebuilt with the rest. Empty if none is.
     pub callers: Arc<[bool]>,
+    /// Set if another runtime has instantiated the graph.
+    pub original: Option<Arc<dyn Original>>,
 }
 
 /// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
@@ -52,6 +54,7 @@ impl Snapshot {
             labeller: None,
             flow,
             callers: Arc::default(),
+            original: None,
         }
     }
 
@@ -82,7 +85,7 @@ impl Snapshot {
         self.callers.get(node as usize) == Some(&true)
     }
 
-    /// Cuts a plan into segments. A host node that the device prebuilds becomes an empty command that stands for it.
+    /// Cuts a plan into segments. An opaque node that is prebuilt becomes an empty command that stands for it.
     pub fn cut(&self, items: Vec<Item>) -> (Vec<Segment>, u32) {
         let absorb = |item| match item {
             Item::Single { node, after } if self.is_caller(node) => {

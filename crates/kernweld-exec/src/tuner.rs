@@ -9,10 +9,18 @@ use kernweld_device::Event;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 const BURST: usize = 4;
 const LEAST_ROUNDS: usize = 2;
 const MOST_ROUNDS: usize = 6;
+
+/// No round starts after this many launches, so that many close plans do not keep a program from the best for long.
+const ENOUGH_LAUNCHES: usize = 80;
+
+/// How much the host's time in a launch counts. The device's time covers it whenever the device was waiting, but a
+/// program that the host holds back feels nothing else.
+const HOST_WEIGHT: f64 = 0.25;
 
 /// A plan that takes this many times as long as the best is timed no further.
 const HOPELESS: f64 = 1.2;
@@ -21,6 +29,8 @@ const HOPELESS: f64 = 1.2;
 pub enum Choice {
     Plain,
     Fused(Strategy),
+    /// The same commands in one straight line.
+    InLine(Strategy),
 }
 
 impl fmt::Display for Choice {
@@ -28,14 +38,22 @@ impl fmt::Display for Choice {
         match self {
             Choice::Plain => out.write_str("plain"),
             Choice::Fused(strategy) => out.write_str(&format!("{strategy:?}").to_lowercase()),
+            Choice::InLine(strategy) => write!(out, "{}-in-line", Choice::Fused(*strategy)),
         }
     }
 }
 
 impl Choice {
     pub fn named(name: &[u8]) -> Option<Choice> {
-        let mut all = Strategy::ALL.into_iter().map(Choice::Fused).chain([Choice::Plain]);
-        all.find(|choice| choice.to_string().as_bytes() == name)
+        let fused = Strategy::ALL.into_iter().flat_map(|strategy| [Choice::Fused(strategy), Choice::InLine(strategy)]);
+        fused.chain([Choice::Plain]).find(|choice| choice.to_string().as_bytes() == name)
+    }
+
+    pub fn strategy(self) -> Option<Strategy> {
+        match self {
+            Choice::Plain => None,
+            Choice::Fused(strategy) | Choice::InLine(strategy) => Some(strategy),
+        }
     }
 }
 
@@ -43,6 +61,8 @@ impl Choice {
 pub struct Sample {
     pub start: Arc<dyn Event>,
     pub end: Arc<dyn Event>,
+    /// How long the launch took the host.
+    pub host: Duration,
 }
 
 pub struct Tuner {
@@ -53,6 +73,8 @@ pub struct Tuner {
     rounds: usize,
     /// How many of this round's launches have been made.
     launched: usize,
+    /// And how many in earlier rounds.
+    spent: usize,
     unread: VecDeque<(Choice, Sample)>,
 }
 
@@ -72,7 +94,15 @@ impl Tuner {
     /// `favourite` runs whenever nothing is being timed, until times say otherwise.
     pub fn new(favourite: Choice, others: impl Iterator<Item = Choice>) -> Tuner {
         let entrants = std::iter::once(favourite).chain(others).map(|choice| (choice, Vec::new())).collect();
-        Tuner { entrants, dropped: Vec::new(), leader: favourite, rounds: 0, launched: 0, unread: VecDeque::new() }
+        Tuner {
+            entrants,
+            dropped: Vec::new(),
+            leader: favourite,
+            rounds: 0,
+            launched: 0,
+            spent: 0,
+            unread: VecDeque::new(),
+        }
     }
 
     /// What the next launch is to run. Asking again gives the same, until [`Tuner::launched`].
@@ -98,7 +128,7 @@ impl Tuner {
 
     /// Whether all have been read. One from a launch that failed is discarded.
     fn read_samples(&mut self) -> bool {
-        while let Some((choice, Sample { start, end })) = self.unread.front() {
+        while let Some((choice, Sample { start, end, host })) = self.unread.front() {
             let seconds = match end.is_complete() {
                 Ok(false) => return false,
                 complete => complete.and_then(|_| end.seconds_since(&**start)),
@@ -106,6 +136,7 @@ impl Tuner {
             if let (Ok(seconds), Some((_, times))) =
                 (seconds, self.entrants.iter_mut().find(|(entrant, _)| entrant == choice))
             {
+                let seconds = seconds + HOST_WEIGHT * host.as_secs_f64();
                 times.insert(times.partition_point(|&time| time < seconds), seconds);
             }
             self.unread.pop_front();
@@ -116,11 +147,12 @@ impl Tuner {
     fn end_round(&mut self) -> Option<Vec<(Choice, f64)>> {
         let mut standing: Vec<_> = self.entrants.iter().map(|(choice, times)| (*choice, score(times))).collect();
         standing.sort_by(|a, b| a.1.total_cmp(&b.1));
+        self.spent += self.launched;
         (self.leader, self.launched, self.rounds) = (standing[0].0, 0, self.rounds + 1);
         if self.rounds >= LEAST_ROUNDS {
             let hopeless = self.entrants.extract_if(.., |(_, times)| score(times) > standing[0].1.abs() * HOPELESS);
             self.dropped.extend(hopeless.map(|(choice, times)| (choice, score(&times))));
-            if self.entrants.len() == 1 || self.rounds == MOST_ROUNDS {
+            if self.entrants.len() == 1 || self.rounds == MOST_ROUNDS || self.spent >= ENOUGH_LAUNCHES {
                 standing.truncate(self.entrants.len());
                 return Some(standing.into_iter().chain(self.dropped.drain(..)).collect());
             }
@@ -170,7 +202,7 @@ mod tests {
                 Turn::Untimed(_) => None,
                 Turn::Timed(choice) => {
                     let plan = PLANS.iter().position(|&plan| plan == choice).unwrap();
-                    Some(Sample { start: stamp(0.0), end: stamp(seconds(plan, launch)) })
+                    Some(Sample { start: stamp(0.0), end: stamp(seconds(plan, launch)), host: Duration::ZERO })
                 }
             };
             tuner.launched(sample);

@@ -2,20 +2,26 @@
 
 use crate::background::CHORES;
 use crate::candidate::Candidate;
+use crate::draft::Draft;
 use crate::job::{Job, News};
 use crate::node_set::NodeSet;
+use crate::patience::Patience;
 use crate::snapshot::{MemoryGuard, Snapshot};
+use crate::summary::{Outcome, Summary};
 use crate::tuner::{Choice, Sample, Tuner, Turn};
 use blake3::Hash;
+use kernweld_compiler::Obstacle;
 use kernweld_graph::FlatGraph;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub struct Version {
     compiled: Arc<FlatGraph>,
     job: Option<Job>,
     is_stalled: bool,
     memory: Option<MemoryGuard>,
+    drafts: Vec<Draft>,
+    patience: Patience,
     candidates: Vec<Candidate>,
     /// The nodes that have ever changed since `compiled`, which a plan that arrives later must be told of.
     changed: NodeSet,
@@ -24,6 +30,9 @@ pub struct Version {
     stage: Stage,
     choice_key: Option<Hash>,
     pub failure: Option<String>,
+    obstacles: Vec<(Obstacle, Vec<u32>)>,
+    /// The winner's first.
+    times: Vec<(Choice, f64)>,
 }
 
 enum Stage {
@@ -40,17 +49,21 @@ impl Version {
             job: Some(job),
             is_stalled: false,
             memory: None,
+            drafts: Vec::new(),
+            patience: Patience::new(state.engine.settings.waits()),
             candidates: Vec::new(),
             changed: NodeSet::default(),
             untold: NodeSet::default(),
             stage: Stage::Untimed,
             choice_key: None,
             failure: None,
+            obstacles: Vec::new(),
+            times: Vec::new(),
         }
     }
 
     pub fn is_compiling(&self) -> bool {
-        self.job.is_some()
+        self.job.is_some() || !self.drafts.is_empty()
     }
 
     /// Whether compiling has ended with no plan that beats the plain one.
@@ -81,15 +94,60 @@ impl Version {
                     tracing::info!("graph {}: the cache says that the {choice} plan is fastest", state.number);
                     self.stage = Stage::Chosen(choice);
                 }
-                News::Ready(mut candidate) => {
-                    candidate.rebind(&self.compiled, &state.graph, self.changed.as_slice());
-                    self.candidates.push(*candidate);
-                }
+                News::Obstacles(obstacles) => self.obstacles = obstacles,
+                News::Ready(candidates) => self.admit(state, candidates),
+                News::Drafted(draft) => self.drafts.push(draft),
                 News::Failed(why) => self.failure = Some(why),
                 News::Stalled => self.is_stalled = true,
-                News::Finished => (self.job, self.changed) = (None, NodeSet::default()),
+                News::Finished => self.job = None,
             }
         }
+        if !self.is_compiling() {
+            self.changed = NodeSet::default();
+        }
+    }
+
+    fn admit(&mut self, state: &Snapshot, candidates: Vec<Candidate>) {
+        for mut candidate in candidates {
+            candidate.rebind(&self.compiled, &state.graph, self.changed.as_slice());
+            self.candidates.push(candidate);
+        }
+    }
+
+    /// Loads the plans that wait for that, if the device can be found idle.
+    pub fn load_drafts(&mut self, state: &Snapshot) {
+        if self.drafts.is_empty() {
+            return;
+        }
+        let (engine, drafts, mut loaded) = (&state.engine, &mut self.drafts, Vec::new());
+        let load = |draft: Draft| draft.prebuild(state, draft.assembled.load_now(engine, &draft.plan.kernels));
+        let started = Instant::now();
+        if self.patience.attempt(&*engine.device, &mut || loaded.extend(drafts.drain(..).map(load))) {
+            tracing::info!("graph {}: {} plans loaded in {:.1?}", state.number, loaded.len(), started.elapsed());
+        }
+        for outcome in loaded {
+            match outcome {
+                Ok(candidates) => self.admit(state, candidates),
+                Err(why) => tracing::warn!("graph {}: {}", state.number, self.failure.insert(why)),
+            }
+        }
+    }
+
+    /// With no launches counted.
+    pub fn summary(&self) -> Summary {
+        let outcome = match (self.candidates.first(), &self.stage) {
+            (Some(first), _) => Outcome::Fused(first.plan.launches()),
+            (None, Stage::Chosen(Choice::Plain)) => Outcome::Plain("no plan was faster".into()),
+            (None, _) if self.is_compiling() => Outcome::Waiting,
+            (None, _) => Outcome::Plain(self.failure.clone().unwrap_or("nothing in it can be fused".into())),
+        };
+        let best = |is_plain| self.times.iter().find(|(choice, _)| (*choice == Choice::Plain) == is_plain);
+        let times = best(true).zip(best(false)).map(|(plain, fused)| (plain.1, fused.1));
+        Summary { outcome, times, obstacles: self.obstacles.clone(), ..Summary::default() }
+    }
+
+    pub fn into_first(self) -> Option<Candidate> {
+        self.candidates.into_iter().next()
     }
 
     /// Whether the allocations that the plans name are as they were.
@@ -111,7 +169,7 @@ impl Version {
         let first_valid = self.candidates.iter().position(Candidate::is_valid);
         if matches!(self.stage, Stage::Untimed) && !self.is_compiling() && state.tunes() && plain_is_ready() {
             let valid = self.candidates.iter().filter(|candidate| candidate.is_valid());
-            let mut entrants = valid.map(|candidate| Choice::Fused(candidate.strategy)).chain([Choice::Plain]);
+            let mut entrants = valid.map(|candidate| candidate.choice).chain([Choice::Plain]);
             self.stage = Stage::Tuning(Tuner::new(entrants.next().unwrap_or(Choice::Plain), entrants));
         }
         let (choice, timed) = match &mut self.stage {
@@ -132,8 +190,10 @@ impl Version {
 
     /// The chosen plan, or a stand-in if an update has broken it, and which of the two it is.
     fn find(&self, choice: Choice) -> (Option<usize>, bool) {
-        let Choice::Fused(strategy) = choice else { return (None, true) };
-        match self.candidates.iter().position(|candidate| candidate.strategy == strategy && candidate.is_valid()) {
+        if choice == Choice::Plain {
+            return (None, true);
+        }
+        match self.candidates.iter().position(|candidate| candidate.choice == choice && candidate.is_valid()) {
             Some(chosen) => (Some(chosen), true),
             None => (self.candidates.iter().position(Candidate::is_valid), false),
         }
@@ -154,9 +214,8 @@ impl Version {
         let listed =
             || times.iter().map(|(choice, seconds)| format!("{choice} {:.1} µs", seconds * 1e6)).collect::<Vec<_>>();
         tracing::info!("graph {}: keeps the {winner} plan; measured {}", state.number, listed().join(", "));
-        self.stage = Stage::Chosen(winner);
-        let losers: Vec<_> =
-            self.candidates.extract_if(.., |candidate| Choice::Fused(candidate.strategy) != winner).collect();
+        (self.stage, self.times) = (Stage::Chosen(winner), times.to_vec());
+        let losers: Vec<_> = self.candidates.extract_if(.., |candidate| candidate.choice != winner).collect();
         let (engine, key) = (state.engine.clone(), self.choice_key.filter(|_| times[0].1.is_finite()));
         CHORES.after(Duration::ZERO, move || {
             if let Some(key) = key {

@@ -5,53 +5,51 @@ use crate::left_alone;
 use crate::listing::{Listed, MOST_NESTING, nodes_in_order};
 use crate::node::Reader;
 use crate::session::Session;
-use cudarc::driver::sys::{self, CUgraph, CUgraph_st, CUgraphNode, CUgraphNode_st, CUgraphNodeType::*};
-use kernweld_compiler::{Obstacle, Plan};
+use cudarc::driver::sys::{self, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeType::*};
+use kernweld_cuda::call;
 use kernweld_cuda::driver::Handle;
-use kernweld_cuda::{call, get};
+use kernweld_cuda::foreign::{Layout, OriginalGraph, OwnedGraph};
 use kernweld_device::{Result, Work};
-use kernweld_exec::foreign::Subject;
-use kernweld_graph::{FlatGraph, FlatNode};
+use kernweld_exec::{Executable, LoadedKernel, NodeLabel, demangled};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 pub struct Imported {
-    /// A clone, since the program may change or destroy its own.
-    pub graph: OwnedGraph,
-    pub subject: Arc<Subject>,
-    /// The clone's nodes that stay, by their index in the flat graph.
-    pub kept: BTreeMap<u32, Handle<CUgraphNode_st>>,
-    /// Its nodes that a plan replaces.
-    pub replaced: Vec<Handle<CUgraphNode_st>>,
+    flat: FlatGraph,
+    kernels: BTreeMap<KernelId, LoadedKernel>,
+    pub original: Arc<OriginalGraph>,
+    pub nodes: Arc<Nodes>,
+}
+
+/// What each flat node is, for people.
+#[derive(Default)]
+pub struct Nodes {
+    /// A kernel's name or another node's kind. An empty node has none.
+    pub titles: Vec<Option<Arc<str>>>,
+    /// Why each opaque node is so.
+    pub kept: BTreeMap<u32, String>,
+}
+
+impl Nodes {
     /// Kernels, copies, fills and others, children's included.
-    pub nodes: usize,
-    /// How many nodes stay for each reason.
-    why_kept: BTreeMap<String, usize>,
-}
-
-pub struct OwnedGraph(pub Handle<CUgraph_st>);
-
-impl OwnedGraph {
-    /// # Safety
-    /// As for `edges`.
-    pub unsafe fn clone_of(original: CUgraph) -> Result<OwnedGraph> {
-        let why = "the driver cannot clone it, as with allocation, free, conditional or device-updatable nodes";
-        // SAFETY: the caller's promise.
-        let clone = unsafe { get!(cuGraphClone(original)) }.map_err(|error| left_alone(format!("{why} ({error})")))?;
-        Ok(OwnedGraph(Handle(clone)))
+    pub fn count(&self) -> usize {
+        self.titles.iter().flatten().count()
     }
 }
 
-impl Drop for OwnedGraph {
-    fn drop(&mut self) {
-        // SAFETY: the graph is ours alone.
-        unsafe { sys::cuGraphDestroy(self.0.0) };
-    }
-}
+/// A graph's nodes, in a topological order.
+type Listing = Vec<Entry>;
 
-/// A graph's nodes in a topological order, each with the earlier ones that it waits for.
-type Listing = Vec<(CUgraphNode, Item, Vec<usize>)>;
+struct Entry {
+    node: CUgraphNode,
+    item: Item,
+    /// The earlier nodes that it waits for.
+    after: Vec<usize>,
+    /// Whether it waits for just one, as a dependent launch.
+    overlaps: bool,
+}
 
 enum Item {
     Work(Work),
@@ -66,7 +64,7 @@ struct Lister<'a, 'f> {
 
 impl Lister<'_, '_> {
     /// # Safety
-    /// As for `edges`.
+    /// The graph is live, and no other thread uses it.
     unsafe fn list(&mut self, graph: CUgraph, depth: usize) -> Result<Listing> {
         let mut listing = Listing::new();
         // SAFETY: the caller's promise.
@@ -77,7 +75,8 @@ impl Lister<'_, '_> {
             }
             // SAFETY: it is a node of the graph.
             let item = unsafe { self.item(node, kind, depth)? };
-            listing.push((node, item, after.into_iter().map(|(before, _)| before).collect()));
+            let overlaps = matches!(after[..], [(_, sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC)]);
+            listing.push(Entry { node, item, after: after.into_iter().map(|(before, _)| before).collect(), overlaps });
         }
         Ok(listing)
     }
@@ -101,7 +100,7 @@ impl Lister<'_, '_> {
                 call!(cuGraphChildGraphNodeGetGraph(node, &mut child))?;
                 let listing = self.list(child, depth + 1)?;
                 let kept =
-                    listing.iter().find_map(|(_, item, _)| if let Item::Kept(why) = item { Some(why) } else { None });
+                    listing.iter().find_map(|listed| if let Item::Kept(why) = &listed.item { Some(why) } else { None });
                 return Ok(kept
                     .map(|why| Item::Kept(format!("a child graph that holds {why}")))
                     .unwrap_or(Item::Child(listing)));
@@ -114,30 +113,53 @@ impl Lister<'_, '_> {
 }
 
 /// # Safety
-/// As for [`compile_graph`](crate::compile_graph).
+/// The session's context is current, and `find` gives only the image that a function was loaded from. `executable` does
+/// what the graph does and is live whenever the result is launched, or else is null and that is never launched.
 pub unsafe fn import(
     session: &Session,
     graph: OwnedGraph,
+    executable: CUgraphExec,
     has_priorities: bool,
     find: &mut Finder,
 ) -> Result<Imported> {
     let mut lister = Lister { reader: Reader::new(session, has_priorities, find), nodes: 0 };
-    // SAFETY: the caller's promise, and the graph is ours alone.
+    // SAFETY: the graph is ours alone.
     let listing = unsafe { lister.list(graph.0.0, 0)? };
 
-    let (mut flat, mut kept, mut replaced, mut why_kept) =
-        (FlatGraph::default(), BTreeMap::new(), Vec::new(), BTreeMap::new());
-    for ((node, item, _), index) in listing.iter().zip(expand(&listing, None, &mut flat)) {
+    let (mut flat, kernels) = (FlatGraph::default(), lister.reader.kernels);
+    let indices = expand(&listing, None, &mut flat);
+    let (mut layout, mut kept) = (Layout { has_priorities, ..Layout::default() }, BTreeMap::new());
+    for (Entry { node, item, after, overlaps }, &index) in listing.iter().zip(&indices) {
+        layout.all.push(Handle(*node));
+        if !matches!(item, Item::Child(_)) {
+            layout.by_index.insert(index, Handle(*node));
+        }
         if let Item::Kept(why) = item {
-            kept.insert(index, Handle(*node));
-            *why_kept.entry(why.clone()).or_insert(0) += 1;
-        } else {
-            replaced.push(Handle(*node));
+            layout.opaque.insert(index);
+            kept.insert(index, why.clone());
+        }
+        if *overlaps {
+            layout.overlaps.insert(index, indices[after[0]]);
         }
     }
-    let nodes = flat.nodes.iter().filter(|&node| *node != FlatNode::Work(Work::Empty)).count();
-    let subject = Arc::new(Subject::new(&session.engine, flat, lister.reader.kernels));
-    Ok(Imported { graph, subject, kept, replaced, nodes, why_kept })
+    let nodes = Arc::new(Nodes { titles: titles(&flat, &kernels), kept });
+    // SAFETY: the caller's promise, and the layout was read from the graph.
+    let original = Arc::new(unsafe { OriginalGraph::new(&session.gpu, graph, layout, executable) });
+    Ok(Imported { flat, kernels, original, nodes })
+}
+
+fn titles(flat: &FlatGraph, kernels: &BTreeMap<KernelId, LoadedKernel>) -> Vec<Option<Arc<str>>> {
+    let name = |kernel: &LoadedKernel| Arc::<str>::from(demangled(&format!("{:?}", kernel.code)));
+    let names: BTreeMap<_, _> = kernels.iter().map(|(id, kernel)| (id, name(kernel))).collect();
+    let [copy, fill, other] = ["copy", "fill", "CUDA's own node"].map(Arc::<str>::from);
+    let title = |node: &FlatNode| match node {
+        FlatNode::Work(Work::Kernel(launch)) => Some(names[&launch.kernel].clone()),
+        FlatNode::Work(Work::Copy(_)) => Some(copy.clone()),
+        FlatNode::Work(Work::Fill(_)) => Some(fill.clone()),
+        FlatNode::Work(Work::Empty) => None,
+        FlatNode::Opaque => Some(other.clone()),
+    };
+    flat.nodes.iter().map(title).collect()
 }
 
 /// Appends a listing whose roots wait for `entry`, and returns the flat node that ends each item.
@@ -147,7 +169,7 @@ fn expand(listing: &Listing, entry: Option<u32>, flat: &mut FlatGraph) -> Vec<u3
         _ => flat.push(FlatNode::Work(Work::Empty), nodes),
     };
     let mut ends: Vec<u32> = Vec::with_capacity(listing.len());
-    for (_, item, after) in listing {
+    for Entry { item, after, .. } in listing {
         let mut after: Vec<u32> =
             after.iter().map(|&before| ends[before]).chain(entry.filter(|_| after.is_empty())).collect();
         after.sort_unstable();
@@ -159,7 +181,7 @@ fn expand(listing: &Listing, entry: Option<u32>, flat: &mut FlatGraph) -> Vec<u3
             Item::Child(child) => {
                 let entry = (!after.is_empty()).then(|| join(flat, after));
                 let mut leaves = Vec::from_iter(expand(child, entry, flat).into_iter().map(Some));
-                child.iter().flat_map(|(_, _, after)| after).for_each(|&before| leaves[before] = None);
+                child.iter().flat_map(|listed| &listed.after).for_each(|&before| leaves[before] = None);
                 join(flat, leaves.into_iter().flatten().collect())
             }
         });
@@ -168,12 +190,15 @@ fn expand(listing: &Listing, entry: Option<u32>, flat: &mut FlatGraph) -> Vec<u3
 }
 
 impl Imported {
-    /// Why nodes are left alone, or limit fusion in `plan`.
-    pub fn reasons(&self, plan: Option<&Plan>) -> Vec<String> {
-        let nodes = |count: usize| format!("{count} {}", if count == 1 { "node" } else { "nodes" });
-        let kept = self.why_kept.iter().map(|(why, &count)| format!("{} left alone: {why}", nodes(count)));
-        let obstacles = plan.into_iter().flat_map(|plan| &plan.report.obstacles);
-        let obstacles = obstacles.filter(|(why, _)| *why != Obstacle::Opaque);
-        kept.chain(obstacles.map(|(why, at)| format!("{} fused less or not at all: {why}", nodes(at.len())))).collect()
+    pub fn instantiate(self, session: &Session) -> Result<Executable> {
+        let Imported { flat, kernels, original, nodes } = self;
+        if nodes.count() < nodes.kept.len() + 2 {
+            return Err(left_alone("nothing in it can be fused"));
+        }
+        let labeller = move |node: u32| {
+            let kind = nodes.titles[node as usize].as_deref().unwrap_or_default().into();
+            Some(NodeLabel { path: vec![node], label: None, kind })
+        };
+        Executable::foreign(&session.engine, flat, kernels, Arc::new(labeller), original)
     }
 }

@@ -1,9 +1,10 @@
 //! Internal to kernweld, with no stable API: compiles other programs' CUDA graphs.
 //!
 //! A graph is read back from the driver (`import`), with each kernel's PTX found where its module came from (`image`),
-//! and a clone of it gets the plan in place of the nodes that were understood (`rewrite`). [`compile_graph`] does that
-//! once. Under `kernweld run`, the driver's entry points lead to `hooks`, which do it for every executable (`watched`).
+//! and becomes one of `kernweld-exec`'s executables. [`compile_graph`] takes that one's first plan. Under `kernweld run`,
+//! the driver's entry points lead to `hooks`, which launch it in place of the program's own (`deputy`).
 
+mod deputy;
 mod function;
 mod hooks;
 mod image;
@@ -16,18 +17,18 @@ mod objects;
 mod params;
 mod record;
 mod report;
-mod rewrite;
 mod session;
-mod watched;
 
 pub use function::{Finder, Function};
-pub use hooks::{DRIVER_LINK, REPORT_VARIABLE, entry_point, is_hooked};
+pub use hooks::{DRIVER_LINK, entry_point, is_hooked};
 pub use image::{Cubin, Image};
 pub use objects::Objects;
+pub use report::REPORT_VARIABLE;
 
 use cudarc::driver::sys::CUgraph;
+use kernweld_cuda::foreign::{OwnedGraph, Visit};
 use kernweld_device::{Error, Result};
-use kernweld_exec::Settings;
+use kernweld_exec::{Executable, Settings};
 use session::Session;
 
 /// Why something is left as it is.
@@ -41,12 +42,14 @@ fn left_alone(why: impl Into<String>) -> Error {
 /// `graph` is a graph of the current context that no other thread uses, and `find` gives only the image that a function
 /// was loaded from.
 pub unsafe fn compile_graph(graph: CUgraph, settings: Settings, find: &mut Finder) -> Result<CUgraph> {
-    let session = Session::current(Settings { wait: true, ..settings })?;
-    // SAFETY: the caller's promise.
-    let imported = unsafe { import::import(&session, import::OwnedGraph::clone_of(graph)?, false, find)? };
-    let drafts = imported.subject.draft()?;
-    let draft = drafts.iter().find(|draft| !draft.plan.kernels.is_empty());
-    imported.reasons(draft.or(drafts.first()).map(|draft| &draft.plan)).iter().for_each(|why| tracing::info!("{why}"));
-    session.gpu.release();
-    rewrite::rewrite(&session, &imported, draft.ok_or_else(|| left_alone(rewrite::NOTHING_FUSED))?)
+    let (_visit, session) = (Visit::begin(), Session::current(Settings { wait: true, ..settings })?);
+    // SAFETY: the caller's promise, and nothing is launched.
+    let imported =
+        unsafe { import::import(&session, OwnedGraph::clone_of(graph)?, std::ptr::null_mut(), false, find)? };
+    let (original, nodes) = (imported.original.clone(), imported.nodes.clone());
+    let mut executable = imported.instantiate(&session);
+    let summary = executable.as_mut().map(Executable::summary).unwrap_or_default();
+    report::reasons(&nodes, &summary).iter().for_each(|why| tracing::info!("{why}"));
+    let (commands, tables) = executable?.export()?;
+    original.export(commands, tables)
 }

@@ -1,8 +1,9 @@
 //! Lists a graph's nodes and edges.
 
 use crate::left_alone;
-use cudarc::driver::sys::{CUgraph, CUgraphEdgeData, CUgraphNode};
+use cudarc::driver::sys::{CUgraph, CUgraphNode};
 use kernweld_cuda::call;
+use kernweld_cuda::foreign::edges;
 use kernweld_device::Result;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -20,26 +21,10 @@ pub struct Listed {
     pub after: Vec<(usize, u32)>,
 }
 
-/// # Safety
-/// The graph is live, and no other thread uses it.
-pub unsafe fn edges(graph: CUgraph) -> Result<Vec<(CUgraphNode, CUgraphNode, CUgraphEdgeData)>> {
-    // SAFETY: the caller's promise, each list has room for `count`, and zero is valid for an edge's data.
-    unsafe {
-        let mut count = 0;
-        call!(cuGraphGetEdges_v2(graph, null_mut(), null_mut(), null_mut(), &mut count))?;
-        let (mut from, mut to, mut data) =
-            (vec![null_mut(); count], vec![null_mut(); count], vec![std::mem::zeroed(); count]);
-        if count > 0 {
-            call!(cuGraphGetEdges_v2(graph, from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count))?;
-        }
-        Ok(from.into_iter().zip(to).zip(data).map(|((from, to), data)| (from, to, data)).collect())
-    }
-}
-
 /// The nodes in a topological order. `seen` counts those of a graph and its children, which must stay within the limit.
 ///
 /// # Safety
-/// As for `edges`.
+/// The graph is live, and no other thread uses it.
 pub unsafe fn nodes_in_order(graph: CUgraph, seen: &mut usize) -> Result<Vec<Listed>> {
     // SAFETY: the caller's promise, and the list has room for `count`.
     let (nodes, edges) = unsafe {

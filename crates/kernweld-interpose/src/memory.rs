@@ -1,12 +1,16 @@
-//! The program's allocations, as the driver knows them. A context is current in every call.
+//! The program's allocations, as the driver knows them.
 //!
 //! A pool allocator's whole block counts as one allocation, which is coarser than its tensors and so is safe. Memory
 //! that the program maps itself may be mapped twice, and stays unidentified.
 
 use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute::*};
 use kernweld_compiler::{Allocation, MemoryMap};
+use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
 use kernweld_exec::Memory;
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// No GPU memory lies this low, so most scalars need no question.
@@ -14,15 +18,30 @@ const LOWEST_ADDRESS: u64 = 1 << 20;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
+/// The starts of the live allocations that plans have been told of. Many programs free others at every step, and each
+/// new generation makes every plan ask about all of its own again.
+static KNOWN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+/// Notes that the allocation at `address` has ended.
+pub fn note_free(address: u64) {
+    if KNOWN.lock().remove(&address) {
+        note_change();
+    }
+}
+
 /// Notes that some allocation has ended.
 pub fn note_change() {
     GENERATION.fetch_add(1, Ordering::Release);
 }
 
+/// For a thread on which a context is current.
 #[derive(Clone, Copy)]
 pub struct DriverMemory {
     pub device: i32,
 }
+
+/// The same, for any thread.
+pub struct GpuMemory(pub Arc<Gpu>, pub DriverMemory);
 
 pub enum Place {
     Allocation(Allocation),
@@ -76,14 +95,27 @@ impl Memory for DriverMemory {
 
     fn around(&self, pointers: &[u64]) -> MemoryMap {
         let (mut map, mut known_below) = (MemoryMap::default(), 0);
+        // Held throughout, so that an allocation which is freed meanwhile is noted after it has been added.
+        let mut known = KNOWN.lock();
         for address in pointers.iter().flat_map(|&pointer| [pointer.saturating_sub(1), pointer]) {
             if address >= known_below
                 && let Place::Allocation(allocation) = self.place(address)
             {
                 known_below = allocation.range.end;
+                known.insert(allocation.range.start);
                 map.insert(allocation);
             }
         }
         map
+    }
+}
+
+impl Memory for GpuMemory {
+    fn generation(&self) -> u64 {
+        self.1.generation()
+    }
+
+    fn around(&self, pointers: &[u64]) -> MemoryMap {
+        self.0.enter().map(|_entered| self.1.around(pointers)).unwrap_or_default()
     }
 }

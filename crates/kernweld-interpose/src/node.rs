@@ -9,7 +9,7 @@ use cudarc::driver::sys::{CUfunction, CUgraphNode, CUmodule};
 use kernweld_compiler::Kernel;
 use kernweld_device::{Device, Launch, LaunchAttributes, Result, Work};
 use kernweld_exec::LoadedKernel;
-use kernweld_exec::foreign::demangled;
+use kernweld_exec::demangled;
 use kernweld_graph::KernelId;
 use kernweld_ptx::Word;
 use std::collections::{BTreeMap, HashMap};

@@ -1,60 +1,117 @@
 //! What became of each graph, printed when the process exits.
 
-use parking_lot::{Mutex, Once};
-use std::fmt::Write as _;
-use std::io::Write as _;
-use std::sync::Arc;
+use crate::import::Nodes;
+use kernweld_compiler::Obstacle;
+use kernweld_exec::{Outcome, Summary};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::fmt::{self, Write as _};
+use std::sync::{Arc, LazyLock};
+
+/// Set to ask for a report at exit.
+pub const REPORT_VARIABLE: &str = "KERNWELD_REPORT";
 
 /// Later graphs are only counted, so that a program which makes them for ever does not grow.
 const MOST_GRAPHS: usize = 1000;
 
+/// How many kinds of node a line names.
+const MOST_TITLES: usize = 4;
+
+pub static IS_WANTED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os(REPORT_VARIABLE).is_some_and(|value| value == "1"));
+
+/// One graph's part of the report, if it has one.
+#[derive(Clone)]
+pub struct Record(Option<Arc<Mutex<Entry>>>);
+
 #[derive(Default)]
-pub struct Record {
-    pub nodes: Option<usize>,
-    /// The plan's launches, kept nodes included, while a plan is in use.
-    pub launches: Option<usize>,
-    /// The original's time and the best plan's, in seconds.
-    pub times: Option<(f64, f64)>,
-    /// Why the original runs.
-    pub why_unchanged: String,
-    pub reasons: Vec<String>,
-    pub runs: u64,
-    pub fused_runs: u64,
+struct Entry {
+    nodes: Option<Arc<Nodes>>,
+    summary: Summary,
 }
 
-static RECORDS: Mutex<(Vec<Arc<Mutex<Record>>>, usize)> = Mutex::new((Vec::new(), 0));
+/// The entries, and how many graphs there have been.
+static ENTRIES: Mutex<(Vec<Arc<Mutex<Entry>>>, usize)> = Mutex::new((Vec::new(), 0));
 
-pub fn new_record() -> Arc<Mutex<Record>> {
-    let (record, (records, count)) = (Arc::default(), &mut *RECORDS.lock());
-    *count += 1;
-    records.extend((records.len() < MOST_GRAPHS).then(|| Arc::clone(&record)));
-    record
-}
+impl Record {
+    pub fn new() -> Record {
+        let (entries, count) = &mut *ENTRIES.lock();
+        *count += 1;
+        Record((*IS_WANTED && entries.len() < MOST_GRAPHS).then(|| entries.push_mut(Arc::default()).clone()))
+    }
 
-pub fn print_at_exit() {
-    static ASKED: Once = Once::new();
-    // SAFETY: `print` takes no arguments and does not unwind.
-    ASKED.call_once(|| _ = unsafe { libc::atexit(print) });
-}
+    pub fn set_nodes(&self, nodes: &Arc<Nodes>) {
+        self.0.iter().for_each(|entry| entry.lock().nodes = Some(nodes.clone()));
+    }
 
-extern "C" fn print() {
-    let (mut text, (records, count)) = (String::new(), &*RECORDS.lock());
-    for (number, record) in records.iter().enumerate() {
-        let Record { nodes, launches, times, why_unchanged, reasons, runs, fused_runs } = &*record.lock();
-        let nodes = nodes.map_or(String::new(), |nodes| format!("{nodes} nodes "));
-        let _ = match launches {
-            Some(launches) => write!(text, "kernweld: graph {number}: {nodes}in {launches} launches"),
-            None => write!(text, "kernweld: graph {number}: {nodes}unchanged, as {why_unchanged}"),
-        };
-        if let Some((before, after)) = times {
-            let _ = write!(text, "; {:.1} µs before, {:.1} µs after", before * 1e6, after * 1e6);
+    pub fn set_summary(&self, summary: impl FnOnce() -> Summary) {
+        if let Some(entry) = &self.0 {
+            entry.lock().summary = summary();
         }
-        // The runs of a graph that was left alone at once are not counted.
-        let _ = if *runs > 0 { writeln!(text, "; {fused_runs} of {runs} runs fused") } else { writeln!(text) };
-        reasons.iter().for_each(|why| _ = writeln!(text, "  {why}"));
     }
-    if *count > records.len() {
-        let _ = writeln!(text, "kernweld: and {} more graphs", count - records.len());
+
+    pub fn set_left_alone(&self, why: String) {
+        tracing::info!("a graph is left alone, as {why}");
+        self.set_summary(|| Summary { outcome: Outcome::Plain(why), ..Summary::default() });
     }
-    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Why nodes are left alone, or limit fusion.
+pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
+    let mut kept = BTreeMap::new();
+    nodes.kept.values().for_each(|why| *kept.entry(why).or_insert(0) += 1);
+    let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node")));
+    let obstacles = summary.obstacles.iter().filter(|(why, _)| *why != Obstacle::Opaque).map(|(why, at)| {
+        format!("{} fused less or not at all: {}: {why}", counted(at.len(), "node"), titles_of(nodes, at))
+    });
+    kept.chain(obstacles).collect()
+}
+
+fn titles_of(nodes: &Nodes, at: &[u32]) -> String {
+    let mut titles: Vec<&str> = at.iter().filter_map(|&node| nodes.titles[node as usize].as_deref()).collect();
+    titles.sort_unstable();
+    titles.dedup();
+    match titles.split_at_checked(MOST_TITLES) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => titles.join(", "),
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Summary { outcome, times, runs, fused_runs, .. } = &self.summary;
+        if let Some(nodes) = &self.nodes {
+            write!(out, "{} ", counted(nodes.count(), "node"))?;
+        }
+        let kept = self.nodes.as_ref().map_or(0, |nodes| nodes.kept.len());
+        match outcome {
+            Outcome::Fused(launches) => write!(out, "in {} launches", launches + kept)?,
+            Outcome::Plain(why) => write!(out, "unchanged, as {why}")?,
+            Outcome::Waiting => write!(out, "unchanged, as it was not launched often enough, or for long enough")?,
+        }
+        if let Some((before, after)) = times {
+            write!(out, "; {:.1} µs before, {:.1} µs after", before * 1e6, after * 1e6)?;
+        }
+        // The runs of a graph that has been left alone are not counted.
+        if *runs > 0 {
+            write!(out, "; {fused_runs} of {runs} runs fused")?;
+        }
+        let reasons = self.nodes.iter().flat_map(|nodes| reasons(nodes, &self.summary));
+        reasons.into_iter().try_for_each(|why| write!(out, "\n  {why}"))
+    }
+}
+
+pub fn text() -> String {
+    let (mut text, (entries, count)) = (String::new(), &*ENTRIES.lock());
+    for (number, entry) in entries.iter().enumerate() {
+        let _ = writeln!(text, "kernweld: graph {number}: {}", entry.lock());
+    }
+    if *count > entries.len() {
+        let _ = writeln!(text, "kernweld: and {} more graphs", count - entries.len());
+    }
+    text
 }

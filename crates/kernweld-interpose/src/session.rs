@@ -1,12 +1,12 @@
 //! Our hold on the GPU that the program is using.
 
 use crate::left_alone;
-use crate::memory::DriverMemory;
+use crate::memory::{DriverMemory, GpuMemory};
 use cudarc::driver::sys;
 use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
 use kernweld_device::Result;
-use kernweld_exec::{Engine, Settings};
+use kernweld_exec::{Engine, Inspect, Settings};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,8 +19,10 @@ pub struct Session {
     pub gpu: Arc<Gpu>,
     pub engine: Arc<Engine>,
     pub memory: DriverMemory,
-    pub driver_version: i32,
 }
+
+/// By device, for as long as its primary context lasts.
+static GPUS: Mutex<BTreeMap<i32, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
 
 /// The device whose primary context is current.
 pub fn current_device() -> Result<i32> {
@@ -41,17 +43,28 @@ pub fn current_device() -> Result<i32> {
     }
 }
 
+/// Says that a device's primary context is gone. No background thread is using it.
+pub fn end(device: i32) {
+    let gpu = GPUS.lock().remove(&device);
+    gpu.iter().for_each(|gpu| gpu.end_loan());
+}
+
 impl Session {
     pub fn current(settings: Settings) -> Result<Session> {
-        static GPUS: Mutex<BTreeMap<i32, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
         if settings.level == kernweld_compiler::Level::Plain {
             return Err(left_alone("KERNWELD_OPT is 0"));
         }
         let (device, mut gpus) = (current_device()?, GPUS.lock());
-        let gpu = gpus.get(&device).cloned().map_or_else(|| Gpu::shared(device as usize).map(Arc::new), Ok)?;
+        let gpu = gpus.get(&device).cloned().map_or_else(|| Gpu::borrow(device as usize).map(Arc::new), Ok)?;
         gpus.insert(device, gpu.clone());
         let memory = DriverMemory { device };
-        let engine = Engine::new(gpu.clone(), Arc::new(memory), Settings { plan_for: None, ..settings });
-        Ok(Session { gpu, engine, memory, driver_version: kernweld_cuda::driver::probe()?.version })
+        // `record` saves the program's graphs itself.
+        let inspect = Inspect { record: None, ..settings.inspect.clone() };
+        let settings = Settings { plan_for: None, audit: false, inspect, ..settings };
+        Ok(Session {
+            engine: Engine::new(gpu.clone(), Arc::new(GpuMemory(gpu.clone(), memory)), settings),
+            gpu,
+            memory,
+        })
     }
 }

@@ -90,16 +90,42 @@ fn memory_that_may_be_mapped_twice_keeps_its_order() {
 #[test]
 fn in_the_background_a_plan_is_used_only_if_it_is_faster_and_the_gpu_runs_dry() {
     std::thread::scope(|scope| {
-        for (mock, last, said) in
-            [("", FUSED, "µs after"), ("slow-plans", ORIGINAL, "no plan was faster"), ("busy", ORIGINAL, "0 of 400")]
-        {
+        for (mock, version, action, last, said) in [
+            ("", "13000", "many", FUSED, "µs after"),
+            ("", "13000", "many-in-captures", FUSED, "µs after"),
+            ("", "12030", "many", FUSED, "µs after"),
+            ("slow-plans", "13000", "many", ORIGINAL, "no plan was faster"),
+            ("busy", "13000", "many", ORIGINAL, "0 of 400"),
+            ("busy", "12030", "many", ORIGINAL, "0 of 400"),
+        ] {
             scope.spawn(move || {
-                let (lines, report) = run("with-ptx", "many", &[("MOCK", mock), ("KERNWELD_COMPILE", "background")]);
+                let variables = [("MOCK", mock), ("MOCK_VERSION", version), ("KERNWELD_COMPILE", "background")];
+                let (lines, report) = run("with-ptx", action, &variables);
                 assert_eq!((lines.len(), &*lines[0], &*lines[399]), (400, ORIGINAL, last), "{report}");
                 assert!(report.contains(said), "{report}");
             });
         }
     });
+}
+
+#[test]
+fn plans_are_made_while_the_program_sleeps_and_are_tuned_in_its_next_launches() {
+    let (lines, report) = run("with-ptx", "launch sleep burst", &[("KERNWELD_COMPILE", "background")]);
+    assert!(lines[120] == FUSED && report.contains("µs after"), "{report}");
+}
+
+#[test]
+fn a_line_stays_a_line_and_kept_kernels_keep_their_dependent_launches() {
+    let (lines, report) = run("with-ptx", "launch", &[("LINE", "sso~ss~")]);
+    let kernels = lines[0].split(';').filter_map(|kernel| kernel.trim_start_matches("launch:").split(' ').nth(1));
+    assert_eq!(Vec::from_iter(kernels), ["fused", "other", "~other", "fused", "other", "fused"], "{report}");
+}
+
+#[test]
+fn the_current_context_is_not_changed_and_the_primary_one_is_not_kept_alive() {
+    let last = |actions| run("with-ptx", actions, &[("SHOW_CONTEXT", "1")]).0.pop().unwrap();
+    assert_eq!(last("launch leave move launch"), "current 0, active 1");
+    assert_eq!(last("launch leave release"), "current 0, active 0");
 }
 
 #[test]
@@ -111,8 +137,16 @@ fn a_program_runs_even_if_the_stand_in_cannot_be_made() {
 }
 
 #[test]
-fn a_cuda_graph_is_explained_and_says_why_it_is_not_traced() {
-    let (lines, report) = run("with-ptx", "launch", &[("KERNWELD_EXPLAIN", "text"), ("KERNWELD_TRACE", "unused")]);
+fn a_cuda_graph_is_explained() {
+    let (lines, report) = run("with-ptx", "launch", &[("KERNWELD_EXPLAIN", "text")]);
     assert_eq!(lines, [FUSED], "{report}");
-    assert!(report.contains("graph 0: 9 nodes in 2 launches") && report.contains("graph 0 is not traced"), "{report}");
+    assert!(report.contains("graph 0: 9 nodes in 2 launches"), "{report}");
+}
+
+#[test]
+fn a_traced_launch_runs_each_kept_node_by_itself() {
+    let (lines, report) = run("with-ptx", "launch", &[("KERNWELD_TRACE", "trace.json"), ("LINE", "sso~sso")]);
+    let [fused, other] = ["kernel: fused", "launch: other;"];
+    assert_eq!(lines, [fused, other, other, fused, other, fused], "{report}");
+    assert!(std::fs::read_to_string(FOLDER.join("trace.json")).unwrap().contains("4 × step"));
 }

@@ -2,7 +2,6 @@
 
 mod edges;
 mod explain;
-mod foreign;
 mod names;
 mod pictures;
 pub mod record;
@@ -10,7 +9,6 @@ mod recorded;
 mod trace;
 
 pub use explain::{explanation, report};
-pub use foreign::Observer;
 pub use names::{Labeller, NodeLabel, demangled};
 pub use record::Recorder;
 pub use recorded::explain_recording;

@@ -3,9 +3,12 @@
 //! `kernweld run` puts a library named as the driver's first on the search path. It depends on the real one, so every
 //! symbol that it does not define is the driver's own. Those that it does, and `cuGetProcAddress`, ask [`entry_point`].
 
+mod contexts;
 mod graphs;
+mod streams;
 
 use crate::{memory, modules, record};
+use kernweld_cuda::foreign::{Visit, captures};
 use kernweld_exec::Settings;
 use parking_lot::Mutex;
 use std::cell::Cell;
@@ -15,9 +18,6 @@ use std::sync::OnceLock;
 
 /// The name by which the stand-in depends on the real driver.
 pub const DRIVER_LINK: &CStr = c"libkernweld-driver.so";
-
-/// Set to ask for a report at exit.
-pub const REPORT_VARIABLE: &str = "KERNWELD_REPORT";
 
 /// Every hooked function takes at most eight integers or pointers, and on x86-64 and AArch64 surplus ones are harmless.
 /// So one signature serves all, and all their versions.
@@ -37,6 +37,8 @@ enum Kind {
     Modules(modules::Event),
     Allocate,
     Free,
+    Unmap,
+    Release,
     Reset,
     BeginCapture,
     EndCapture,
@@ -52,12 +54,9 @@ fn kind_of(symbol: &str) -> Option<Kind> {
     Some(match function {
         "cuGetProcAddress" => Kind::GetProcAddress,
         "cuMemAlloc" => Kind::Allocate,
-        "cuMemFree"
-        | "cuMemFreeAsync"
-        | "cuMemFreeHost"
-        | "cuMemUnmap"
-        | "cuMemHostUnregister"
-        | "cuIpcCloseMemHandle" => Kind::Free,
+        "cuMemFree" | "cuMemFreeAsync" => Kind::Free,
+        "cuMemFreeHost" | "cuMemUnmap" | "cuMemHostUnregister" | "cuIpcCloseMemHandle" => Kind::Unmap,
+        "cuDevicePrimaryCtxRelease" => Kind::Release,
         "cuDevicePrimaryCtxReset" => Kind::Reset,
         "cuStreamEndCapture" => Kind::EndCapture,
         "cuStreamDestroy" => Kind::DestroyStream,
@@ -104,6 +103,7 @@ thread_local! {
 /// What to call in place of the driver's exported `symbol`. `settings` is called when the first graph needs them.
 pub fn entry_point(symbol: &CStr, settings: fn() -> Result<Settings, String>) -> *mut c_void {
     SETTINGS.get_or_init(|| settings);
+    captures::start_counting();
     // SAFETY: the library is loaded already, and both names are strings.
     let real = unsafe { libc::dlsym(libc::dlopen(DRIVER_LINK.as_ptr(), libc::RTLD_LAZY), symbol.as_ptr()) };
     let symbol = symbol.to_string_lossy();
@@ -148,8 +148,9 @@ unsafe extern "C" fn trampoline<const INDEX: usize>(
     status
 }
 
-/// Runs our part of a call. If it panics, every graph is left alone from then on.
+/// Runs our part of a call, and leaves the thread as it was. If it panics, every graph is left alone from then on.
 fn guarded<T>(ours: impl FnOnce() -> T) -> Option<T> {
+    let _visit = Visit::begin();
     catch_unwind(AssertUnwindSafe(ours)).inspect_err(|_| graphs::disable("kernweld failed")).ok()
 }
 
@@ -170,14 +171,14 @@ impl Hook {
         unsafe {
             match self.kind {
                 Kind::Launch => {
-                    let stream = graphs::stream_of(self, second);
+                    let stream = streams::stream_of(self, second);
                     return record::around_launch(first, stream, || graphs::launch(self, arguments));
                 }
-                Kind::BeginCapture => return graphs::begin_capture(self, arguments),
-                Kind::EndCapture => return graphs::end_capture(self, arguments),
-                Kind::DestroyStream => _ = guarded(|| graphs::before_stream_is_destroyed(first as _)),
-                Kind::DestroyExecutable => _ = guarded(|| graphs::forget(first)),
-                Kind::Reset => graphs::abandon_all(),
+                Kind::BeginCapture => return streams::begin_capture(self, arguments),
+                Kind::EndCapture => return streams::end_capture(self, arguments),
+                Kind::DestroyStream => _ = guarded(|| streams::before_destroying(first as _)),
+                Kind::DestroyExecutable => _ = guarded(|| graphs::destroyed(first)),
+                Kind::Release | Kind::Reset => return contexts::release(self, arguments),
                 Kind::Modules(event) => event.before(&arguments),
                 // Unpadded, a pointer to the start of one allocation would also be the end of the one before.
                 Kind::Allocate if second.is_multiple_of(ALLOCATION_UNIT) && !second.is_multiple_of(PAGE) => {
@@ -205,8 +206,9 @@ impl Hook {
                     *found = wrap(&text(first).to_string_lossy(), *found, fourth & PER_THREAD_FLAG != 0);
                 }
                 Kind::Modules(event) => event.after(&arguments),
-                Kind::Free => memory::note_change(),
-                Kind::Instantiate => graphs::watch(result(), second as _),
+                Kind::Free => memory::note_free(first as u64),
+                Kind::Unmap => memory::note_change(),
+                Kind::Instantiate => graphs::instantiated(result(), second as _),
                 Kind::Update => {
                     record::updated(first);
                     graphs::give_up(first, "the program updated it");

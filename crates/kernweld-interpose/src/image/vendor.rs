@@ -4,7 +4,7 @@
 //! can be linked statically, if any of its kernels has one of their names. A wrong guess that it is theirs costs only speed.
 
 use super::loaded::Home;
-use kernweld_exec::foreign::demangled;
+use kernweld_exec::demangled;
 use std::path::Path;
 
 /// How their files' names start, after `lib`.

@@ -10,7 +10,7 @@ use crate::params::{self, KernelNode};
 use cudarc::driver::sys::{self, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeType::*};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Result, Target};
-use kernweld_exec::foreign::demangled;
+use kernweld_exec::demangled;
 use kernweld_exec::record::{region, saved_target, saved_transfer};
 use kernweld_inspect::explanation::{Census, listed};
 use kernweld_inspect::recording::{Launch, Node, Recording, Region, Work};

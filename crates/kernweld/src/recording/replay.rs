@@ -68,7 +68,7 @@ impl Recording {
                     Unsupported,
                     "its kernel {:?} is NVIDIA machine code with no PTX, which only the program itself can run: \
                      `kernweld explain` plans it without running it",
-                    kernweld_exec::foreign::demangled(name)
+                    kernweld_exec::demangled(name)
                 );
             }
         }

@@ -1,5 +1,6 @@
 // Uses the driver as NVIDIA's runtime does, through dlopen and cuGetProcAddress. Its graph is a line of four kernels, one
 // from other code, and a child with four more. Arguments: the image of each kind of kernel, and then things to do.
+// LINE may spell another line before the child: `s` for a step, `o` for the other kernel, and `~` for that as a dependent launch.
 #include <cstdio>
 #include <cstdlib>
 #include <cuda.h>
@@ -38,12 +39,15 @@ int main(int count, char **arguments) {
   CALL(cuMemAlloc, &cells, 512);
   CALL(cuGraphCreate, &graph, 0);
   CALL(cuGraphCreate, &child, 0);
-  for (int i = 0; i < 9; i++) {
+  std::string line = getenv("LINE") ? getenv("LINE") : "sssso", kinds = line + "ssss";
+  for (size_t i = 0; i < kinds.size(); i++) {
     CUdeviceptr cell = cells + 4 * i;
     void *pointer = &cell;
-    CUDA_KERNEL_NODE_PARAMS params{i == 4 ? other : step, 1, 1, 1, 1, 1, 1, 0, &pointer};
-    CUgraphNode &end = i < 5 ? last : last_in_child, before = end;
-    CALL(cuGraphAddKernelNode, &end, i < 5 ? graph : child, &before, before != nullptr, &params);
+    CUDA_KERNEL_NODE_PARAMS params{kinds[i] == 's' ? step : other, 1, 1, 1, 1, 1, 1, 0, &pointer};
+    CUgraphNode &end = i < line.size() ? last : last_in_child, before = end;
+    CALL(cuGraphAddKernelNode, &end, i < line.size() ? graph : child, &before, before && kinds[i] != '~', &params);
+    CUgraphEdgeData overlap{CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 0, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    if (kinds[i] == '~') CALL(cuGraphAddDependencies, graph, &before, &end, &overlap, 1);
   }
   CALL(cuGraphAddChildGraphNode, &holder, graph, &last, 1, child);
   CUgraphExec executable;
@@ -60,7 +64,26 @@ int main(int count, char **arguments) {
     if (action == "free") CALL(cuMemFree, cells);
     if (action == "move") CALL(cuStreamCreateWithPriority, &stream, 0, 0);
     for (int launch = 0; action == "many" && launch < 400; launch++, usleep(5000)) CALL(cuGraphLaunch, executable, stream);
+    if (action == "leave") CALL(cuCtxSetCurrent, nullptr);
+    if (action == "release") CALL(cuDevicePrimaryCtxRelease, 0);
+    for (int launch = 0; action == "many-in-captures" && launch < 400; launch++, usleep(5000)) {
+      CUstream captured;
+      CALL(cuStreamCreateWithPriority, &captured, 0, 0);
+      if (launch % 5) CALL(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+      CALL(cuGraphLaunch, executable, stream);
+      if (launch % 5) CALL(cuStreamEndCapture, captured, &graph);
+    }
+    if (action == "sleep") usleep(1500000);
+    for (int launch = 0; action == "burst" && launch < 120; launch++) CALL(cuGraphLaunch, executable, stream);
   }
   CALL(cuGraphExecDestroy, executable);
+  if (getenv("SHOW_CONTEXT")) {
+    CUcontext current;
+    unsigned flags;
+    int is_active;
+    CALL(cuCtxGetCurrent, &current);
+    CALL(cuDevicePrimaryCtxGetState, 0, &flags, &is_active);
+    printf("current %d, active %d\n", current != nullptr, is_active);
+  }
   return 7;
 }

@@ -1,5 +1,6 @@
 // A stand-in for NVIDIA's driver that keeps graphs and runs nothing. A launch prints its kernels, each with those that it
-// is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused".
+// is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused", a
+// kernel that is a dependent launch starts with "~", and a graph that is not one line of kernels ends in "branches".
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <unistd.h>
 #include <vector>
 
 struct CUmod_st { bool generated; };
@@ -24,21 +26,26 @@ struct CUgraphNode_st {
   CUgraph child;
   CUgraphNode original;
 };
-struct CUgraph_st { std::vector<CUgraphNode> nodes; std::set<std::pair<CUgraphNode, CUgraphNode>> edges; };
+using Edge = std::pair<CUgraphNode, CUgraphNode>;
+struct CUgraph_st { std::vector<CUgraphNode> nodes; std::map<Edge, CUgraphEdgeData> edges; };
 struct CUgraphExec_st { std::string text; unsigned kernels; };
-struct CUstream_st { double clock; };
+struct CUstream_st { double clock; bool is_capturing; };
 struct CUevent_st { double time; };
 
 static std::mutex lock;
 static std::map<CUdeviceptr, size_t> allocations;
 static CUcontext const context = reinterpret_cast<CUcontext>(0x1000);
+static thread_local CUcontext contexts[8] = {context}, *current = contexts;
+static thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static int retains = 1, captures;
+static bool is_capture_spoilt;
 static bool asked(const char *what) { return getenv("MOCK") && !strcmp(getenv("MOCK"), what); }
 
 static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNode_st node) {
   node.graph = graph;
   graph->nodes.push_back(*out = new CUgraphNode_st(node));
   for (size_t i = 0; i < count; i++)
-    if (after[i]->graph != graph || !graph->edges.insert({after[i], *out}).second) return CUDA_ERROR_INVALID_VALUE;
+    if (after[i]->graph != graph || !graph->edges.insert({{after[i], *out}, {}}).second) return CUDA_ERROR_INVALID_VALUE;
   return CUDA_SUCCESS;
 }
 
@@ -49,18 +56,25 @@ static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry
     for (CUgraphNode node : graph->nodes) {
       bool ready = !done.count(node);
       std::set<std::string> before = entry;
-      for (auto [from, to] : graph->edges)
-        if (to == node && (ready &= done.count(from))) before.insert(done[from].begin(), done[from].end());
+      bool overlaps = false;
+      for (auto [edge, data] : graph->edges)
+        if (edge.second == node && (ready &= done.count(edge.first)))
+          before.insert(done[edge.first].begin(), done[edge.first].end()), overlaps |= data.type;
       if (!ready) continue;
       if (node->child) before = describe(node->child, before, executable);
       if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
         std::string name = node->kernel.func->module->generated ? "fused" : node->kernel.func->name;
-        executable->text += " " + name, executable->kernels++;
+        executable->text += (overlaps && name != "fused" ? " ~" : " ") + name, executable->kernels++;
         for (const std::string &earlier : before) executable->text += " < " + earlier;
         executable->text += ";", before.insert(name);
       }
       all.insert(before.begin(), before.end()), done[node] = before;
     }
+  std::set<CUgraphNode> starts, ends;
+  for (auto [edge, _] : graph->edges) starts.insert(edge.first), ends.insert(edge.second);
+  bool has_joins = std::ranges::any_of(graph->nodes, [](auto node) { return node->type == CU_GRAPH_NODE_TYPE_EMPTY; });
+  size_t links = graph->nodes.size() - 1;
+  if (has_joins || graph->edges.size() != links || starts.size() != links || ends.size() != links) executable->text += " branches";
   return all;
 }
 
@@ -70,6 +84,7 @@ static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry
     __VA_ARGS__;                                     \
     return CUDA_SUCCESS;                             \
   }
+#define UNSAFE_IN_CAPTURE is_capture_spoilt |= captures && mode != CU_STREAM_CAPTURE_MODE_RELAXED
 #define REFUSE return CUDA_ERROR_INVALID_VALUE
 
 // These keep the names that older programs link to.
@@ -80,7 +95,7 @@ CALL(cuGetProcAddress, (const char *name, void **out, int, cuuint64_t, CUdriverP
      Dl_info self; dladdr(&lock, &self); void *library = dlopen(self.dli_fname, RTLD_LAZY);
      if (!(*out = dlsym(library, (name + std::string("_v2")).c_str()))) *out = dlsym(library, name))
 CALL(cuInit, (unsigned))
-CALL(cuDriverGetVersion, (int *out), *out = 13000)
+CALL(cuDriverGetVersion, (int *out), *out = getenv("MOCK_VERSION") ? atoi(getenv("MOCK_VERSION")) : 13000)
 CALL(cuGetErrorString, (CUresult, const char **out), *out = "refused")
 CALL(cuDeviceGetCount, (int *out), *out = 1)
 CALL(cuDeviceGet, (CUdevice *out, int), *out = 0)
@@ -89,17 +104,23 @@ CALL(cuDeviceTotalMem, (size_t *out, CUdevice), *out = 1 << 30)
 CALL(cuDeviceGetAttribute, (int *out, CUdevice_attribute which, CUdevice),
      *out = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0
             : which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? 132 : 65535)
-CALL(cuDevicePrimaryCtxRetain, (CUcontext *out, CUdevice), *out = context)
-CALL(cuDevicePrimaryCtxRelease, (CUdevice))
-CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *active), *active = 1)
-CALL(cuCtxSetCurrent, (CUcontext))
-CALL(cuCtxGetCurrent, (CUcontext *out), *out = context)
+CALL(cuDevicePrimaryCtxRetain, (CUcontext *out, CUdevice), *out = context, retains++)
+CALL(cuDevicePrimaryCtxRelease, (CUdevice), retains--)
+CALL(cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *active), *active = retains > 0)
+CALL(cuCtxSetCurrent, (CUcontext next), if (!retains) abort(); *current = next)
+CALL(cuCtxPushCurrent, (CUcontext next), if (!retains) abort(); *++current = next)
+CALL(cuCtxPopCurrent, (CUcontext *out), *out = *current--)
+CALL(cuCtxGetCurrent, (CUcontext *out), *out = *current)
 CALL(cuCtxGetDevice, (CUdevice *out), *out = 0)
 CALL(cuCtxGetStreamPriorityRange, (int *, int *))
-CALL(cuCtxRecordEvent, (CUcontext, CUevent event), event->time = asked("busy") ? -1 : 0)
-CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *))
+CALL(cuCtxRecordEvent, (CUcontext, CUevent event), is_capture_spoilt |= captures, event->time = asked("busy") ? -1 : 0)
+extern "C" CUresult cuCtxSynchronize() {
+  while (asked("busy")) pause();
+  return CUDA_SUCCESS;
+}
+CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(mode, *other))
 
-CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), static CUdeviceptr next = 1ull << 40;
+CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
 CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
 CALL(cuMemcpyHtoDAsync, (CUdeviceptr, const void *, size_t, CUstream))
@@ -117,14 +138,18 @@ CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void *
 
 CALL(cuStreamCreateWithPriority, (CUstream *out, unsigned, int), *out = new CUstream_st{})
 CALL(cuStreamDestroy, (CUstream))
+CALL(cuStreamGetCtx, (CUstream, CUcontext *out), *out = context)
+CALL(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode), stream->is_capturing = true, captures++)
+CALL(cuStreamEndCapture, (CUstream stream, CUgraph *), stream->is_capturing = false, captures--;
+     if (is_capture_spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
+CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *out), *out = CUstreamCaptureStatus(stream && stream->is_capturing))
 CALL(cuStreamQuery, (CUstream))
-CALL(cuStreamIsCapturing, (CUstream, CUstreamCaptureStatus *out), *out = CU_STREAM_CAPTURE_STATUS_NONE)
 CALL(cuStreamSynchronize, (CUstream))
 CALL(cuStreamWaitEvent, (CUstream, CUevent, unsigned), puts("wait"))
 CALL(cuEventCreate, (CUevent *out, unsigned), *out = new CUevent_st{})
 CALL(cuEventDestroy, (CUevent event), delete event)
 CALL(cuEventRecord, (CUevent event, CUstream stream), event->time = stream->clock)
-CALL(cuEventQuery, (CUevent event), if (event->time < 0) return CUDA_ERROR_NOT_READY)
+CALL(cuEventQuery, (CUevent event), UNSAFE_IN_CAPTURE; if (event->time < 0) return CUDA_ERROR_NOT_READY)
 CALL(cuEventElapsedTime, (float *out, CUevent start, CUevent end), *out = end->time - start->time)
 
 CALL(cuLinkCreate, (unsigned, CUjit_option *, void **, CUlinkState *))
@@ -150,7 +175,7 @@ CALL(cuGraphDestroy, (CUgraph graph), delete graph)
 CALL(cuGraphClone, (CUgraph *out, CUgraph graph), if (asked("no-clone")) return CUDA_ERROR_NOT_SUPPORTED;
      *out = new CUgraph_st; std::map<CUgraphNode, CUgraphNode> clones;
      for (CUgraphNode node : graph->nodes) add(&clones[node], *out, nullptr, 0, *node), clones[node]->original = node;
-     for (auto [from, to] : graph->edges) (*out)->edges.insert({clones[from], clones[to]}))
+     for (auto [edge, data] : graph->edges) (*out)->edges[{clones[edge.first], clones[edge.second]}] = data)
 CALL(cuGraphNodeFindInClone, (CUgraphNode *out, CUgraphNode original, CUgraph graph),
      for (CUgraphNode node : graph->nodes) if (node->original == original) return *out = node, CUDA_SUCCESS; REFUSE)
 CALL(cuGraphAddKernelNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *params),
@@ -161,15 +186,15 @@ CALL(cuGraphAddChildGraphNode, (CUgraphNode *out, CUgraph graph, const CUgraphNo
      return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_GRAPH, {}, 0, nullptr, child}))
 CALL(cuGraphChildGraphNodeGetGraph, (CUgraphNode node, CUgraph *out), *out = node->child)
 CALL(cuGraphDestroyNode, (CUgraphNode node), std::erase(node->graph->nodes, node);
-     std::erase_if(node->graph->edges, [&](auto edge) { return edge.first == node || edge.second == node; }))
-CALL(cuGraphAddDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *, size_t),
-     if (!graph->edges.insert({*from, *to}).second) REFUSE)
+     std::erase_if(node->graph->edges, [&](auto edge) { return edge.first.first == node || edge.first.second == node; }))
+CALL(cuGraphAddDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *data, size_t),
+     if (!graph->edges.insert({{*from, *to}, data ? *data : CUgraphEdgeData{}}).second) REFUSE)
 CALL(cuGraphRemoveDependencies, (CUgraph graph, const CUgraphNode *from, const CUgraphNode *to, const CUgraphEdgeData *, size_t),
      if (!graph->edges.erase({*from, *to})) REFUSE)
 CALL(cuGraphGetNodes, (CUgraph graph, CUgraphNode *out, size_t *count), *count = graph->nodes.size();
      if (out) std::copy(graph->nodes.begin(), graph->nodes.end(), out))
-CALL(cuGraphGetEdges_v2, (CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *, size_t *count), *count = graph->edges.size();
-     if (from) for (auto edge : graph->edges) *from++ = edge.first, *to++ = edge.second)
+CALL(cuGraphGetEdges_v2, (CUgraph graph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *out, size_t *count), *count = graph->edges.size();
+     if (from) for (auto [edge, data] : graph->edges) *from++ = edge.first, *to++ = edge.second, *out++ = data)
 CALL(cuGraphNodeGetType, (CUgraphNode node, CUgraphNodeType *out), *out = node->type)
 CALL(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *out),
      *out = node->kernel, node->pointer = &node->argument, out->kernelParams = &node->pointer)
@@ -181,5 +206,7 @@ CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned lon
 CALL(cuGraphExecGetFlags, (CUgraphExec, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0)
 CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node) REFUSE)
+CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
+     printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
 CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());
      stream->clock += asked("slow-plans") ? 1. / executable->kernels : executable->kernels)

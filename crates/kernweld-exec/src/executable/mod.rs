@@ -1,5 +1,7 @@
 //! An instantiated graph.
 
+mod foreign;
+
 use crate::background::CHORES;
 use crate::flow::{self, Body};
 use crate::inspect::{self, Labeller, Recorder, Tracer};
@@ -9,6 +11,7 @@ use crate::order::Order;
 use crate::plain::Plain;
 use crate::recompile::Recompile;
 use crate::snapshot::Snapshot;
+use crate::summary::Summary;
 use crate::tuner::Sample;
 use crate::version::Version;
 use crate::{Engine, LoadedKernel, Opaque, RunOpaque};
@@ -39,6 +42,12 @@ pub struct Executable {
     pub recorder: Recorder,
     /// When the executable was made, until a fused plan first runs.
     unfused_since: Option<Instant>,
+    runs: u64,
+    fused_runs: u64,
+    /// Whether the latest launch ran a fused plan.
+    was_fused: bool,
+    /// Set once fusing has been stopped for good.
+    stopped: Option<Summary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +107,7 @@ impl Executable {
         Executable::of(Snapshot::new(engine, graph, kernels, namer, Some(Arc::new(flow))))
     }
 
-    pub(crate) fn of(state: Snapshot) -> Result<Executable> {
+    fn of(state: Snapshot) -> Result<Executable> {
         let engine = state.engine.clone();
         let settings = &engine.settings;
         let mut executable = Executable {
@@ -111,6 +120,10 @@ impl Executable {
             order: Order::default(),
             recorder: Recorder::default(),
             unfused_since: Some(Instant::now()),
+            runs: 0,
+            fused_runs: 0,
+            was_fused: false,
+            stopped: None,
         };
         if settings.waits() || executable.state.flow.is_some() {
             executable.upload()?;
@@ -166,7 +179,7 @@ impl Executable {
 
     /// Builds now what the next launch would.
     pub fn upload(&mut self) -> Result<()> {
-        if self.pick().candidate.is_none() && !self.state.audits() {
+        if self.pick().candidate.is_none() && !self.state.audits() && self.state.original.is_none() {
             self.plain.prepare(&self.state)?;
         }
         Ok(())
@@ -180,8 +193,8 @@ impl Executable {
         let pick = self.pick();
         let device = &*self.state.engine.device;
         self.order.begin(device, queue)?;
-        let sample = match pick.timed {
-            true => Some(Sample { start: device.event(true)?, end: device.event(true)? }),
+        let mut sample = match pick.timed {
+            true => Some(Sample { start: device.event(true)?, end: device.event(true)?, host: Duration::ZERO }),
             false => None,
         };
         sample.iter().try_for_each(|sample| queue.record(&sample.start))?;
@@ -189,6 +202,7 @@ impl Executable {
             let (number, elapsed) = (self.state.number, made.elapsed());
             tracing::info!("graph {number}: a fused plan is in use {elapsed:.1?} after instantiating");
         }
+        let started = pick.timed.then(Instant::now);
         let (state, opaque) = (&self.state, Opaque { enqueue: opaque, calls: self.calls.as_ref() });
         self.recorder.around(state, &**queue, || match (pick.candidate, state.trace()) {
             // SAFETY: the caller's promise, and `order` has made the queue wait.
@@ -202,7 +216,12 @@ impl Executable {
                 queue.leave_graph(&state.namer)
             }
         })?;
-        sample.iter().try_for_each(|sample| queue.record(&sample.end))?;
+        self.was_fused = pick.candidate.is_some();
+        (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + u64::from(self.was_fused));
+        if let Some((sample, started)) = sample.as_mut().zip(started) {
+            sample.host = started.elapsed();
+            queue.record(&sample.end)?;
+        }
         if pick.fits {
             self.versions[0].launched(sample);
         }
@@ -230,7 +249,7 @@ impl Executable {
         let pick = self.pick();
         let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { self.recompile.is_none() };
         match pick.candidate.map(|index| self.versions[0].candidate(index)) {
-            Some(fused) => Status { strategy: Some(fused.strategy), launches: fused.plan.launches(), settled },
+            Some(fused) => Status { strategy: fused.choice.strategy(), launches: fused.plan.launches(), settled },
             None => Status { strategy: None, launches: self.state.launches(), settled },
         }
     }
@@ -277,7 +296,10 @@ impl Executable {
 
     fn choose_version(&mut self, wait: bool) -> bool {
         let state = &self.state;
-        self.versions.iter_mut().for_each(|version| version.receive(state, wait));
+        for version in &mut self.versions {
+            version.receive(state, wait);
+            version.load_drafts(state);
+        }
         let mut index = 0;
         while let Some(version) = self.versions.get_mut(index) {
             if !version.fits(state) {
@@ -285,6 +307,10 @@ impl Executable {
             } else if version.memory_holds(state) {
                 self.versions[..=index].rotate_right(1);
                 return true;
+            } else if state.original.is_some() {
+                // Which of its nodes could be read depended on what kind of memory they name.
+                self.stop_fusing("memory that it names was freed");
+                return false;
             } else {
                 tracing::info!("graph {}: an allocation that its plan names has changed", state.number);
                 discard(Some(self.versions.remove(index)));

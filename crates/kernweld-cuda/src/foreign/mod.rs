@@ -1,0 +1,54 @@
+//! Works as the guest of a CUDA program: in its context, on its streams, and with its graphs.
+
+pub mod captures;
+mod loan;
+mod original;
+mod visit;
+
+pub use crate::device::Gpu;
+pub use crate::queue::Stream;
+pub(crate) use loan::Loan;
+pub use original::{Layout, OriginalGraph, OwnedGraph, edges};
+pub use visit::Visit;
+
+use crate::context::Relaxed;
+use crate::driver::Handle;
+use crate::module::GpuKernel;
+use cudarc::driver::sys::{CUcontext, CUfunction, CUstream};
+use kernweld_device::{KernelRef, Result};
+use std::sync::Arc;
+
+impl Gpu {
+    /// Borrows the current context, which is this GPU's, without keeping it alive.
+    pub fn borrow(ordinal: usize) -> Result<Gpu> {
+        Gpu::open(ordinal, Some(Loan::default()))
+    }
+
+    /// Says that the borrowed context is gone, with all that we made in it. No other thread is using it.
+    pub fn end_loan(&self) {
+        self.context.loan.iter().for_each(Loan::end);
+    }
+
+    pub fn context(&self) -> CUcontext {
+        self.context.handle.0
+    }
+
+    /// Readies this thread for driver calls that disturb no capture.
+    pub fn enter(&self) -> Result<Relaxed> {
+        self.context.enter_relaxed()
+    }
+
+    /// A queue over one of the program's streams.
+    ///
+    /// # Safety
+    /// `handle` is a stream of the context whenever the queue is used.
+    pub unsafe fn lent_stream(&self, handle: CUstream) -> Arc<Stream> {
+        // SAFETY: the caller's promise.
+        Arc::new(unsafe { Stream::lent(&self.context, handle) })
+    }
+}
+
+/// A kernel that the program loaded, given where each of its parameters starts.
+pub fn kernel(function: CUfunction, name: &str, offsets: Vec<usize>) -> KernelRef {
+    Arc::new(GpuKernel::foreign(Handle(function), name, offsets))
+}

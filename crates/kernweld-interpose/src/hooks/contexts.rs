@@ -1,0 +1,26 @@
+//! The hooks that may end a primary context, which we use without keeping it alive.
+
+use super::{Arguments, Hook, Kind, SUCCESS, graphs, guarded};
+use kernweld_cuda::call;
+use kernweld_exec::without_workers;
+
+/// # Safety
+/// The arguments suit `cuDevicePrimaryCtxRelease` and `cuDevicePrimaryCtxReset`.
+pub unsafe fn release(hook: &Hook, arguments: Arguments) -> u32 {
+    let device = arguments[0] as i32;
+    guarded(|| graphs::flush_trace(device));
+    // Only afterwards does the driver say whether a release was the last.
+    without_workers(|| {
+        let (mut flags, mut is_active) = (0, 0);
+        // SAFETY: the caller's promise.
+        let status = unsafe { hook.call(arguments) };
+        guarded(|| {
+            // SAFETY: it only reads. A context that cannot be asked about is as good as gone.
+            let _ = unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_active)) };
+            if status == SUCCESS && (hook.kind == Kind::Reset || is_active == 0) {
+                graphs::abandon(device);
+            }
+        });
+        status
+    })
+}
