@@ -1,0 +1,150 @@
+//! What a kernel does besides computing: how it synchronises, whether it waits, and what of it others may watch.
+
+use super::{Flow, Loops};
+use crate::*;
+use rustc_hash::FxHashSet;
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// It may wait, in a loop, for something that another kernel or the host writes.
+    pub polls: bool,
+    /// It has volatile or system-scope accesses, or sets a flag, so others may watch its order with anything.
+    pub is_observed: bool,
+    /// Two runs may give different bytes: it has floating-point atomics, or uses what an atomic gives.
+    pub depends_on_timing: bool,
+    pub may_trap: bool,
+    /// Its threads have some way to order their accesses with each other's.
+    pub synchronises: bool,
+    pub has_barrier: bool,
+    /// Some barrier also reduces a predicate.
+    pub has_reduction: bool,
+    pub has_warp_exchange: bool,
+    pub uses_shared: bool,
+    /// It synchronises in a way that only works in a block of its own.
+    pub needs_own_block: bool,
+}
+
+/// What ends a loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    /// Arithmetic alone.
+    Counts,
+    /// Data, as the loop moves through it.
+    Searches,
+    /// Data alone: nothing else changes from one iteration to the next.
+    Waits,
+}
+
+/// What some values depend on within one loop.
+#[derive(Default)]
+struct Slice {
+    reads: bool,
+    is_carried: bool,
+}
+
+impl Slice {
+    fn of(kernel: &Kernel, flow: &Flow, loops: &Loops, index: usize, mut pending: Vec<Value>) -> Slice {
+        let (mut slice, mut seen) = (Slice::default(), FxHashSet::default());
+        while let Some(value) = pending.pop() {
+            let Some(home) = kernel.home(value).filter(|&home| loops.contains(index, home) && seen.insert(value))
+            else {
+                continue;
+            };
+            if let Some(source) = kernel.source(value) {
+                slice.reads |= !source.op.is_pure();
+                pending.extend(source.inputs());
+                continue;
+            }
+            // A branch that reads may be what chooses among a join's values.
+            let is_carried = loops.headed_by(home).is_some();
+            (slice.is_carried, slice.reads) = (slice.is_carried | is_carried, slice.reads | !is_carried);
+            let position = kernel[home].parameters.iter().position(|&it| it == value).unwrap_or(0);
+            pending.extend(flow.predecessors(home).iter().flat_map(|&from| kernel.passed(from, home, position)));
+        }
+        slice
+    }
+
+    fn varies(&self) -> bool {
+        self.reads || self.is_carried
+    }
+}
+
+impl Ending {
+    fn of(kernel: &Kernel, flow: &Flow, loops: &Loops, index: usize) -> Ending {
+        let this = &loops.all[index];
+        let conditions = this.exits.iter().flat_map(|exit| kernel[exit.0].exit.condition()).collect();
+        let slice = Slice::of(kernel, flow, loops, index, conditions);
+        let is_always_tested = |exit: &(Block, Block)| this.latches.iter().all(|&it| flow.dominates(exit.0, it));
+        if !slice.reads && this.exits.iter().any(is_always_tested) {
+            return Ending::Counts;
+        }
+        // A loop that ends on what it loads from a moving address is a search too.
+        let loads = this.blocks.iter().flat_map(|&block| kernel.body(block)).filter(|it| is_global_load(it));
+        let addresses = Slice::of(kernel, flow, loops, index, loads.map(|load| load.operands[0]).collect());
+        if slice.is_carried || addresses.varies() { Ending::Searches } else { Ending::Waits }
+    }
+}
+
+fn is_global_load(instruction: &Instruction) -> bool {
+    instruction.op.class() == Class::Load && instruction.op.reaches_global()
+}
+
+impl Effects {
+    pub fn of(kernel: &Kernel, flow: &Flow, loops: &Loops) -> Effects {
+        let endings: Vec<_> = (0..loops.all.len()).map(|index| Ending::of(kernel, flow, loops, index)).collect();
+        let mut effects = Effects::default();
+        for &block in &flow.order {
+            let is_in = |ending: Ending| loops.around(block).any(|index| endings[index] == ending);
+            let (waits, may_spin) = (is_in(Ending::Waits), is_in(Ending::Waits) || is_in(Ending::Searches));
+            effects.may_trap |= kernel[block].exit == Exit::Trap;
+            for instruction in kernel.body(block) {
+                effects.note(kernel, instruction);
+                let (sees_others, is_global) = match instruction.op {
+                    Op::Load(access) => (access.is_strong(), instruction.op.reaches_global()),
+                    Op::Atomic(..) => (!instruction.results.is_empty(), instruction.op.reaches_global()),
+                    // A fence makes the plain loads around it see others' stores.
+                    Op::Fence(_, scope) => (scope != Scope::Block, true),
+                    _ => (false, false),
+                };
+                // Spinning on a plain load is a race, but one that tends to work.
+                effects.polls |= may_spin && sees_others && is_global || waits && is_global_load(instruction);
+                effects.needs_own_block |= may_spin && sees_others && instruction.op.class() == Class::Load;
+            }
+        }
+        effects
+    }
+
+    fn note(&mut self, kernel: &Kernel, instruction: &Instruction) {
+        let Instruction { op, operands, results, .. } = instruction;
+        let is_strong = op.access().is_some_and(Access::is_strong);
+        self.synchronises |=
+            is_strong || !matches!(op.class(), Class::Pure | Class::Load | Class::Store | Class::Grid | Class::Fail);
+        self.has_warp_exchange |= op.class() == Class::Warp;
+        self.uses_shared |= *op == Op::Address(Region::Shared);
+        // An atomic store has no use but to signal, perhaps to a kernel outside the graph.
+        let signals = match *op {
+            Op::Store(_) => is_strong,
+            Op::Atomic(atomic, _, access) => {
+                results.is_empty() && (atomic == Atomic::Exchange || access.order == Order::Release)
+            }
+            _ => false,
+        };
+        let is_watched = |access: Access| match access.order {
+            Order::Weak => false,
+            Order::Volatile => true,
+            _ => signals || access.scope == Scope::System,
+        };
+        self.is_observed |= op.reaches_global() && op.access().is_some_and(is_watched);
+        match *op {
+            Op::Fence(_, scope) => self.is_observed |= scope == Scope::System,
+            Op::Atomic(_, number, _) => self.depends_on_timing |= number.is_float() || !results.is_empty(),
+            Op::Barrier(kind, _) => {
+                self.has_barrier = true;
+                self.has_reduction |= kind.reduces();
+                let is_whole_block = operands.len() == 1 + usize::from(kind.reduces());
+                self.needs_own_block |= !is_whole_block || kernel.constant(operands[0]) != Some(0);
+            }
+            _ => {}
+        }
+    }
+}

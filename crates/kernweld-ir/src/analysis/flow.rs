@@ -1,0 +1,99 @@
+//! The order of a kernel's blocks, and which dominate which.
+
+use crate::{Block, Exit, Kernel};
+use petgraph::algo::dominators::simple_fast;
+use petgraph::graph::{DiGraph, NodeIndex};
+use std::ops::Range;
+
+#[derive(Debug)]
+pub struct Flow {
+    /// The reachable blocks, each before its successors except along a loop's back edge.
+    pub order: Vec<Block>,
+    ranks: Vec<u32>,
+    predecessors: Vec<Vec<Block>>,
+    /// The numbers of the blocks that each dominates, in a walk of the dominator tree.
+    spans: Vec<Range<u32>>,
+    is_doomed: Vec<bool>,
+}
+
+impl Flow {
+    pub fn new(kernel: &Kernel) -> Flow {
+        let (order, count) = (Flow::order_of(kernel), kernel.blocks.len());
+        let (mut ranks, mut predecessors) = (vec![u32::MAX; count], vec![Vec::new(); count]);
+        for (rank, &from) in (0..).zip(&order) {
+            ranks[from.index()] = rank;
+            kernel[from].exit.successors().for_each(|to| predecessors[to.index()].push(from));
+        }
+        let mut is_doomed = vec![false; count];
+        for &block in order.iter().rev() {
+            let exit = &kernel[block].exit;
+            is_doomed[block.index()] = *exit != Exit::Return && exit.successors().all(|to| is_doomed[to.index()]);
+        }
+        Flow { spans: spans(kernel, &order), order, ranks, predecessors, is_doomed }
+    }
+
+    /// Reverse post-order. A branch's earlier block comes first where it can, so sorted blocks stay sorted.
+    pub(crate) fn order_of(kernel: &Kernel) -> Vec<Block> {
+        let (mut order, mut is_seen) = (Vec::new(), vec![false; kernel.blocks.len()]);
+        let mut path = vec![Kernel::ENTRY];
+        while let Some(&block) = path.last() {
+            is_seen[block.index()] = true;
+            match kernel[block].exit.successors().filter(|to| !is_seen[to.index()]).max() {
+                Some(next) => path.push(next),
+                None => order.extend(path.pop()),
+            }
+        }
+        order.reverse();
+        order
+    }
+
+    /// Its place in the order.
+    pub fn rank(&self, block: Block) -> u32 {
+        self.ranks[block.index()]
+    }
+
+    pub fn predecessors(&self, block: Block) -> &[Block] {
+        &self.predecessors[block.index()]
+    }
+
+    /// A block dominates itself. One that is unreachable or new dominates nothing, and nothing dominates it.
+    pub fn dominates(&self, above: Block, below: Block) -> bool {
+        let (above, below) = (self.spans.get(above.index()), self.spans.get(below.index()));
+        above.zip(below).is_some_and(|(above, below)| !below.is_empty() && above.contains(&below.start))
+    }
+
+    /// Whether every way on from the block ends in a trap.
+    pub fn is_doomed(&self, block: Block) -> bool {
+        self.is_doomed[block.index()]
+    }
+
+    /// The successors that a launch which succeeds can take.
+    pub fn ways_on(&self, kernel: &Kernel, block: Block) -> impl Iterator<Item = Block> {
+        kernel[block].exit.successors().filter(|&to| !self.is_doomed(to))
+    }
+}
+
+fn spans(kernel: &Kernel, order: &[Block]) -> Vec<Range<u32>> {
+    let mut graph = DiGraph::<(), ()>::new();
+    kernel.blocks.iter().for_each(|_| _ = graph.add_node(()));
+    graph
+        .extend_with_edges(order.iter().flat_map(|&from| kernel[from].exit.successors().map(move |to| (from.0, to.0))));
+    let dominators = simple_fast(&graph, NodeIndex::new(0));
+    let parent = |block: Block| dominators.immediate_dominator(block.0.into()).map(NodeIndex::index);
+
+    let mut sizes = vec![1; kernel.blocks.len()];
+    for &block in order.iter().rev() {
+        parent(block).into_iter().for_each(|parent| sizes[parent] += sizes[block.index()]);
+    }
+    // Each span grows over its children's as they are placed.
+    let (mut spans, mut next) = (vec![0..0; kernel.blocks.len()], vec![0; kernel.blocks.len()]);
+    for &block in order {
+        let size = sizes[block.index()];
+        let start = parent(block).map_or(0, |parent| {
+            next[parent] += size;
+            next[parent] - size
+        });
+        (spans[block.index()], next[block.index()]) = (start..start + size, start + 1);
+    }
+    spans
+}

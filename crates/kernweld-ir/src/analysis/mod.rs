@@ -1,0 +1,17 @@
+//! The analyses that every pass shares. Each is defined here and nowhere else.
+
+mod dependence;
+mod divergence;
+mod effects;
+mod flow;
+mod interval;
+mod loops;
+mod ranges;
+
+pub use dependence::Dependence;
+pub use divergence::Convergence;
+pub use effects::Effects;
+pub use flow::Flow;
+pub use interval::{FAR, Interval};
+pub use loops::{Irreducible, Loop, Loops};
+pub use ranges::Ranges;

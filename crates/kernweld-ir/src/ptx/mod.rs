@@ -1,0 +1,11 @@
+//! From PTX, and back to it.
+
+mod export;
+mod import;
+mod lower;
+mod writer;
+
+pub use export::{bytes, declarations, export, local_frame, variable_offset};
+pub use import::{Doubt, Imported, Refusal, import};
+pub use lower::Lowering;
+pub use writer::{Writer, at, holder, int, vector};
