@@ -62,7 +62,7 @@ fn run() -> Result<ExitCode> {
             Command::Trace(options) => return record::trace(options),
             Command::Record(options) => return record::record(options),
             Command::Replay(options) => return record::replay(options),
-            Command::Run(options) => run::run(options)?,
+            Command::Run(options) => return run::run(options),
             Command::Sdk { folder } => sdk::run(&folder)?,
         },
     }

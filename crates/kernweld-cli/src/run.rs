@@ -5,23 +5,30 @@
 
 use std::ffi::{CStr, OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use elf::ElfBytes;
 use elf::endian::LittleEndian;
 use kernweld::internal::{DRIVER_LINK, REPORT_VARIABLE, is_hooked};
+use kernweld_inspect::verification::Verdict;
+
+use crate::program::exit_code;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// At exit, print what became of each graph.
     #[arg(long)]
     report: bool,
+    /// Compare plans with their graphs on the program's own data, and fail if they differ or none is compared.
+    #[arg(long)]
+    verify: bool,
     /// A program that uses NVIDIA's CUDA, and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -38,15 +45,29 @@ entry kw_internal_driver_entry(const char *);
 }
 ";
 
-/// Becomes the program, so that its output, signals and exit status are its own. Returns only if it cannot start.
-pub fn run(Options { report, command }: Options) -> Result<()> {
+/// Becomes the program, so that its output, signals and exit status are its own. Only to verify does it stay
+/// and wait.
+pub fn run(Options { report, verify, command }: Options) -> Result<ExitCode> {
     kernweld::Settings::from_env()?;
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).envs(report.then_some((REPORT_VARIABLE, "1")));
     if let Err(why) = put_under_stand_in(&mut program) {
         eprintln!("kernweld: the program runs unchanged: {why:#}");
     }
-    Err(program.exec()).with_context(|| format!("cannot run {}", command[0].display()))
+    let outcome = if verify { run_verified(program) } else { Err(program.exec().into()) };
+    outcome.with_context(|| format!("cannot run {}", command[0].display()))
+}
+
+/// The program and its children append their comparisons to one file.
+fn run_verified(mut program: Command) -> Result<ExitCode> {
+    let log = tempfile::NamedTempFile::new().context("cannot make a temporary file; check TMPDIR")?;
+    let status = program.env("KERNWELD_VERIFY", std::path::absolute(log.path())?).status()?;
+    let mut verdict = Verdict::default();
+    for line in BufReader::new(log).lines() {
+        verdict.add(serde_json::from_str(&line?).context("its log of comparisons is damaged")?);
+    }
+    eprintln!("{verdict}");
+    Ok(if verdict.is_clean() || !status.success() { exit_code(status) } else { ExitCode::FAILURE })
 }
 
 /// Makes `program` find the stand-in in place of the driver.

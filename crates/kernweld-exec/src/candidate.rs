@@ -38,19 +38,28 @@ impl Candidate {
         Ok(Candidate { choice, plan, built, tracer, fused, arena, refused: FxHashSet::default() })
     }
 
-    /// The commands of a plan for another runtime's graph, and the tables that they read, ready on the device.
-    pub fn export(mut self, state: &Snapshot) -> Result<(Vec<Command<KernelRef>>, Arena)> {
-        let queue = state.engine.device.queue(0)?;
-        self.arena.send(&queue).and_then(|()| queue.synchronize())?;
-        let Some(SegmentBody::Commands(commands)) =
-            line::segments(state, &self.plan, self.choice).0.pop().map(|segment| segment.body)
-        else {
+    /// The commands of a plan for another runtime's graph. They need [`Candidate::send_tables`].
+    pub fn commands(&self, state: &Snapshot) -> Result<Vec<Command<KernelRef>>> {
+        let (mut segments, _) = line::segments(state, &self.plan, self.choice);
+        let Some(SegmentBody::Commands(commands)) = segments.pop().map(|segment| segment.body) else {
             unreachable!("opaque nodes are prebuilt, so there is one segment")
         };
         let command = |Command { work, after, nodes }: kernweld_compiler::Command| {
             Ok(Command { work: bound(&work, |launch| bind(state, &self.fused, &self.arena, launch))?, after, nodes })
         };
-        Ok((commands.into_iter().map(command).collect::<Result<_>>()?, self.arena))
+        commands.into_iter().map(command).collect()
+    }
+
+    /// `queue` waits for the previous launch.
+    pub fn send_tables(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
+        self.arena.send(queue)
+    }
+
+    /// The commands, and the tables that they read, ready on the device.
+    pub fn export(mut self, state: &Snapshot) -> Result<(Vec<Command<KernelRef>>, Arena)> {
+        let queue = state.engine.device.queue(0)?;
+        self.send_tables(&queue).and_then(|()| queue.synchronize())?;
+        Ok((self.commands(state)?, self.arena))
     }
 
     /// Follows changes to `nodes` of a graph that was `compiled` when the plan was made.

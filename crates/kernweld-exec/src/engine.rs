@@ -6,6 +6,8 @@ use crate::loader::Loader;
 use crate::{Settings, background};
 use kernweld_compiler::{Kernel, MemoryMap, Target};
 use kernweld_device::{Device, KernelRef};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The runtime's table of allocations. Background threads read it too.
@@ -15,7 +17,17 @@ pub trait Memory: Send + Sync {
 
     /// The live allocations that contain or end at any of `pointers`, which are sorted and distinct.
     fn around(&self, pointers: &[u64]) -> MemoryMap;
+
+    /// Like `around`, but with memory too that may alias other memory, and so is no allocation to the compiler.
+    fn ranges_around(&self, pointers: &[u64]) -> Vec<Range<u64>> {
+        let map = self.around(pointers);
+        pointers.iter().flat_map(|&pointer| map.around(pointer)).map(|found| found.range.clone()).collect()
+    }
 }
+
+/// The opaque nodes that are a library's computations, each with the words of its arguments. Such a node waits for
+/// nothing, and has no effect but on the memory that those reach.
+pub type LibraryCalls = BTreeMap<u32, Vec<u64>>;
 
 /// A user's kernel, for the compiler and for the device.
 #[derive(Clone, Debug)]

@@ -31,14 +31,16 @@ mod settings;
 mod snapshot;
 mod summary;
 mod tuner;
+mod verify;
 mod version;
 
 pub use background::without_workers;
-pub use engine::{Engine, LoadedKernel, Memory};
+pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
 pub use settings::{Explain, Settings, TARGET_NAMES, target_named};
+pub use snapshot::pointers;
 pub use summary::{Outcome, Summary};
 
 use kernweld_device::{HostCalls, Queue, Result};

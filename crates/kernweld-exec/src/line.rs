@@ -16,16 +16,17 @@ pub fn choices(state: &Snapshot, strategy: Strategy, plan: &Plan) -> Vec<Choice>
     let (branched, line) = (Choice::Fused(strategy), Choice::InLine(strategy));
     let was_line = (1..state.graph.nodes.len() as u32).all(|node| state.graph.dependencies(node).contains(&(node - 1)));
     let has_opaque = !state.callers.is_empty();
-    let may_block = || has_opaque || plan.report.obstacles.iter().any(|(obstacle, _)| may_block(obstacle));
+    let has_strangers = state.callers.iter().filter(|&&is_opaque| is_opaque).count() > state.library_calls.len();
+    let may_block = || has_strangers || plan.report.obstacles.iter().any(|(obstacle, _)| may_block(obstacle));
     if state.original.is_none() || !was_line && may_block() || segments(state, plan, branched).0.iter().all(is_line) {
         return vec![branched];
     }
     let mut both = if was_line && has_opaque { vec![line, branched] } else { vec![branched, line] };
-    both.truncate(if state.tunes() { 2 } else { 1 });
+    both.truncate(if state.wants_all_plans() { 2 } else { 1 });
     both
 }
 
-fn may_block(obstacle: &Obstacle) -> bool {
+pub fn may_block(obstacle: &Obstacle) -> bool {
     use Obstacle::*;
     matches!(obstacle, NoPtx | NotUnderstood(_) | TooLarge | Polls | Attributes)
 }

@@ -2,7 +2,7 @@
 
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
-use crate::{Engine, LoadedKernel};
+use crate::{Engine, LibraryCalls, LoadedKernel};
 use kernweld_compiler::segments::{self, Item};
 use kernweld_compiler::{Allocation, Command, Kernels, MemoryMap, Segment, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
@@ -28,11 +28,22 @@ pub struct Snapshot {
     pub callers: Arc<[bool]>,
     /// Set if another runtime has instantiated the graph.
     pub original: Option<Arc<dyn Original>>,
+    pub library_calls: Arc<LibraryCalls>,
 }
 
 /// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
 pub fn words(args: &[u8]) -> impl Iterator<Item = u64> {
     args.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word))
+}
+
+/// The words with which work may name memory.
+pub fn pointers(work: &Work) -> Vec<u64> {
+    match work {
+        Work::Kernel(launch) => words(&launch.args).collect(),
+        Work::Copy(copy) => vec![copy.to.address, copy.from.address],
+        Work::Fill(fill) => vec![fill.to.address],
+        Work::Empty => Vec::new(),
+    }
 }
 
 impl Snapshot {
@@ -55,6 +66,7 @@ impl Snapshot {
             flow,
             callers: Arc::default(),
             original: None,
+            library_calls: Arc::default(),
         }
     }
 
@@ -63,10 +75,20 @@ impl Snapshot {
         !self.engine.settings.waits() && self.engine.settings.strategy.is_none() && self.flow.is_none()
     }
 
+    /// Whether launches compare plans with the original, and run none for good.
+    pub fn verifies(&self) -> bool {
+        self.original.is_some() && self.engine.settings.inspect.verify.is_some()
+    }
+
+    /// Whether every plan is wanted, and not just the most promising.
+    pub fn wants_all_plans(&self) -> bool {
+        self.tunes() || self.verifies()
+    }
+
     pub fn strategies(&self) -> &[Strategy] {
         match &self.engine.settings.strategy {
             Some(forced) => std::slice::from_ref(forced),
-            None if self.tunes() => &Strategy::ALL,
+            None if self.wants_all_plans() => &Strategy::ALL,
             None => &Strategy::ALL[..1],
         }
     }
@@ -123,15 +145,7 @@ impl Snapshot {
 
     /// The allocations that the graph can name, as they now are.
     pub fn memory(&self) -> (MemoryMap, MemoryGuard) {
-        let mut pointers = FxHashSet::default();
-        for work in self.work() {
-            match work {
-                Work::Kernel(launch) => pointers.extend(words(&launch.args)),
-                Work::Copy(copy) => pointers.extend([copy.to.address, copy.from.address]),
-                Work::Fill(fill) => pointers.extend([fill.to.address]),
-                Work::Empty => {}
-            }
-        }
+        let mut pointers: FxHashSet<u64> = self.work().flat_map(pointers).collect();
         pointers.extend(self.sources().values().flat_map(|kernel| kernel.variables.values()));
         let mut pointers = Vec::from_iter(pointers);
         pointers.sort_unstable();

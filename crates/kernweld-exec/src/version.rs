@@ -203,6 +203,10 @@ impl Version {
         &mut self.candidates[index]
     }
 
+    pub fn candidates(&mut self) -> &mut [Candidate] {
+        &mut self.candidates
+    }
+
     pub fn launched(&mut self, sample: Option<Sample>) {
         if let Stage::Tuning(tuner) = &mut self.stage {
             tuner.launched(sample);

@@ -5,5 +5,6 @@ pub mod explanation;
 mod progress;
 pub mod recording;
 pub mod timeline;
+pub mod verification;
 
 pub use progress::Progress;

@@ -1,16 +1,16 @@
 //! Reads a graph back from the driver as a flat graph, in which whatever is not understood is opaque.
 
 use crate::function::Finder;
-use crate::left_alone;
 use crate::listing::{Listed, MOST_NESTING, nodes_in_order};
 use crate::node::Reader;
 use crate::session::Session;
+use crate::{left_alone, library};
 use cudarc::driver::sys::{self, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeType::*};
 use kernweld_cuda::call;
 use kernweld_cuda::driver::Handle;
 use kernweld_cuda::foreign::{Layout, OriginalGraph, OwnedGraph};
-use kernweld_device::{Result, Work};
-use kernweld_exec::{Executable, LoadedKernel, NodeLabel, demangled};
+use kernweld_device::{Device, Result, Work};
+use kernweld_exec::{Executable, LibraryCalls, LoadedKernel, NodeLabel, demangled, pointers};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub struct Imported {
     flat: FlatGraph,
     kernels: BTreeMap<KernelId, LoadedKernel>,
+    library_calls: LibraryCalls,
     pub original: Arc<OriginalGraph>,
     pub nodes: Arc<Nodes>,
 }
@@ -54,12 +55,32 @@ struct Entry {
 enum Item {
     Work(Work),
     Child(Listing),
-    Kept(String),
+    Kept(Kept),
+}
+
+struct Kept {
+    why: String,
+    /// The words with which it names memory, if it is one of a library's computations.
+    library_call: Option<Vec<u64>>,
+}
+
+/// A child is kept whole if any of its nodes is.
+fn child(listing: Listing) -> Item {
+    let kept = listing.iter().find_map(|entry| if let Item::Kept(kept) = &entry.item { Some(kept) } else { None });
+    let Some(kept) = kept else { return Item::Child(listing) };
+    let words = |entry: &Entry| match &entry.item {
+        Item::Kept(kept) => kept.library_call.clone(),
+        Item::Work(Work::Kernel(_)) | Item::Child(_) => None,
+        Item::Work(work) => Some(pointers(work)),
+    };
+    let library_call = listing.iter().map(words).collect::<Option<Vec<_>>>().map(|words| words.concat());
+    Item::Kept(Kept { why: format!("a child graph that holds {}", kept.why), library_call })
 }
 
 struct Lister<'a, 'f> {
     reader: Reader<'a, 'f>,
     nodes: usize,
+    sm: u32,
 }
 
 impl Lister<'_, '_> {
@@ -96,18 +117,17 @@ impl Lister<'_, '_> {
             } else if is(CU_GRAPH_NODE_TYPE_EMPTY) {
                 Ok(Work::Empty)
             } else if is(CU_GRAPH_NODE_TYPE_GRAPH) && depth < MOST_NESTING {
-                let mut child = null_mut();
-                call!(cuGraphChildGraphNodeGetGraph(node, &mut child))?;
-                let listing = self.list(child, depth + 1)?;
-                let kept =
-                    listing.iter().find_map(|listed| if let Item::Kept(why) = &listed.item { Some(why) } else { None });
-                return Ok(kept
-                    .map(|why| Item::Kept(format!("a child graph that holds {why}")))
-                    .unwrap_or(Item::Child(listing)));
+                let mut graph = null_mut();
+                call!(cuGraphChildGraphNodeGetGraph(node, &mut graph))?;
+                return self.list(graph, depth + 1).map(child);
             } else {
                 Err(left_alone("a host, event or other node that runs no code of the program's on the GPU"))
             };
-            Ok(work.map_or_else(|why| Item::Kept(why.to_string()), Item::Work))
+            let keep = |why: String| {
+                let call = is(CU_GRAPH_NODE_TYPE_KERNEL).then(|| library::computation(node, &why, self.sm));
+                Item::Kept(Kept { why, library_call: call.flatten() })
+            };
+            Ok(work.map_or_else(|why| keep(why.to_string()), Item::Work))
         }
     }
 }
@@ -122,21 +142,24 @@ pub unsafe fn import(
     has_priorities: bool,
     find: &mut Finder,
 ) -> Result<Imported> {
-    let mut lister = Lister { reader: Reader::new(session, has_priorities, find), nodes: 0 };
+    let sm = session.gpu.info().target.sm.unwrap_or(0);
+    let mut lister = Lister { reader: Reader::new(session, has_priorities, find), nodes: 0, sm };
     // SAFETY: the graph is ours alone.
     let listing = unsafe { lister.list(graph.0.0, 0)? };
 
     let (mut flat, kernels) = (FlatGraph::default(), lister.reader.kernels);
     let indices = expand(&listing, None, &mut flat);
     let (mut layout, mut kept) = (Layout { has_priorities, ..Layout::default() }, BTreeMap::new());
+    let mut library_calls = LibraryCalls::new();
     for (Entry { node, item, after, overlaps }, &index) in listing.iter().zip(&indices) {
         layout.all.push(Handle(*node));
         if !matches!(item, Item::Child(_)) {
             layout.by_index.insert(index, Handle(*node));
         }
-        if let Item::Kept(why) = item {
+        if let Item::Kept(Kept { why, library_call }) = item {
             layout.opaque.insert(index);
             kept.insert(index, why.clone());
+            library_calls.extend(library_call.clone().map(|words| (index, words)));
         }
         if *overlaps {
             layout.overlaps.insert(index, indices[after[0]]);
@@ -145,7 +168,7 @@ pub unsafe fn import(
     let nodes = Arc::new(Nodes { titles: titles(&flat, &kernels), kept });
     // SAFETY: the caller's promise, and the layout was read from the graph.
     let original = Arc::new(unsafe { OriginalGraph::new(&session.gpu, graph, layout, executable) });
-    Ok(Imported { flat, kernels, original, nodes })
+    Ok(Imported { flat, kernels, library_calls, original, nodes })
 }
 
 fn titles(flat: &FlatGraph, kernels: &BTreeMap<KernelId, LoadedKernel>) -> Vec<Option<Arc<str>>> {
@@ -191,7 +214,7 @@ fn expand(listing: &Listing, entry: Option<u32>, flat: &mut FlatGraph) -> Vec<u3
 
 impl Imported {
     pub fn instantiate(self, session: &Session) -> Result<Executable> {
-        let Imported { flat, kernels, original, nodes } = self;
+        let Imported { flat, kernels, library_calls, original, nodes } = self;
         if nodes.count() < nodes.kept.len() + 2 {
             return Err(left_alone("nothing in it can be fused"));
         }
@@ -199,6 +222,6 @@ impl Imported {
             let kind = nodes.titles[node as usize].as_deref().unwrap_or_default().into();
             Some(NodeLabel { path: vec![node], label: None, kind })
         };
-        Executable::foreign(&session.engine, flat, kernels, Arc::new(labeller), original)
+        Executable::foreign(&session.engine, flat, kernels, Arc::new(labeller), original, library_calls)
     }
 }

@@ -9,6 +9,7 @@ mod function;
 mod hooks;
 mod image;
 mod import;
+mod library;
 mod listing;
 mod memory;
 mod modules;

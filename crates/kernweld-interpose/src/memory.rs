@@ -3,13 +3,16 @@
 //! A pool allocator's whole block counts as one allocation, which is coarser than its tensors and so is safe. Memory
 //! that the program maps itself may be mapped twice, and stays unidentified.
 
+use crate::record::ProgramMemory;
 use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute::*};
 use kernweld_compiler::{Allocation, MemoryMap};
 use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
 use kernweld_exec::Memory;
+use kernweld_exec::record::Subject;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -117,5 +120,10 @@ impl Memory for GpuMemory {
 
     fn around(&self, pointers: &[u64]) -> MemoryMap {
         self.0.enter().map(|_entered| self.1.around(pointers)).unwrap_or_default()
+    }
+
+    fn ranges_around(&self, pointers: &[u64]) -> Vec<Range<u64>> {
+        let regions = self.0.enter().map(|_entered| ProgramMemory(self.1).allocations(pointers)).unwrap_or_default();
+        regions.iter().map(|region| region.address..region.end()).collect()
     }
 }

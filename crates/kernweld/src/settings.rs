@@ -156,6 +156,7 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
             graph,
             drawings,
             trace: None,
+            verify: self.path("KERNWELD_VERIFY"),
             record: self.path("KERNWELD_RECORD"),
             record_all: self.switch("KERNWELD_RECORD_ALL")?,
             no_data: self.switch("KERNWELD_RECORD_NO_DATA")?,

@@ -129,6 +129,23 @@ fn the_current_context_is_not_changed_and_the_primary_one_is_not_kept_alive() {
 }
 
 #[test]
+fn verifying_fails_on_a_difference_in_any_process_or_if_nothing_was_compared() {
+    for (script, mock, succeeds, said) in [
+        ("launch launch", "", true, "compared 2 launches and"),
+        ("launch", "wrong-plans", false, "with 0x02 for 0x01, after 8 × step"),
+        ("update launch", "", false, "no plan was compared"),
+    ] {
+        let script = format!("./client with-ptx without-ptx {script}; true");
+        let mut command = Command::new(FOLDER.join("bin/kernweld"));
+        command.current_dir(&*FOLDER).args(["run", "--verify", "sh", "-c", &script]);
+        command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
+        let output = command.env("MOCK", mock).env("LINE", "ssss").output().unwrap();
+        let report = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() == succeeds && report.contains(said), "{report}");
+    }
+}
+
+#[test]
 fn a_program_runs_even_if_the_stand_in_cannot_be_made() {
     let mut command = kernweld();
     let output = command.args(["run", "--", "echo", "-n", "mine"]).env("XDG_CACHE_HOME", "/dev/null").output().unwrap();

@@ -4,7 +4,7 @@ use super::{Executable, discard};
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Engine, Labeller, LoadedKernel};
+use crate::{Engine, Labeller, LibraryCalls, LoadedKernel};
 use kernweld_device::{Command, Error, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
@@ -18,11 +18,13 @@ impl Executable {
         kernels: BTreeMap<KernelId, LoadedKernel>,
         labeller: Labeller,
         original: Arc<dyn Original>,
+        library_calls: LibraryCalls,
     ) -> Result<Executable> {
         let is_opaque = graph.nodes.iter().map(|node| *node == FlatNode::Opaque);
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
         let state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")), None);
-        Executable::of(Snapshot { labeller: Some(labeller), callers, original: Some(original), ..state })
+        let (original, library_calls) = (Some(original), Arc::new(library_calls));
+        Executable::of(Snapshot { labeller: Some(labeller), callers, original, library_calls, ..state })
     }
 
     /// Like [`Executable::launch`], with the original running the opaque nodes.

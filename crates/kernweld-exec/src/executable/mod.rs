@@ -13,6 +13,7 @@ use crate::recompile::Recompile;
 use crate::snapshot::Snapshot;
 use crate::summary::Summary;
 use crate::tuner::Sample;
+use crate::verify::Verifier;
 use crate::version::Version;
 use crate::{Engine, LoadedKernel, Opaque, RunOpaque};
 use kernweld_compiler::{Plan, Strategy};
@@ -40,6 +41,7 @@ pub struct Executable {
     recompile: Option<Recompile>,
     order: Order,
     pub recorder: Recorder,
+    verifier: Verifier,
     /// When the executable was made, until a fused plan first runs.
     unfused_since: Option<Instant>,
     runs: u64,
@@ -119,6 +121,7 @@ impl Executable {
             versions: Vec::new(),
             order: Order::default(),
             recorder: Recorder::default(),
+            verifier: Verifier::default(),
             unfused_since: Some(Instant::now()),
             runs: 0,
             fused_runs: 0,
@@ -206,6 +209,10 @@ impl Executable {
         let (state, opaque) = (&self.state, Opaque { enqueue: opaque, calls: self.calls.as_ref() });
         self.recorder.around(state, &**queue, || match (pick.candidate, state.trace()) {
             // SAFETY: the caller's promise, and `order` has made the queue wait.
+            (Some(_), _) if state.verifies() => unsafe {
+                self.verifier.launch(state, self.versions[0].candidates(), queue, opaque.enqueue)
+            },
+            // SAFETY: the same.
             (Some(index), _) => unsafe { self.versions[0].candidate(index).launch(state, queue, opaque) },
             // SAFETY: the caller's promise.
             (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue) },
@@ -216,7 +223,7 @@ impl Executable {
                 queue.leave_graph(&state.namer)
             }
         })?;
-        self.was_fused = pick.candidate.is_some();
+        self.was_fused = pick.candidate.is_some() && !self.state.verifies();
         (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + u64::from(self.was_fused));
         if let Some((sample, started)) = sample.as_mut().zip(started) {
             sample.host = started.elapsed();

@@ -2,7 +2,7 @@
 
 mod edges;
 mod explain;
-mod names;
+pub(crate) mod names;
 mod pictures;
 pub mod record;
 mod recorded;
@@ -28,6 +28,8 @@ pub struct Inspect {
     pub graph: Option<u64>,
     pub drawings: Vec<(Draw, PathBuf)>,
     pub trace: Option<PathBuf>,
+    /// The log of comparisons between another runtime's graphs and their plans.
+    pub verify: Option<PathBuf>,
     /// A file, or with `record_all` a folder.
     pub record: Option<PathBuf>,
     pub record_all: bool,

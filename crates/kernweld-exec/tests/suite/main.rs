@@ -2,6 +2,7 @@
 
 mod conditional;
 mod device;
+mod foreign;
 mod fused;
 mod launching;
 mod rig;

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 /// The length of every buffer of words.
 pub const WORDS: usize = 64;
 
-const KERNELS: [&str; 5] = ["add", "step", "reverse", "meet", "insist"];
+const KERNELS: [&str; 6] = ["ticket", "add", "step", "reverse", "meet", "insist"];
 
 pub fn on_gpu() -> bool {
     std::env::var("KERNWELD_DEVICE").is_ok_and(|name| name == "cuda")

@@ -22,7 +22,10 @@ const READ_AT_LAUNCH: u32 = 3;
 /// By the handle of the program's own.
 static EXECUTABLES: RwLock<BTreeMap<usize, Arc<Followed>>> = RwLock::new(BTreeMap::new());
 static SESSIONS: Mutex<BTreeMap<i32, Session>> = Mutex::new(BTreeMap::new());
-static READ_SETTINGS: LazyLock<std::result::Result<Settings, String>> = LazyLock::new(|| SETTINGS.wait()());
+static READ_SETTINGS: LazyLock<std::result::Result<Settings, String>> = LazyLock::new(|| {
+    // A short program must have its plans compared too.
+    SETTINGS.wait()().map(|settings| Settings { wait: settings.wait || settings.inspect.verify.is_some(), ..settings })
+});
 
 /// Why every graph is now left alone.
 static DISABLED: OnceLock<&str> = OnceLock::new();

@@ -11,7 +11,7 @@ use kernweld_cuda::call;
 use kernweld_exec::Inspect;
 use kernweld_exec::record::{Request, save};
 use kernweld_inspect::recording::Recording;
-use memory::ProgramMemory;
+pub use memory::ProgramMemory;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};

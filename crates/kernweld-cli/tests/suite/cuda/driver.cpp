@@ -123,6 +123,11 @@ CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(
 CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
 CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
+// Every byte of memory holds the number of launches so far.
+static unsigned char contents;
+CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream),
+     if (allocations.count(from)) memset(reinterpret_cast<void *>(to), contents, bytes);
+     else contents = *reinterpret_cast<unsigned char *>(from))
 CALL(cuMemcpyHtoDAsync, (CUdeviceptr, const void *, size_t, CUstream))
 CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr, size_t bytes), memset(reinterpret_cast<void *>(to), 1, bytes))
 CALL(cuMemGetAddressRange, (CUdeviceptr *start, size_t *bytes, CUdeviceptr address),
@@ -209,4 +214,5 @@ CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
 CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());
+     contents += 1 + (asked("wrong-plans") && executable->text.starts_with(" fused"));
      stream->clock += asked("slow-plans") ? 1. / executable->kernels : executable->kernels)

@@ -1,0 +1,264 @@
+//! Compares plans with the graph that another runtime made, on the program's own data.
+//!
+//! All the memory that the graph reaches is saved. The plan runs, the memory is put back, and the original runs. So the
+//! program's state comes from the original alone. A node that must not be seen to run twice cuts both into `stretch`es.
+
+mod memory;
+mod stretch;
+
+use crate::candidate::Candidate;
+use crate::inspect::names::Names;
+use crate::snapshot::{Snapshot, pointers};
+use crate::{Opaque, RunOpaque};
+use kernweld_compiler::{Kernel, Obstacle};
+use kernweld_device::{Error, Original, Queue, Result};
+use kernweld_graph::{FlatNode, Work};
+use kernweld_inspect::explanation::listed;
+use kernweld_inspect::verification::Comparison;
+use memory::{Changes, Saved};
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use stretch::Stretch;
+
+/// After the first few, this many launches are compared between one power of two and the next.
+const PER_DOUBLING: u64 = 8;
+
+/// Once comparing one graph has taken this long, only the powers of two are left.
+const ENOUGH_TIME: Duration = Duration::from_secs(10);
+
+/// How long a launch waits for the program's other work, which would change the memory under us.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Verifier {
+    launches: u64,
+    compared: usize,
+    spent: Duration,
+}
+
+impl Verifier {
+    /// Runs the original. If the launch is due, the next of `candidates` is compared with it.
+    ///
+    /// # Safety
+    /// The memory that the graph touches is live, and `queue` waits for the previous launch.
+    pub unsafe fn launch(
+        &mut self,
+        state: &Snapshot,
+        candidates: &mut [Candidate],
+        queue: &Arc<dyn Queue>,
+        opaque: &mut RunOpaque,
+    ) -> Result<()> {
+        let original = state.original.as_deref().expect("only another runtime's graph is verified");
+        self.launches += 1;
+        if !self.is_due() {
+            // SAFETY: the caller's promise.
+            return unsafe { queue.run(original.whole()) };
+        }
+        let (started, candidate) = (Instant::now(), &mut candidates[self.compared % candidates.len()]);
+        let found = Comparison { graph: state.number, plan: candidate.choice.to_string(), ..Comparison::default() };
+        let mut trial = Trial { state, original, queue, opaque, found };
+        let launched = trial.launch(candidate);
+        if let Err(error) = &launched {
+            trial.found.difference.get_or_insert(format!("the launch failed: {error}"));
+        }
+        log(state, &trial.found);
+        (self.compared, self.spent) = (self.compared + 1, self.spent + started.elapsed());
+        launched
+    }
+
+    fn is_due(&self) -> bool {
+        let power = 1 << self.launches.ilog2();
+        self.launches.is_multiple_of(if self.spent < ENOUGH_TIME { (power / PER_DOUBLING).max(1) } else { power })
+    }
+}
+
+fn log(state: &Snapshot, found: &Comparison) {
+    let Some(path) = &state.engine.settings.inspect.verify else { return };
+    let line = serde_json::to_string(found).expect("a comparison is plain data") + "\n";
+    let file = std::fs::File::options().append(true).create(true).open(path);
+    if let Err(error) = file.and_then(|mut file| file.write_all(line.as_bytes())) {
+        eprintln!("kernweld: cannot write {}: {error}; the comparison gave {line}", path.display());
+    }
+}
+
+/// One launch. It is made only under the promise of [`Verifier::launch`], and waits for all that it enqueues.
+struct Trial<'a, 'o> {
+    state: &'a Snapshot,
+    original: &'a dyn Original,
+    queue: &'a Arc<dyn Queue>,
+    opaque: &'a mut RunOpaque<'o>,
+    found: Comparison,
+}
+
+impl Trial<'_, '_> {
+    fn launch(&mut self, candidate: &mut Candidate) -> Result<()> {
+        let stretches = match self.prepare(candidate) {
+            Ok(stretches) => stretches,
+            Err(why) => {
+                self.found.omissions.push(format!("not compared, as {why}"));
+                // SAFETY: the trial's promise.
+                return unsafe { self.queue.run(self.original.whole()) };
+            }
+        };
+        if let [whole @ Stretch { is_apart: false, .. }] = &stretches[..] {
+            let (state, queue) = (self.state, self.queue);
+            // SAFETY: the trial's promise.
+            let fused = |trial: &mut Self| unsafe {
+                candidate.launch(state, queue, Opaque { enqueue: trial.opaque, calls: None })
+            };
+            // SAFETY: the trial's promise.
+            return self.compare(whole, fused, |trial| unsafe { queue.run(trial.original.whole()) });
+        }
+        for stretch in &stretches {
+            match stretch.is_apart {
+                true => self.leave_out(stretch, "it must not be seen to run twice")?,
+                false => self.compare_stretch(stretch)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts the plan at the nodes that run only once.
+    fn prepare(&self, candidate: &mut Candidate) -> Result<Vec<Stretch>> {
+        let (state, refuse) = (self.state, |why: &str| Err(Error::Unsupported(why.into())));
+        let obstacles = &candidate.plan.report.obstacles;
+        if obstacles.iter().any(|(obstacle, _)| *obstacle == Obstacle::Polls) {
+            return refuse("a kernel polls memory, so the launch cannot wait for it");
+        }
+        let is_seen = |obstacle: &Obstacle| crate::line::may_block(obstacle) || *obstacle == Obstacle::HostMemory;
+        let seen = obstacles.iter().filter(|(obstacle, _)| is_seen(obstacle)).flat_map(|(_, nodes)| nodes);
+        let seen: BTreeSet<_> = seen.copied().collect();
+        let runs_once =
+            |node| seen.contains(&node) || state.is_caller(node) && !state.library_calls.contains_key(&node);
+        let stretches = stretch::cut(state, &candidate.commands(state)?, runs_once);
+        if !stretch::keep_order(&state.graph, &stretches) {
+            return refuse("the plan moves nodes past one that must not be seen to run twice");
+        }
+        if !state.engine.device.between_work(PATIENCE, &mut || {}) {
+            return refuse("the program had other work running, or a capture under way");
+        }
+        candidate.send_tables(self.queue).map(|()| stretches)
+    }
+
+    /// Leaves the memory as `reference` does.
+    fn compare(
+        &mut self,
+        stretch: &Stretch,
+        fused: impl FnOnce(&mut Self) -> Result<()>,
+        reference: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let saved = match self.save(stretch) {
+            Ok(saved) => saved,
+            Err(why) => {
+                self.found.omissions.push(format!("not compared, as its memory cannot be saved: {why}"));
+                return reference(self);
+            }
+        };
+        let got = fused(self).and_then(|()| saved.changes())?;
+        saved.put_back(&got)?;
+        let wanted = reference(self).and_then(|()| saved.changes())?;
+        let Some(difference) = saved.difference(&got, &wanted) else {
+            self.found.bytes += saved.bytes();
+            self.found.changed_bytes += saved.changed_bytes(&wanted);
+            return Ok(());
+        };
+        if !self.may_vary(stretch, &saved, &wanted, reference)? {
+            let nodes = listed(&Names::new(self.state).census(&stretch.nodes));
+            self.found.difference.get_or_insert(format!("{difference}, after {nodes}"));
+            return Ok(());
+        }
+        saved.put_back(&saved.changes()?)?;
+        self.compare_around_atomics(stretch)?;
+        saved.put_back(&saved.changes()?)?;
+        saved.redo(&wanted)
+    }
+
+    /// Whether the original need not repeat itself. A library's code is never read, so it is run again to find out.
+    fn may_vary(
+        &mut self,
+        stretch: &Stretch,
+        saved: &Saved,
+        wanted: &Changes,
+        reference: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<bool> {
+        if stretch.nodes.iter().any(|&node| self.depends_on_timing(node)) {
+            return Ok(true);
+        } else if !stretch.nodes.iter().any(|&node| self.state.is_caller(node)) {
+            return Ok(false);
+        }
+        saved.put_back(wanted)?;
+        let again = reference(self).and_then(|()| saved.changes())?;
+        Ok(saved.difference(&again, wanted).is_some())
+    }
+
+    /// Compares the commands between those that may vary, each time from the results of the original's nodes.
+    fn compare_around_atomics(&mut self, stretch: &Stretch) -> Result<()> {
+        let may_vary = |node| self.depends_on_timing(node) || self.state.is_caller(node);
+        for part in stretch::cut(self.state, &stretch.commands, may_vary) {
+            match part.is_apart {
+                true => self.leave_out(&part, "the order of its atomics is not promised")?,
+                false => self.compare_stretch(&part)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn compare_stretch(&mut self, stretch: &Stretch) -> Result<()> {
+        if !stretch.fuses {
+            return self.run_nodes(stretch);
+        }
+        self.compare(stretch, |trial| trial.run_commands(stretch), |trial| trial.run_nodes(stretch))
+    }
+
+    fn leave_out(&mut self, stretch: &Stretch, why: &str) -> Result<()> {
+        if stretch.fuses {
+            let nodes = listed(&Names::new(self.state).census(&stretch.nodes));
+            self.found.omissions.push(format!("the launch of {nodes} is not compared, as {why}"));
+        }
+        self.run_nodes(stretch)
+    }
+
+    fn source(&self, node: u32) -> Option<Arc<Kernel>> {
+        let FlatNode::Work(Work::Kernel(launch)) = &self.state.graph.nodes[node as usize] else { return None };
+        self.state.kernels.get(&launch.kernel)?.source.clone()
+    }
+
+    fn depends_on_timing(&self, node: u32) -> bool {
+        self.source(node).is_some_and(|kernel| depends_on_timing(&kernel))
+    }
+
+    fn save(&self, stretch: &Stretch) -> Result<Saved> {
+        let mut named = Vec::new();
+        for &node in &stretch.nodes {
+            if let FlatNode::Work(work) = &self.state.graph.nodes[node as usize] {
+                named.extend(pointers(work));
+            }
+            named.extend(self.source(node).iter().flat_map(|kernel| kernel.variables.values()));
+            named.extend(self.state.library_calls.get(&node).into_iter().flatten());
+        }
+        Saved::reached_from(named, &*self.state.engine.memory, self.queue)
+    }
+
+    fn run_commands(&mut self, stretch: &Stretch) -> Result<()> {
+        // SAFETY: the trial's promise.
+        unsafe { self.queue.run(&self.original.prebuild(stretch.commands.clone())?) }
+    }
+
+    fn run_nodes(&mut self, stretch: &Stretch) -> Result<()> {
+        stretch.nodes.iter().try_for_each(|&node| match &self.state.graph.nodes[node as usize] {
+            // SAFETY: the trial's promise.
+            FlatNode::Work(work) => unsafe { self.queue.submit(&self.state.on_device(work)?) },
+            FlatNode::Opaque => (self.opaque)(node, self.queue),
+        })
+    }
+}
+
+fn depends_on_timing(kernel: &Kernel) -> bool {
+    use kernweld_ir::analysis::{Effects, Flow, Loops};
+    let Ok(imported) = kernweld_ir::ptx::import(&kernel.module, &kernel.name) else { return false };
+    let flow = Flow::new(&imported.kernel);
+    Loops::new(&imported.kernel, &flow)
+        .is_ok_and(|loops| Effects::of(&imported.kernel, &flow, &loops).depends_on_timing)
+}
