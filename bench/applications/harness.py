@@ -1,0 +1,106 @@
+"""Times one application: `python3 FILE NAME` prints a line of JSON. Nothing here knows of kernweld."""
+
+import collections
+import fcntl
+import hashlib
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+FIRST_STEPS = 20
+WARM_UP_STEPS = 200
+BATCHES = 15
+STEPS_IN_A_BATCH = 10
+
+
+class Running(NamedTuple):
+    """An application that has been set up."""
+
+    step: Callable[[], object]
+    wait: Callable[[], object]
+    # Gives an array.
+    result: Callable[[], Any]
+
+
+SetUp = Callable[[], Running]
+
+
+def main(applications: dict[str, SetUp]) -> None:
+    if len(sys.argv) != 2 or sys.argv[1] not in applications:
+        sys.exit(f"give one of: {', '.join(applications)}")
+    name = sys.argv[1]
+    # Applications may set up side by side, but only one is timed at once, and then none is starting or ending.
+    lock = os.open(os.path.join(tempfile.gettempdir(), "applications.lock"), os.O_CREAT | os.O_RDWR)
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    start = time.perf_counter()
+    running = applications[name]()
+    batch(running, 1)
+    set_up_s = time.perf_counter() - start
+    for _ in range(FIRST_STEPS):
+        batch(running, 1)
+    time.sleep(float(os.environ.get("PAUSE_S", "3")))
+    fcntl.flock(lock, fcntl.LOCK_UN)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    time.sleep(0.5)
+    print(json.dumps({"application": name, "set_up_s": round(set_up_s, 1)} | measure(running)), flush=True)
+    if os.environ.get("CENSUS"):
+        print(json.dumps({"census": name} | census(running)), flush=True)
+        # The profiler can hang an orderly exit.
+        os._exit(0)
+
+
+def measure(running: Running) -> dict[str, object]:
+    for _ in range(WARM_UP_STEPS):
+        batch(running, 1)
+    times = [batch(running, STEPS_IN_A_BATCH) * 1e6 for _ in range(BATCHES)]
+    values = np.ascontiguousarray(running.result())
+    return {
+        "step_us": round(statistics.median(times), 1),
+        "best_us": round(min(times), 1),
+        "digest": hashlib.sha256(values.data).hexdigest()[:12],
+        "norm": float(np.linalg.norm(values.astype(float))),
+    }
+
+
+def batch(running: Running, steps: int) -> float:
+    """Seconds for each step."""
+    start = time.perf_counter()
+    for _ in range(steps):
+        running.step()
+    running.wait()
+    return (time.perf_counter() - start) / steps
+
+
+def census(running: Running, steps: int = 4) -> dict[str, object]:
+    """What one step puts on the GPU. PyTorch's profiler sees every kernel of the process, whoever launches it."""
+    from torch.profiler import ProfilerActivity, profile
+
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        batch(running, steps)
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        profiler.export_chrome_trace(file.name)
+        with open(file.name) as trace:
+            events = json.load(trace)["traceEvents"]
+    work = [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
+    calls = collections.Counter(
+        event["name"] for event in events if event.get("cat") in ("cuda_runtime", "cuda_driver")
+    )
+    durations = collections.defaultdict(list)
+    for event in work:
+        durations[event["name"][:60]].append(event["dur"])
+    heaviest = sorted(durations.items(), key=lambda kind: -sum(kind[1]))[:8]
+    return {
+        "kernels": len(work) / steps,
+        "busy_us": round(sum(event["dur"] for event in work) / steps, 1),
+        "median_us": statistics.median(event["dur"] for event in work),
+        "under_3_us": sum(event["dur"] < 3 for event in work) / steps,
+        "calls": {call: count / steps for call, count in calls.most_common(6)},
+        "heaviest": [[name, len(runs) / steps, round(statistics.mean(runs), 1)] for name, runs in heaviest],
+    }
