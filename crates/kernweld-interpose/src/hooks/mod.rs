@@ -38,6 +38,7 @@ enum Kind {
     Allocate,
     Free,
     Unmap,
+    Retain,
     Release,
     Reset,
     BeginCapture,
@@ -56,6 +57,7 @@ fn kind_of(symbol: &str) -> Option<Kind> {
         "cuMemAlloc" => Kind::Allocate,
         "cuMemFree" | "cuMemFreeAsync" => Kind::Free,
         "cuMemFreeHost" | "cuMemUnmap" | "cuMemHostUnregister" | "cuIpcCloseMemHandle" => Kind::Unmap,
+        "cuDevicePrimaryCtxRetain" => Kind::Retain,
         "cuDevicePrimaryCtxRelease" => Kind::Release,
         "cuDevicePrimaryCtxReset" => Kind::Reset,
         "cuStreamEndCapture" => Kind::EndCapture,
@@ -207,6 +209,7 @@ impl Hook {
                 }
                 Kind::Modules(event) => event.after(&arguments),
                 Kind::Free => memory::note_free(first as u64),
+                Kind::Retain => contexts::retained(second as i32),
                 Kind::Unmap => memory::note_change(),
                 Kind::Instantiate => graphs::instantiated(result(), second as _),
                 Kind::Update => {
