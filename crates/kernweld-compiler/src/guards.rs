@@ -3,8 +3,8 @@
 //! A plan is compiled for exactly the nodes that it was given, but for the pieces of arguments that were declared
 //! varying. Those are taken to have any value, and are read from the arena.
 
-use crate::kernel::flatten::Piece;
-use crate::passes::lower::Lowering;
+use crate::kernel::Piece;
+use crate::lower::Lowering;
 use kernweld_graph::{FlatNode, Launch};
 use rustc_hash::FxHashMap;
 

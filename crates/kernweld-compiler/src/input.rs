@@ -1,5 +1,7 @@
 //! Everything that a plan depends on, besides the graph.
 
+use crate::Obstacle;
+use crate::kernel::Piece;
 use kernweld_graph::KernelId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -27,6 +29,9 @@ impl Target {
         self.sm >= Some(90)
     }
 }
+
+/// A pool's block holds many arrays, so bytes further apart than this get hulls of their own.
+const MAX_GAP: u64 = 1 << 16;
 
 /// The live allocations. Memory outside them is unidentified, and may alias anything.
 #[derive(Clone, Debug, Default)]
@@ -56,6 +61,28 @@ impl MemoryMap {
         self.around(value).next().is_some()
     }
 
+    /// Whether a piece of these arguments may be an address or a part of one. Code that holds none serves the next run too.
+    pub(crate) fn may_be_address(&self, piece: Piece, args: &[u8]) -> bool {
+        let Piece::Argument { offset, bytes } = piece else { return true };
+        let word = Piece::Argument { offset: offset / 8 * 8, bytes: 8 }.value(args);
+        self.is_pointer(word) || bytes == 8 && (1 << 44..1 << 47).contains(&word)
+    }
+
+    /// The hull of what sorted `ranges` cover in each allocation, or why some of them cannot be told from other bytes.
+    pub(crate) fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<Range<u64>>, Obstacle> {
+        let mut hulls: Vec<(&Allocation, Range<u64>)> = Vec::new();
+        for range in ranges {
+            match (self.holding(range).ok_or(Obstacle::UnknownPointer)?, hulls.last_mut()) {
+                (Allocation { host_visible: true, .. }, _) => return Err(Obstacle::HostMemory),
+                (allocation, Some((last, hull))) if *last == allocation && range.start - hull.end <= MAX_GAP => {
+                    hull.end = range.end
+                }
+                (allocation, _) => hulls.push((allocation, range.clone())),
+            }
+        }
+        Ok(hulls.into_iter().map(|part| part.1).collect())
+    }
+
     /// The allocation that holds all of `range`.
     pub(crate) fn holding(&self, range: &Range<u64>) -> Option<&Allocation> {
         self.around(range.start).find(|allocation| range.end <= allocation.range.end)
@@ -72,7 +99,7 @@ impl MemoryMap {
 pub enum Level {
     /// Node for node.
     Plain,
-    /// Fuse, but honour every edge and assume nothing.
+    /// Fuse, but honour every edge.
     Fuse,
     /// Also drop edges that order nothing.
     #[default]
@@ -103,4 +130,15 @@ pub struct Options {
     /// Values that updates have changed before, as (node, byte offset of a 4-byte word of its arguments); a fill's
     /// value is word 0. They get a place of their own in the arena, so that the plan survives the next change.
     pub varying: BTreeSet<(u32, u32)>,
+}
+
+impl Options {
+    pub(crate) fn is_updated(&self, node: u32) -> bool {
+        self.varying.range((node, 0)..=(node, u32::MAX)).next().is_some()
+    }
+
+    pub(crate) fn varies(&self, node: u32, piece: Piece) -> bool {
+        let Piece::Argument { offset, bytes } = piece else { return false };
+        self.varying.range((node, offset.saturating_sub(3))..(node, offset + bytes)).next().is_some()
+    }
 }

@@ -1,16 +1,21 @@
 //! Internal to kernweld, with no stable API: compiles a graph into a plan of fused launches.
 #![forbid(unsafe_code)]
 
+mod compilation;
+mod cost;
 mod emit;
 mod footprint;
 mod guards;
 mod input;
 mod kernel;
+mod lower;
 mod obstacle;
 mod parallel;
 mod passes;
 mod plan;
+mod program;
 pub mod segments;
+mod slots;
 mod tidy;
 
 pub use guards::Guards;
@@ -18,9 +23,9 @@ pub use input::*;
 pub use obstacle::Obstacle;
 pub use plan::*;
 
-use kernel::summary::AccessKind;
 use kernweld_graph::{FlatGraph, FlatNode, Launch, Work};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Why a graph keeps its plain plan.
 #[derive(Debug, thiserror::Error)]
@@ -70,17 +75,17 @@ pub fn compile<'a>(
     if options.level == Level::Plain {
         return Err(GaveUp("fusing is turned off".into()));
     }
-    let compilation = passes::Compilation::new(graph, kernels, memory, options)?;
+    let compilation = passes::analyse(graph, kernels, memory, options)?;
     let mut tried = Vec::new();
     Ok(strategies.iter().filter_map(move |&strategy| {
-        let windows = Some(compilation.windows(strategy)).filter(|windows| !tried.contains(windows))?;
-        let plan = compilation.plan(&windows);
+        let windows = Some(passes::windows(&compilation, strategy)).filter(|windows| !tried.contains(windows))?;
+        let plan = passes::plan(&compilation, &windows);
         tried.push(windows);
         Some((strategy, plan?))
     }))
 }
 
-/// The bytes of global memory that a launch may read and write, each sorted and disjoint.
+/// The bytes of global memory that a launch may touch, and those that it may write, each sorted and disjoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Prediction {
     pub reads: Vec<Range<u64>>,
@@ -88,14 +93,19 @@ pub struct Prediction {
 }
 
 /// What the compiler takes a launch to touch, or `None` for "anything".
-pub fn predict(launch: &Launch, kernel: &Kernel, memory: &MemoryMap) -> Option<Prediction> {
+pub fn predict(launch: &Launch, kernel: &Arc<Kernel>, memory: &MemoryMap) -> Option<Prediction> {
     const MAX_RUNS: u64 = 1 << 16;
-    let memory = passes::nodes::with_variables(memory, [kernel].into_iter());
-    let footprint = footprint::Footprints::new(&memory, true).of(launch, kernel.analysis().ok()?, |_| false);
-    let accesses = footprint.accesses.as_ref().ok()?;
-    let all_but = |kind: AccessKind| {
-        let accesses = accesses.iter().filter(|access| access.kind != kind);
-        footprint::coalesce(accesses.flat_map(|access| access.shape.runs(MAX_RUNS)).collect())
-    };
-    Some(Prediction { reads: all_but(AccessKind::Write), writes: all_but(AccessKind::Read) })
+    let (mut graph, kernels) = (FlatGraph::default(), [(launch.kernel, kernel.clone())].into());
+    graph.push(FlatNode::Work(Work::Kernel(Launch { attributes: Default::default(), ..launch.clone() })), []);
+    let target = Target { sm: None, processors: 1, shared_bytes: 0 };
+    let options = Options { level: Level::Full, target, varying: Default::default() };
+    let node = passes::footprints(&graph, &kernels, memory, &options).ok()?.pop()?;
+    let touches = node.footprint.filter(|it| it.everything.is_none())?.touches(MAX_RUNS, |_| true);
+    let updates = |touch: &&footprint::Touch| touch.writes;
+    let ranges =
+        |touches: Vec<&footprint::Touch>| footprint::coalesce(touches.iter().map(|it| it.range.clone()).collect());
+    Some(Prediction {
+        reads: ranges(touches.iter().collect()),
+        writes: ranges(touches.iter().filter(updates).collect()),
+    })
 }

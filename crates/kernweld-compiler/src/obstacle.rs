@@ -1,11 +1,13 @@
 //! Why a node is not fused as freely as it might be, and what its author could do about it.
 
+use kernweld_ir::ptx::{Doubt, Refusal};
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Obstacle {
     #[error("it runs on the host, or is an event, an allocation or a condition")]
     Opaque,
-    #[error("it has no PTX")]
-    NoPtx,
+    #[error("it has no code that can be read")]
+    NoCode,
     /// Holds the rest of a sentence that starts with "it".
     #[error("it {0}")]
     NotUnderstood(String),
@@ -13,6 +15,8 @@ pub enum Obstacle {
     TooLarge,
     #[error("it polls memory in a loop, so it may be waiting for another kernel")]
     Polls,
+    #[error("it may trap, and memory can be read afterwards")]
+    Traps,
     #[error("it has launch attributes")]
     Attributes,
     #[error("it has volatile or system-scope accesses, or sets a flag")]
@@ -23,7 +27,7 @@ pub enum Obstacle {
     HostMemory,
     #[error("it uses a pointer that was loaded from memory, or that is in no known allocation")]
     UnknownPointer,
-    #[error("an address depends on data, and at this level nothing is assumed of it")]
+    #[error("an index depends on data and has no bound, so it may reach any byte")]
     UnknownIndex,
     #[error("it is too large for a kernel to beat the copy engines, or overlaps itself")]
     LargeTransfer,
@@ -43,7 +47,28 @@ pub enum Obstacle {
     Crowded,
 }
 
+impl From<Refusal> for Obstacle {
+    fn from(refusal: Refusal) -> Obstacle {
+        match refusal {
+            Refusal::Missing => Obstacle::NoCode,
+            Refusal::TooLarge => Obstacle::TooLarge,
+            Refusal::Unsupported(does) => Obstacle::NotUnderstood(does),
+        }
+    }
+}
+
+impl From<Doubt> for Obstacle {
+    fn from(doubt: Doubt) -> Obstacle {
+        if doubt == Doubt::Contraction { Obstacle::Contraction } else { Obstacle::Folding }
+    }
+}
+
 impl Obstacle {
+    /// Whether a kernel with this obstacle may wait for another.
+    pub fn may_poll(&self) -> bool {
+        matches!(self, Obstacle::NoCode | Obstacle::NotUnderstood(_) | Obstacle::TooLarge | Obstacle::Polls)
+    }
+
     pub(crate) fn because_it(does: impl Into<String>) -> Obstacle {
         Obstacle::NotUnderstood(does.into())
     }
@@ -52,7 +77,7 @@ impl Obstacle {
     pub fn advice(&self) -> Option<&'static str> {
         Some(match self {
             Obstacle::Opaque => "nothing is fused across it: gather such nodes at the graph's start or end",
-            Obstacle::NoPtx => "build it with PTX for this GPU",
+            Obstacle::NoCode => "replace it by a kernel of your own, if it is small",
             Obstacle::NotUnderstood(_) => "remove that, or move it into a kernel of its own that runs seldom",
             Obstacle::TooLarge => "split it, and write recursion as a loop",
             Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
@@ -60,8 +85,8 @@ impl Obstacle {
             Obstacle::Observed => "drop `volatile` and use device-scope atomics, unless the host really watches",
             Obstacle::Watched => "order it with that kernel by an edge",
             Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
-            Obstacle::UnknownPointer => "pass the pointer as an argument, or store offsets from one",
-            Obstacle::UnknownIndex => "use KERNWELD_OPT=2",
+            Obstacle::UnknownPointer => "pass the pointer as an argument",
+            Obstacle::UnknownIndex => "bound the index with a clamp, a mask, an `if` or an assertion",
             Obstacle::Contraction => "build with -fmad=false, or write the product with fmaf or __fmul_rn",
             Obstacle::Folding => {
                 "use the accurate function for constants, and for dividing by a fast exponential or reciprocal"
@@ -69,7 +94,7 @@ impl Obstacle {
             Obstacle::OwnBlock => "use __syncthreads",
             Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
             Obstacle::PartialWarp => "round its block size up to a multiple of 32",
-            Obstacle::LargeTransfer | Obstacle::SharedMemory | Obstacle::Crowded => return None,
+            Obstacle::Traps | Obstacle::LargeTransfer | Obstacle::SharedMemory | Obstacle::Crowded => return None,
         })
     }
 }

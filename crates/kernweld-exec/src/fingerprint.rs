@@ -82,12 +82,13 @@ pub fn of_choice(state: &Snapshot, memory: &MemoryMap, options: &Options, first:
 
     let mut modules = FxHashMap::default();
     for source in kernels.iter().filter_map(|kernel| state.kernels.get(kernel)?.source.as_ref()) {
-        let module = modules.entry(Arc::as_ptr(&source.module)).or_insert_with(|| {
+        let hash = |code: &dyn std::fmt::Display| {
             let mut text = std::io::BufWriter::new(blake3::Hasher::new());
-            let _ = write!(text, "{}", source.module).and_then(|()| text.flush());
+            let _ = write!(text, "{code}").and_then(|()| text.flush());
             text.get_ref().finalize()
-        });
-        (&source.name, module.as_bytes()).hash(&mut key);
+        };
+        let ptx = source.module().map(|module| *modules.entry(Arc::as_ptr(module)).or_insert_with(|| hash(module)));
+        (&source.name, ptx.or_else(|| Some(hash(source.lifted_code()?)))).hash(&mut key);
     }
     key.0.finalize()
 }

@@ -28,7 +28,7 @@ pub fn choices(state: &Snapshot, strategy: Strategy, plan: &Plan) -> Vec<Choice>
 
 pub fn may_block(obstacle: &Obstacle) -> bool {
     use Obstacle::*;
-    matches!(obstacle, NoPtx | NotUnderstood(_) | TooLarge | Polls | Attributes)
+    matches!(obstacle, NoCode | NotUnderstood(_) | TooLarge | Polls | Attributes)
 }
 
 /// What is prebuilt for a choice, and how many queues that uses.

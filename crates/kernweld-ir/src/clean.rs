@@ -74,7 +74,8 @@ fn replace_needless_parameters(kernel: &mut Kernel) {
 
 fn has_effect(op: &Op) -> bool {
     match op {
-        Op::Load(access) => access.is_strong(),
+        // One that may fault still does, and is still part of the footprint.
+        Op::Load(access) => access.is_strong() || op.reaches_global(),
         _ => !op.is_pure(),
     }
 }

@@ -1,26 +1,24 @@
-//! Writes a PTX function body, one instruction at a time.
+//! Arithmetic on indices and counted loops, written as PTX.
 
-use crate::kernel::instruction::holder;
-use kernweld_ptx::{Base, Body, Guard, Instruction, Label, Operand, Reg, Statement};
+use kernweld_ir::ptx::Writer;
+pub use kernweld_ir::ptx::{at, int, vector};
+use kernweld_ptx::{Guard, Label, Operand, Reg};
+use std::ops::{Deref, DerefMut};
 
 #[derive(Default)]
-pub struct Builder {
-    pub body: Body,
+pub struct Builder(pub Writer);
+
+impl Deref for Builder {
+    type Target = Writer;
+
+    fn deref(&self) -> &Writer {
+        &self.0
+    }
 }
 
-pub fn int(value: impl Into<i64>) -> Operand {
-    Operand::Int(value.into())
-}
-
-pub fn at(base: Reg, offset: impl Into<i64>) -> Operand {
-    Operand::Address(Base::Reg(base), offset.into())
-}
-
-/// The operand that loads or stores these registers.
-pub fn vector(registers: &[Reg]) -> Operand {
-    match registers {
-        [only] => Operand::Reg(*only),
-        _ => Operand::Vector(registers.iter().copied().map(Operand::Reg).collect()),
+impl DerefMut for Builder {
+    fn deref_mut(&mut self) -> &mut Writer {
+        &mut self.0
     }
 }
 
@@ -30,34 +28,6 @@ pub fn data_type(bits: u32, lanes: u32) -> String {
 }
 
 impl Builder {
-    pub fn register(&mut self, bits: u32) -> Reg {
-        self.body.registers.push(holder(bits));
-        Reg(self.body.registers.len() as u32 - 1)
-    }
-
-    pub fn registers(&mut self, bits: u32, count: u32) -> Vec<Reg> {
-        (0..count).map(|_| self.register(bits)).collect()
-    }
-
-    pub fn bits(&self, reg: Reg) -> u32 {
-        self.body.registers[reg.0 as usize].bits()
-    }
-
-    pub fn push(&mut self, instruction: Instruction) {
-        self.body.statements.push(Statement::Instruction(instruction));
-    }
-
-    pub fn emit(&mut self, guard: Option<Guard>, name: &str, operands: impl Into<Vec<Operand>>) {
-        self.push(Instruction { guard, ..Instruction::new(name, operands.into()) });
-    }
-
-    /// Emits an instruction whose result goes to a new register.
-    pub fn compute(&mut self, name: &str, bits: u32, sources: impl IntoIterator<Item = Operand>) -> Reg {
-        let result = self.register(bits);
-        self.emit(None, name, [Operand::Reg(result)].into_iter().chain(sources).collect::<Vec<_>>());
-        result
-    }
-
     /// `a * b + c` in 32 bits.
     pub fn multiply_add(&mut self, a: Operand, b: impl Into<i64>, c: Operand) -> Operand {
         match (a, b.into(), c) {
@@ -101,34 +71,11 @@ impl Builder {
         Some(Guard { predicate, negated: false })
     }
 
-    pub fn label(&mut self) -> Label {
-        self.body.labels += 1;
-        Label(self.body.labels - 1)
-    }
-
-    pub fn mark(&mut self, label: Label) {
-        self.body.statements.pop_if(|last| {
-            matches!(last, Statement::Instruction(jump) if jump.opcode == "bra" && jump.operands == [Operand::Label(label)])
-        });
-        self.body.statements.push(Statement::Label(label));
-    }
-
-    pub fn jump(&mut self, guard: Option<Guard>, label: Label) {
-        self.emit(guard, "bra", [Operand::Label(label)]);
-    }
-
-    /// Jumps if there is a condition and it fails.
-    pub fn jump_unless(&mut self, condition: Option<Guard>, label: Label) {
-        if let Some(guard) = condition {
-            self.jump(Some(Guard { negated: !guard.negated, ..guard }), label);
-        }
-    }
-
     /// Starts a loop that the assembler must not unroll. Returns its counter and its top.
     pub fn begin_loop(&mut self) -> (Reg, Label) {
         let (counter, top) = (self.compute("mov.u32", 32, [int(0)]), self.label());
         self.mark(top);
-        self.body.statements.push(Statement::Directive(".pragma \"nounroll\";".into()));
+        self.keep_rolled();
         (counter, top)
     }
 

@@ -3,24 +3,13 @@
 use super::builder::{at, data_type, int, vector};
 use super::program::{Emitter, Seat};
 use crate::footprint::{Atom, Formula};
-use crate::kernel::instruction::{self, elements, transfer};
 use crate::kernel::summary::{AccessKind, Site};
-use crate::passes::program::{Place, Step, Treatment};
+use crate::program::{Place, Step, Treatment};
+use kernweld_ir::Spelled;
 use kernweld_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
-use rustc_hash::FxHashMap;
 
 /// Stages are loaded this many rounds at a time, which bounds the registers in use.
 const ROUNDS_IN_FLIGHT: usize = 6;
-
-#[derive(Default)]
-pub struct Held {
-    /// By the first word of the step and by site: the lanes loaded for each iteration.
-    hoisted: FxHashMap<(usize, u32), Vec<Vec<Reg>>>,
-    /// Each cell's lanes, and whether it has been written.
-    cells: Vec<(Vec<Reg>, Reg)>,
-    /// For each stage, what turns the low half of a global address into a shared one.
-    stages: Vec<Reg>,
-}
 
 /// One copy of a site in the code that is being written.
 pub struct Visit<'a> {
@@ -177,22 +166,21 @@ impl Emitter<'_> {
             }
             Some(Treatment::Hoisted { .. }) => {
                 let loaded = &self.held.hoisted[&(first_word, index)];
-                self.deliver(&access, site, &loaded[iteration.min(loaded.len() - 1)].clone());
+                self.deliver(&access, &loaded[iteration.min(loaded.len() - 1)].clone());
             }
             Some(Treatment::Cell(index)) => {
-                let stored = elements(&analysis.code.blocks[site.block].instructions[site.index].operands[1]);
-                let is_loaded =
-                    stored.iter().all(|it| matches!(it, Operand::Reg(reg) if analysis.loaded.contains(reg)));
+                let is_loaded = analysis.code[site.inst].operands[1..].iter().all(|&value| analysis.is_loaded(value));
                 self.access_cell(&access, site, *index, is_loaded);
             }
             Some(Treatment::Staged(index)) => {
-                let Some((&Base::Reg(base), offset)) = instruction::address(&access) else {
+                let position = usize::from(site.kind == AccessKind::Read);
+                let Operand::Address(Base::Reg(base), offset) = access.operands[position] else {
                     unreachable!("an access with a footprint has an address in a register")
                 };
                 let low = self.code.compute("cvt.u32.u64", 32, [Operand::Reg(base)]);
                 let address = self.code.compute("add.u32", 32, [low, self.held.stages[*index]].map(Operand::Reg));
                 let mut copy = renamed(&access, &format!("{}.{}", access.opcode, Space::Shared.name()), site);
-                copy.operands[usize::from(site.kind == AccessKind::Read)] = at(address, offset);
+                copy.operands[position] = at(address, offset);
                 self.code.push(copy);
                 if site.kind == AccessKind::Write {
                     self.code.push(access);
@@ -202,11 +190,10 @@ impl Emitter<'_> {
     }
 
     /// Gives a load's destinations the values in `lanes`.
-    fn deliver(&mut self, load: &Instruction, site: &Site, lanes: &[Reg]) {
+    fn deliver(&mut self, load: &Instruction, lanes: &[Reg]) {
         for (to, &from) in elements(&load.operands[0]).iter().zip(lanes) {
             if let Operand::Reg(to) = to {
-                let moved = transfer(&self.code.body.registers, *to, &Operand::Reg(from), site.element);
-                self.code.push(Instruction { guard: load.guard, ..moved });
+                self.code.copy(load.guard, *to, Operand::Reg(from));
             }
         }
     }
@@ -216,8 +203,7 @@ impl Emitter<'_> {
         let (cell, (lanes, is_dirty)) = (&self.program.cells[index], self.held.cells[index].clone());
         if site.kind == AccessKind::Write {
             for (from, &to) in elements(&access.operands[1]).iter().zip(&lanes) {
-                let moved = transfer(&self.code.body.registers, to, from, site.element);
-                self.code.push(Instruction { guard: access.guard, ..moved });
+                self.code.copy(access.guard, to, from.clone());
                 if !is_loaded {
                     self.hide(access.guard, to, to);
                 }
@@ -231,8 +217,12 @@ impl Emitter<'_> {
             self.code.emit(access.guard, &name, [vector(&lanes), access.operands[1].clone()]);
             self.code.mark(done);
         }
-        self.deliver(access, site, &lanes);
+        self.deliver(access, &lanes);
     }
+}
+
+fn elements(operand: &Operand) -> &[Operand] {
+    if let Operand::Vector(parts) = operand { parts } else { std::slice::from_ref(operand) }
 }
 
 /// The same load or store under another name, with no cache hints.
@@ -240,6 +230,6 @@ fn renamed(access: &Instruction, name: &str, site: &Site) -> Instruction {
     let lanes = if site.lanes == 1 { String::new() } else { format!(".v{}", site.lanes) };
     Instruction {
         guard: access.guard,
-        ..Instruction::new(&format!("{name}{lanes}.{}", site.element.name()), access.operands[..2].to_vec())
+        ..Instruction::new(&format!("{name}{lanes}.{}", site.element.word()), access.operands[..2].to_vec())
     }
 }

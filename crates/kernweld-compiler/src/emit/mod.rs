@@ -7,12 +7,14 @@ mod repeat;
 mod step;
 
 use crate::FusedKernel;
-use crate::passes::program::Programs;
-use crate::passes::slots::{FIRST_BLOCK, HEADER_BYTES, Layout};
+use crate::program::Programs;
+use crate::slots::{FIRST_BLOCK, HEADER_BYTES, Layout};
 use builder::Builder;
 use indexmap::IndexSet;
 use kernweld_graph::Dim3;
-use kernweld_ptx::{Attribute, Base, Function, Item, Linkage, Module, Operand, Space, Symbol, Type, Variable};
+use kernweld_ir::Header;
+use kernweld_ir::ptx::{bytes, declarations};
+use kernweld_ptx::{Attribute, Base, Function, Item, Linkage, Module, Operand, Space, Symbol};
 use std::sync::Arc;
 
 /// The kernel's dynamic shared memory, which is all the shared memory that it has.
@@ -35,22 +37,6 @@ pub struct Signature {
 
 fn parameter(offset: u32) -> Operand {
     Operand::Address(Base::Symbol(Symbol::Param(0)), offset.into())
-}
-
-fn bytes(name: &str, space: Space, linkage: Linkage, align: u32, size: Option<u64>) -> Variable {
-    let (name, align, dimensions, position) = (name.into(), Some(align), vec![size], Default::default());
-    Variable {
-        name,
-        linkage,
-        space,
-        ty: Type::B8,
-        lanes: 1,
-        align,
-        dimensions,
-        annotations: Vec::new(),
-        initial: None,
-        position,
-    }
 }
 
 pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) -> FusedKernel {
@@ -77,9 +63,10 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
     code.emit(None, "ret", []);
 
     let programs = || signature.programs.iter().map(|&index| &programs[index]);
-    let bodies = || programs().flat_map(|program| program.steps()).map(|step| step.body);
+    let bodies: IndexSet<_> = programs().flat_map(|program| program.steps()).map(|step| step.body).collect();
+    let bodies: Vec<_> = bodies.iter().map(|body| &body.analysis.code).collect();
     let mut name = "kernweld".to_string();
-    for part in bodies().map(|body| body.name).collect::<IndexSet<_>>() {
+    for part in bodies.iter().map(|code| &code.header.name).collect::<IndexSet<_>>() {
         if name.len() + part.len() < MAX_NAME_BYTES {
             name.extend("_".chars().chain(part.chars().filter(|&it| it.is_ascii_alphanumeric() || it == '_')));
         }
@@ -94,21 +81,23 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
         name: name.as_str().into(),
         linkage: Linkage::Visible,
         is_kernel: true,
-        params: vec![bytes("parameters", Space::Param, Linkage::Internal, 8, Some(start.into()))],
+        params: vec![bytes("parameters", Space::Param, 8, Some(start.into()))],
         attributes,
-        body: Some(code.body),
+        body: Some(code.0.body),
         ..Function::default()
     };
     let alignment = programs().map(|program| program.shared_alignment()).max().unwrap_or(16);
-    let (version, sm) = if waits { ((7, 8), 90) } else { ((6, 3), 70) };
-    let module = Module {
-        version: bodies().map(|body| body.analysis.version).fold(version, Ord::max),
-        target: vec![format!("sm_{}", bodies().map(|body| body.analysis.sm).fold(sm, Ord::max)).into()],
-        address_size: 64,
-        items: vec![
-            Item::Variable(bytes(POOL, Space::Shared, Linkage::Extern, alignment, None)),
-            Item::Function(function),
-        ],
-    };
+    let mut items = vec![Item::Variable(bytes(POOL, Space::Shared, alignment, None))];
+    for item in bodies.iter().flat_map(|code| declarations(code)) {
+        items.extend(Some(item).filter(|item| !items.contains(item)));
+    }
+    items.push(Item::Function(function));
+    let own =
+        if waits { Header { target: "sm_90".into(), version: (7, 8), ..Header::new("") } } else { Header::new("") };
+    let headers = || bodies.iter().map(|code| &code.header).chain([&own]);
+    // Of two targets with one number, that with a suffix has the more instructions.
+    let target = headers().max_by_key(|header| (header.sm(), header.target.len())).map(|it| it.target.clone());
+    let version = headers().map(|header| header.version).fold(own.version, Ord::max);
+    let module = Module { version, target: Vec::from_iter(target), address_size: 64, items };
     FusedKernel { name, text: module.to_string().into(), module: Arc::new(module) }
 }

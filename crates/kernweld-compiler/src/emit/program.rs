@@ -1,11 +1,10 @@
 //! Writes one program: finds the block's instance, reads its words, and runs its steps.
 
 use super::builder::{Builder, at, int};
-use super::memory::Held;
 use super::{POOL, parameter};
-use crate::passes::program::{Grid, Program, Seating, Step};
-use crate::passes::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
-use kernweld_graph::{Dim3, KernelId};
+use crate::program::{Body, Grid, Program, Seating, Step};
+use crate::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
+use kernweld_graph::Dim3;
 use kernweld_ptx::{Guard, Operand, Reg, Symbol};
 use rustc_hash::FxHashMap;
 
@@ -30,8 +29,19 @@ pub struct Emitter<'a> {
     has_waited: bool,
     pub loads_late: bool,
     pub held: Held,
-    /// Where each kernel's local variables start. Steps take turns with them.
-    pub locals: FxHashMap<KernelId, u32>,
+    /// The variable that is each kernel's local memory. Steps take turns with it.
+    pub locals: FxHashMap<Body<'a>, u32>,
+}
+
+/// What the program holds outside global memory.
+#[derive(Default)]
+pub struct Held {
+    /// By the first word of the step and by site: the lanes loaded for each iteration.
+    pub hoisted: FxHashMap<(usize, u32), Vec<Vec<Reg>>>,
+    /// Each cell's lanes, and whether it has been written.
+    pub cells: Vec<(Vec<Reg>, Reg)>,
+    /// For each stage, what turns the low half of a global address into a shared one.
+    pub stages: Vec<Reg>,
 }
 
 /// What a step's thread sees of its place.
@@ -136,11 +146,17 @@ impl<'a> Emitter<'a> {
         Operand::Reg(self.code.compute("ld.param.u32", 32, [parameter(self.parameters + field)]))
     }
 
+    /// The address of a byte of the arena.
+    pub fn in_arena(&mut self, offset: Operand) -> Reg {
+        let arena = self.code.compute("ld.param.u64", 64, [parameter(ARENA)]);
+        self.code.compute("mad.wide.u32", 64, [offset, int(1), Operand::Reg(arena)])
+    }
+
     /// The address of entry `index` of one of the program's tables in the arena.
     fn entry(&mut self, table: u32, index: Operand, bytes: u32) -> Reg {
-        let (arena, start) = (self.code.compute("ld.param.u64", 64, [parameter(ARENA)]), self.header(table));
+        let start = self.header(table);
         let offset = self.code.multiply_add(index, bytes, start);
-        self.code.compute("mad.wide.u32", 64, [offset, int(1), Operand::Reg(arena)])
+        self.in_arena(offset)
     }
 
     fn find_instance(&mut self) {

@@ -8,6 +8,7 @@ use super::builder::{Builder, at, int};
 use super::parameter;
 use crate::{Plan, SegmentBody};
 use kernweld_graph::Work;
+use kernweld_ir::ptx::Writer;
 use kernweld_ptx::{Guard, Item, Operand, Statement};
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl Plan {
         let offset = launch.args.len() as u32;
         launch.args = [&launch.args[..], &address.to_le_bytes()].concat().into();
         function.params[0].dimensions = vec![Some(launch.args.len() as u64)];
-        let mut code = Builder { body: function.body.take().unwrap_or_default() };
+        let mut code = Builder(Writer { body: function.body.take().unwrap_or_default() });
         let (round, top) = (std::mem::take(&mut code.body.statements), code.label());
         code.mark(top);
         leave_if_zero(&mut code, offset);
@@ -40,7 +41,7 @@ impl Plan {
                 other => code.body.statements.push(other),
             }
         }
-        function.body = Some(code.body);
+        function.body = Some(code.0.body);
         (kernel.text, self.repeats) = (module.to_string().into(), true);
     }
 }

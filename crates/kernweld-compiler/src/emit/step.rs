@@ -1,20 +1,20 @@
 //! Pastes a kernel's code into a program, so that each thread does just what its seat's thread would have done.
 
-use super::builder::int;
+use super::builder::{at, int};
 use super::memory::Visit;
 use super::program::{Emitter, Seat};
-use crate::kernel::flatten::Exit;
-use crate::kernel::instruction::{self, ARGUMENT, Class, DYNAMIC_SHARED, Geometry, STATIC_SHARED, leaves_mut};
-use crate::kernel::rounding::is_approximate;
-use crate::passes::program::Step;
-use kernweld_ptx::{Base, Guard, Instruction, Label, Operand, Reg, Symbol};
+use crate::program::Step;
+use kernweld_ir::ptx::{Lowering, local_frame};
+use kernweld_ir::{Block, Exit, Inst, Kernel, Op, Region, Special, Spelled};
+use kernweld_ptx::{Guard, Instruction, Label, Operand, Symbol};
 use rustc_hash::FxHashMap;
 
 impl<'a> Emitter<'a> {
     /// Writes steps, each given with its first word, that open with the same check and have no barrier between them.
     pub fn steps(&mut self, steps: &[(&'a Step<'a>, usize)]) {
         let arguments = |&(step, first_word): &(&Step, usize)| {
-            let early = if self.loads_late { 0 } else { step.body.analysis.code.pieces.len() };
+            let pieces = &step.body.analysis.pieces;
+            let early = if self.loads_late { 0 } else { pieces.all.len() + usize::from(pieces.are_indexed) };
             (0..early).map(|piece| self.word(first_word + piece)).collect()
         };
         let arguments: Vec<Vec<_>> = steps.iter().map(arguments).collect();
@@ -38,14 +38,9 @@ impl<'a> Emitter<'a> {
 
     fn step(&mut self, step: &'a Step<'a>, first_word: usize, arguments: &[Operand]) {
         let code = &step.body.analysis.code;
-        let variables = &mut self.code.body.variables;
-        let first_local = *self.locals.entry(step.body.id).or_insert_with(|| {
-            variables.extend(code.locals.iter().cloned());
-            (variables.len() - code.locals.len()) as u32
-        });
         let pass = |emitter: &mut Self, pass: Operand| {
-            let (seat, registers) = (emitter.seat(step.seating, pass), FxHashMap::default());
-            Paster { emitter, step, first_word, first_local, arguments, seat, registers }.paste();
+            let (seat, lowering) = (emitter.seat(step.seating, pass), Lowering::new(code));
+            Paster { emitter, step, first_word, arguments, seat, lowering }.paste();
         };
         if step.unrolls_passes() {
             (0..step.seating.passes()).for_each(|index| pass(self, int(index)));
@@ -62,10 +57,9 @@ struct Paster<'a, 'b> {
     emitter: &'b mut Emitter<'a>,
     step: &'a Step<'a>,
     first_word: usize,
-    first_local: u32,
     arguments: &'b [Operand],
     seat: Seat,
-    registers: FxHashMap<Reg, Reg>,
+    lowering: Lowering<'a>,
 }
 
 impl Paster<'_, '_> {
@@ -78,16 +72,16 @@ impl Paster<'_, '_> {
         let (analysis, code) = (self.step.body.analysis, &mut *self.emitter.code);
         let (returned, skipped) = (code.label(), code.label());
         code.jump_unless(self.seat.is_taken, skipped);
-        let labels: FxHashMap<_, _> = analysis.cfg.order.iter().map(|&block| (block, code.label())).collect();
-        for &block in &analysis.cfg.order {
-            match analysis.cfg.loop_of[block].filter(|index| self.step.unrolled.contains_key(index)) {
+        let labels: FxHashMap<_, _> = analysis.flow.order.iter().map(|&block| (block, code.label())).collect();
+        for &block in &analysis.flow.order {
+            match analysis.loops.innermost(block).filter(|index| self.step.unrolled.contains_key(index)) {
                 None => self.block(block, 0, labels[&block], returned, |to| Some(labels[&to])),
-                Some(index) if analysis.cfg.loops[index].header == block => self.unroll(index, &labels, returned),
+                Some(index) if analysis.loops.all[index].header == block => self.unroll(index, &labels, returned),
                 Some(_) => {}
             }
         }
         self.emitter.code.mark(returned);
-        if analysis.traits.uses_shared && self.step.seating.passes() > 1 {
+        if analysis.effects.uses_shared && self.step.seating.passes() > 1 {
             // The next pass reuses this one's shared memory.
             self.barrier(Instruction::new("barrier.sync", vec![int(0)]));
         }
@@ -95,8 +89,8 @@ impl Paster<'_, '_> {
     }
 
     /// Writes a loop out, leaving out the ways that its count shows are never taken.
-    fn unroll(&mut self, index: usize, labels: &FxHashMap<usize, Label>, returned: Label) {
-        let (this, trips) = (&self.step.body.analysis.cfg.loops[index], self.step.unrolled[&index]);
+    fn unroll(&mut self, index: usize, labels: &FxHashMap<Block, Label>, returned: Label) {
+        let (this, trips) = (&self.step.body.analysis.loops.all[index], self.step.unrolled[&index]);
         let mut top = labels[&this.header];
         for iteration in 0..trips.most {
             let code = &mut *self.emitter.code;
@@ -104,7 +98,7 @@ impl Paster<'_, '_> {
                 (this.blocks.iter().map(|&it| (it, code.label())).collect::<FxHashMap<_, _>>(), code.label());
             copies.insert(this.header, top);
             let is_last = iteration + 1 == trips.most;
-            let target = |to: usize| match copies.get(&to) {
+            let target = |to: Block| match copies.get(&to) {
                 _ if to == this.header => (!is_last).then_some(next),
                 Some(&inside) => Some(inside),
                 None => (is_last || !trips.is_exact).then(|| labels[&to]),
@@ -119,115 +113,110 @@ impl Paster<'_, '_> {
     /// `target` gives a successor's label, or `None` if no thread goes there.
     fn block(
         &mut self,
-        index: usize,
+        block: Block,
         iteration: usize,
         label: Label,
         returned: Label,
-        target: impl Fn(usize) -> Option<Label>,
+        target: impl Fn(Block) -> Option<Label>,
     ) {
         let analysis = self.step.body.analysis;
-        let block = &analysis.code.blocks[index];
         self.emitter.code.mark(label);
-        for (position, original) in block.instructions.iter().enumerate() {
-            let instruction = self.rename(original);
-            match analysis.site_at(index, position) {
-                Some(site) => {
-                    let visit = Visit { step: self.step, first_word: self.first_word, site, iteration };
-                    self.emitter.access(instruction, visit);
-                }
-                None => self.instruction(instruction),
-            }
+        self.lowering.enter(self.emitter.code, block);
+        analysis.code[block].body.iter().for_each(|&inst| self.instruction(inst, iteration));
+
+        let (exit, is_alone) = (&analysis.code[block].exit, self.is_alone());
+        let opening = analysis.summary.opening.as_ref().filter(|_| block == Kernel::ENTRY && self.step.check.is_some());
+        let edges = opening.map_or(exit.edges(), |opening| &exit.edges()[opening.onward..=opening.onward]);
+        let (code, mut ways) = (&mut *self.emitter.code, Vec::new());
+        for (edge, label) in edges.iter().flat_map(|edge| Some((edge, target(edge.to)?))) {
+            self.lowering.pass(code, edge);
+            ways.push((edge.to, label));
         }
-        let opening = analysis.summary.opening.as_ref().filter(|it| it.block == index && self.step.check.is_some());
-        let next = match opening.map_or(block.exit, |opening| Exit::Jump(opening.onward)) {
-            Exit::Return if self.is_alone() => return self.emitter.code.emit(None, "ret", []),
-            Exit::Return => Some(returned),
-            Exit::Trap => None,
-            Exit::Jump(to) => target(to),
-            Exit::Branch { mut guard, taken, otherwise } => {
-                if let (Some(taken), Some(_)) = (target(taken), target(otherwise)) {
-                    guard.predicate = self.register(guard.predicate);
-                    self.emitter.code.jump(Some(guard), taken);
-                }
-                target(otherwise).or(target(taken))
+        match (exit, &ways[..]) {
+            (Exit::Return, _) if is_alone => code.emit(None, "ret", []),
+            (Exit::Return, _) => code.jump(None, returned),
+            (Exit::Branch(condition, _), &[yes, no]) => {
+                let guard = self.lowering.guard(code, *condition);
+                code.branch(guard, [yes.1, no.1], yes.0.index() == block.index() + 1);
             }
-        };
-        match next {
-            Some(label) => self.emitter.code.jump(None, label),
-            None => self.emitter.code.emit(None, "trap", []),
+            (_, &[(_, only)]) => code.jump(None, only),
+            _ => code.emit(None, "trap", []),
         }
     }
 
-    fn register(&mut self, reg: Reg) -> Reg {
-        let bits = self.step.body.analysis.code.registers[reg.0 as usize].bits();
-        *self.registers.entry(reg).or_insert_with(|| self.emitter.code.register(bits))
-    }
-
-    /// The instruction in the program's registers, with its seat in place of the special registers.
-    fn rename(&mut self, original: &Instruction) -> Instruction {
-        let mut instruction = original.clone();
-        instruction.guard.iter_mut().for_each(|guard| guard.predicate = self.register(guard.predicate));
-        let unfoldable = self.step.body.analysis.unfoldable.as_ref().ok().filter(|_| is_approximate(original));
-        for (position, operand) in instruction.operands.iter_mut().enumerate() {
-            leaves_mut(std::slice::from_mut(operand), &mut |operand| match operand {
-                Operand::Reg(reg) if position > 0 && unfoldable.is_some_and(|set| set.contains(reg)) => {
-                    let value = self.register(*reg);
-                    *reg = self.emitter.code.register(self.emitter.code.bits(value));
-                    self.emitter.hide(None, *reg, value);
-                }
-                Operand::Reg(reg) | Operand::Not(reg) | Operand::Address(Base::Reg(reg), _) => {
-                    *reg = self.register(*reg)
-                }
-                Operand::Symbol(Symbol::Local(index), _) => *index += self.first_local,
-                Operand::Special(name) => {
-                    let value = match instruction::geometry(name) {
-                        Some(Geometry::Thread(axis)) => self.seat.thread[axis].clone(),
-                        Some(Geometry::Block(axis)) => self.seat.block[axis].clone(),
-                        Some(Geometry::BlockSize(axis)) => int(self.step.seating.block[axis]),
-                        Some(Geometry::GridSize(axis)) => self.seat.grid[axis].clone(),
-                        None => return,
-                    };
-                    let is_fine = original.opcode == "mov" || matches!(value, Operand::Reg(_));
-                    *operand =
-                        if is_fine { value } else { Operand::Reg(self.emitter.code.compute("mov.u32", 32, [value])) };
-                }
-                _ => {}
-            });
-        }
-        instruction
-    }
-
-    fn instruction(&mut self, mut instruction: Instruction) {
-        let code = &self.step.body.analysis.code;
-        match (instruction.opcode.as_str(), &instruction.operands[..]) {
-            (ARGUMENT, &[Operand::Reg(to), Operand::Int(piece)]) => {
-                let name = format!("mov.b{}", self.emitter.code.bits(to));
-                let early = self.arguments.get(piece as usize).cloned();
-                let value = early.unwrap_or_else(|| self.emitter.word(self.first_word + piece as usize));
-                self.emitter.code.emit(None, &name, [Operand::Reg(to), value]);
-            }
-            (STATIC_SHARED, &[Operand::Reg(to), Operand::Int(offset)]) => self.shared(to, offset as u32),
-            (DYNAMIC_SHARED, &[Operand::Reg(to)]) => {
-                self.shared(to, code.static_shared_bytes.next_multiple_of(code.shared_alignment))
+    fn instruction(&mut self, inst: Inst, iteration: usize) {
+        let analysis = self.step.body.analysis;
+        let instruction = &analysis.code[inst];
+        let value = match instruction.op {
+            _ if let Some(piece) = analysis.pieces.read_by(inst) => self.piece(piece),
+            Op::Special(Special::Thread(axis)) => self.seat.thread[axis as usize].clone(),
+            Op::Special(Special::Block(axis)) => self.seat.block[axis as usize].clone(),
+            Op::Special(Special::BlockSize(axis)) => int(self.step.seating.block[axis as usize]),
+            Op::Special(Special::GridSize(axis)) => self.seat.grid[axis as usize].clone(),
+            Op::Address(Region::Shared) => self.shared(),
+            Op::Address(Region::Local) => self.local(),
+            Op::ArgumentAt => self.indexed_argument(inst),
+            Op::Opaque => {
+                let [to, from] = [instruction.results[0], instruction.operands[0]];
+                let [to, from] = [to, from].map(|value| self.lowering.register(self.emitter.code, value));
+                return self.emitter.hide(None, to, from);
             }
             // In a chain whole warps get here, though the step before may have left their lanes apart.
-            ("activemask", [to]) if !self.is_alone() => {
-                self.emitter.code.emit(instruction.guard, "mov.b32", [to.clone(), int(-1)])
+            Op::ActiveLanes if !self.is_alone() => int(-1),
+            // The plan orders whole nodes, and has waits of its own.
+            Op::AwaitGrid | Op::ReleaseGrid => return,
+            _ => return self.lowered(inst, iteration),
+        };
+        let (code, ty) = (&mut *self.emitter.code, analysis.code.ty(instruction.results[0]));
+        let to = self.lowering.register(code, instruction.results[0]);
+        match value {
+            Operand::Reg(from) if code.bits(from) > code.bits(to) => {
+                code.emit(None, "cvt.u16.u32", [Operand::Reg(to), value])
             }
-            _ if instruction::class(&instruction) == Some(Class::Barrier) => self.barrier(instruction),
-            _ => {
-                if instruction.is_unrounded() {
-                    instruction.modifiers.insert(0, "rn".into());
-                }
-                self.emitter.code.push(instruction);
-            }
+            Operand::Int(bits) => code.copy(None, to, int(ty.signed(bits as u64))),
+            _ => code.copy(None, to, value),
         }
     }
 
-    fn shared(&mut self, to: Reg, offset: u32) {
-        let first = self.emitter.pool(self.emitter.program.stages_end() + offset);
-        let address = self.emitter.code.multiply_add(self.seat.lane.clone(), self.step.shared_bytes(), first);
-        self.emitter.code.emit(None, "cvt.u64.u32", [Operand::Reg(to), address]);
+    fn lowered(&mut self, inst: Inst, iteration: usize) {
+        let analysis = self.step.body.analysis;
+        let lowered = self.lowering.instruction(self.emitter.code, &analysis.code[inst]);
+        let lowered = lowered.expect("what depends on the surroundings has been written");
+        match analysis.site_at(inst) {
+            Some(site) => {
+                self.emitter.access(lowered, Visit { step: self.step, first_word: self.first_word, site, iteration })
+            }
+            None if matches!(analysis.code[inst].op, Op::Barrier(..)) => self.barrier(lowered),
+            None => self.emitter.code.push(lowered),
+        }
+    }
+
+    /// One of the step's first words.
+    fn piece(&mut self, index: usize) -> Operand {
+        self.arguments.get(index).cloned().unwrap_or_else(|| self.emitter.word(self.first_word + index))
+    }
+
+    fn indexed_argument(&mut self, inst: Inst) -> Operand {
+        let analysis = self.step.body.analysis;
+        let (start, ty) = (self.piece(analysis.pieces.all.len()), analysis.code.ty(analysis.code[inst].results[0]));
+        let offset = self.lowering.argument_offset(self.emitter.code, &analysis.code[inst]);
+        let offset = self.emitter.code.multiply_add(offset, 1, start);
+        let address = at(self.emitter.in_arena(offset), 0);
+        Operand::Reg(self.emitter.code.compute(&format!("ld.global.nc.{}", ty.word()), ty.bits(), [address]))
+    }
+
+    fn shared(&mut self) -> Operand {
+        let first = self.emitter.pool(self.emitter.program.stages_end());
+        self.emitter.code.multiply_add(self.seat.lane.clone(), self.step.shared_bytes(), first)
+    }
+
+    fn local(&mut self) -> Operand {
+        let variables = &mut self.emitter.code.body.variables;
+        let index = self.emitter.locals.entry(self.step.body).or_insert_with(|| {
+            variables.push(local_frame(&self.step.body.analysis.code.header));
+            variables.len() as u32 - 1
+        });
+        Operand::Symbol(Symbol::Local(*index), 0)
     }
 
     /// Narrows a barrier of the whole block to the threads that play one of the step's blocks.

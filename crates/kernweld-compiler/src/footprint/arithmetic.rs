@@ -1,36 +1,36 @@
 //! Integer operations on linear forms. A result is right modulo the register's width; `None` means that it is unknown.
 
 use super::linear::{Interval, Linear, Meaning, PLACES, Variable, Variables, gcd};
-use crate::kernel::summary::Op;
+use kernweld_ir::{Binary, Sign};
 
 /// Larger parts could overflow when multiplied.
 const LARGE: i128 = 1 << 100;
 
 impl Variables {
-    pub fn apply(&mut self, op: Op, bits: u32, a: &Linear, b: &Linear) -> Option<Linear> {
-        let mut both_as = |signed| [a, b].map(|form| self.read_as(form, Interval::of_type(bits, signed)));
+    pub fn apply(&mut self, op: Binary, bits: u32, a: &Linear, b: &Linear) -> Option<Linear> {
+        let mut both_as = |sign| [a, b].map(|form| self.read_as(form, Interval::of_type(bits, sign == Sign::Signed)));
         let shift = b.as_constant().filter(|shift| (0..bits.into()).contains(shift));
         match op {
-            Op::Add => Some(a.plus(1, b)),
-            Op::Sub => Some(a.plus(-1, b)),
-            Op::Mul => self.product(a, b),
-            Op::Shl => Some(a.times(1 << shift?)),
-            Op::Shr { signed } => {
-                let a = self.read_as(a, Interval::of_type(bits, signed));
+            Binary::Add => Some(a.plus(1, b)),
+            Binary::Sub => Some(a.plus(-1, b)),
+            Binary::Mul => self.product(a, b),
+            Binary::Shl => Some(a.times(1 << shift?)),
+            Binary::Shr(sign) => {
+                let a = self.read_as(a, Interval::of_type(bits, sign == Sign::Signed));
                 Some(self.quotient(&a, 1 << shift?))
             }
-            Op::MulHigh { signed } => {
-                let [a, b] = both_as(signed);
+            Binary::MulHigh(sign) => {
+                let [a, b] = both_as(sign);
                 let (factor, form) = b.as_constant().map(|b| (b, &a)).or(a.as_constant().map(|a| (a, &b)))?;
                 is_moderate(form, factor).then(|| self.quotient(&form.times(factor), 1 << bits))
             }
-            Op::Div { signed } | Op::Rem { signed } => {
-                let [a, b] = both_as(signed);
-                self.divide(matches!(op, Op::Rem { .. }), &a, &b)
+            Binary::Div(sign) | Binary::Rem(sign) => {
+                let [a, b] = both_as(sign);
+                self.divide(matches!(op, Binary::Rem(_)), &a, &b)
             }
-            Op::Min { signed } | Op::Max { signed } => {
-                let [a, b] = both_as(signed);
-                let sign = if matches!(op, Op::Min { .. }) { 1 } else { -1 };
+            Binary::Min(sign) | Binary::Max(sign) => {
+                let [a, b] = both_as(sign);
+                let sign = if matches!(op, Binary::Min(_)) { 1 } else { -1 };
                 let (difference, [x, y]) =
                     (self.range(&a.plus(-1, &b)).times(sign), [&a, &b].map(|f| self.range(f).times(sign)));
                 Some(match difference {
@@ -39,7 +39,7 @@ impl Variables {
                     _ => self.between(Interval::new(x.lo.min(y.lo), x.hi.min(y.hi)).times(sign), &a, &b),
                 })
             }
-            Op::And => match (a.as_constant(), b.as_constant()) {
+            Binary::And => match (a.as_constant(), b.as_constant()) {
                 (Some(a), Some(b)) => Some(Linear::constant(a & b)),
                 (Some(mask), None) => self.mask(b, mask, bits),
                 (None, Some(mask)) => self.mask(a, mask, bits),
@@ -48,9 +48,9 @@ impl Variables {
                     Some(self.between(Interval::new(0, limits.map(|range| range.hi).min()?), a, b))
                 }
             },
-            Op::Or | Op::Xor => match (a.as_constant(), b.as_constant()) {
-                (Some(a), Some(b)) => Some(Linear::constant(if op == Op::Or { a | b } else { a ^ b })),
-                (_, Some(-1)) if op == Op::Xor => Some(a.times(-1).offset(-1)),
+            Binary::Or | Binary::Xor => match (a.as_constant(), b.as_constant()) {
+                (Some(a), Some(b)) => Some(Linear::constant(if op == Binary::Or { a | b } else { a ^ b })),
+                (_, Some(-1)) if op == Binary::Xor => Some(a.times(-1).offset(-1)),
                 _ => self.merge_bits(a, b),
             },
         }

@@ -3,7 +3,8 @@
 use super::evaluate::Evaluator;
 use super::linear::Interval;
 use super::location::Formula;
-use crate::kernel::summary::{Expr, Op, Test, ValueId};
+use crate::kernel::summary::{Expr, ValueId};
+use kernweld_ir::{Binary, Test};
 
 /// A thread does anything at all if and only if each formula, read as signed, is below its limit.
 pub type Check = Vec<(Formula, i32)>;
@@ -16,14 +17,14 @@ impl Evaluator<'_> {
 
     fn require(&mut self, condition: ValueId, holds: bool, check: &mut Check) -> Option<()> {
         let require = |this: &mut Self| match this.summary.value(condition).expr {
-            Expr::Binary(Op::Xor, left, right) if this.summary.value(right).expr == Expr::Constant(-1) => {
+            Expr::Binary(Binary::Xor, left, right) if this.summary.value(right).expr == Expr::Constant(-1) => {
                 this.require(left, !holds, check)
             }
-            Expr::Binary(op @ (Op::And | Op::Or), left, right) if (op == Op::And) == holds => {
+            Expr::Binary(op @ (Binary::And | Binary::Or), left, right) if (op == Binary::And) == holds => {
                 this.require(left, holds, check).and(this.require(right, holds, check))
             }
-            Expr::Compare { test: Test::Less, signed, left, right } => {
-                let difference = this.integer(left, signed).plus(-1, &this.integer(right, signed));
+            Expr::Compare { test: Test::Less(sign), left, right } => {
+                let difference = this.integer(left, sign).plus(-1, &this.integer(right, sign));
                 let negative = if holds { difference } else { difference.times(-1).offset(-1) };
                 if this.variables.range(&negative).hi >= 0 {
                     let form = negative.offset(-negative.constant);

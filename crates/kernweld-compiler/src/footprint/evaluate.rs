@@ -3,9 +3,9 @@
 use super::facts::Facts;
 use super::linear::{BLOCK, FAR, Interval, Linear, Meaning, THREAD, Variable, Variables};
 use super::loops::LoopState;
-use crate::kernel::instruction::Geometry;
-use crate::kernel::summary::{Expr, Op, PathId, PathStep, Summary, Test, ValueId};
+use crate::kernel::summary::{Expr, PathId, PathStep, Summary, ValueId};
 use kernweld_graph::Dim3;
+use kernweld_ir::{Binary, Sign, Special, Test};
 use std::rc::Rc;
 
 /// Past these, values are unknown and conditions say nothing.
@@ -66,7 +66,7 @@ impl<'a> Evaluator<'a> {
         if let Some(known) = &self.values[id as usize] {
             return known.clone();
         }
-        let (bits, varies) = (self.summary.value(id).bits.min(64), self.summary.value(id).varies);
+        let (bits, varies) = (self.summary.value(id).bits, self.summary.value(id).varies);
         let form = match self.within_budget(|this| this.compute(id)).flatten() {
             Some(form) if form.terms.len() <= MAX_TERMS => self.variables.simplify(form, bits),
             _ => {
@@ -79,9 +79,9 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The value as an integer of its width.
-    pub fn integer(&mut self, id: ValueId, signed: bool) -> Linear {
+    pub fn integer(&mut self, id: ValueId, sign: Sign) -> Linear {
         let form = self.value(id);
-        self.variables.read_as(&form, Interval::of_type(self.summary.value(id).bits, signed))
+        self.variables.read_as(&form, Interval::of_type(self.summary.value(id).bits, sign == Sign::Signed))
     }
 
     fn place(&self, var: usize) -> Linear {
@@ -91,14 +91,13 @@ impl<'a> Evaluator<'a> {
     fn compute(&mut self, id: ValueId) -> Option<Linear> {
         let value = self.summary.value(id);
         Some(match value.expr {
-            _ if value.bits > 64 => return None,
             Expr::Constant(constant) => Linear::constant(constant.into()),
             Expr::Argument(piece) => Linear::constant(self.pieces[piece]?.into()),
-            Expr::Geometry(Geometry::Thread(axis)) => self.place(THREAD + axis),
-            Expr::Geometry(Geometry::Block(axis)) => self.place(BLOCK + axis),
-            Expr::Geometry(Geometry::BlockSize(axis)) => Linear::constant(self.block[axis].into()),
-            Expr::Geometry(Geometry::GridSize(axis)) => Linear::constant(self.grid[axis].into()),
-            Expr::Lane => {
+            Expr::Place(Special::Thread(axis)) => self.place(THREAD + axis as usize),
+            Expr::Place(Special::Block(axis)) => self.place(BLOCK + axis as usize),
+            Expr::Place(Special::BlockSize(axis)) => Linear::constant(self.block[axis as usize].into()),
+            Expr::Place(Special::GridSize(axis)) => Linear::constant(self.grid[axis as usize].into()),
+            Expr::Place(_) => {
                 let [x, y, _] = self.block.map(i128::from);
                 let thread = self.place(THREAD).plus(x, &self.place(THREAD + 1)).plus(x * y, &self.place(THREAD + 2));
                 self.variables.remainder(&thread, 32)
@@ -107,9 +106,9 @@ impl<'a> Evaluator<'a> {
                 let (left, right) = (self.value(left), self.value(right));
                 self.variables.apply(op, value.bits, &left, &right)?
             }
-            Expr::Resize { value: source, from, signed } if from < value.bits => {
+            Expr::Resize { value: source, from, sign } if from < value.bits => {
                 let form = self.value(source);
-                self.variables.read_as(&form, Interval::of_type(from, signed))
+                self.variables.read_as(&form, Interval::of_type(from, sign == Sign::Signed))
             }
             Expr::Resize { value: source, .. } => self.value(source),
             Expr::Join(ref inputs) => self.join(id, inputs)?,
@@ -167,14 +166,14 @@ impl<'a> Evaluator<'a> {
     fn assume(&mut self, facts: &mut Facts, condition: ValueId, holds: bool) {
         self.within_budget(|this| match this.summary.value(condition).expr {
             Expr::Constant(constant) => facts.is_impossible |= (constant & 1 != 0) != holds,
-            Expr::Compare { test, signed, left, right } => this.assume_test(facts, test, signed, [left, right], holds),
-            Expr::Binary(Op::Xor, left, right) => {
+            Expr::Compare { test, left, right } => this.assume_test(facts, test, [left, right], holds),
+            Expr::Binary(Binary::Xor, left, right) => {
                 if let Expr::Constant(constant) = this.summary.value(right).expr {
                     this.assume(facts, left, holds != (constant & 1 != 0));
                 }
             }
-            Expr::Binary(op @ (Op::And | Op::Or), left, right) => {
-                let both = (op == Op::And) == holds;
+            Expr::Binary(op @ (Binary::And | Binary::Or), left, right) => {
+                let both = (op == Binary::And) == holds;
                 for (side, other) in [(left, right), (right, left)] {
                     if both || this.is_refuted(facts, other, holds) {
                         this.assume(facts, side, holds);
@@ -194,12 +193,13 @@ impl<'a> Evaluator<'a> {
         });
     }
 
-    fn assume_test(&mut self, facts: &mut Facts, test: Test, signed: bool, sides: [ValueId; 2], holds: bool) {
-        let [left, right] = sides.map(|side| self.integer(side, signed));
+    fn assume_test(&mut self, facts: &mut Facts, test: Test, sides: [ValueId; 2], holds: bool) {
+        let sign = if let Test::Less(sign) = test { sign } else { Sign::Signed };
+        let [left, right] = sides.map(|side| self.integer(side, sign));
         let difference = facts.unwrap(&self.variables, &left.plus(-1, &right));
         match (test, holds) {
-            (Test::Less, true) => facts.constrain(&self.variables, &difference, Interval::new(-FAR, -1)),
-            (Test::Less, false) => facts.constrain(&self.variables, &difference, Interval::new(0, FAR)),
+            (Test::Less(_), true) => facts.constrain(&self.variables, &difference, Interval::new(-FAR, -1)),
+            (Test::Less(_), false) => facts.constrain(&self.variables, &difference, Interval::new(0, FAR)),
             (Test::Equal, true) => facts.constrain(&self.variables, &difference, Interval::point(0)),
             (Test::Equal, false) => facts.exclude(&self.variables, &difference, 0),
         }

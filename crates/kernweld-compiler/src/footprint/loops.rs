@@ -6,9 +6,12 @@
 use super::evaluate::Evaluator;
 use super::facts::Facts;
 use super::linear::{FAR, Interval, Linear, Meaning, Var, Variable};
-use crate::kernel::summary::{Expr, Op, Test, ValueId, loop_bit};
+use crate::kernel::summary::{Expr, ValueId, loop_bit};
+use kernweld_ir::{Binary, Test};
 
 const UNCOUNTED: i128 = 1 << 62;
+/// What estimates of time take for a loop that could not be counted.
+pub const UNCOUNTED_TRIPS: f64 = 8.0;
 
 #[derive(Clone, Debug)]
 pub enum LoopState {
@@ -107,17 +110,17 @@ impl Evaluator<'_> {
     ) {
         let (condition, holds, suffices) = repeats;
         self.within_budget(|this| match this.summary.value(condition).expr {
-            Expr::Binary(Op::Xor, left, right) if this.summary.value(right).expr == Expr::Constant(-1) => {
+            Expr::Binary(Binary::Xor, left, right) if this.summary.value(right).expr == Expr::Constant(-1) => {
                 this.bounds(entry, index, counter, (left, !holds, suffices), found);
             }
-            Expr::Binary(op @ (Op::And | Op::Or), left, right) if (op == Op::And) == holds => {
+            Expr::Binary(op @ (Binary::And | Binary::Or), left, right) if (op == Binary::And) == holds => {
                 [left, right]
                     .into_iter()
                     .for_each(|side| this.bounds(entry, index, counter, (side, holds, false), found));
             }
-            Expr::Compare { test, signed, left, right } => {
+            Expr::Compare { test, left, right } => {
                 let difference = match test {
-                    Test::Less => this.integer(left, signed).plus(-1, &this.integer(right, signed)),
+                    Test::Less(sign) => this.integer(left, sign).plus(-1, &this.integer(right, sign)),
                     Test::Equal => {
                         let difference = this.value(left).plus(-1, &this.value(right));
                         this.variables.simplify(difference, this.summary.value(left).bits)
@@ -148,8 +151,8 @@ impl Evaluator<'_> {
         }
         // The loop repeats while this is not positive.
         let excess = match test {
-            (Test::Less, true, _) => difference.offset(1),
-            (Test::Less, false, _) => difference.times(-1),
+            (Test::Less(_), true, _) => difference.offset(1),
+            (Test::Less(_), false, _) => difference.times(-1),
             (Test::Equal, false, bits) => {
                 let rising = difference.times(difference.factor(counter).signum());
                 let shift = entry.range(variables, &first(&rising)).shift_into(Interval::new(1 - (1 << bits), 0))?;

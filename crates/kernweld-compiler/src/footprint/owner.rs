@@ -7,7 +7,7 @@
 use super::facts::{Axes, Facts};
 use super::linear::{BLOCK, Linear, Meaning, PLACES, Var, Variables};
 use smallvec::{SmallVec, smallvec};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::num::NonZeroU64;
 
 /// How far apart two conflicting accesses may be.
@@ -23,6 +23,13 @@ pub enum Reach {
 pub struct Owner {
     pub thread: Option<NonZeroU64>,
     block: Option<NonZeroU64>,
+    /// For bytes that were enumerated: the one block that touches them, counted from 1, and its threads' rule.
+    the_block: Option<NonZeroU64>,
+    the_threads: Option<NonZeroU64>,
+}
+
+fn hash(rule: impl Hash) -> Option<NonZeroU64> {
+    NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(rule))
 }
 
 impl Owner {
@@ -30,10 +37,27 @@ impl Owner {
         Owner { thread: None, ..self }
     }
 
+    /// For bytes that one block touches. If they have an origin and a size, thread `t` touches the `t`th of that size.
+    pub fn in_block(self, block: u64, origin: Option<(u64, u32)>) -> Owner {
+        Owner { the_block: NonZeroU64::new(block + 1), the_threads: origin.and_then(|it| hash((block, it))), ..self }
+    }
+
+    /// The rules that both have.
+    pub fn shared_with(self, other: Owner) -> Owner {
+        let both = |ours: Option<NonZeroU64>, theirs| ours.filter(|_| ours == theirs);
+        Owner {
+            thread: both(self.thread, other.thread),
+            block: both(self.block, other.block),
+            the_block: both(self.the_block, other.the_block),
+            the_threads: both(self.the_threads, other.the_threads),
+        }
+    }
+
     pub fn reach(self, other: Owner) -> Reach {
-        if self.thread.is_some() && self.thread == other.thread {
+        let shared = self.shared_with(other);
+        if shared.thread.or(shared.the_threads).is_some() {
             Reach::Thread
-        } else if self.block.is_some() && self.block == other.block {
+        } else if shared.block.or(shared.the_block).is_some() {
             Reach::Block
         } else {
             Reach::Grid
@@ -68,8 +92,7 @@ fn is_one_to_one(strides: impl Iterator<Item = (i128, i128)>, bytes: i128) -> bo
 
 impl Address<'_> {
     pub fn owner(&self) -> Owner {
-        let hash = |rule: Option<Rule>| NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(rule?));
-        Owner { thread: hash(self.thread_rule()), block: hash(self.block_rule()) }
+        Owner { thread: self.thread_rule().and_then(hash), block: self.block_rule().and_then(hash), ..Owner::default() }
     }
 
     fn count(&self, var: Var) -> i128 {

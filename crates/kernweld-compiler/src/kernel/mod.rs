@@ -1,94 +1,87 @@
-//! A user's kernel, and all that can be learnt of it without knowing its arguments.
+//! A user's kernel, and what is learnt of it before its pointers are known.
 
-pub(crate) mod cfg;
-mod divergence;
-pub(crate) mod flatten;
-pub(crate) mod instruction;
+mod analysis;
 pub(crate) mod origin;
-pub(crate) mod rounding;
-pub(crate) mod summarise;
+mod piece;
+mod summarise;
 pub(crate) mod summary;
-mod traits;
 
-pub(crate) use divergence::Convergence;
-pub(crate) use traits::Traits;
+pub(crate) use analysis::Analysis;
+pub(crate) use piece::{Piece, Pieces, Variables};
 
 use crate::Obstacle;
-use kernweld_ptx::{Module, Reg, Word};
-use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
+use kernweld_ir as ir;
+use kernweld_ir::analysis::{Effects, Flow, Loops};
+use kernweld_ptx::{Module, Word};
 use std::sync::{Arc, OnceLock};
 
-/// Made once for each loaded kernel. Making one is cheap: it is analysed when first compiled.
+/// Made once for each loaded kernel. Making one is cheap: it is read when first compiled.
 #[derive(Debug)]
 pub struct Kernel {
-    pub module: Arc<Module>,
     pub name: Word,
     /// The device addresses of the module's `.global` and `.const` variables.
-    pub variables: Arc<BTreeMap<Word, u64>>,
-    analysis: OnceLock<Result<Analysis, Obstacle>>,
+    pub variables: Arc<Variables>,
+    source: Source,
+    code: OnceLock<Result<Code, Obstacle>>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Analysis {
-    pub code: flatten::Code,
-    pub cfg: cfg::Cfg,
-    pub summary: summary::Summary,
-    pub traits: Traits,
-    pub convergence: Convergence,
-    /// The operands of approximate instructions that were not constants in the original, or why the kernel's
-    /// arithmetic could change if it were assembled again.
-    pub unfoldable: Result<FxHashSet<Reg>, Obstacle>,
-    /// Registers whose values come from memory, so that the assembler can never know them.
-    pub loaded: FxHashSet<Reg>,
-    sites: FxHashMap<(usize, usize), u32>,
-    pub version: (u32, u32),
-    pub sm: u32,
+enum Source {
+    Ptx(Arc<Module>),
+    Lifted(Arc<ir::Kernel>),
 }
 
-impl Analysis {
-    pub fn loop_instructions(&self, index: usize) -> usize {
-        self.cfg.loops[index].blocks.iter().map(|&block| self.code.blocks[block].instructions.len() + 1).sum()
-    }
-
-    /// Whether it has instructions that the assembler expands into branches, which it does not move loads across.
-    pub fn has_hidden_branches(&self) -> bool {
-        self.traits.divisions > 2
-    }
-
-    /// The index of the site that an instruction is.
-    pub fn site_at(&self, block: usize, index: usize) -> Option<u32> {
-        self.sites.get(&(block, index)).copied()
-    }
+/// A kernel's code for any launch.
+#[derive(Debug)]
+pub struct Code {
+    pub ir: Arc<ir::Kernel>,
+    pub pieces: Pieces,
+    /// Why its arithmetic could change if it were assembled again.
+    pub doubt: Option<Obstacle>,
 }
 
 impl Kernel {
-    pub fn new(module: Arc<Module>, name: Word, variables: Arc<BTreeMap<Word, u64>>) -> Kernel {
-        Kernel { module, name, variables, analysis: OnceLock::new() }
+    pub fn new(module: Arc<Module>, name: Word, variables: Arc<Variables>) -> Kernel {
+        Kernel { name, variables, source: Source::Ptx(module), code: OnceLock::new() }
     }
 
-    /// The analysis, or why the kernel must run as it is and keep its edges.
-    pub(crate) fn analysis(&self) -> Result<&Analysis, &Obstacle> {
-        self.analysis.get_or_init(|| self.analyse()).as_ref()
+    pub fn lifted(code: Arc<ir::Kernel>, variables: Arc<Variables>) -> Kernel {
+        Kernel { name: code.header.name.clone(), variables, source: Source::Lifted(code), code: OnceLock::new() }
     }
 
-    fn analyse(&self) -> Result<Analysis, Obstacle> {
-        let code = flatten::flatten(&self.module, &self.name, &self.variables)?;
-        let cfg = cfg::Cfg::new(&code)?;
-        let architecture = self.module.target.first().and_then(|target| target.strip_prefix("sm_"));
-        let sm = architecture.and_then(|number| number.trim_end_matches(char::is_alphabetic).parse().ok());
-        let summary = summarise::summarise(&code, &cfg)?;
-        Ok(Analysis {
-            sites: summary.sites.iter().map(|site| (site.block, site.index)).zip(0..).collect(),
-            traits: Traits::of(&code, &cfg, &summary)?,
-            summary,
-            loaded: rounding::loaded(&code),
-            convergence: divergence::convergence(&code, &cfg),
-            unfoldable: rounding::unfoldable(&code),
-            version: self.module.version,
-            sm: sm.ok_or_else(|| Obstacle::because_it("has no known target"))?,
-            code,
-            cfg,
-        })
+    pub fn module(&self) -> Option<&Arc<Module>> {
+        if let Source::Ptx(module) = &self.source { Some(module) } else { None }
+    }
+
+    pub fn lifted_code(&self) -> Option<&Arc<ir::Kernel>> {
+        if let Source::Lifted(code) = &self.source { Some(code) } else { None }
+    }
+
+    /// Its IR, whatever it came from.
+    pub fn ir(&self) -> Result<&Arc<ir::Kernel>, &Obstacle> {
+        self.code().map(|code| &code.ir)
+    }
+
+    /// Whether two runs may give different bytes. That is not known of one that cannot be read.
+    pub fn depends_on_timing(&self) -> bool {
+        let Ok(code) = self.ir() else { return false };
+        let flow = Flow::new(code);
+        Loops::new(code, &flow).is_ok_and(|loops| Effects::of(code, &flow, &loops).depends_on_timing)
+    }
+
+    /// Its code, or why it must run as it is and keep its edges.
+    pub(crate) fn code(&self) -> Result<&Code, &Obstacle> {
+        self.code.get_or_init(|| self.read()).as_ref()
+    }
+
+    fn read(&self) -> Result<Code, Obstacle> {
+        let (ir, doubt) = match &self.source {
+            Source::Lifted(code) => (code.clone(), None),
+            Source::Ptx(module) => {
+                let imported = ir::ptx::import(module, &self.name)?;
+                (Arc::new(imported.kernel), imported.doubt.map(Obstacle::from))
+            }
+        };
+        Ok(Code { pieces: Pieces::of(&ir, &self.variables)?, ir, doubt })
     }
 }

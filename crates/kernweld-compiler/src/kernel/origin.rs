@@ -1,6 +1,7 @@
-//! Which pointer each value was derived from, so that "pointer plus unknown index" can be told from "unknown pointer".
+//! Which pointer each value was derived from, which is where its tiles start and tells global memory from private.
 
-use super::summary::{Expr, Op, Summary, ValueId};
+use super::summary::{Expr, Summary, ValueId};
+use kernweld_ir::Binary;
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,13 +42,15 @@ fn derive(summary: &Summary, id: ValueId, is_pointer: &[bool], origins: &[Origin
         Expr::Binary(op, left, right) => {
             // Setting or clearing low bits aligns a pointer; any other mask makes a number of it.
             let aligns = match (op, &summary.value(right).expr) {
-                (Op::And, Expr::Constant(mask)) => (-256..0).contains(mask),
-                (Op::Or, Expr::Constant(mask)) => (0..256).contains(mask),
+                (Binary::And, Expr::Constant(mask)) => (-256..0).contains(mask),
+                (Binary::Or, Expr::Constant(mask)) => (0..256).contains(mask),
                 _ => false,
             };
             match (op, of(left), of(right)) {
                 (_, Origin::Unset, _) | (_, _, Origin::Unset) => Origin::Unset,
-                (Op::Add, Origin::Integer, origin) | (Op::Add | Op::Sub, origin, Origin::Integer) => origin.clone(),
+                (Binary::Add, Origin::Integer, origin) | (Binary::Add | Binary::Sub, origin, Origin::Integer) => {
+                    origin.clone()
+                }
                 (_, origin, Origin::Integer) if aligns => origin.clone(),
                 (_, Origin::Integer, Origin::Integer) => Origin::Integer,
                 _ => Origin::Mixed,

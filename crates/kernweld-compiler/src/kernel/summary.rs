@@ -1,7 +1,6 @@
 //! A kernel's accesses to global memory, as expressions in its arguments and in a thread's place in the grid.
 
-use super::instruction::Geometry;
-use kernweld_ptx::Type;
+use kernweld_ir::{Binary, Block, Inst, Sign, Special, Test, Type};
 
 /// An index into [`Summary::values`].
 pub type ValueId = u32;
@@ -16,29 +15,26 @@ pub fn loop_bit(index: usize) -> LoopSet {
 
 #[derive(Debug, Default)]
 pub struct Summary {
-    pub values: Vec<Value>,
+    pub values: Vec<Term>,
     pub paths: Vec<Path>,
     pub sites: Vec<Site>,
     /// Parallel to the loops of the control-flow graph.
     pub loops: Vec<LoopSummary>,
     pub carried: Vec<Carried>,
     pub opening: Option<Opening>,
-    /// For each piece of the arguments, whether an address or a branch depends on it.
-    pub steers: Vec<bool>,
 }
 
-/// The kernel's first branch, if nothing with an effect comes before it and one of its sides just returns.
+/// The entry block's branch, if nothing with an effect comes before it and one of its sides just returns.
 #[derive(Debug)]
 pub struct Opening {
-    pub block: usize,
-    /// The other side, which a thread takes if the condition has the value `holds`.
+    /// The index of the other edge, which a thread takes if the condition has the value `holds`.
     pub onward: usize,
     pub condition: ValueId,
     pub holds: bool,
 }
 
 #[derive(Debug)]
-pub struct Value {
+pub struct Term {
     pub expr: Expr,
     pub bits: u32,
     /// The loops from one iteration of which to the next it may change.
@@ -47,25 +43,25 @@ pub struct Value {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
+    /// Sign-extended.
     Constant(i64),
     /// A piece of the arguments.
     Argument(usize),
-    Geometry(Geometry),
-    Lane,
+    /// A thread's place in its launch, or the launch's shape.
+    Place(Special),
     /// Anything at all. No two are the same.
     Unknown,
-    /// Some address in shared or local memory. No two are the same.
+    /// Some address in shared or local memory, or in a table. No two are the same.
     Private,
-    Binary(Op, ValueId, ValueId),
+    Binary(Binary, ValueId, ValueId),
     /// The low `from` bits of `value`, extended or cut to this value's width.
     Resize {
         value: ValueId,
         from: u32,
-        signed: bool,
+        sign: Sign,
     },
     Compare {
         test: Test,
-        signed: bool,
         left: ValueId,
         right: ValueId,
     },
@@ -73,29 +69,6 @@ pub enum Expr {
     Join(Vec<(PathId, ValueId)>),
     /// An index into [`Summary::carried`].
     Carried(usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Op {
-    Add,
-    Sub,
-    Mul,
-    And,
-    Or,
-    Xor,
-    Shl,
-    Shr { signed: bool },
-    MulHigh { signed: bool },
-    Div { signed: bool },
-    Rem { signed: bool },
-    Min { signed: bool },
-    Max { signed: bool },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Test {
-    Less,
-    Equal,
 }
 
 /// Something known to hold at a point in the code, on top of its parent.
@@ -126,7 +99,7 @@ pub struct LoopSummary {
     pub varies: LoopSet,
 }
 
-/// A register's value at the top of a loop.
+/// A parameter's value at the top of a loop.
 #[derive(Debug)]
 pub struct Carried {
     pub of_loop: usize,
@@ -139,8 +112,8 @@ pub struct Carried {
 /// An instruction that may access global memory.
 #[derive(Debug)]
 pub struct Site {
-    pub block: usize,
-    pub index: usize,
+    pub inst: Inst,
+    pub block: Block,
     pub kind: AccessKind,
     pub address: ValueId,
     pub path: PathId,
@@ -165,7 +138,7 @@ pub enum AccessKind {
 }
 
 impl Summary {
-    pub fn value(&self, id: ValueId) -> &Value {
+    pub fn value(&self, id: ValueId) -> &Term {
         &self.values[id as usize]
     }
 

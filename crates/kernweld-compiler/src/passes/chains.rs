@@ -6,24 +6,14 @@
 //! each block's data is its own, and it keeps that grid. A window takes in the next level while the model says that
 //! this beats another launch.
 
-use super::Compilation;
-use super::cost;
-use super::regions::Region;
 use crate::Strategy;
+use crate::compilation::{Compilation, Region, Role};
+use crate::cost;
 use crate::footprint::Reach;
+use crate::program::{Chain, Window};
 use kernweld_graph::Dim3;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
-
-/// Levels of nodes.
-pub type Window = Vec<Vec<u32>>;
-
-#[derive(Debug)]
-pub struct Chain {
-    /// In the order in which they run.
-    pub nodes: Vec<u32>,
-    pub is_folded: bool,
-}
 
 /// What is known of a chain as it grows.
 #[derive(Clone, Copy)]
@@ -45,10 +35,11 @@ impl Estimate {
         match compilation.nodes[node as usize].fusable() {
             Some(it) => {
                 let (grid, spread, folded) = (Some(it.launch.grid), it.cost.spread, it.cost.folded);
-                let (widest, traits) = (it.launch.block.iter().product(), &it.analysis.traits);
-                let meets = compilation.options.target.sm.is_none() && (traits.has_barrier || traits.uses_shared);
+                let (widest, effects) = (it.launch.block.iter().product(), &it.analysis.effects);
+                let meets = compilation.options.target.sm.is_none() && (effects.has_barrier || effects.uses_shared);
+                let can_chain = compilation.nodes[node as usize].role == Role::InChains;
                 let narrowest_meeting = if meets && widest != 32 { widest } else { u32::MAX };
-                Estimate { grid, can_chain: it.can_chain, is_single: true, spread, folded, widest, narrowest_meeting }
+                Estimate { grid, can_chain, is_single: true, spread, folded, widest, narrowest_meeting }
             }
             None => Estimate {
                 grid: None,

@@ -1,12 +1,12 @@
 //! Turns launches into commands, and links them with as few edges as keep their nodes' order.
 
-use super::nodes::Use;
-use super::program::{Grid, Instance, Programs};
-use super::slots::{self, Layout};
-use super::waves::Launch;
-use super::{Compilation, cost};
+use super::slots;
+use crate::compilation::{Compilation, Use};
+use crate::cost;
 use crate::emit::{self, Signature};
+use crate::program::{Grid, Instance, Launch, Programs};
 use crate::segments::{self, Item};
+use crate::slots::Layout;
 use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
 use kernweld_graph::{FlatNode, Work};
@@ -15,18 +15,19 @@ use std::collections::BTreeMap;
 
 /// More commands than this at a region's start or end are joined by an empty one.
 const MAX_FAN: usize = 4;
+/// Bounds the time that the driver spends assembling one plan's kernels.
+const MAX_INSTRUCTIONS: usize = 200_000;
 /// Offsets into the arena have 32 bits.
 const MAX_ARENA_BYTES: usize = 1 << 28;
 
-/// `None` if the plan's kernels would have more than `max_instructions`, or its arena would be too large.
+/// `None` if the plan's kernels would have too many instructions, or its arena would be too large.
 pub fn link(
     compilation: &Compilation,
     programs: &Programs,
     layouts: &[Layout],
     launches: &[Vec<Launch>],
-    max_instructions: usize,
 ) -> Option<Plan> {
-    let mut plan = Plan::default();
+    let mut plan = Plan { arena: compilation.arguments.clone(), ..Plan::default() };
     plan.guards.lowering = compilation.lowering;
     let mut linker = Linker {
         compilation,
@@ -50,7 +51,7 @@ pub fn link(
     }
     let Linker { mut plan, signatures, items, .. } = linker;
     let parts = signatures.iter().flat_map(|signature| &signature.programs);
-    if parts.map(|&program| programs[program].instructions()).sum::<usize>() > max_instructions {
+    if parts.map(|&program| programs[program].instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
         return None;
     }
     plan.kernels = signatures.iter().map(|signature| emit::kernel(signature, programs, layouts)).collect();
@@ -170,9 +171,9 @@ impl Linker<'_> {
             let Some(fusable) = self.compilation.nodes[node as usize].fusable().filter(|it| it.is_updated) else {
                 continue;
             };
-            let pieces = fusable.analysis.code.pieces.iter().zip(&fusable.uses);
-            self.plan.guards.nodes.entry(node).or_default().fixed =
-                pieces.filter(|it| *it.1 != Use::Varies).map(|it| *it.0).collect();
+            let pieces = fusable.analysis.pieces.all.iter().zip(&fusable.uses);
+            let fixed = pieces.filter(|it| *it.1 != Use::Varies).map(|it| it.0).chain(&fusable.analysis.folded);
+            self.plan.guards.nodes.entry(node).or_default().fixed = fixed.copied().collect();
         }
         let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
         let programs = || parts.iter().map(|part| &self.programs[part.0]);

@@ -5,15 +5,12 @@
 //! directly or through the writers between. Nodes of one level never see each other, so no path grows longer than the
 //! user's longest.
 
-use super::nodes::{Node, Role};
-use super::regions::{Region, Written};
 use crate::Level;
-use crate::footprint::{Owner, Reach, absorb};
-use crate::kernel::summary::AccessKind;
+use crate::compilation::{Needs, Node, Region, Role, Written};
+use crate::footprint::{Owner, Reach, Touch};
 use kernweld_graph::FlatGraph;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 /// A region's strided accesses are told apart run by run, up to about this many runs in all.
 const RUNS: u64 = 1 << 20;
@@ -21,21 +18,8 @@ const MIN_RUNS_PER_ACCESS: u64 = 64;
 /// The search gives up after this many steps for each run, and this many more, and the user's edges stand.
 const STEPS_PER_RUN: i64 = 32;
 const SPARE_STEPS: i64 = 1 << 20;
-/// A node with more accesses than this is not followed thread by thread, so that its runs join up.
-const MAX_ACCESSES_BY_THREAD: usize = 24;
 /// An empty node with more dependencies than this stays, as a join.
 const MAX_BYPASS: usize = 32;
-
-#[derive(Clone, Debug, Default)]
-pub struct Needs {
-    /// Its depth in the user's graph: sorting by this and then by index puts each node after those that it needs.
-    pub rank: u32,
-    pub after: SmallVec<[(u32, Reach); 3]>,
-    /// It is an empty node that no other node needs.
-    pub is_dropped: bool,
-    /// `after` comes from footprints, so it lists every conflict.
-    pub is_exact: bool,
-}
 
 /// Each node's needs, and the regions in which the search gave up.
 pub fn find(graph: &FlatGraph, nodes: &[Node], regions: &[Region], level: Level) -> (Vec<Needs>, Vec<usize>) {
@@ -78,7 +62,7 @@ fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
     let mut order = region.nodes.clone();
     order.sort_by_key(|&node| needs[node as usize].rank);
     let footprints = order.iter().flat_map(|&node| &nodes[node as usize].footprint);
-    let accesses: usize = footprints.map(|footprint| footprint.known().len()).sum();
+    let accesses: usize = footprints.map(|footprint| footprint.accesses.len()).sum();
     let limit = (RUNS / accesses.max(1) as u64).max(MIN_RUNS_PER_ACCESS);
     let mut history = History { spans: BTreeMap::from([(0, Span::default())]), users: Vec::new(), steps: SPARE_STEPS };
     let levels: Vec<_> = order.chunk_by(|&a, &b| needs[a as usize].rank == needs[b as usize].rank).collect();
@@ -105,27 +89,13 @@ fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
     Some(())
 }
 
-struct Touch {
-    range: Range<u64>,
-    writes: bool,
-    owner: Owner,
-}
-
 fn touches(node: &Node, written: &Written, limit: u64) -> Vec<Touch> {
     let Some(footprint) = &node.footprint else { return Vec::new() };
-    let Ok(accesses) = &footprint.accesses else {
-        return vec![Touch { range: 0..u64::MAX, writes: true, owner: Owner::default() }];
-    };
-    let mut touches = Vec::new();
-    for access in accesses.iter().filter(|access| written.may_reach(&access.shape.hull)) {
-        let owner = if accesses.len() > MAX_ACCESSES_BY_THREAD { access.owner.by_block() } else { access.owner };
-        let writes = access.kind != AccessKind::Read;
-        touches.extend(access.shape.runs(limit).map(|range| Touch { range, writes, owner }));
+    let mut touches = footprint.touches(limit, |range| written.may_reach(range));
+    // Whatever others can see touches every byte, and must stay on its side of a trap.
+    if node.call.as_ref().is_some_and(|call| call.analysis.effects.may_trap) {
+        touches.push(Touch { range: 0..1, writes: false, owner: Owner::default() });
     }
-    touches.sort_unstable_by_key(|touch| (touch.writes, touch.owner, touch.range.start));
-    touches.dedup_by(|next, kept| {
-        (next.writes, next.owner) == (kept.writes, kept.owner) && absorb(&mut kept.range, &next.range)
-    });
     touches
 }
 

@@ -3,8 +3,8 @@
 //! Such a launch spends much of its time starting blocks. Blocks may run in any order, so one after another is right.
 //! The kernel has no barriers and no shared memory, so a thread can go on to its next block without waiting.
 
-use super::nodes::Fusable;
 use crate::Target;
+use crate::compilation::{Node, Role};
 
 /// A longer kernel hides the start of its blocks.
 const LIGHT_INSTRUCTIONS: usize = 60;
@@ -14,14 +14,15 @@ const MOST_PACKED: u32 = 4;
 const THREADS_LEFT: u64 = 2048;
 
 /// How many of the node's blocks one block runs.
-pub fn factor(node: &Fusable, target: &Target) -> u32 {
-    let (analysis, launch) = (&node.analysis, &node.launch);
-    let is_light = analysis.code.instructions <= LIGHT_INSTRUCTIONS && analysis.cfg.loops.is_empty();
-    let is_free = node.can_chain && !analysis.traits.has_barrier && !analysis.traits.uses_shared;
+pub fn factor(node: &Node, target: &Target) -> u32 {
+    let Some(call) = node.fusable() else { return 1 };
+    let (analysis, launch) = (&call.analysis, &call.launch);
+    let is_light = analysis.instructions <= LIGHT_INSTRUCTIONS && analysis.loops.all.is_empty();
+    let is_free = node.role == Role::InChains && !analysis.effects.has_barrier && !analysis.effects.uses_shared;
     if target.sm.is_none() || !is_light || !is_free {
         return 1;
     }
-    let threads = node.blocks().saturating_mul(launch.block.iter().product::<u32>().into());
+    let threads = call.blocks().saturating_mul(launch.block.iter().product::<u32>().into());
     let spare = threads / (THREADS_LEFT * u64::from(target.processors));
     1 << spare.clamp(1, MOST_PACKED.min(launch.grid[0]).into()).ilog2()
 }

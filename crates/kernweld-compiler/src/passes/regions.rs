@@ -3,42 +3,9 @@
 //! The nodes of a region all come after the same fences. So once one of them can start, all of them can finish, and
 //! no order that the compiler adds among them, or after all of them, can make the graph wait for ever.
 
-use super::nodes::{Node, Role};
-use crate::footprint::coalesce;
-use crate::kernel::summary::AccessKind;
+use crate::compilation::{Node, Region, Role, Written};
 use kernweld_graph::FlatGraph;
 use rustc_hash::FxHashMap;
-use std::ops::Range;
-
-/// One fence, or nodes that are free to fuse.
-#[derive(Debug, Default)]
-pub struct Region {
-    /// In the graph's order.
-    pub nodes: Vec<u32>,
-    /// Earlier regions that must finish first.
-    pub after: Vec<usize>,
-    pub written: Written,
-}
-
-/// All that a region may write, sorted; `None` if that is not known.
-#[derive(Debug, Default)]
-pub struct Written(Option<Vec<Range<u64>>>);
-
-impl Written {
-    fn by<'a>(nodes: impl Iterator<Item = &'a Node<'a>>) -> Written {
-        let accesses: Option<Vec<_>> =
-            nodes.flat_map(|node| &node.footprint).map(|it| it.accesses.as_ref().ok()).collect();
-        Written(accesses.map(|accesses| {
-            let writes = accesses.into_iter().flatten().filter(|access| access.kind != AccessKind::Read);
-            coalesce(writes.map(|access| access.shape.hull.clone()).collect())
-        }))
-    }
-
-    pub fn may_reach(&self, range: &Range<u64>) -> bool {
-        let Some(written) = &self.0 else { return true };
-        written.get(written.partition_point(|it| it.end <= range.start)).is_some_and(|next| next.start < range.end)
-    }
-}
 
 pub fn cut(graph: &FlatGraph, nodes: &[Node]) -> Vec<Region> {
     // Region 0 follows no fence. A fence's region is followed by the region of the nodes that come after just it.

@@ -2,45 +2,12 @@
 //!
 //! The choice is made once for all the launches of a program, so that they share its code.
 
-use super::program::{Grid, Instance, Programs, Series};
-use super::waves::Launch;
 use crate::guards::Guards;
+use crate::program::{Grid, Instance, Launch, Programs, Series};
+use crate::slots::*;
 use rustc_hash::FxHashMap;
 
-/// A fused kernel's parameters start with the arena's address and with a zero that the assembler cannot see.
-pub const ARENA: u32 = 0;
-pub const ZERO: u32 = 8;
-pub const HEADER_BYTES: u32 = 16;
-/// Each program's parameters start with its first block, and the offsets in the arena of its rows and its directory.
-pub const FIRST_BLOCK: u32 = 0;
-pub const ROWS: u32 = 4;
-pub const DIRECTORY: u32 = 8;
-const PART_HEADER_BYTES: u32 = 12;
 const MAX_PARAMETER_BYTES: u32 = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Source {
-    Baked(u64),
-    /// At this offset in the program's parameters.
-    Parameter(u32),
-    /// At this offset in the instance's row.
-    Row(u32),
-    /// An array at this offset in the instance's row, with a value for each of `count` iterations.
-    Iterated {
-        offset: u32,
-        count: u32,
-    },
-}
-
-#[derive(Debug)]
-pub struct Layout {
-    /// Each word's source and width in bits.
-    pub words: Vec<(Source, u32)>,
-    pub parameter_bytes: u32,
-    pub row_bytes: u32,
-    /// Its instances differ in size, so each block looks up its instance and its index there.
-    pub has_directory: bool,
-}
 
 pub fn assign(programs: &Programs, launches: &[Vec<Launch>]) -> Vec<Layout> {
     let mut uses: Vec<Vec<&[Instance]>> = vec![Vec::new(); programs.len()];

@@ -1,12 +1,10 @@
 //! Gathers the chains of a window into launches. They do not depend on each other, so any grouping is right.
 
-use super::Compilation;
-use super::chains::{self, Chain, Window};
-use super::cost::{HEAVY_INSTRUCTIONS, fills_device};
-use super::packing;
-use super::program::{self, Grid, Instance, Program, Programs, Setting};
-use super::regions::{Region, Written};
+use super::{chains, layout, packing};
+use crate::compilation::{Compilation, Region, Written};
+use crate::cost::{HEAVY_INSTRUCTIONS, fills_device};
 use crate::parallel;
+use crate::program::{Chain, Grid, Instance, Launch, Program, Programs, Setting, Window};
 use indexmap::IndexMap;
 
 /// A window whose chains would need more code than this is cut in two.
@@ -14,23 +12,6 @@ const MAX_INSTRUCTIONS: usize = 5000;
 const MAX_PROGRAMS: usize = 32;
 /// Bounds the memory of programs that have not yet been found to repeat.
 const WINDOWS_AT_ONCE: usize = 256;
-
-pub enum Launch {
-    AsItIs(u32),
-    /// Chains, by the index of their program.
-    Wave(Vec<(usize, Vec<Instance>)>),
-}
-
-impl Launch {
-    pub fn nodes(&self) -> Vec<u32> {
-        match self {
-            Launch::AsItIs(node) => vec![*node],
-            Launch::Wave(parts) => {
-                parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
-            }
-        }
-    }
-}
 
 /// The chains of some levels, ready to be grouped.
 struct LaidOut<'a> {
@@ -63,8 +44,8 @@ pub fn gather<'a>(
     let mut gatherer = Gatherer { compilation, programs, launches: Vec::new() };
     for batch in windows.chunks(WINDOWS_AT_ONCE) {
         let footprints = batch.iter().flatten().flatten().flat_map(|&node| &compilation.nodes[node as usize].footprint);
-        let accesses = footprints.map(|footprint| footprint.known().len()).sum();
-        for LaidOut { as_they_are, parts } in parallel::in_runs(batch, accesses, |_, run| layouter.windows(run)) {
+        let accesses = footprints.map(|footprint| footprint.accesses.len()).sum();
+        for LaidOut { as_they_are, parts } in parallel::in_runs(batch, accesses, |run| layouter.windows(run)) {
             gatherer.launches.extend(as_they_are);
             let number = |(program, instances)| (gatherer.programs.insert_full(program).0, instances);
             let parts = parts.into_iter().map(number).collect();
@@ -106,11 +87,12 @@ impl<'a> Layouter<'a, '_> {
             let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
             let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
             let overlaps = self.rewrites_lone_nodes && !is_large(&chain);
-            let lone = fusable(&chain).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
+            let lone =
+                Some(&self.compilation.nodes[first as usize]).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
             let packed = lone.map_or(1, |node| packing::factor(node, &self.compilation.options.target));
             let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated || packed > 1;
             let setting = Setting { written: self.written, crowding, has_own_launch, packed };
-            match gains.then(|| program::build(self.compilation, chain, &setting)).flatten() {
+            match gains.then(|| layout::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),
             }

@@ -2,7 +2,7 @@
 
 use crate::footprint::Access;
 use crate::kernel::summary::{AccessKind, Site};
-use crate::passes::program::Draft;
+use crate::program::Draft;
 use std::ops::Range;
 
 /// No access of the chain outside the cluster touches its hull.

@@ -5,7 +5,7 @@
 
 use super::clusters::{Cluster, Member};
 use crate::kernel::summary::AccessKind;
-use crate::passes::program::{Cell, Draft, Place, Program, Treatment, Word};
+use crate::program::{Cell, Draft, Place, Program, Treatment, Word};
 
 /// A cell that is used more often than this is loaded at the top, which is cheaper than a test at each read.
 const MAX_LAZY_USES: usize = 8;

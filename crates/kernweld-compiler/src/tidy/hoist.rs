@@ -6,7 +6,7 @@
 use super::roll::Span;
 use crate::footprint::{Access, Trips};
 use crate::kernel::summary::AccessKind;
-use crate::passes::program::{Draft, Place, Treatment};
+use crate::program::{Draft, Place, Treatment};
 
 /// A loop is written out, so that each iteration's load gets a register, only up to this size.
 const MAX_UNROLLED_INSTRUCTIONS: usize = 1200;
@@ -40,8 +40,8 @@ fn is_unwritten_before(drafts: &[Draft], step: usize, load: &Access) -> bool {
     let clobbers =
         |it: &&Access| it.kind != AccessKind::Read && it.shape.hull.start < hull.end && hull.start < it.shape.hull.end;
     // Without synchronisation, a thread can rely only on its own stores, and outside loops those follow the sites' order.
-    let is_in_loop = analysis.cfg.loop_of[analysis.summary.sites[load.site as usize].block].is_some();
-    let comes_later = |store: &Access| store.site > load.site && !is_in_loop && !analysis.traits.synchronises;
+    let is_in_loop = analysis.loops.innermost(analysis.summary.sites[load.site as usize].block).is_some();
+    let comes_later = |store: &Access| store.site > load.site && !is_in_loop && !analysis.effects.synchronises;
     drafts[step].accesses.iter().filter(clobbers).all(comes_later)
         && !drafts[..step].iter().flat_map(|draft| draft.accesses).any(|access| clobbers(&access))
 }
@@ -51,9 +51,9 @@ fn hoist(draft: &mut Draft, is_first: bool, access: &Access, is_early: bool, bud
     let site = Some(&analysis.summary.sites[access.site as usize]).filter(|site| site.is_plain)?;
     let location = access.location.as_ref()?;
     let loops = location.formula.loops();
-    let unrolled = match analysis.cfg.loop_of[site.block] {
+    let unrolled = match analysis.loops.innermost(site.block) {
         _ if loops.is_empty() => None,
-        Some(index) if loops.iter().all(|&it| it == index) && analysis.cfg.loops[index].is_innermost => {
+        Some(index) if loops.iter().all(|&it| it == index) && analysis.loops.all[index].is_innermost => {
             let fits =
                 |trips: &Trips| trips.most as usize * analysis.loop_instructions(index) <= MAX_UNROLLED_INSTRUCTIONS;
             Some((index, draft.trips[index].filter(fits)?))

@@ -7,9 +7,9 @@ pub mod roll;
 mod stage;
 
 use crate::Target;
+use crate::compilation::Written;
 use crate::kernel::summary::AccessKind;
-use crate::passes::program::{Draft, Program, Setting, Treatment, Word};
-use crate::passes::regions::Written;
+use crate::program::{Draft, Program, Setting, Treatment, Word};
 
 const REGISTER_FILE: u64 = 65536;
 /// Left to the steps' own code.

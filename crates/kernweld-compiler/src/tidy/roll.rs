@@ -1,6 +1,6 @@
 //! Keeps repeats as loops: the driver takes forty times as long to assemble them written out, and they run no faster.
 
-use crate::passes::program::Draft;
+use crate::program::Draft;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 

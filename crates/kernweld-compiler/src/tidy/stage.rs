@@ -5,7 +5,7 @@
 
 use super::clusters::Cluster;
 use crate::kernel::summary::AccessKind;
-use crate::passes::program::{Draft, Grid, Program, Stage, Treatment, Word};
+use crate::program::{Draft, Grid, Program, Stage, Treatment, Word};
 
 /// The copy costs about one load's latency, so it must save more than one.
 const MIN_REREADS: usize = 3;
@@ -15,9 +15,9 @@ const MAX_ROUNDS: u32 = 32;
 
 /// `room` is the shared memory that the block may have.
 pub fn run(program: &mut Program, words: &mut Vec<Word>, drafts: &mut [Draft], clusters: &[Cluster], room: u32) {
-    let own = drafts
-        .iter()
-        .map(|it| it.step.shared_bytes() * it.step.seating.abreast + it.step.body.analysis.code.shared_alignment);
+    let own = drafts.iter().map(|it| {
+        it.step.shared_bytes() * it.step.seating.abreast + it.step.body.analysis.code.header.shared_alignment
+    });
     let room = room.saturating_sub(own.max().unwrap_or(0)).min(MAX_BYTES);
     let (mut end, mut rounds) = (0u32, 0);
     for cluster in clusters.iter().filter(|_| program.grid == Grid::Folded) {

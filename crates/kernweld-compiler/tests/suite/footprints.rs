@@ -95,8 +95,12 @@ fn a_diagonal_sweep_over_a_tile() {
 }
 
 #[test]
-fn an_index_from_memory_reaches_its_allocation_and_no_other() {
-    assert_eq!(written("ld.global.u32 %x, [%b]; STORE", 1, 0), first(BYTES / 4));
+fn an_index_from_memory_reaches_as_far_as_its_bounds_allow() {
+    let unbounded = "ld.global.u32 %x, [%b]; mad.wide.s32 %p, %x, 4, %a; st.global.u32 [%p], 1;";
+    assert_eq!(predict(unbounded, [1; 3], [64, 1, 1], (A, B, 0)), None);
+    assert_eq!(written("ld.global.u32 %x, [%b]; max.s32 %x, %x, 0; min.s32 %x, %x, %n; STORE", 1, 9), first(10));
+    assert_eq!(written("ld.global.u32 %x, [%b]; and.b32 %x, %x, 63; STORE", 1, 0), first(64));
+    assert_eq!(written("ld.global.u32 %x, [%b]; setp.ge.u32 %c, %x, %n; @%c trap; STORE", 1, 7), first(7));
     assert_eq!(written("ld.global.u8 %x, [%b]; STORE", 1, 0), first(256));
     assert_eq!(written("ld.global.u32 %x, [%b]; setp.ge.u32 %c, %x, %n; @%c ret; STORE", 1, 9), first(9));
 }

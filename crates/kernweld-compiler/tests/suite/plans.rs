@@ -164,7 +164,7 @@ fn nothing_is_made_to_wait_for_a_host_node_that_it_did_not_wait_for() {
 
 #[test]
 fn an_atomic_in_a_counted_loop_is_not_taken_for_polling() {
-    let body = "TOP: atom.global.add.u32 %x, [%b], 1; mad.wide.u32 %p, %x, 4, %a; st.global.u32 [%p], %i;
+    let body = "TOP: atom.global.add.u32 %x, [%b], 1; and.b32 %x, %x, 1023; mad.wide.u32 %p, %x, 4, %a; st.global.u32 [%p], %i;
                 add.u32 %i, %i, 64; setp.lt.u32 %c, %i, %n; @%c bra TOP;";
     let plan = Sketch::line(&[body], [node(0, 1, (A, B, 500)), node(0, 1, (C, B + 4, 500))]).plan(Strategy::Waves);
     assert_eq!(plan.launches(), 1);

@@ -27,7 +27,8 @@ const CASES: [(&str, bool); 18] = [
 ];
 
 fn machine_code(body: &str) -> Vec<u8> {
-    let arguments = ["-arch=sm_90", "-o", "/dev/stdout", "--input-as-string", &kernel(body).module.to_string()];
+    let arguments =
+        ["-arch=sm_90", "-o", "/dev/stdout", "--input-as-string", &kernel(body).module().unwrap().to_string()];
     let output = Command::new("ptxas").args(arguments).output().expect("ptxas is on PATH: scripts/test fetches it");
     assert!(output.status.success() && !output.stdout.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout

@@ -53,7 +53,7 @@ pub fn node(kernel: usize, blocks: u32, arguments: (u64, u64, u32)) -> FlatNode 
 }
 
 pub fn predict(body: &str, grid: Dim3, block: Dim3, arguments: (u64, u64, u32)) -> Option<Prediction> {
-    kernweld_compiler::predict(&launch(0, grid, block, arguments), &kernel(body), &memory())
+    kernweld_compiler::predict(&launch(0, grid, block, arguments), &Arc::new(kernel(body)), &memory())
 }
 
 pub struct Sketch {

@@ -36,19 +36,19 @@ fn a_varying_index_is_planned_for_at_any_value() {
 }
 
 #[test]
-fn a_varying_number_that_can_lead_into_another_allocation_is_not_taken_to_stay_in_its_own() {
+fn a_varying_number_may_lead_into_another_allocation() {
     let far = "add.s64 %p, %a, %b; mad.wide.s32 %p, %i, 4, %p; st.global.u32 [%p], %n;";
     let near = "add.s32 %x, %i, %n; mad.wide.s32 %p, %x, 4, %a; st.global.u32 [%p], %i;";
     let (to_c, distance) = (C - A, 8);
-    for (body, word, compiled, updated, launches) in [
-        (far, distance, (A, to_c, 0), (A, 0, 0), 2),
-        (far, distance, (A, 0, 0), (A, to_c, 0), 1),
-        (near, NUMBER, (A, 0, to_c as u32 / 4), (A, 0, 0), 2),
+    for (body, word, compiled, updated) in [
+        (far, distance, (A, to_c, 0), (A, 0, 0)),
+        (far, distance, (A, 0, 0), (A, to_c, 0)),
+        (near, NUMBER, (A, 0, 0), (A, 0, to_c as u32 / 4)),
     ] {
         let mut sketch = Sketch::line(&[body, MAP], [node(0, 1, compiled), node(1, 1, (B, C, 0))]);
         sketch.options.varying.insert((0, word));
         let plan = sketch.plan(Strategy::Waves);
-        assert_eq!(plan.launches(), launches, "{body} {compiled:?}");
-        assert!(!plan.guards.rebind(0, &sketch.graph.nodes[0], &node(0, 1, updated), &mut plan.arena.clone()));
+        assert_eq!(plan.launches(), 2, "{body} {compiled:?}");
+        assert!(plan.guards.rebind(0, &sketch.graph.nodes[0], &node(0, 1, updated), &mut plan.arena.clone()));
     }
 }

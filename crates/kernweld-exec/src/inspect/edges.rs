@@ -16,7 +16,7 @@ pub fn classified(graph: &FlatGraph, plan: &Plan) -> Vec<Link> {
     for (obstacle, nodes) in &plan.report.obstacles {
         if matches!(
             obstacle,
-            Obstacle::NoPtx | Obstacle::NotUnderstood(_) | Obstacle::TooLarge | Obstacle::Polls | Obstacle::Attributes
+            Obstacle::NoCode | Obstacle::NotUnderstood(_) | Obstacle::TooLarge | Obstacle::Polls | Obstacle::Attributes
         ) {
             nodes.iter().for_each(|&node| fixed[node as usize] = true);
         }

@@ -226,7 +226,7 @@ impl Trial<'_, '_> {
     }
 
     fn depends_on_timing(&self, node: u32) -> bool {
-        self.source(node).is_some_and(|kernel| depends_on_timing(&kernel))
+        self.source(node).is_some_and(|kernel| kernel.depends_on_timing())
     }
 
     fn save(&self, stretch: &Stretch) -> Result<Saved> {
@@ -253,12 +253,4 @@ impl Trial<'_, '_> {
             FlatNode::Opaque => (self.opaque)(node, self.queue),
         })
     }
-}
-
-fn depends_on_timing(kernel: &Kernel) -> bool {
-    use kernweld_ir::analysis::{Effects, Flow, Loops};
-    let Ok(imported) = kernweld_ir::ptx::import(&kernel.module, &kernel.name) else { return false };
-    let flow = Flow::new(&imported.kernel);
-    Loops::new(&imported.kernel, &flow)
-        .is_ok_and(|loops| Effects::of(&imported.kernel, &flow, &loops).depends_on_timing)
 }

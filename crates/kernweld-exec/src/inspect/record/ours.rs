@@ -106,24 +106,26 @@ fn describe(state: &Snapshot) -> Description {
     let (mut modules, mut lost): (Vec<Arc<Module>>, _) = (Vec::new(), Vec::new());
     for (node, what) in (0..).zip(&state.graph.nodes) {
         let work = match what {
-            FlatNode::Work(Work::Kernel(launch)) => sources.get(&launch.kernel).map(|kernel| {
-                let known = modules.iter().position(|module| Arc::ptr_eq(module, &kernel.module));
-                let module = known.unwrap_or_else(|| {
-                    description.regions.extend(variables_of(&kernel.module, &kernel.variables, modules.len()));
-                    modules.push(kernel.module.clone());
-                    modules.len() - 1
-                });
-                saved::Work::Kernel(saved::Launch {
-                    module: Some(module),
-                    name: kernel.name.to_string(),
-                    grid: launch.grid,
-                    block: launch.block,
-                    shared_bytes: launch.shared_bytes,
-                    cooperative: launch.attributes.cooperative,
-                    arguments: launch.args.to_vec(),
-                    ..saved::Launch::default()
+            FlatNode::Work(Work::Kernel(launch)) => {
+                sources.get(&launch.kernel).and_then(|it| Some((it, it.module()?))).map(|(kernel, ptx)| {
+                    let known = modules.iter().position(|module| Arc::ptr_eq(module, ptx));
+                    let module = known.unwrap_or_else(|| {
+                        description.regions.extend(variables_of(ptx, &kernel.variables, modules.len()));
+                        modules.push(ptx.clone());
+                        modules.len() - 1
+                    });
+                    saved::Work::Kernel(saved::Launch {
+                        module: Some(module),
+                        name: kernel.name.to_string(),
+                        grid: launch.grid,
+                        block: launch.block,
+                        shared_bytes: launch.shared_bytes,
+                        cooperative: launch.attributes.cooperative,
+                        arguments: launch.args.to_vec(),
+                        ..saved::Launch::default()
+                    })
                 })
-            }),
+            }
             FlatNode::Work(other) => saved_transfer(other),
             FlatNode::Opaque => None,
         };

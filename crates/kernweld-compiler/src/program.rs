@@ -1,24 +1,46 @@
-//! Lays a chain out as a program, which says what code to emit, and words, which are the values that the code reads.
+//! Chains, laid out: a program says what code to emit, and an instance has the words that the code reads.
 //!
 //! A program holds no addresses, so chains that differ only in their arguments share one.
 
-use super::Compilation;
-use super::chains::Chain;
-use super::nodes::{Fusable, Use, shared_bytes};
-use super::regions::Written;
-use crate::footprint::{Access, Footprint, Formula, Location, Reach, Trips};
-use crate::kernel::Analysis;
-use crate::kernel::flatten::Piece;
-use crate::tidy;
+use crate::compilation::Written;
+use crate::footprint::{Access, Formula, Location, Trips};
+use crate::kernel::{Analysis, Piece};
 use indexmap::IndexSet;
-use kernweld_graph::{Dim3, KernelId};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use kernweld_graph::Dim3;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A folded step's passes are written out if that takes no more instructions than this.
 const MAX_UNROLLED_PASSES: usize = 240;
+
+/// Levels of nodes.
+pub type Window = Vec<Vec<u32>>;
+
+#[derive(Debug)]
+pub struct Chain {
+    /// In the order in which they run.
+    pub nodes: Vec<u32>,
+    pub is_folded: bool,
+}
+
+pub enum Launch {
+    AsItIs(u32),
+    /// Chains, by the index of their program.
+    Wave(Vec<(usize, Vec<Instance>)>),
+}
+
+impl Launch {
+    pub fn nodes(&self) -> Vec<u32> {
+        match self {
+            Launch::AsItIs(node) => vec![*node],
+            Launch::Wave(parts) => {
+                parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
+            }
+        }
+    }
+}
 
 pub type Programs<'a> = IndexSet<Program<'a>, FxBuildHasher>;
 
@@ -51,17 +73,15 @@ pub struct Run<'a> {
     pub count: u32,
 }
 
-/// A kernel's code. Two are equal if the kernels are the same.
+/// A kernel's code. Two are equal if they are the same version of the same kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct Body<'a> {
-    pub id: KernelId,
-    pub name: &'a str,
     pub analysis: &'a Analysis,
 }
 
 impl PartialEq for Body<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
+        std::ptr::eq(self.analysis, other.analysis)
     }
 }
 
@@ -69,11 +89,11 @@ impl Eq for Body<'_> {}
 
 impl std::hash::Hash for Body<'_> {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+        std::ptr::hash(self.analysis, state);
     }
 }
 
-/// One node's code. Its first words are the pieces of its arguments.
+/// One node's code. Its first words are the pieces of its arguments, and then if it indexes them their offset in the arena.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step<'a> {
     pub body: Body<'a>,
@@ -164,6 +184,10 @@ impl Word {
         Word { value: value.into(), bits: 32, is_bakeable: true, varies: None }
     }
 
+    pub fn offset(value: u32) -> Word {
+        Word { is_bakeable: false, ..Word::number(value) }
+    }
+
     pub fn pointer(value: u64) -> Word {
         Word { value, bits: 64, is_bakeable: false, varies: None }
     }
@@ -204,18 +228,18 @@ impl Seating {
 impl Step<'_> {
     /// For each of its blocks.
     pub fn shared_bytes(&self) -> u32 {
-        shared_bytes(self.body.analysis, self.dynamic_shared)
+        self.body.analysis.shared_bytes(self.dynamic_shared)
     }
 
     pub fn unrolls_passes(&self) -> bool {
         let passes = self.seating.passes() as usize;
-        passes == 1 || passes <= 4 && passes * self.body.analysis.code.instructions <= MAX_UNROLLED_PASSES
+        passes == 1 || passes <= 4 && passes * self.body.analysis.instructions <= MAX_UNROLLED_PASSES
     }
 
     pub fn instructions(&self) -> usize {
         let analysis = self.body.analysis;
         let copies = |(&index, trips): (&usize, &Trips)| analysis.loop_instructions(index) * (trips.most as usize - 1);
-        let once = analysis.code.instructions + self.unrolled.iter().map(copies).sum::<usize>();
+        let once = analysis.instructions + self.unrolled.iter().map(copies).sum::<usize>();
         once * if self.unrolls_passes() { self.seating.passes() as usize } else { 1 }
     }
 }
@@ -245,7 +269,7 @@ impl<'a> Program<'a> {
     }
 
     pub fn shared_alignment(&self) -> u32 {
-        self.steps().map(|step| step.body.analysis.code.shared_alignment).max().unwrap_or(1)
+        self.steps().map(|step| step.body.analysis.code.header.shared_alignment).max().unwrap_or(1)
     }
 
     /// Where the steps' own shared memory starts.
@@ -272,7 +296,7 @@ impl Instance {
     }
 }
 
-/// A step while the passes of [`tidy`] work on it.
+/// A step while the passes that tidy work on it.
 pub struct Draft<'a> {
     pub step: Step<'a>,
     pub words: Vec<Word>,
@@ -289,110 +313,4 @@ pub struct Setting<'a> {
     pub has_own_launch: bool,
     /// See [`Seating::packed`]. It is above 1 only for a single node that fills the device.
     pub packed: u32,
-}
-
-pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) -> Option<(Program<'a>, Instance)> {
-    let fusable = |node: u32| compilation.nodes[node as usize].fusable();
-    let grid = if chain.is_folded { [1; 3] } else { fusable(chain.nodes[0])?.launch.grid };
-    let draft = |&node: &u32| {
-        let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
-        let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
-        draft.step.seating.packed = setting.packed;
-        if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
-            let mut limit = |(formula, limit): &(Formula, i32)| {
-                draft.words.push(Word::number(*limit as u32));
-                (formula.clone(), draft.words.len() - 1)
-            };
-            draft.step.check = footprint.check.as_ref().map(|check| check.iter().map(&mut limit).collect());
-        }
-        Some(draft)
-    };
-    let mut drafts: Vec<_> = chain.nodes.iter().map(draft).collect::<Option<_>>()?;
-    place_barriers(compilation, &chain.nodes, &mut drafts);
-
-    let width = |draft: &Draft| draft.step.seating.stride() * draft.step.seating.abreast;
-    let threads =
-        if let [only] = &drafts[..] { only.step.seating.threads() } else { drafts.iter().map(width).max()? };
-    let mut instance = Instance { nodes: chain.nodes, grid, words: Vec::new() };
-    let mut words = Vec::new();
-    let kind = match () {
-        _ if chain.is_folded => Grid::Folded,
-        _ if setting.has_own_launch && instance.blocks() > 1 => Grid::Native,
-        _ => Grid::Flat { axes: grid.iter().rposition(|&size| size > 1).unwrap_or(0) + 1 },
-    };
-    if kind != Grid::Folded {
-        words.extend([instance.blocks() as u32].into_iter().chain(grid).map(Word::number));
-    }
-    let mut program =
-        Program { grid: kind, threads, cells: Vec::new(), stages: Vec::new(), own_words: 0, runs: Vec::new() };
-    let footprints = instance.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
-    let is_exact =
-        compilation.needs[instance.nodes[0] as usize].is_exact && footprints.into_iter().all(|it| it.accesses.is_ok());
-    let spans = match is_exact {
-        true => tidy::run(&mut program, &mut words, &mut drafts, setting, &compilation.options.target),
-        false => tidy::roll::find(&drafts),
-    };
-    program.own_words = words.len();
-    instance.words.extend(words.into_iter().map(|word| Series::from([word])));
-    for span in spans {
-        let drafts = &drafts[span.start..span.start + span.period * span.count];
-        for (phase, first) in drafts[..span.period].iter().enumerate() {
-            for word in 0..first.words.len() {
-                let mut series: Series = drafts[phase..].iter().step_by(span.period).map(|it| it.words[word]).collect();
-                if series.iter().all(|word| *word == series[0]) {
-                    series = Series::from([series[0]]);
-                }
-                instance.words.push(series);
-            }
-        }
-        let steps = drafts[..span.period].iter().map(|draft| Step { words: draft.words.len(), ..draft.step.clone() });
-        program.runs.push(Run { steps: steps.collect(), count: span.count as u32 });
-    }
-    Some((program, instance))
-}
-
-fn draft<'a>(node: u32, fusable: &'a Fusable, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
-    let Fusable { launch, analysis, .. } = fusable;
-    let word = |(&piece, &usage): (&Piece, &Use)| Word {
-        value: piece.value(&launch.args),
-        bits: piece.bits(),
-        is_bakeable: usage == Use::Shapes,
-        varies: (usage == Use::Varies).then_some((node, piece)),
-    };
-    let abreast = if is_folded { fusable.cost.abreast } else { 1 };
-    let step = Step {
-        body: Body { id: launch.kernel, name: &fusable.kernel.name, analysis },
-        seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast, packed: 1 },
-        dynamic_shared: if analysis.traits.uses_shared { launch.shared_bytes } else { 0 },
-        has_barrier: false,
-        check: None,
-        sites: BTreeMap::new(),
-        unrolled: BTreeMap::new(),
-        words: 0,
-    };
-    Draft {
-        step,
-        words: analysis.code.pieces.iter().zip(&fusable.uses).map(word).collect(),
-        accesses: footprint.known(),
-        trips: &footprint.trips,
-    }
-}
-
-/// A step needs a barrier before it if, since the last one, another thread may have touched its data, or another step
-/// may have used the shared memory and the numbered barriers that all steps take turns with.
-fn place_barriers(compilation: &Compilation, nodes: &[u32], drafts: &mut [Draft]) {
-    let mut recent: FxHashMap<u32, Seating> = FxHashMap::default();
-    let mut is_block_in_use = false;
-    for (&node, Draft { step, .. }) in nodes.iter().zip(drafts) {
-        let crosses = |(other, reach): &(u32, Reach)| {
-            recent.get(other).is_some_and(|seating| *reach != Reach::Thread || *seating != step.seating)
-        };
-        let uses_block = step.body.analysis.traits.uses_shared || step.body.analysis.traits.has_barrier;
-        step.has_barrier = uses_block && is_block_in_use || compilation.needs[node as usize].after.iter().any(crosses);
-        if step.has_barrier {
-            (recent, is_block_in_use) = (FxHashMap::default(), false);
-        }
-        is_block_in_use |= uses_block;
-        recent.insert(node, step.seating);
-    }
 }

@@ -1,12 +1,11 @@
 //! A rough model of how long things take, in nanoseconds. It only proposes: executables time what it proposes.
 
-use super::nodes::shared_bytes;
 use crate::Target;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, UNCOUNTED_TRIPS};
 use crate::kernel::Analysis;
-use crate::kernel::instruction::ARGUMENT;
 use crate::kernel::summary::AccessKind;
 use kernweld_graph::Launch;
+use kernweld_ir::Block;
 
 /// What it costs to end one launch and start the next.
 const LAUNCH: f64 = 750.0;
@@ -18,8 +17,6 @@ const ISSUE: f64 = 0.14;
 const NEAR: (f64, f64) = (100.0, 200.0);
 const FAR: (f64, f64) = (350.0, 60.0);
 const NEAR_BYTES: f64 = 65536.0;
-/// Taken for a loop that could not be counted.
-const TRIPS: f64 = 8.0;
 /// A kernel this long may need more registers than a block of 1,024 threads leaves it.
 pub const HEAVY_INSTRUCTIONS: usize = 400;
 /// Barrier 0 is the whole block's.
@@ -56,7 +53,7 @@ pub fn fills_device(blocks: u64, target: &Target) -> bool {
     blocks > 8 * u64::from(target.processors.max(64))
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// Processor time, over all blocks.
     pub work: f64,
@@ -70,21 +67,20 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(launch: &Launch, analysis: &Analysis, footprint: &Footprint, target: &Target) -> Cost {
-        let Analysis { code, cfg, summary, traits, .. } = analysis;
-        let runs = |block: usize| -> f64 {
-            cfg.loops_around(block)
-                .map(|index| footprint.trips[index].map_or(TRIPS, |trips| trips.most.into()))
+        let Analysis { flow, loops, summary, effects, .. } = analysis;
+        let runs = |block: Block| -> f64 {
+            loops
+                .around(block)
+                .map(|index| footprint.trips[index].map_or(UNCOUNTED_TRIPS, |trips| trips.most.into()))
                 .product()
         };
-        let length = |block: usize| {
-            let instructions = code.blocks[block].instructions.iter();
-            instructions.filter(|it| !matches!(it.opcode.as_str(), "mov" | "cvta" | ARGUMENT)).count() as f64
-        };
-        let instructions: f64 = cfg.order.iter().map(|&block| length(block) * runs(block)).sum();
+        let taken = flow.order.iter().filter(|&&block| !flow.is_doomed(block));
+        let estimate: f64 = taken.map(|&block| analysis.length(block) as f64 * runs(block)).sum();
+        let (longest, instructions) = footprint.instructions.unwrap_or((estimate, estimate));
         let threads = launch.block.iter().product::<u32>().next_multiple_of(32);
         let blocks: f64 = launch.grid.iter().map(|&size| f64::from(size)).product();
         let (mut bytes, mut loads) = (0.0, 0f64);
-        for access in footprint.known() {
+        for access in &footprint.accesses {
             let site = &summary.sites[access.site as usize];
             bytes += (access.shape.bytes() as f64).min(runs(site.block) * blocks * f64::from(threads * site.bytes()));
             if access.kind != AccessKind::Write {
@@ -97,12 +93,12 @@ impl Cost {
             return Cost { work: blocks * block, spread: block, folded: blocks * block, abreast: 1 };
         }
         let (load, bandwidth) = if bytes <= NEAR_BYTES { NEAR } else { FAR };
-        let latency = instructions * INSTRUCTION + loads * load;
+        let latency = longest * INSTRUCTION + loads * load;
         let block_work = f64::from(threads / 32) * instructions * ISSUE + bytes / blocks / bandwidth;
 
-        let widest = if code.instructions > HEAVY_INSTRUCTIONS { 512 } else { 1024 };
-        let barriers = if traits.has_barrier || traits.uses_shared { NAMED_BARRIERS } else { u32::MAX };
-        let room = target.shared_bytes / 2 / shared_bytes(analysis, launch.shared_bytes).max(1);
+        let widest = if analysis.instructions > HEAVY_INSTRUCTIONS { 512 } else { 1024 };
+        let barriers = if effects.has_barrier || effects.uses_shared { NAMED_BARRIERS } else { u32::MAX };
+        let room = target.shared_bytes / 2 / analysis.shared_bytes(launch.shared_bytes).max(1);
         let abreast = (widest / threads).min(barriers).min(room).min(blocks as u32).max(1);
         let passes = (blocks / f64::from(abreast)).ceil();
         Cost {

@@ -3,10 +3,11 @@
 //! Each thread moves one unit, with the block size and unit that the graph's own kernels use most, so that a copy beside
 //! an elementwise kernel gives each byte to the same thread.
 
-use crate::Kernel;
 use crate::footprint::Shape;
-use kernweld_graph::{Extent, FlatNode, KernelId, Launch, Pitched, Work};
+use crate::{Kernel, Kernels};
+use kernweld_graph::{Extent, FlatGraph, FlatNode, KernelId, Launch, Pitched, Work};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 /// Larger copies and fills stay with the copy engines.
@@ -91,6 +92,31 @@ pub fn builtin(id: KernelId) -> Option<&'static Kernel> {
 }
 
 impl Lowering {
+    /// With the commonest block size and size of access among the graph's kernels.
+    pub fn suiting(graph: &FlatGraph, kernels: &Kernels) -> Lowering {
+        let (mut threads, mut launches) = (BTreeMap::<u32, usize>::new(), BTreeMap::<KernelId, usize>::new());
+        let mut has_transfers = false;
+        for node in &graph.nodes {
+            has_transfers |= matches!(node, FlatNode::Work(Work::Copy(_) | Work::Fill(_)));
+            let FlatNode::Work(Work::Kernel(launch)) = node else { continue };
+            if let [width @ (64 | 128 | 256 | 512 | 1024), 1, 1] = launch.block {
+                *threads.entry(width).or_default() += 1;
+            }
+            *launches.entry(launch.kernel).or_default() += 1;
+        }
+        let mut units = BTreeMap::<u32, usize>::new();
+        for (id, count) in launches.into_iter().filter(|_| has_transfers) {
+            let Some(Ok(code)) = kernels.get(&id).map(|kernel| kernel.ir()) else { continue };
+            let last = code.code().filter(|it| it.op.reaches_global()).last().map(|access| code.moved(access));
+            if let Some(bytes @ (4 | 8 | 16)) = last.map(|(ty, lanes)| ty.bytes() * lanes) {
+                *units.entry(bytes).or_default() += count;
+            }
+        }
+        let commonest = |counts: BTreeMap<u32, usize>| counts.into_iter().max_by_key(|it| it.1).map(|it| it.0);
+        let usual = Lowering::default();
+        Lowering { threads: commonest(threads).unwrap_or(usual.threads), unit: commonest(units).unwrap_or(usual.unit) }
+    }
+
     /// A kernel node's own launch, or the launch that does what a small copy or fill does.
     pub fn launch(self, node: &FlatNode) -> Option<Cow<'_, Launch>> {
         let FlatNode::Work(work) = node else { return None };

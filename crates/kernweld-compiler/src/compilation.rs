@@ -1,0 +1,143 @@
+//! What the passes learn of a graph, and hand on to each other.
+
+use crate::cost::Cost;
+use crate::footprint::{Footprint, Reach, coalesce};
+use crate::kernel::Analysis;
+use crate::kernel::summary::AccessKind;
+use crate::lower::Lowering;
+use crate::{Obstacle, Options};
+use kernweld_graph::{FlatGraph, Launch};
+use smallvec::SmallVec;
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A graph, analysed. It holds for every strategy.
+pub struct Compilation<'a> {
+    pub graph: &'a FlatGraph,
+    pub options: &'a Options,
+    pub lowering: Lowering,
+    pub nodes: Vec<Node<'a>>,
+    /// The start of the arena: the arguments of the nodes that index theirs.
+    pub arguments: Vec<u8>,
+    /// In a topological order.
+    pub regions: Vec<Region>,
+    /// For each node, the nodes of its region that it really has to wait for.
+    pub needs: Vec<Needs>,
+    /// The regions whose dependencies would have taken too long to find.
+    pub unrefined: Vec<usize>,
+}
+
+pub struct Node<'a> {
+    pub role: Role,
+    /// For a kernel that is understood, or a copy or fill that is lowered to one.
+    pub call: Option<Box<Call<'a>>>,
+    /// `None` for a fence or an empty node.
+    pub footprint: Option<Arc<Footprint>>,
+    /// Why it is not fused as freely as it might be.
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Empty,
+    /// It may block or have any effect, so it runs as it is and keeps its edges.
+    Fence,
+    /// It runs as it is, after whatever its footprint conflicts with.
+    AsItIs,
+    /// It may share a launch with other nodes.
+    InWaves,
+    /// It may share a block with them too.
+    InChains,
+}
+
+pub struct Call<'a> {
+    pub launch: Cow<'a, Launch>,
+    pub analysis: Arc<Analysis>,
+    /// For each piece of the arguments.
+    pub uses: Vec<Use>,
+    /// Updates have changed some of its arguments.
+    pub is_updated: bool,
+    /// Where its arguments lie in the arena, if it indexes them.
+    pub arguments: Option<u32>,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// A number that addresses or branches depend on, which is worth writing into the code.
+    Shapes,
+    Data,
+    /// May change from one launch to the next.
+    Varies,
+}
+
+/// One fence, or nodes that are free to fuse.
+#[derive(Debug, Default)]
+pub struct Region {
+    /// In the graph's order.
+    pub nodes: Vec<u32>,
+    /// Earlier regions that must finish first.
+    pub after: Vec<usize>,
+    pub written: Written,
+}
+
+/// All that a region may write, sorted; `None` if that is not known.
+#[derive(Debug, Default)]
+pub struct Written(Option<Vec<Range<u64>>>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// Its depth in the user's graph: sorting by this and then by index puts each node after those that it needs.
+    pub rank: u32,
+    pub after: SmallVec<[(u32, Reach); 3]>,
+    /// It is an empty node that no other node needs.
+    pub is_dropped: bool,
+    /// `after` comes from footprints, so it lists every conflict.
+    pub is_exact: bool,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(role: Role, obstacle: Option<Obstacle>) -> Self {
+        Node { role, call: None, footprint: None, obstacle }
+    }
+
+    pub fn fusable(&self) -> Option<&Call<'a>> {
+        self.call.as_deref().filter(|_| self.role >= Role::InWaves)
+    }
+
+    /// Lowers its role to `role`, if that is lower.
+    pub fn limit(&mut self, role: Role, why: Obstacle) {
+        if role < self.role || self.obstacle.is_none() {
+            (self.role, self.obstacle) = (role.min(self.role), Some(why));
+        }
+    }
+}
+
+impl Call<'_> {
+    pub fn blocks(&self) -> u64 {
+        self.launch.grid.iter().map(|&size| u64::from(size)).product()
+    }
+
+    /// The value of each piece of its arguments that its footprint may rely on.
+    pub fn known(&self) -> Vec<Option<u64>> {
+        let pieces = self.analysis.pieces.iter().zip(&self.uses);
+        pieces
+            .map(|((piece, steers), &it)| (steers && it != Use::Varies).then(|| piece.value(&self.launch.args)))
+            .collect()
+    }
+}
+
+impl Written {
+    pub fn by<'a>(nodes: impl Iterator<Item = &'a Node<'a>>) -> Written {
+        let footprints: Vec<_> = nodes.flat_map(|node| &node.footprint).collect();
+        let is_known = footprints.iter().all(|footprint| footprint.everything.is_none());
+        let writes = footprints.iter().flat_map(|it| &it.accesses).filter(|access| access.kind != AccessKind::Read);
+        Written(is_known.then(|| coalesce(writes.map(|access| access.shape.hull.clone()).collect())))
+    }
+
+    pub fn may_reach(&self, range: &Range<u64>) -> bool {
+        let Some(written) = &self.0 else { return true };
+        written.get(written.partition_point(|it| it.end <= range.start)).is_some_and(|next| next.start < range.end)
+    }
+}

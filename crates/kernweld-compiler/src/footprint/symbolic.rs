@@ -1,0 +1,96 @@
+//! Finds a launch's footprint from its kernel's summary.
+
+use super::access::{Access, Footprint};
+use super::evaluate::Evaluator;
+use super::linear::{Interval, Meaning};
+use super::location::Location;
+use super::owner::Address;
+use super::shape::Shape;
+use crate::kernel::Analysis;
+use crate::kernel::origin::{Origin, origins};
+use crate::kernel::summary::Site;
+use crate::{MemoryMap, Obstacle};
+use kernweld_graph::Launch;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+pub struct Footprints<'a> {
+    memory: &'a MemoryMap,
+    /// By the address of the analysis, and by which pieces are pointers.
+    origins: FxHashMap<(usize, Vec<bool>), Vec<Origin>>,
+}
+
+impl<'a> Footprints<'a> {
+    pub fn new(memory: &'a MemoryMap) -> Self {
+        Footprints { memory, origins: FxHashMap::default() }
+    }
+
+    /// The footprint for any values of the pieces that are not `known`. The analysis outlives `self`.
+    pub fn of(&mut self, launch: &Launch, analysis: &Analysis, known: &[Option<u64>]) -> Footprint {
+        let (summary, memory) = (&analysis.summary, self.memory);
+        let is_pointer = known.iter().map(|value| value.is_some_and(|value| memory.is_pointer(value))).collect();
+        let key = (std::ptr::from_ref(analysis).addr(), is_pointer);
+        let origins = self.origins.entry(key).or_insert_with_key(|key| origins(summary, &key.1));
+        let mut evaluator = Evaluator::new(summary, known, launch.grid, launch.block);
+        let access = |(index, site): (u32, &Site)| match &origins[site.address as usize] {
+            Origin::Pointer { pieces, .. } if pieces.is_empty() => None,
+            Origin::Pointer { pieces, .. } => access(&mut evaluator, memory, index, known[pieces[0]]),
+            _ => access(&mut evaluator, memory, index, None),
+        };
+        let accesses = (0..).zip(&summary.sites).filter_map(access).collect();
+        Footprint {
+            trips: (0..summary.loops.len()).map(|index| evaluator.trips(index)).collect(),
+            check: evaluator.opening_check(),
+            ..Footprint::new(accesses, analysis.effects.is_observed)
+        }
+    }
+}
+
+/// `None` if no thread reaches the site. `root` is the pointer that its address is derived from.
+fn access(evaluator: &mut Evaluator, memory: &MemoryMap, index: u32, root: Option<u64>) -> Option<Access> {
+    let site = &evaluator.summary.sites[index as usize];
+    let facts = Some(evaluator.facts(site.path)).filter(|facts| !facts.is_impossible)?;
+    let form = evaluator.value(site.address);
+    let (variables, bytes) = (&evaluator.variables, site.bytes());
+    let form = facts.unwrap(variables, &form);
+    let axes = facts.axes(variables, &form);
+    let spans = axes.axes.iter().map(|axis| axis.range.times(axis.factor));
+    let range = facts.range(variables, &form).meet(spans.fold(Interval::point(axes.constant), Interval::plus));
+    if range.is_empty() {
+        return None;
+    }
+    let clamp = |address: i128| address.clamp(0, u64::MAX.into()) as u64;
+    let hull = clamp(range.lo)..clamp(range.hi + i128::from(bytes));
+    let is_contained = memory.holding(&hull).is_some();
+    let is_bounded = Interval::of_type(63, false).contains(range) && !variables.is_wild(&form);
+    if let Some(why) = doubt(memory, &hull, is_contained, is_bounded, root) {
+        return Some(Access::of_shape(index, site.kind, Shape::dense(hull), Some(why)));
+    }
+    let root = root.unwrap_or(hull.start);
+    let is_plain = |term: &(usize, i128)| matches!(variables.0[term.0].meaning, Meaning::Place | Meaning::Counter(_));
+    Some(Access {
+        owner: Address { variables, facts: &facts, form: &form, axes: &axes, bytes: bytes.into(), root }.owner(),
+        is_contained,
+        is_exact: is_contained && !variables.is_wild(&form) && form.terms.iter().all(is_plain),
+        location: Location::new(variables, &form, bytes, root, range).filter(|_| is_contained),
+        ..Access::of_shape(index, site.kind, Shape::new(&axes, bytes, hull), None)
+    })
+}
+
+/// Why an access within `hull` cannot be told apart from any other. Memory outside the map may alias what is in it.
+fn doubt(
+    memory: &MemoryMap,
+    hull: &Range<u64>,
+    is_contained: bool,
+    is_bounded: bool,
+    root: Option<u64>,
+) -> Option<Obstacle> {
+    let is_watched = |range: &Range<u64>| memory.overlapping(range).any(|allocation| allocation.host_visible);
+    match root {
+        _ if is_contained => is_watched(hull).then_some(Obstacle::HostMemory),
+        None => Some(Obstacle::UnknownPointer),
+        Some(_) if is_bounded => is_watched(hull).then_some(Obstacle::HostMemory),
+        Some(root) if is_watched(&(root..root + 1)) => Some(Obstacle::HostMemory),
+        Some(_) => Some(Obstacle::UnknownIndex),
+    }
+}

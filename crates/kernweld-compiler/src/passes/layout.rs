@@ -1,0 +1,117 @@
+//! Lays a chain out as a program, which says what code to emit, and words, which are the values that the code reads.
+//!
+//! Its steps run in the chain's order, with a barrier wherever one thread's data may be another's.
+
+use crate::compilation::{Call, Compilation, Use};
+use crate::footprint::{Footprint, Formula, Reach};
+use crate::kernel::Piece;
+use crate::program::*;
+use crate::tidy;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) -> Option<(Program<'a>, Instance)> {
+    let fusable = |node: u32| compilation.nodes[node as usize].fusable();
+    let grid = if chain.is_folded { [1; 3] } else { fusable(chain.nodes[0])?.launch.grid };
+    let draft = |&node: &u32| {
+        let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
+        let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
+        draft.step.seating.packed = setting.packed;
+        if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
+            let mut limit = |(formula, limit): &(Formula, i32)| {
+                draft.words.push(Word::number(*limit as u32));
+                (formula.clone(), draft.words.len() - 1)
+            };
+            draft.step.check = footprint.check.as_ref().map(|check| check.iter().map(&mut limit).collect());
+        }
+        Some(draft)
+    };
+    let mut drafts: Vec<_> = chain.nodes.iter().map(draft).collect::<Option<_>>()?;
+    place_barriers(compilation, &chain.nodes, &mut drafts);
+
+    let width = |draft: &Draft| draft.step.seating.stride() * draft.step.seating.abreast;
+    let threads =
+        if let [only] = &drafts[..] { only.step.seating.threads() } else { drafts.iter().map(width).max()? };
+    let mut instance = Instance { nodes: chain.nodes, grid, words: Vec::new() };
+    let mut words = Vec::new();
+    let kind = match () {
+        _ if chain.is_folded => Grid::Folded,
+        _ if setting.has_own_launch && instance.blocks() > 1 => Grid::Native,
+        _ => Grid::Flat { axes: grid.iter().rposition(|&size| size > 1).unwrap_or(0) + 1 },
+    };
+    if kind != Grid::Folded {
+        words.extend([instance.blocks() as u32].into_iter().chain(grid).map(Word::number));
+    }
+    let mut program =
+        Program { grid: kind, threads, cells: Vec::new(), stages: Vec::new(), own_words: 0, runs: Vec::new() };
+    let footprints = instance.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
+    let is_exact = compilation.needs[instance.nodes[0] as usize].is_exact
+        && footprints.into_iter().all(|it| it.everything.is_none());
+    let spans = match is_exact {
+        true => tidy::run(&mut program, &mut words, &mut drafts, setting, &compilation.options.target),
+        false => tidy::roll::find(&drafts),
+    };
+    program.own_words = words.len();
+    instance.words.extend(words.into_iter().map(|word| Series::from([word])));
+    for span in spans {
+        let drafts = &drafts[span.start..span.start + span.period * span.count];
+        for (phase, first) in drafts[..span.period].iter().enumerate() {
+            for word in 0..first.words.len() {
+                let mut series: Series = drafts[phase..].iter().step_by(span.period).map(|it| it.words[word]).collect();
+                if series.iter().all(|word| *word == series[0]) {
+                    series = Series::from([series[0]]);
+                }
+                instance.words.push(series);
+            }
+        }
+        let steps = drafts[..span.period].iter().map(|draft| Step { words: draft.words.len(), ..draft.step.clone() });
+        program.runs.push(Run { steps: steps.collect(), count: span.count as u32 });
+    }
+    Some((program, instance))
+}
+
+fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
+    let Call { launch, analysis, .. } = call;
+    let word = |(&piece, &usage): (&Piece, &Use)| Word {
+        value: piece.value(&launch.args),
+        bits: piece.bits(),
+        is_bakeable: usage == Use::Shapes,
+        varies: (usage == Use::Varies).then_some((node, piece)),
+    };
+    let abreast = if is_folded { call.cost.abreast } else { 1 };
+    let step = Step {
+        body: Body { analysis },
+        seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast, packed: 1 },
+        dynamic_shared: if analysis.effects.uses_shared { launch.shared_bytes } else { 0 },
+        has_barrier: false,
+        check: None,
+        sites: BTreeMap::new(),
+        unrolled: BTreeMap::new(),
+        words: 0,
+    };
+    Draft {
+        step,
+        words: analysis.pieces.all.iter().zip(&call.uses).map(word).chain(call.arguments.map(Word::offset)).collect(),
+        accesses: &footprint.accesses,
+        trips: &footprint.trips,
+    }
+}
+
+/// A step needs a barrier before it if, since the last one, another thread may have touched its data, or another step
+/// may have used the shared memory and the numbered barriers that all steps take turns with.
+fn place_barriers(compilation: &Compilation, nodes: &[u32], drafts: &mut [Draft]) {
+    let mut recent: FxHashMap<u32, Seating> = FxHashMap::default();
+    let mut is_block_in_use = false;
+    for (&node, Draft { step, .. }) in nodes.iter().zip(drafts) {
+        let crosses = |(other, reach): &(u32, Reach)| {
+            recent.get(other).is_some_and(|seating| *reach != Reach::Thread || *seating != step.seating)
+        };
+        let uses_block = step.body.analysis.effects.uses_shared || step.body.analysis.effects.has_barrier;
+        step.has_barrier = uses_block && is_block_in_use || compilation.needs[node as usize].after.iter().any(crosses);
+        if step.has_barrier {
+            (recent, is_block_in_use) = (FxHashMap::default(), false);
+        }
+        is_block_in_use |= uses_block;
+        recent.insert(node, step.seating);
+    }
+}
