@@ -68,6 +68,8 @@ pub fn trace(Trace { output, program }: Trace) -> Result<ExitCode> {
 pub fn record(Record { output, graph, all, no_data, program }: Record) -> Result<ExitCode> {
     let mut command = program.command()?;
     command.envs(graph.map(|graph| ("KERNWELD_GRAPH", graph.to_string())));
+    // The program may be one of CUDA's. With no driver it cannot be, and a graph that is missed is complained of below.
+    let _ = crate::run::put_under_stand_in(&mut command);
     command.envs(no_data.then_some(("KERNWELD_RECORD_NO_DATA", "1")));
     if all {
         record_all(command, &program, &output)

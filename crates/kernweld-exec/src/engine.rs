@@ -3,12 +3,15 @@
 use crate::cache::Cache;
 use crate::inspect::Trace;
 use crate::loader::Loader;
-use crate::{Settings, background};
-use kernweld_compiler::{Kernel, MemoryMap, Target};
+use crate::proof::Tools;
+use crate::source::Lifting;
+use crate::{Settings, Source, background};
+use kernweld_compiler::{MemoryMap, Target};
 use kernweld_device::{Device, KernelRef};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 /// The runtime's table of allocations. Background threads read it too.
 pub trait Memory: Send + Sync {
@@ -23,6 +26,11 @@ pub trait Memory: Send + Sync {
         let map = self.around(pointers);
         pointers.iter().flat_map(|&pointer| map.around(pointer)).map(|found| found.range.clone()).collect()
     }
+
+    /// Calls `work` while the program can free nothing, unless it is doing so just now.
+    fn while_nothing_is_freed(&self, work: &mut dyn FnMut()) {
+        work();
+    }
 }
 
 /// The opaque nodes that are a library's computations, each with the words of its arguments. Such a node waits for
@@ -32,8 +40,7 @@ pub type LibraryCalls = BTreeMap<u32, Vec<u64>>;
 /// A user's kernel, for the compiler and for the device.
 #[derive(Clone, Debug)]
 pub struct LoadedKernel {
-    /// Without its source, a kernel runs as it is.
-    pub source: Option<Arc<Kernel>>,
+    pub source: Source,
     pub code: KernelRef,
 }
 
@@ -44,6 +51,10 @@ pub struct Engine {
     pub(crate) cache: Cache,
     pub(crate) loader: Loader,
     pub(crate) trace: Option<Arc<Trace>>,
+    pub(crate) lifting: Lifting,
+    pub(crate) tools: Tools,
+    /// How many lifted kernels have been taken back from the compiler.
+    pub(crate) withdrawn: AtomicU64,
 }
 
 impl Engine {
@@ -52,7 +63,8 @@ impl Engine {
         background::start();
         let cache = Cache::new(settings.cache.clone());
         let trace = settings.inspect.trace.as_deref().map(Trace::new);
-        Arc::new(Engine { device, memory, settings, cache, trace, loader: Loader::default() })
+        let (loader, lifting, tools, withdrawn) = Default::default();
+        Arc::new(Engine { device, memory, settings, cache, trace, loader, lifting, tools, withdrawn })
     }
 
     /// Brings the timeline, if there is one, up to the launches that have finished.

@@ -37,6 +37,13 @@ pub fn of_code(engine: &Engine, kernel: &FusedKernel) -> Hash {
     key.0.finalize()
 }
 
+/// The key of a lifted kernel's verdict. Its twin's text stands for the lifter, and for all that comes after that.
+pub fn of_verdict(engine: &Engine, cubin: Hash, twin: &str) -> Hash {
+    let mut key = Key::new("verdict", engine);
+    (cubin.as_bytes(), twin).hash(&mut key);
+    key.0.finalize()
+}
+
 /// The key of the plan that was fastest for a graph. `first` is its first strategy's plan, and stands for the compiler.
 pub fn of_choice(state: &Snapshot, memory: &MemoryMap, options: &Options, first: &Plan) -> Hash {
     let mut key = Key::new("choice", &state.engine);
@@ -81,7 +88,8 @@ pub fn of_choice(state: &Snapshot, memory: &MemoryMap, options: &Options, first:
     }
 
     let mut modules = FxHashMap::default();
-    for source in kernels.iter().filter_map(|kernel| state.kernels.get(kernel)?.source.as_ref()) {
+    let sources = state.sources();
+    for source in kernels.iter().filter_map(|kernel| sources.get(kernel)) {
         let hash = |code: &dyn std::fmt::Display| {
             let mut text = std::io::BufWriter::new(blake3::Hasher::new());
             let _ = write!(text, "{code}").and_then(|()| text.flush());

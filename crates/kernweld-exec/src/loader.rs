@@ -143,7 +143,11 @@ fn between_work(engine: &Engine, is_wanted: IsWanted, load_code: &mut dyn FnMut(
     None
 }
 
-fn in_parallel<T: Send + Sync>(count: usize, is_wanted: IsWanted, make: impl Fn(usize) -> T + Sync) -> Option<Vec<T>> {
+pub fn in_parallel<T: Send + Sync>(
+    count: usize,
+    is_wanted: IsWanted,
+    make: impl Fn(usize) -> T + Sync,
+) -> Option<Vec<T>> {
     let made: Vec<_> = (0..count).map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     let work = || {

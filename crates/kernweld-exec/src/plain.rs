@@ -150,7 +150,7 @@ impl Plain {
             let FlatNode::Work(work) = &state.graph.nodes[node] else { return opaque(node as u32, queue) };
             if let (Some(memory), Work::Kernel(launch)) = (&audited, work)
                 && let Some(kernel) = state.kernels.get(&launch.kernel)
-                && let Some(source) = &kernel.source
+                && let crate::Source::Ptx(source) = &kernel.source
                 && let Some(prediction) = kernweld_compiler::predict(launch, source, memory)
             {
                 // SAFETY: the caller's promise.

@@ -22,6 +22,23 @@ pub struct Settings {
     pub explain: Option<Explain>,
     /// A trace implies `wait`, since it would spoil the timing of candidates.
     pub inspect: crate::Inspect,
+    /// The kernels to leave as they are.
+    pub skip: crate::Skip,
+    pub machine_code: MachineCode,
+    /// A mistake to put into all lifted code, for tests of the first-use check.
+    pub plant: Option<crate::Plant>,
+}
+
+/// What is done with another runtime's machine code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MachineCode {
+    /// Nothing, since there will be no launch on which to check it.
+    #[default]
+    Left,
+    /// It is lifted, and used once it has passed the first-use check.
+    Checked,
+    /// It is lifted for a plan that is never loaded.
+    Planned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

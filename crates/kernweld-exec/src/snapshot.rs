@@ -2,7 +2,7 @@
 
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
-use crate::{Engine, LibraryCalls, LoadedKernel};
+use crate::{Engine, KernelSummary, LibraryCalls, LoadedKernel};
 use kernweld_compiler::segments::{self, Item};
 use kernweld_compiler::{Allocation, Command, Kernels, MemoryMap, Segment, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
@@ -139,8 +139,21 @@ impl Snapshot {
         bound(work, |launch| Ok(with_kernel(launch, self.code(launch.kernel)?)))
     }
 
+    /// It may lift machine code, so it is for compile threads.
     pub fn sources(&self) -> Kernels {
-        self.kernels.iter().filter_map(|(&id, kernel)| Some((id, kernel.source.clone()?))).collect()
+        self.kernels.iter().filter_map(|(&id, kernel)| Some((id, kernel.source.for_compiler(&self.engine)?))).collect()
+    }
+
+    /// What has become of each kernel's code so far.
+    pub fn kernel_summaries(&self) -> Vec<KernelSummary> {
+        let mut nodes: BTreeMap<KernelId, Vec<u32>> = BTreeMap::new();
+        for (index, node) in (0..).zip(&self.graph.nodes) {
+            if let FlatNode::Work(Work::Kernel(launch)) = node {
+                nodes.entry(launch.kernel).or_default().push(index);
+            }
+        }
+        let summary = |(id, nodes)| Some(self.kernels.get(&id)?.source.summary(&self.engine, nodes));
+        nodes.into_iter().filter_map(summary).collect()
     }
 
     /// The allocations that the graph can name, as they now are.

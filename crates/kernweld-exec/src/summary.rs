@@ -1,5 +1,6 @@
 //! What has become of an executable so far, for a report.
 
+use crate::Standing;
 use kernweld_compiler::Obstacle;
 
 #[derive(Clone, Debug, Default)]
@@ -9,8 +10,19 @@ pub struct Summary {
     pub times: Option<(f64, f64)>,
     /// What limits fusion, and at which nodes.
     pub obstacles: Vec<(Obstacle, Vec<u32>)>,
+    pub kernels: Vec<KernelSummary>,
     pub runs: u64,
     pub fused_runs: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct KernelSummary {
+    /// The same in every graph that launches it, for a kernel that another runtime loaded. Names may repeat.
+    pub identity: Option<u64>,
+    /// As in its module.
+    pub name: String,
+    pub standing: Standing,
+    pub nodes: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -62,9 +62,7 @@ impl Function {
 
     /// Its module's PTX, if that is certainly the source of its code.
     pub(crate) fn ptx(&self, image: &Image) -> std::result::Result<Arc<Module>, String> {
-        let module = image.source(self.arch, self.sm)?;
-        let is_defined = module.function(&self.name).is_some_and(|source| source.is_kernel && source.body.is_some());
-        if is_defined { Ok(module) } else { Err("its module's PTX lacks it".into()) }
+        image.ptx(&self.name, self.arch, self.sm)
     }
 
     /// Where each of its parameters lies among its arguments. An old driver leaves that to the PTX.

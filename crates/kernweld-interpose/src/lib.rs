@@ -15,13 +15,14 @@ mod memory;
 mod modules;
 mod node;
 mod objects;
+mod origin;
 mod params;
 mod record;
 mod report;
 mod session;
 
 pub use function::{Finder, Function};
-pub use hooks::{DRIVER_LINK, entry_point, is_hooked};
+pub use hooks::{DRIVER_LINK, ask_stand_in_to_stand_aside, entry_point, is_hooked};
 pub use image::{Cubin, Image};
 pub use objects::Objects;
 pub use report::REPORT_VARIABLE;

@@ -10,7 +10,7 @@ use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
 use kernweld_exec::Memory;
 use kernweld_exec::record::Subject;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +24,15 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 /// The starts of the live allocations that plans have been told of. Many programs free others at every step, and each
 /// new generation makes every plan ask about all of its own again.
 static KNOWN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+/// Shared by the program's threads that are freeing memory. The first-use check, which reads all that a stale argument
+/// points into, has it alone.
+static FREEING: RwLock<()> = RwLock::new(());
+
+/// To be held while the driver frees or unmaps memory.
+pub fn freeing() -> impl Sized {
+    FREEING.read_recursive()
+}
 
 /// Notes that the allocation at `address` has ended.
 pub fn note_free(address: u64) {
@@ -89,6 +98,26 @@ impl DriverMemory {
             false => Place::Allocation(Allocation { range, host_visible }),
         }
     }
+
+    /// The one mapping that holds `address`, if the program mapped it itself.
+    fn mapping(&self, address: u64) -> Option<Range<u64>> {
+        let (Place::Mapped, mut bytes) = (self.place(address), 0) else { return None };
+        // SAFETY: the driver takes any address.
+        let start = unsafe { get!(cuMemGetAddressRange_v2(&mut bytes, address)) }.ok()?;
+        Some(start..start.saturating_add(bytes as u64)).filter(|range| range.contains(&address))
+    }
+
+    /// A pool grows by mappings that touch, and a buffer may lie across them.
+    pub fn pool(&self, address: u64) -> Option<Range<u64>> {
+        let mut pool = self.mapping(address)?;
+        while let Some(below) = self.mapping(pool.start.saturating_sub(1)).filter(|below| below.start < pool.start) {
+            pool.start = below.start;
+        }
+        while let Some(above) = self.mapping(pool.end) {
+            pool.end = above.end;
+        }
+        Some(pool)
+    }
 }
 
 impl Memory for DriverMemory {
@@ -125,5 +154,11 @@ impl Memory for GpuMemory {
     fn ranges_around(&self, pointers: &[u64]) -> Vec<Range<u64>> {
         let regions = self.0.enter().map(|_entered| ProgramMemory(self.1).allocations(pointers)).unwrap_or_default();
         regions.iter().map(|region| region.address..region.end()).collect()
+    }
+
+    fn while_nothing_is_freed(&self, work: &mut dyn FnMut()) {
+        if let Some(_alone) = FREEING.try_write() {
+            work();
+        }
     }
 }

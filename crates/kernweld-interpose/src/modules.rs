@@ -2,7 +2,7 @@
 
 use crate::function::Function;
 use crate::image::{Image, vendor};
-use cudarc::driver::sys::CUjit_option::{CU_JIT_GENERATE_DEBUG_INFO, CU_JIT_OPTIMIZATION_LEVEL};
+use cudarc::driver::sys::CUjit_option::{CU_JIT_FAST_COMPILE, CU_JIT_GENERATE_DEBUG_INFO, CU_JIT_OPTIMIZATION_LEVEL};
 use kernweld_cuda::get;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -88,7 +88,10 @@ unsafe fn jit_options([count, names, values]: [usize; 3]) -> String {
         // SAFETY: the caller's promise.
         let (name, value) = unsafe { (*(names as *const u32).add(index), *(values as *const usize).add(index) as u32) };
         let level = (name == CU_JIT_OPTIMIZATION_LEVEL as u32).then(|| format!("-O{value} "));
-        level.or((name == CU_JIT_GENERATE_DEBUG_INFO as u32 && value != 0).then(|| "-g ".into()))
+        let is_hasty = name == CU_JIT_FAST_COMPILE as u32 && value != 0;
+        level
+            .or(is_hasty.then(|| "--fast-compile ".into()))
+            .or((name == CU_JIT_GENERATE_DEBUG_INFO as u32 && value != 0).then(|| "-g ".into()))
     });
     spelt.collect()
 }
@@ -130,6 +133,7 @@ impl Modules {
 
     fn unloaded(&mut self, handle: usize) {
         if let Some(image) = self.images.remove(&handle) {
+            *image.is_unloaded.write() = true;
             self.images.retain(|_, other| !Arc::ptr_eq(other, &image));
         }
         self.kernels.retain(|_, kernels| {

@@ -1,17 +1,15 @@
 //! Turns a kernel, copy or fill node into work that the compiler may have, or says why it must stay as it is.
 
-use crate::function::{Finder, Function, ptx_variables};
+use crate::function::{Finder, Function};
 use crate::left_alone;
 use crate::memory::{DriverMemory, Place};
 use crate::params::{self, KernelNode};
 use crate::session::Session;
-use cudarc::driver::sys::{CUfunction, CUgraphNode, CUmodule};
-use kernweld_compiler::Kernel;
+use cudarc::driver::sys::{CUfunction, CUgraphNode};
 use kernweld_device::{Device, Launch, LaunchAttributes, Result, Work};
 use kernweld_exec::LoadedKernel;
 use kernweld_exec::demangled;
 use kernweld_graph::KernelId;
-use kernweld_ptx::Word;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,7 +23,6 @@ pub struct Reader<'a, 'f> {
     /// Whether the executable obeys each node's priority.
     has_priorities: bool,
     functions: HashMap<CUfunction, Result<Known>>,
-    variables: HashMap<CUmodule, Arc<BTreeMap<Word, u64>>>,
     /// For each word seen in an argument, whether it points into another GPU.
     is_elsewhere: HashMap<u64, bool>,
     pub kernels: BTreeMap<KernelId, LoadedKernel>,
@@ -33,8 +30,8 @@ pub struct Reader<'a, 'f> {
 
 impl<'a, 'f> Reader<'a, 'f> {
     pub fn new(session: &'a Session, has_priorities: bool, find: &'a mut Finder<'f>) -> Self {
-        let (functions, variables, is_elsewhere, kernels) = Default::default();
-        Reader { session, find, has_priorities, functions, variables, is_elsewhere, kernels }
+        let (functions, is_elsewhere, kernels) = Default::default();
+        Reader { session, find, has_priorities, functions, is_elsewhere, kernels }
     }
 
     /// # Safety
@@ -82,17 +79,10 @@ impl<'a, 'f> Reader<'a, 'f> {
     fn function(&mut self, function: &Function) -> Result<Known> {
         let refusal = |why: String| left_alone(format!("{}: {why}", demangled(&function.name)));
         let image = function.image(self.find).map_err(refusal)?;
-        let module = function.ptx(&image).map_err(refusal)?;
-        let layout = function.layout(Some(&image)).map_err(refusal)?;
-        // SAFETY: the module is the live function's.
-        let locate = || Arc::new(unsafe { ptx_variables(function.module, &module) });
-        let variables = self.variables.entry(function.module).or_insert_with(locate);
-        let offsets = layout.iter().map(|place| place.start).collect();
-        let code = kernweld_cuda::foreign::kernel(function.handle, &function.name, offsets);
-        let source = Some(Arc::new(Kernel::new(module, function.name.as_str().into(), variables.clone())));
+        let (kernel, layout) = self.session.kernels.get(self.session, function, image).map_err(refusal)?;
         let id = KernelId(self.kernels.len() as u64);
-        self.kernels.insert(id, LoadedKernel { source, code });
-        Ok((id, layout.into()))
+        self.kernels.insert(id, kernel);
+        Ok((id, layout))
     }
 
     /// # Safety

@@ -2,7 +2,7 @@
 
 use crate::import::Nodes;
 use kernweld_compiler::Obstacle;
-use kernweld_exec::{Outcome, Summary};
+use kernweld_exec::{Outcome, Standing, Summary};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
@@ -65,10 +65,15 @@ pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
     let mut kept = BTreeMap::new();
     nodes.kept.values().for_each(|why| *kept.entry(why).or_insert(0) += 1);
     let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node")));
-    let obstacles = summary.obstacles.iter().filter(|(why, _)| *why != Obstacle::Opaque).map(|(why, at)| {
+    let refused = summary.kernels.iter().filter_map(|kernel| {
+        let Standing::Refused(why) = &kernel.standing else { return None };
+        Some(format!("{} left alone: {}: {why}", counted(kernel.nodes.len(), "node"), titles_of(nodes, &kernel.nodes)))
+    });
+    let obstacles = summary.obstacles.iter().filter(|(why, _)| !matches!(why, Obstacle::Opaque | Obstacle::NoPtx));
+    let obstacles = obstacles.map(|(why, at)| {
         format!("{} fused less or not at all: {}: {why}", counted(at.len(), "node"), titles_of(nodes, at))
     });
-    kept.chain(obstacles).collect()
+    kept.chain(refused).chain(obstacles).collect()
 }
 
 fn titles_of(nodes: &Nodes, at: &[u32]) -> String {

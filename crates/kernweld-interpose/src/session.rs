@@ -2,6 +2,7 @@
 
 use crate::left_alone;
 use crate::memory::{DriverMemory, GpuMemory};
+use crate::origin::Kernels;
 use cudarc::driver::sys;
 use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
@@ -19,6 +20,7 @@ pub struct Session {
     pub gpu: Arc<Gpu>,
     pub engine: Arc<Engine>,
     pub memory: DriverMemory,
+    pub kernels: Arc<Kernels>,
 }
 
 /// By device, for as long as its primary context lasts.
@@ -65,6 +67,7 @@ impl Session {
             engine: Engine::new(gpu.clone(), Arc::new(GpuMemory(gpu.clone(), memory)), settings),
             gpu,
             memory,
+            kernels: Arc::default(),
         })
     }
 }

@@ -106,6 +106,9 @@ impl Device {
             DeviceKind::Cpu => kernweld_cpu::open(settings.diagnostics.cpu.clone()).lift()?,
             DeviceKind::Cuda => kernweld_cuda::open(0).lift()?,
         };
+        if kind == DeviceKind::Cuda && settings.diagnostics.inspect.record.is_some() {
+            kernweld_interpose::ask_stand_in_to_stand_aside();
+        }
         let memory = Arc::new(Table::default());
         Ok(Device(Arc::new(Shared {
             id: unique_id(),

@@ -170,7 +170,7 @@ impl Module {
             dynamic_shared_bytes: info.target.shared_bytes.saturating_sub(resources.static_shared_bytes),
         };
         let source = kernweld_compiler::Kernel::new(source.clone(), function.name.clone(), addresses.clone());
-        let loaded = LoadedKernel { source: Some(Arc::new(source)), code };
+        let loaded = LoadedKernel { source: kernweld_exec::Source::Ptx(Arc::new(source)), code };
         Ok(Entry { id: KernelId(unique_id()), loaded, parameters: function.param_layout(), limits })
     }
 }

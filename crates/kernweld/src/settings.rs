@@ -4,7 +4,7 @@ use crate::error::refuse;
 use crate::{DeviceKind, Result};
 use kernweld_compiler::{Strategy, Target};
 use kernweld_cpu::Vectors;
-use kernweld_exec::{Draw, Explain, Inspect, TARGET_NAMES, target_named};
+use kernweld_exec::{Draw, Explain, Inspect, MachineCode, Plant, Skip, TARGET_NAMES, target_named};
 use kernweld_inspect::explanation::Explanation;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -61,6 +61,9 @@ pub struct Settings {
     /// `KERNWELD_TRACE`: a file that gets a timeline of graph launches, for Perfetto. It is up to date after
     /// [`Device::synchronize`](crate::Device::synchronize) and at exit. Tracing implies [`Compile::Wait`].
     pub trace: Option<PathBuf>,
+    /// `KERNWELD_SKIP`: kernels whose names, mangled or not, hold a match of this are left as they are. A `*` stands for
+    /// any text, and a `|` separates alternatives.
+    pub skip: String,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -73,6 +76,8 @@ pub struct Diagnostics {
     pub strategy: Option<Strategy>,
     /// `KERNWELD_AUDIT`: the CPU device checks every access against its predicted footprint.
     pub audit: bool,
+    /// `KERNWELD_PLANT`: a mistake to put into all lifted code, which the first-use check must then find.
+    pub plant: Option<Plant>,
     /// `KERNWELD_DUMP`: the folder for generated kernels.
     pub dump: Option<PathBuf>,
     /// `KERNWELD_CHECK`: turns checking on, and names the file that findings are appended to.
@@ -105,7 +110,7 @@ impl Settings {
     }
 
     pub(crate) fn for_engine(&self) -> kernweld_exec::Settings {
-        let Diagnostics { plan_for, strategy, audit, dump, explain, inspect, .. } = self.diagnostics.clone();
+        let Diagnostics { plan_for, strategy, audit, dump, explain, inspect, plant, .. } = self.diagnostics.clone();
         let level = match self.level {
             _ if self.check => kernweld_compiler::Level::Plain,
             Level::Plain => kernweld_compiler::Level::Plain,
@@ -114,7 +119,21 @@ impl Settings {
         };
         let (wait, cache) = (self.compile == Compile::Wait || self.check || explain.is_some(), self.cache.clone());
         let inspect = Inspect { trace: self.trace.clone(), ..inspect };
-        kernweld_exec::Settings { level, wait, cache, plan_for, strategy, audit, dump, explain, inspect }
+        let (skip, machine_code) = (Skip::new(&self.skip), MachineCode::Left);
+        kernweld_exec::Settings {
+            skip,
+            machine_code,
+            plant,
+            level,
+            wait,
+            cache,
+            plan_for,
+            strategy,
+            audit,
+            dump,
+            explain,
+            inspect,
+        }
     }
 }
 
@@ -199,7 +218,9 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
         cache: env.cache(),
         check: env.path("KERNWELD_CHECK").is_some(),
         trace: env.path("KERNWELD_TRACE"),
+        skip: env.path("KERNWELD_SKIP").unwrap_or_default().to_string_lossy().into(),
         diagnostics: Diagnostics {
+            plant: env.choice("KERNWELD_PLANT", &Plant::NAMED)?,
             inspect: env.inspect()?,
             plan_for: env.choice("KERNWELD_PLAN_FOR", &targets)?,
             strategy: env.choice("KERNWELD_STRATEGY", &strategies)?,

@@ -8,10 +8,9 @@ use std::process::Command;
 
 /// Runs the client with `image` as its kernel's code, and gives what was said.
 fn record(output: &Path, flags: &str, image: &str, mock: &str) -> String {
-    let own = FOLDER.join("bin/kernweld");
-    let mut command = Command::new(&own);
-    command.current_dir(&*FOLDER).arg("record").args(flags.split_whitespace()).arg("-o").arg(output).arg("--");
-    command.arg(&own).args(["run", "--", "./client", image, "without-ptx", "launch", "launch"]);
+    let mut command = Command::new(FOLDER.join("bin/kernweld"));
+    command.current_dir(&*FOLDER).args(["record", "-o"]).arg(output).args(flags.split_whitespace());
+    command.args(["--", "./client", image, "without-ptx", "launch", "launch"]);
     command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
     let output = command.env("MOCK", mock).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
@@ -33,7 +32,7 @@ fn explain(file: &Path) -> String {
 fn a_graph_that_cannot_be_cloned_is_saved_with_no_data_and_planned_for_its_card() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a.kwg");
-    let said = record(&file, "--no-data", "with-ptx", "no-clone");
+    let said = record(&file, "--no-data -- bin/kernweld run", "with-both", "no-clone");
     assert!(said.contains("by name only, and replayed as empty nodes: 1 × other"), "{said}");
 
     let Recording { description, cubins, contents } = Recording::open(&file).unwrap();
@@ -44,7 +43,7 @@ fn a_graph_that_cannot_be_cloned_is_saved_with_no_data_and_planned_for_its_card(
 
     let explained = explain(&file);
     assert!(explained.contains("9 nodes in 2 launches, planned for sm_90"), "{explained}");
-    assert!(explained.contains("its machine code lacks it"), "{explained}");
+    assert!(explained.contains("never disassembled (libcublas.so.13)"), "{explained}");
     assert!(fail(kernweld().arg("replay").arg(&file)).contains("recorded with --no-data"));
 }
 

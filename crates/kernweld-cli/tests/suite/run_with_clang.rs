@@ -23,8 +23,14 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         &format!("{host} -shared -Xcompiler=-fPIC -Xlinker=-soname,libcuda.so.1,-Bsymbolic"),
         "libcuda.so.1",
     );
+    succeed(
+        Command::new("cc")
+            .args(["tests/suite/cuda/library.c", "-shared", "-fPIC", "-o"])
+            .arg(folder.join("libcublas.so.13")),
+    );
     nvcc("client.cpp", host, "client");
-    nvcc("kernels.cu", "-fatbin -arch=sm_90", "with-ptx");
+    nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "with-ptx");
+    nvcc("kernels.cu", "-fatbin -arch=sm_90", "with-both");
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "without-ptx");
     // Beside the suite's runtime library, the command need not link one of its own.
     std::fs::hard_link(kernweld_path(), folder.join("bin/kernweld")).unwrap();
@@ -51,7 +57,7 @@ fn kernels_are_fused_around_one_that_has_no_ptx() {
     let (lines, report) = run("with-ptx", "launch launch", &[]);
     assert_eq!(lines, [FUSED, FUSED], "{report}");
     assert!(report.contains("9 nodes in 3 launches; 2 of 2 runs fused"), "{report}");
-    assert!(report.contains("1 node left alone: other: its fat binary holds no PTX"), "{report}");
+    assert!(report.contains("1 node left alone: other: it is NVIDIA's own library code"), "{report}");
 }
 
 #[test]
@@ -71,6 +77,7 @@ fn on_any_doubt_the_original_runs_and_the_report_says_why() {
         ("with-ptx", ("MOCK", "no-clone"), "cannot clone"),
         ("with-ptx", ("MOCK", "from-device"), "launched from the GPU"),
         ("with-ptx", ("MOCK", "no-assembler"), "cuLinkAddData"),
+        ("with-ptx", ("KERNWELD_SKIP", "nothing|st*p"), "KERNWELD_SKIP matches it"),
         ("with-ptx", ("KERNWELD_OPT", "0"), "KERNWELD_OPT is 0"),
     ] {
         let (lines, report) = run(image, "launch", &[variable]);

@@ -72,7 +72,7 @@ impl Executable {
             version.summary()
         });
         let summary = self.stopped.clone().or(latest).unwrap_or_default();
-        Summary { runs: self.runs, fused_runs: self.fused_runs, ..summary }
+        Summary { kernels: self.state.kernel_summaries(), runs: self.runs, fused_runs: self.fused_runs, ..summary }
     }
 
     /// The first plan's commands, for the original's runtime to own, and the tables that must outlive their launches.

@@ -9,13 +9,14 @@ use crate::job::Job;
 use crate::node_set::NodeSet;
 use crate::order::Order;
 use crate::plain::Plain;
+use crate::proof::{Permit, Prover};
 use crate::recompile::Recompile;
 use crate::snapshot::Snapshot;
 use crate::summary::Summary;
 use crate::tuner::Sample;
 use crate::verify::Verifier;
 use crate::version::Version;
-use crate::{Engine, LoadedKernel, Opaque, RunOpaque};
+use crate::{Engine, LoadedKernel, Opaque, RunOpaque, Source};
 use kernweld_compiler::{Plan, Strategy};
 use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
@@ -39,6 +40,8 @@ pub struct Executable {
     versions: Vec<Version>,
     /// `None` where compiling is off, or has proved of no use.
     recompile: Option<Recompile>,
+    /// `None` unless some kernel may be lifted.
+    prover: Option<Prover>,
     order: Order,
     pub recorder: Recorder,
     verifier: Verifier,
@@ -46,7 +49,7 @@ pub struct Executable {
     unfused_since: Option<Instant>,
     runs: u64,
     fused_runs: u64,
-    /// Whether the latest launch ran a fused plan.
+    /// Whether the latest launch ran a fused plan, or anything else that the original would not wait for.
     was_fused: bool,
     /// Set once fusing has been stopped for good.
     stopped: Option<Summary>,
@@ -112,8 +115,10 @@ impl Executable {
     fn of(state: Snapshot) -> Result<Executable> {
         let engine = state.engine.clone();
         let settings = &engine.settings;
+        let compiles = settings.compiles() && state.work().nth(1).is_some();
         let mut executable = Executable {
-            recompile: (settings.compiles() && state.work().nth(1).is_some()).then(Recompile::default),
+            recompile: compiles.then(Recompile::default),
+            prover: compiles.then(|| Prover::new(&state)).flatten(),
             state,
             calls: None,
             changed: NodeSet::default(),
@@ -157,7 +162,11 @@ impl Executable {
     /// Makes a kernel known, for [`Executable::set_work`] to name.
     pub fn add_kernel(&mut self, id: KernelId, kernel: LoadedKernel) {
         if !self.has_kernel(id) {
+            let may_be_lifted = matches!(kernel.source, Source::Foreign(_));
             Arc::make_mut(&mut self.state.kernels).insert(id, kernel);
+            if may_be_lifted && self.prover.is_some() | self.recompile.is_some() {
+                self.prover = Prover::new(&self.state);
+            }
         }
     }
 
@@ -193,7 +202,13 @@ impl Executable {
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
     pub unsafe fn launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
-        let pick = self.pick();
+        let (is_permitted, is_check) = self.consult_prover();
+        let pick = if is_permitted && !is_check {
+            self.pick()
+        } else {
+            self.find_version(self.state.engine.settings.waits());
+            Pick::default()
+        };
         let device = &*self.state.engine.device;
         self.order.begin(device, queue)?;
         let mut sample = match pick.timed {
@@ -215,6 +230,10 @@ impl Executable {
             // SAFETY: the same.
             (Some(index), _) => unsafe { self.versions[0].candidate(index).launch(state, queue, opaque) },
             // SAFETY: the caller's promise.
+            (None, _) if let Some(prover) = self.prover.as_mut().filter(|_| is_check) => unsafe {
+                prover.launch(state, queue, opaque.enqueue)
+            },
+            // SAFETY: the caller's promise.
             (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue) },
             (None, None) => {
                 queue.enter_graph(&state.graph, &state.namer);
@@ -223,8 +242,9 @@ impl Executable {
                 queue.leave_graph(&state.namer)
             }
         })?;
-        self.was_fused = pick.candidate.is_some() && !self.state.verifies();
-        (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + u64::from(self.was_fused));
+        let is_fused = pick.candidate.is_some() && !self.state.verifies();
+        self.was_fused = is_fused || is_check;
+        (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + u64::from(is_fused));
         if let Some((sample, started)) = sample.as_mut().zip(started) {
             sample.host = started.elapsed();
             queue.record(&sample.end)?;
@@ -236,6 +256,17 @@ impl Executable {
             recompile.count_launch(pick.fits);
         }
         self.order.end()
+    }
+
+    /// Whether fused plans may run, and whether this launch is to check lifted kernels.
+    fn consult_prover(&mut self) -> (bool, bool) {
+        let Some(prover) = self.prover.as_mut().filter(|_| self.stopped.is_none()) else { return (true, false) };
+        let permit = prover.permit(&self.state);
+        if permit == Permit::Discard {
+            self.versions.drain(..).for_each(|version| discard(Some(version)));
+            self.recompile = Some(Recompile::default());
+        }
+        (permit == Permit::Run, prover.is_due(&self.state))
     }
 
     /// The plan that the next launch runs.

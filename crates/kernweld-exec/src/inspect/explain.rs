@@ -2,8 +2,8 @@
 
 use super::names::Names;
 use super::{pictures, say};
-use crate::Explain;
 use crate::snapshot::Snapshot;
+use crate::{Explain, Standing};
 use indexmap::IndexMap;
 use kernweld_compiler::{Code, Command, Plan};
 use kernweld_graph::{Dim3, Work};
@@ -48,7 +48,8 @@ pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Expl
         |command: &Command| Some(kind_of(command)).filter(|kind| kind.0).and_then(|kind| groups.get_index_of(&kind));
     let [graph_picture, plan_picture] = pictures::both(&names, &state.graph, plan, group_of);
 
-    let obstacles = plan.report.obstacles.iter().map(|(obstacle, nodes)| Obstacle {
+    let known = plan.report.obstacles.iter().filter(|(obstacle, _)| *obstacle != kernweld_compiler::Obstacle::NoPtx);
+    let obstacles = known.map(|(obstacle, nodes)| Obstacle {
         reason: obstacle.to_string(),
         advice: obstacle.advice(),
         nodes: names.census(nodes),
@@ -72,11 +73,28 @@ pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Expl
         critical_path: stretches.map(|same| Stretch { name: same[0].title.clone(), steps: same.len() }).collect(),
         generated_kernels: plan.kernels.len(),
         groups: groups.into_values().collect(),
-        obstacles: obstacles.collect(),
+        obstacles: obstacles.chain(refusals(state, &names)).collect(),
         failure: failure.map(String::from),
         graph_picture,
         plan_picture,
     }
+}
+
+/// Why the compiler was not given some kernels' code.
+fn refusals(state: &Snapshot, names: &Names) -> Vec<Obstacle> {
+    let mut nodes: IndexMap<String, Vec<u32>> = IndexMap::new();
+    for kernel in state.kernel_summaries() {
+        if let Standing::Refused(why) = kernel.standing {
+            nodes.entry(why).or_default().extend(kernel.nodes);
+        }
+    }
+    let obstacle = |(reason, nodes): (String, Vec<u32>)| Obstacle {
+        reason,
+        advice: None,
+        nodes: names.census(&nodes),
+        example: names.number(nodes[0]),
+    };
+    nodes.into_iter().map(obstacle).collect()
 }
 
 /// The commonest first.

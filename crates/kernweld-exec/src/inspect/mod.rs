@@ -38,6 +38,6 @@ pub struct Inspect {
 }
 
 /// In one write, so that the program's own output cannot split it. A closed stream is the program's business.
-fn say(text: &str) {
+pub(crate) fn say(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

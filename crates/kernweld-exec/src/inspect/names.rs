@@ -35,7 +35,7 @@ impl<'a> Names<'a> {
     pub fn new(state: &'a Snapshot) -> Names<'a> {
         Names {
             state,
-            kernels: state.sources().into_iter().map(|(id, kernel)| (id, demangled(&kernel.name))).collect(),
+            kernels: state.kernels.iter().map(|(&id, kernel)| (id, demangled(kernel.source.name()))).collect(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{NodeLabel, demangled, explanation};
 use crate::snapshot::Snapshot;
-use crate::{Engine, LoadedKernel, Memory, Settings, loader};
+use crate::{Cubin, Engine, Foreign, LoadedKernel, MachineCode, Memory, Origin, Settings, Source, loader};
 use kernweld_compiler::{Allocation, Kernel, MemoryMap, Options, Target};
 use kernweld_device::{Device, Error, Resources, Result};
 use kernweld_graph::{Extent, Fill, FlatGraph, FlatNode, KernelId, Launch, LaunchAttributes, Pitched, Transfer, Work};
@@ -25,9 +25,10 @@ pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut setti
         shared_bytes,
     });
     (settings.plan_for, settings.wait) = (settings.plan_for.or(recorded_target), true);
+    settings.machine_code = MachineCode::Planned;
     let engine = Engine::new(host, Arc::new(RecordedMemory::of(description)), settings);
 
-    let mut reader = Reader::new(description)?;
+    let mut reader = Reader::new(&engine, recording)?;
     let mut graph = FlatGraph::default();
     for (index, node) in description.nodes.iter().enumerate() {
         let mut after = node.after.clone();
@@ -128,7 +129,35 @@ impl kernweld_device::Kernel for Unloaded {
 
 type Variables = Arc<BTreeMap<Word, u64>>;
 
+/// With the kernel's name.
+type Ptx = (Arc<Module>, Word, Variables);
+
+/// A kernel's code as the file has it.
+struct Saved {
+    cubin: Option<Cubin>,
+    variables: BTreeMap<String, [u64; 2]>,
+    ptx: Option<Ptx>,
+}
+
+impl Origin for Saved {
+    fn cubin(&self) -> std::result::Result<Cubin, String> {
+        self.cubin.clone().ok_or("it has no machine code".into())
+    }
+
+    fn variable(&self, name: &str) -> Option<u64> {
+        self.variables.get(name).map(|&[address, _]| address)
+    }
+
+    fn ptx(&self) -> std::result::Result<Kernel, String> {
+        let (module, name, variables) = self.ptx.clone().ok_or("it has no PTX")?;
+        Ok(Kernel::new(module, name, variables))
+    }
+}
+
 struct Reader<'a> {
+    engine: &'a Engine,
+    loads: &'a [saved::Load],
+    cubins: Vec<Cubin>,
     /// Each with its variables' addresses.
     modules: Vec<(Arc<Module>, Variables)>,
     /// By module, load and name.
@@ -137,7 +166,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(description: &Description) -> Result<Reader<'a>> {
+    fn new(engine: &'a Engine, Recording { description, cubins, .. }: &'a Recording) -> Result<Reader<'a>> {
         let mut addresses = vec![BTreeMap::new(); description.modules.len()];
         for region in &description.regions {
             if let Some(variable) = &region.variable {
@@ -151,7 +180,15 @@ impl<'a> Reader<'a> {
             Ok((Arc::new(module), Arc::new(addresses)))
         };
         let modules = description.modules.iter().zip(addresses).map(parse).collect::<Result<_>>()?;
-        Ok(Reader { modules, ids: BTreeMap::new(), kernels: BTreeMap::new() })
+        let cubins = cubins.iter().map(|cubin| Arc::new(cubin.clone()) as Cubin).collect();
+        Ok(Reader {
+            engine,
+            loads: &description.loads,
+            cubins,
+            modules,
+            ids: BTreeMap::new(),
+            kernels: BTreeMap::new(),
+        })
     }
 
     /// An error is the rest of a sentence about the node.
@@ -181,10 +218,18 @@ impl<'a> Reader<'a> {
         if !has_grid || !(1..=MOST_THREADS).contains(&threads) {
             return Err("has a grid or a block that no device takes");
         }
-        let source = self.ptx(launch)?;
+        let ptx = self.ptx(launch)?;
         let next = KernelId(self.ids.len() as u64);
         let kernel = *self.ids.entry((launch.module, launch.load, &launch.name)).or_insert(next);
-        self.kernels.entry(kernel).or_insert_with(|| LoadedKernel { source, code: Arc::new(Unloaded) });
+        self.kernels.entry(kernel).or_insert_with(|| {
+            let load = launch.load.map(|load| &self.loads[load]);
+            let cubin = load.map(|load| self.cubins[load.cubin].clone());
+            let saved = Saved { cubin, variables: load.map(|load| load.variables.clone()).unwrap_or_default(), ptx };
+            LoadedKernel {
+                source: Source::Foreign(Foreign::new(self.engine, &launch.name, saved)),
+                code: Arc::new(Unloaded),
+            }
+        });
         Ok(Launch {
             kernel,
             grid: launch.grid,
@@ -195,13 +240,13 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn ptx(&self, launch: &saved::Launch) -> std::result::Result<Option<Arc<Kernel>>, &'static str> {
+    fn ptx(&self, launch: &saved::Launch) -> std::result::Result<Option<Ptx>, &'static str> {
         let Some((module, variables)) = launch.module.map(|index| &self.modules[index]) else { return Ok(None) };
         let function = module.function(&launch.name).filter(|function| function.is_kernel && function.body.is_some());
         let layout = function.ok_or("names a kernel that its module lacks")?.param_layout();
         if layout.last().is_some_and(|last| last.end > launch.arguments.len()) {
             return Err("has too few arguments");
         }
-        Ok(Some(Arc::new(Kernel::new(module.clone(), launch.name.as_str().into(), variables.clone()))))
+        Ok(Some((module.clone(), launch.name.as_str().into(), variables.clone())))
     }
 }

@@ -222,7 +222,7 @@ impl Trial<'_, '_> {
 
     fn source(&self, node: u32) -> Option<Arc<Kernel>> {
         let FlatNode::Work(Work::Kernel(launch)) = &self.state.graph.nodes[node as usize] else { return None };
-        self.state.kernels.get(&launch.kernel)?.source.clone()
+        self.state.kernels.get(&launch.kernel)?.source.for_compiler(&self.state.engine)
     }
 
     fn depends_on_timing(&self, node: u32) -> bool {

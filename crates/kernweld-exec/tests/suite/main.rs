@@ -5,5 +5,6 @@ mod device;
 mod foreign;
 mod fused;
 mod launching;
+mod proof;
 mod rig;
 mod spy;

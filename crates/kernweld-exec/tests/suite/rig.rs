@@ -3,7 +3,7 @@
 use crate::spy::Spy;
 use kernweld_compiler::{Allocation, Kernel, Level, MemoryMap};
 use kernweld_device::*;
-use kernweld_exec::{Engine, Executable, LoadedKernel, Memory, Settings, target_named};
+use kernweld_exec::{Engine, Executable, LoadedKernel, Memory, Settings, Source, target_named};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use parking_lot::{Mutex, MutexGuard};
 use std::collections::BTreeMap;
@@ -89,7 +89,7 @@ impl Rig {
         let module = device.load(&source, text, None).unwrap();
         let variables = Arc::new(BTreeMap::from([("answer".into(), module.variable("answer").unwrap().start)]));
         let kernels = KERNELS.map(|name| {
-            let source = Some(Arc::new(Kernel::new(source.clone(), name.into(), variables.clone())));
+            let source = Source::Ptx(Arc::new(Kernel::new(source.clone(), name.into(), variables.clone())));
             (id(name), LoadedKernel { source, code: module.kernel(name).unwrap() })
         });
         let (spy, queue) = (Arc::new(Spy::on(device.clone())), device.queue(0).unwrap());

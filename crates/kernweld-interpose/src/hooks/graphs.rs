@@ -9,7 +9,7 @@ use crate::{left_alone, record};
 use cudarc::driver::sys::{CUgraph, CUstream};
 use kernweld_cuda::foreign::{OwnedGraph, captures};
 use kernweld_device::Result;
-use kernweld_exec::Settings;
+use kernweld_exec::{MachineCode, Settings};
 use parking_lot::{Mutex, Once, RwLock};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -145,7 +145,8 @@ fn session(device: i32) -> Result<Session> {
         return Err(left_alone(why));
     }
     let (settings, mut sessions) = (READ_SETTINGS.as_ref().map_err(left_alone)?, SESSIONS.lock());
-    let session = sessions.get(&device).cloned().map_or_else(|| Session::current(settings.clone()), Ok)?;
+    let settings = Settings { machine_code: MachineCode::Checked, ..settings.clone() };
+    let session = sessions.get(&device).cloned().map_or_else(|| Session::current(settings), Ok)?;
     Ok(sessions.entry(device).or_insert(session).clone())
 }
 

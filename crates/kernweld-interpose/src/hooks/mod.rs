@@ -19,6 +19,17 @@ use std::sync::OnceLock;
 /// The name by which the stand-in depends on the real driver.
 pub const DRIVER_LINK: &CStr = c"libkernweld-driver.so";
 
+/// No driver has a function of this name.
+const STAND_ASIDE: &CStr = c"kernweldStandAside";
+
+/// Tells a stand-in, if the process is under one, that this runtime records its own graphs. It is another copy of this
+/// code, and the driver's functions are the only way to reach it.
+pub fn ask_stand_in_to_stand_aside() {
+    let (mut found, status) = (std::ptr::null_mut(), std::ptr::null_mut());
+    // SAFETY: a GPU has been opened, so there is a driver, and it takes any name.
+    unsafe { cudarc::driver::sys::cuGetProcAddress_v2(STAND_ASIDE.as_ptr(), &mut found, 12_000, 0, status) };
+}
+
 /// Every hooked function takes at most eight integers or pointers, and on x86-64 and AArch64 surplus ones are harmless.
 /// So one signature serves all, and all their versions.
 type Entry = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize) -> u32;
@@ -181,6 +192,10 @@ impl Hook {
                 Kind::DestroyStream => _ = guarded(|| streams::before_destroying(first as _)),
                 Kind::DestroyExecutable => _ = guarded(|| graphs::destroyed(first)),
                 Kind::Release | Kind::Reset => return contexts::release(self, arguments),
+                Kind::GetProcAddress if first != 0 && CStr::from_ptr(first as _) == STAND_ASIDE => {
+                    graphs::disable("the program has kernweld's own runtime");
+                    record::stand_aside();
+                }
                 Kind::Modules(event) => event.before(&arguments),
                 // Unpadded, a pointer to the start of one allocation would also be the end of the one before.
                 Kind::Allocate if second.is_multiple_of(ALLOCATION_UNIT) && !second.is_multiple_of(PAGE) => {
@@ -188,7 +203,9 @@ impl Hook {
                 }
                 _ => {}
             }
+            let freeing = matches!(self.kind, Kind::Free | Kind::Unmap).then(memory::freeing);
             let status = self.call(arguments);
+            drop(freeing);
             if status == SUCCESS {
                 guarded(|| self.observe(arguments));
             }

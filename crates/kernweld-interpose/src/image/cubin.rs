@@ -31,6 +31,12 @@ pub fn section<'a>(file: &'a [u8], name: &str) -> Option<&'a [u8]> {
     compression.is_none().then_some(bytes)
 }
 
+impl AsRef<[u8]> for Cubin {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Cubin {
     pub fn read(bytes: Arc<[u8]>) -> Result<Cubin, String> {
         let mut cubin = Cubin { bytes: bytes.clone(), kernels: BTreeMap::new(), variables: Vec::new() };

@@ -10,6 +10,10 @@ pub const HEADER_BYTES: usize = 16;
 pub const MOST_PTX_BYTES: usize = 64 << 20;
 const MOST_CUBIN_BYTES: usize = 256 << 20;
 
+/// A frame may ask for this much memory whatever its length.
+const ZSTD_USUAL_WINDOW: u64 = 8 << 20;
+const LZ4_MOST_EXPANSION: usize = 255;
+
 const ENTRY_HEADER_BYTES: usize = 64;
 const PTX: u64 = 1;
 const MACHINE_CODE: u64 = 2;
@@ -115,10 +119,12 @@ impl<'a> Entry<'a> {
         }
         let bytes = if self.flags & ZSTD != 0 {
             let mut bytes = Vec::new();
-            let decoder = ruzstd::decoding::StreamingDecoder::new(self.payload).ok();
+            let window = (2 * length as u64).max(ZSTD_USUAL_WINDOW);
+            let decoder = ruzstd::decoding::StreamingDecoder::new_with_max_window_size(self.payload, window).ok();
             decoder.and_then(|decoder| decoder.take(length as u64 + 1).read_to_end(&mut bytes).ok()).map(|_| bytes)
         } else if self.flags & LZ4 != 0 {
-            lz4_flex::block::decompress(self.payload, length).ok()
+            let is_possible = length <= LZ4_MOST_EXPANSION * self.payload.len();
+            is_possible.then(|| lz4_flex::block::decompress(self.payload, length).ok()).flatten()
         } else {
             Some(self.payload.to_vec())
         };

@@ -12,9 +12,9 @@ pub(crate) use loaded::Home;
 
 use fatbin::Fatbin;
 use kernweld_ptx::Module;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 const ELF_MAGIC: u32 = u32::from_le_bytes(*b"\x7fELF");
 
@@ -34,7 +34,10 @@ pub struct Image {
     /// The options that the driver was given for assembling PTX, as `ptxas` would take them.
     pub(crate) jit_options: String,
     modules: Memo<Arc<Module>>,
-    cubins: Memo<Vec<Arc<Cubin>>>,
+    /// They can be tens of megabytes long, so they last only while they are used.
+    cubins: Memo<Vec<Weak<Cubin>>>,
+    /// Held to read while its module is used on a thread other than the program's.
+    pub(crate) is_unloaded: RwLock<bool>,
 }
 
 enum Bytes {
@@ -55,7 +58,8 @@ impl Image {
     }
 
     fn of(bytes: Result<Bytes, String>) -> Image {
-        Image { bytes, is_linked: false, jit_options: String::new(), modules: Memo::default(), cubins: Memo::default() }
+        let (jit_options, modules, cubins, is_unloaded) = Default::default();
+        Image { bytes, is_linked: false, jit_options, modules, cubins, is_unloaded }
     }
 
     pub(crate) fn of_vendor(library: &str) -> Image {
@@ -84,6 +88,13 @@ impl Image {
         self.modules.lock().entry((arch, sm)).or_insert_with(|| self.parse(arch, sm)).clone()
     }
 
+    /// The same, if it defines `kernel`.
+    pub(crate) fn ptx(&self, kernel: &str, arch: u32, sm: u32) -> Result<Arc<Module>, String> {
+        let module = self.source(arch, sm)?;
+        let is_defined = module.function(kernel).is_some_and(|source| source.is_kernel && source.body.is_some());
+        if is_defined { Ok(module) } else { Err("its module's PTX lacks it".into()) }
+    }
+
     fn parse(&self, arch: u32, sm: u32) -> Result<Arc<Module>, String> {
         let module = match self.form()? {
             _ if self.is_linked => return Err("it was linked as relocatable device code".into()),
@@ -104,8 +115,7 @@ impl Image {
 
     /// The cubin from which the driver took `kernel`, for which it reports the architecture `binary` on a GPU of `sm`.
     pub fn cubin(&self, kernel: &str, binary: u32, sm: u32) -> Result<Arc<Cubin>, String> {
-        let mut known = self.cubins.lock();
-        let candidates = known.entry((binary, sm)).or_insert_with(|| self.candidates(binary, sm)).as_ref()?;
+        let candidates = self.candidates(binary, sm)?;
         let mut holders = candidates.iter().filter(|cubin| cubin.instructions(kernel).is_some());
         let first = holders.next().ok_or("its machine code lacks it")?;
         // The driver does not say which it took, so that must not matter.
@@ -117,6 +127,15 @@ impl Image {
     }
 
     fn candidates(&self, binary: u32, sm: u32) -> Result<Vec<Arc<Cubin>>, String> {
+        let mut known = self.cubins.lock();
+        let alive =
+            known.get(&(binary, sm)).cloned().transpose()?.and_then(|all| all.iter().map(Weak::upgrade).collect());
+        let cubins = alive.map_or_else(|| self.unpack(binary, sm), Ok);
+        known.insert((binary, sm), cubins.clone().map(|all| all.iter().map(Arc::downgrade).collect()));
+        cubins
+    }
+
+    fn unpack(&self, binary: u32, sm: u32) -> Result<Vec<Arc<Cubin>>, String> {
         let is_forced =
             || FORCING_VARIABLES.iter().any(|name| std::env::var_os(name).is_some_and(|value| value != "0"));
         let files: Vec<Arc<[u8]>> = match (self.form()?, &self.bytes) {

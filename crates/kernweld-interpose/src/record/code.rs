@@ -25,7 +25,8 @@ pub struct Code {
 pub struct Library {
     modules: Vec<Arc<Module>>,
     module_of: HashMap<CUmodule, usize>,
-    load_of: HashMap<(CUmodule, *const Cubin), usize>,
+    /// Each with its cubin, which is kept so that no other has its address.
+    load_of: HashMap<(CUmodule, *const Cubin), (usize, Arc<Cubin>)>,
 }
 
 impl Library {
@@ -60,9 +61,9 @@ impl Library {
         Ok(())
     }
 
-    fn add_cubin(&mut self, module: CUmodule, cubin: &Cubin, recording: &mut Recording) -> usize {
+    fn add_cubin(&mut self, module: CUmodule, cubin: &Arc<Cubin>, recording: &mut Recording) -> usize {
         let Recording { description, cubins, .. } = recording;
-        *self.load_of.entry((module, cubin)).or_insert_with(|| {
+        let (load, _) = self.load_of.entry((module, Arc::as_ptr(cubin))).or_insert_with(|| {
             let index = cubins.iter().position(|known| *known == cubin.bytes).unwrap_or_else(|| {
                 description.cubins.push(cubin.bytes.len() as u64);
                 cubins.push(cubin.bytes.clone());
@@ -73,8 +74,9 @@ impl Library {
             description
                 .loads
                 .push(Load { cubin: index, variables: cubin.variables.iter().filter_map(locate).collect() });
-            description.loads.len() - 1
-        })
+            (description.loads.len() - 1, cubin.clone())
+        });
+        *load
     }
 
     fn add_ptx(&mut self, handle: CUmodule, module: Arc<Module>, recording: &mut Recording) -> usize {

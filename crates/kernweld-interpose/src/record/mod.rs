@@ -16,12 +16,14 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const UPDATED: &str = "not saved: the updates that the program made between instantiating the graph and launching it";
 
 /// Set once a graph has been instantiated for the command.
 static ASKED: OnceLock<Inspect> = OnceLock::new();
+
+static STANDS_ASIDE: AtomicBool = AtomicBool::new(false);
 
 /// By the handle of the program's executable.
 static UNLAUNCHED: Mutex<BTreeMap<usize, Described>> = Mutex::new(BTreeMap::new());
@@ -37,12 +39,17 @@ struct Described {
 pub unsafe fn instantiated(handle: usize, graph: CUgraph, inspect: &Inspect) {
     static MADE: AtomicU64 = AtomicU64::new(0);
     let number = MADE.fetch_add(1, Relaxed);
-    if inspect.wants(number) {
+    if inspect.wants(number) && !STANDS_ASIDE.load(Relaxed) {
         ASKED.get_or_init(|| inspect.clone());
         // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
         let recording = unsafe { graph::describe(handle as _, graph) }.map_err(|error| error.to_string());
         UNLAUNCHED.lock().insert(handle, Described { number, recording });
     }
+}
+
+/// Leaves recording to another runtime in the process.
+pub fn stand_aside() {
+    STANDS_ASIDE.store(true, Relaxed);
 }
 
 pub fn updated(handle: usize) {

@@ -30,7 +30,8 @@ int main(int count, char **arguments) {
   CALL(cuLibraryLoadData, &library, &wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
   CALL(cuLibraryGetKernel, &kernel, library, "step");
   CALL(cuKernelGetFunction, &step, kernel);
-  CALL(cuModuleLoad, &module, arguments[2]);
+  auto load = reinterpret_cast<int (*)(void *, void *, const char *)>(dlsym(dlopen("./libcublas.so.13", RTLD_NOW), "load"));
+  if (load(entry("cuModuleLoad"), &module, arguments[2])) exit(2);
   CALL(cuModuleGetFunction, &other, module, "other");
 
   CUdeviceptr cells;

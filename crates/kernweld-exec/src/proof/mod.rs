@@ -1,0 +1,242 @@
+//! The first-use check: no lifted kernel is used until it has matched its original on the program's own data.
+//!
+//! One of the program's launches runs node by node (`walk`). Before a kernel that is to be checked runs, its twin, which
+//! is the lifted code in a `sandbox`, runs on copies of all that it can `reach`. The two results are then compared
+//! (`trial`). The program's memory is only ever written by its own kernels. The `verdict` is kept, and tried again later.
+
+mod bench;
+mod leeway;
+mod lifted;
+mod plant;
+mod reach;
+mod sandbox;
+mod table;
+mod trial;
+mod verdict;
+mod walk;
+
+pub(crate) use bench::Tools;
+pub(crate) use lifted::Lifted;
+pub use plant::Plant;
+
+use crate::background::{self, COMPILES, GRACE};
+use crate::loader::in_parallel;
+use crate::patience::Patience;
+use crate::snapshot::Snapshot;
+use crate::{Engine, RunOpaque, Source};
+use bench::Bench;
+use kernweld_device::{Queue, Result};
+use kernweld_graph::{FlatNode, KernelId, Work};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use verdict::Finding;
+
+/// How many of a kernel's nodes its first check tries, since their arguments may take other branches.
+const FIRST_NODES: usize = 4;
+
+/// After this long, a launch tries no kernel a second time.
+const THOROUGH_TIME: Duration = Duration::from_millis(40);
+
+/// Launches from the first check to the second. Each later interval is twice the one before.
+const FIRST_INTERVAL: u64 = 256;
+
+/// However few launches that is, checking again takes at most this part of the program's time.
+const TIME_SHARE: u32 = 20;
+
+/// Launches until a kernel that a check left undecided is tried again.
+const RETRY_INTERVAL: u64 = 2;
+
+/// Checks the lifted kernels of one executable.
+pub struct Prover {
+    /// Whether every kernel has been lifted or refused, and every twin assembled.
+    is_prepared: Arc<AtomicBool>,
+    /// Whether all the lifted code that the compiler was given is proven.
+    is_clear: bool,
+    /// The engine's count of withdrawn kernels when we last looked, and how many of ours were.
+    withdrawn: (u64, usize),
+    patience: Patience,
+    launches: u64,
+    checks: usize,
+    next_check: u64,
+    not_before: Instant,
+    interval: u64,
+}
+
+/// What may be done with an executable's fused plans.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Permit {
+    Run,
+    Wait,
+    /// They hold code that has been withdrawn.
+    Discard,
+}
+
+impl Prover {
+    /// `None` if no kernel of the graph can be lifted.
+    pub fn new(state: &Snapshot) -> Option<Prover> {
+        state.kernels.values().find(|kernel| matches!(kernel.source, Source::Foreign(_)))?;
+        let (is_prepared, waits) = (Arc::default(), state.engine.settings.waits());
+        let (wanted, state) = (Arc::downgrade(&is_prepared), state.clone());
+        if waits {
+            prepare(&state, &wanted);
+        } else {
+            COMPILES.after(GRACE, move || prepare(&state, &wanted));
+        }
+        Some(Prover {
+            is_prepared,
+            is_clear: false,
+            withdrawn: (0, 0),
+            patience: Patience::new(waits),
+            launches: 0,
+            checks: 0,
+            next_check: 0,
+            not_before: Instant::now(),
+            interval: FIRST_INTERVAL,
+        })
+    }
+
+    /// Asked at every launch.
+    pub fn permit(&mut self, state: &Snapshot) -> Permit {
+        let everywhere = state.engine.withdrawn.load(SeqCst);
+        if self.is_clear && everywhere == self.withdrawn.0 {
+            return Permit::Run;
+        }
+        let is_settled = |source: &Source| match source {
+            Source::Foreign(foreign) => {
+                foreign.lifted.get().is_some() && !source.lifted().is_some_and(Lifted::is_pending)
+            }
+            Source::Ptx(_) => true,
+        };
+        if !self.is_clear && state.kernels.values().all(|kernel| is_settled(&kernel.source)) {
+            (self.is_clear, self.next_check) = (true, self.launches + self.interval);
+        }
+        // Counted last, as a kernel stops being pending when it is withdrawn.
+        let ours = lifted(state).filter(|(_, lifted)| lifted.was_withdrawn()).count();
+        match std::mem::replace(&mut self.withdrawn, (everywhere, ours)) {
+            (_, before) if ours > before => Permit::Discard,
+            _ if self.is_clear => Permit::Run,
+            _ => Permit::Wait,
+        }
+    }
+
+    /// Counts a launch, and says whether it is to be a check. If so, the twins are loaded and the device is idle.
+    pub fn is_due(&mut self, state: &Snapshot) -> bool {
+        self.launches += 1;
+        if self.launches < self.next_check || !self.is_prepared.load(SeqCst) {
+            return false;
+        }
+        if self.is_clear && Instant::now() < self.not_before {
+            return false;
+        }
+        if self.candidates(state).next().is_none() {
+            self.next_check = u64::MAX;
+            return false;
+        }
+        let (engine, mut can_walk) = (&state.engine, false);
+        let is_idle = self.patience.attempt(&*engine.device, &mut || {
+            can_walk = walk::is_possible(state);
+            engine.tools.all().iter().for_each(|tool| tool.load(engine));
+            lifted(state).filter(|(_, lifted)| lifted.is_worth_trying()).for_each(|(_, it)| it.twin.load(engine));
+        });
+        if is_idle && !can_walk {
+            let finding = || Finding::Undecided("its graph cannot be run node by node".into());
+            self.candidates(state).for_each(|(_, lifted)| lifted.note(engine, finding()));
+            self.next_check = if self.is_clear { u64::MAX } else { 0 };
+        }
+        can_walk
+    }
+
+    /// The kernels that the next check tries.
+    fn candidates<'a>(&self, state: &'a Snapshot) -> impl Iterator<Item = (KernelId, &'a Lifted)> + use<'a> {
+        let is_first = !self.is_clear;
+        lifted(state).filter(move |(_, lifted)| if is_first { lifted.is_pending() } else { lifted.is_worth_trying() })
+    }
+
+    /// The nodes that the next check tries. They are spread over each kernel's, and differ from one check to the next.
+    fn sample(&self, state: &Snapshot) -> Vec<bool> {
+        let mut nodes: BTreeMap<_, _> = self.candidates(state).map(|(id, _)| (id, Vec::new())).collect();
+        for (index, node) in state.graph.nodes.iter().enumerate() {
+            if let FlatNode::Work(Work::Kernel(launch)) = node {
+                nodes.entry(launch.kernel).and_modify(|nodes| nodes.push(index));
+            }
+        }
+        let (mut is_tried, most) = (vec![false; state.graph.nodes.len()], if self.is_clear { 1 } else { FIRST_NODES });
+        for nodes in nodes.values().filter(|nodes| !nodes.is_empty()) {
+            (0..most).for_each(|turn| is_tried[nodes[(self.checks + turn * nodes.len() / most) % nodes.len()]] = true);
+        }
+        is_tried
+    }
+
+    /// Makes the launch that [`Prover::is_due`] asked for, and waits for much of it.
+    ///
+    /// # Safety
+    /// As for [`Executable::launch`](crate::Executable::launch).
+    pub unsafe fn launch(&mut self, state: &Snapshot, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        let (engine, started, is_tried) = (&state.engine, Instant::now(), self.sample(state));
+        let mut findings: BTreeMap<KernelId, Finding> = BTreeMap::new();
+        let mut bench = Bench::new(engine, queue);
+        let mut submit = |node: u32, work: &Work| {
+            if let (Work::Kernel(launch), true) = (work, is_tried[node as usize])
+                && let Some(lifted) = state.kernels.get(&launch.kernel).and_then(|kernel| kernel.source.lifted())
+                && findings.get(&launch.kernel).is_none_or(|it| it.invites_more(started.elapsed() < THOROUGH_TIME))
+                && let Work::Kernel(original) = state.on_device(work)?
+            {
+                // SAFETY: the caller's promise.
+                let finding = unsafe { trial::run(&mut bench, lifted, &original)? };
+                tracing::debug!("graph {}, node {node}, {:?}: {finding:?}", state.number, original.kernel);
+                findings.entry(launch.kernel).and_modify(|it| it.add(finding.clone())).or_insert(finding);
+                return Ok(());
+            }
+            // SAFETY: the caller's promise.
+            unsafe { queue.submit(&state.on_device(work)?) }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { walk::run(state, queue, &mut submit, opaque)? };
+        drop(bench);
+
+        let tried = findings.len();
+        for (id, lifted) in self.candidates(state) {
+            lifted.note(engine, findings.remove(&id).unwrap_or(Finding::Undecided("no node launches it".into())));
+        }
+        tracing::info!("graph {}: checked {tried} lifted kernels in {:.1?}", state.number, started.elapsed());
+        self.interval = self.interval.saturating_mul(if self.is_clear { 2 } else { 1 });
+        self.next_check = self.launches.saturating_add(if self.is_clear { self.interval } else { RETRY_INTERVAL });
+        (self.checks, self.not_before) = (self.checks + 1, Instant::now() + TIME_SHARE * started.elapsed());
+        Ok(())
+    }
+}
+
+fn lifted(state: &Snapshot) -> impl Iterator<Item = (KernelId, &Lifted)> {
+    state.kernels.iter().filter_map(|(&id, kernel)| Some((id, kernel.source.lifted()?)))
+}
+
+/// Does all that a check needs and that cannot disturb the device, unless the executable has gone.
+fn prepare(state: &Snapshot, wanted: &Weak<AtomicBool>) {
+    let (engine, in_background): (&Engine, _) = (&state.engine, background::is_worker());
+    let is_wanted = || wanted.strong_count() > 0 && !(in_background && background::is_exiting());
+    if !is_wanted() {
+        return;
+    }
+    let lifted = state.kernels.values().filter_map(|kernel| match &kernel.source {
+        Source::Foreign(foreign) => foreign.lift(engine),
+        Source::Ptx(_) => None,
+    });
+    let mut code: Vec<_> = lifted.filter(|lifted| lifted.is_worth_trying()).map(|lifted| &lifted.twin).collect();
+    if !code.is_empty() {
+        code.extend(engine.tools.all());
+    }
+    let started = Instant::now();
+    // The longest first, so that the threads end together.
+    code.sort_by_key(|code| std::cmp::Reverse(code.text().len()));
+    if in_parallel(code.len(), &is_wanted, |index| code[index].assemble(engine)).is_some() {
+        tracing::info!(
+            "graph {}: {} kernels for checking assembled in {:.1?}",
+            state.number,
+            code.len(),
+            started.elapsed()
+        );
+        wanted.upgrade().inspect(|is_prepared| is_prepared.store(true, SeqCst));
+    }
+}

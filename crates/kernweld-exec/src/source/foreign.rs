@@ -1,0 +1,84 @@
+//! A kernel that another runtime loaded. Its machine code is the truth, and its PTX serves only where that cannot.
+
+use super::Standing;
+use crate::Engine;
+use crate::proof::Lifted;
+use kernweld_compiler::Kernel;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+pub type Cubin = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// What that runtime knows of the kernel. It is asked on background threads. An error is a clause that starts with "it".
+pub trait Origin: Send + Sync {
+    /// The file from which its machine code was loaded. It calls no device.
+    fn cubin(&self) -> Result<Cubin, String>;
+
+    /// The address of one of its module's variables.
+    fn variable(&self, name: &str) -> Option<u64>;
+
+    /// Its PTX, if that is certainly the source of its machine code.
+    fn ptx(&self) -> Result<Kernel, String>;
+}
+
+/// One serves all the graphs that launch the kernel, so that it is lifted and proven once.
+pub struct Foreign {
+    pub(super) serial: u64,
+    pub(super) name: String,
+    pub(super) origin: Box<dyn Origin>,
+    pub(crate) lifted: OnceLock<Result<Lifted, String>>,
+    ptx: OnceLock<Result<Arc<Kernel>, String>>,
+}
+
+impl Foreign {
+    pub fn new(engine: &Engine, name: &str, origin: impl Origin + 'static) -> Arc<Foreign> {
+        let foreign = Arc::new(Foreign::unlisted(name, origin));
+        engine.lifting.enlist(&foreign);
+        foreign
+    }
+
+    /// With `code` in place of what would be lifted, so that the first-use check can be tested on any device.
+    pub fn standing_for(engine: &Engine, code: kernweld_ir::Kernel, origin: impl Origin + 'static) -> Arc<Foreign> {
+        let foreign = Foreign::unlisted(&code.header.name, origin);
+        foreign.lifted.get_or_init(|| Lifted::new(engine, code, blake3::hash(&[]), &*foreign.origin));
+        Arc::new(foreign)
+    }
+
+    fn unlisted(name: &str, origin: impl Origin + 'static) -> Foreign {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let serial = MADE.fetch_add(1, Ordering::Relaxed);
+        Foreign { serial, name: name.into(), origin: Box::new(origin), lifted: OnceLock::new(), ptx: OnceLock::new() }
+    }
+
+    /// Lifts it, unless that has been done.
+    pub(crate) fn lift(&self, engine: &Engine) -> Option<&Lifted> {
+        if self.lifted.get().is_none() {
+            engine.lifting.run(engine);
+        }
+        self.lifted.get_or_init(|| Err("lifting it was interrupted".into())).as_ref().ok()
+    }
+
+    pub(super) fn for_compiler(&self, engine: &Engine) -> Option<Arc<Kernel>> {
+        match self.lift(engine) {
+            Some(lifted) if lifted.objection().is_none() => Some(lifted.kernel.clone()),
+            _ => self.ptx.get_or_init(|| self.origin.ptx().map(Arc::new)).clone().ok(),
+        }
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        let not_lifted = match self.lifted.get() {
+            None => return Standing::Unread,
+            Some(Err(why)) => why.clone(),
+            Some(Ok(lifted)) => match lifted.objection() {
+                Some(why) => why,
+                None if lifted.is_pending() => return Standing::Lifted,
+                None => return Standing::Proven,
+            },
+        };
+        match self.ptx.get() {
+            Some(Ok(_)) => Standing::Ptx(Some(not_lifted)),
+            Some(Err(no_ptx)) if *no_ptx != not_lifted => Standing::Refused(format!("{not_lifted}; and {no_ptx}")),
+            _ => Standing::Refused(not_lifted),
+        }
+    }
+}
