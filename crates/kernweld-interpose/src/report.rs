@@ -69,7 +69,7 @@ pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
         let Standing::Refused(why) = &kernel.standing else { return None };
         Some(format!("{} left alone: {}: {why}", counted(kernel.nodes.len(), "node"), titles_of(nodes, &kernel.nodes)))
     });
-    let obstacles = summary.obstacles.iter().filter(|(why, _)| !matches!(why, Obstacle::Opaque | Obstacle::NoPtx));
+    let obstacles = summary.obstacles.iter().filter(|(why, _)| !matches!(why, Obstacle::Opaque | Obstacle::NoCode));
     let obstacles = obstacles.map(|(why, at)| {
         format!("{} fused less or not at all: {}: {why}", counted(at.len(), "node"), titles_of(nodes, at))
     });

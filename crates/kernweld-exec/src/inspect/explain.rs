@@ -48,7 +48,7 @@ pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Expl
         |command: &Command| Some(kind_of(command)).filter(|kind| kind.0).and_then(|kind| groups.get_index_of(&kind));
     let [graph_picture, plan_picture] = pictures::both(&names, &state.graph, plan, group_of);
 
-    let known = plan.report.obstacles.iter().filter(|(obstacle, _)| *obstacle != kernweld_compiler::Obstacle::NoPtx);
+    let known = plan.report.obstacles.iter().filter(|(obstacle, _)| *obstacle != kernweld_compiler::Obstacle::NoCode);
     let obstacles = known.map(|(obstacle, nodes)| Obstacle {
         reason: obstacle.to_string(),
         advice: obstacle.advice(),
