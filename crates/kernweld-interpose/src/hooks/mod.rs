@@ -38,15 +38,10 @@ type Arguments = [usize; 8];
 const SUCCESS: u32 = 0;
 const PER_THREAD_FLAG: usize = 2;
 
-/// The driver places small allocations this far apart, and gives each multiple of a page its own.
-const ALLOCATION_UNIT: usize = 512;
-const PAGE: usize = 2 << 20;
-
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     GetProcAddress,
     Modules(modules::Event),
-    Allocate,
     Free,
     Unmap,
     Retain,
@@ -65,7 +60,6 @@ fn kind_of(symbol: &str) -> Option<Kind> {
     let function = symbol.split('_').next()?;
     Some(match function {
         "cuGetProcAddress" => Kind::GetProcAddress,
-        "cuMemAlloc" => Kind::Allocate,
         "cuMemFree" | "cuMemFreeAsync" => Kind::Free,
         "cuMemFreeHost" | "cuMemUnmap" | "cuMemHostUnregister" | "cuIpcCloseMemHandle" => Kind::Unmap,
         "cuDevicePrimaryCtxRetain" => Kind::Retain,
@@ -178,7 +172,7 @@ impl Hook {
 
     /// # Safety
     /// As for `call`.
-    unsafe fn handle(&self, mut arguments: Arguments) -> u32 {
+    unsafe fn handle(&self, arguments: Arguments) -> u32 {
         let [first, second, ..] = arguments;
         // SAFETY: the caller's promise. Pointers among the arguments are read only once the driver has accepted them.
         unsafe {
@@ -197,10 +191,6 @@ impl Hook {
                     record::stand_aside();
                 }
                 Kind::Modules(event) => event.before(&arguments),
-                // Unpadded, a pointer to the start of one allocation would also be the end of the one before.
-                Kind::Allocate if second.is_multiple_of(ALLOCATION_UNIT) && !second.is_multiple_of(PAGE) => {
-                    arguments[1] += 1
-                }
                 _ => {}
             }
             let freeing = matches!(self.kind, Kind::Free | Kind::Unmap).then(memory::freeing);
