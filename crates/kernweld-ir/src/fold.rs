@@ -33,6 +33,7 @@ impl Builder<'_> {
             (Op::Truncate, &[a]) => self.fold_truncate(ty, a),
             (Op::High, &[a]) => self.fold_high(ty, a),
             (Op::Pack, &[low, high]) => self.fold_pack(ty, low, high),
+            (Op::Permute, &[a, b, selector]) => self.fold_permute([a, b], self.constant(selector)?),
             (Op::Opaque, &[a]) => self.operands_of::<1>(a, op).map(|_| a),
             (Op::FromGeneric(space), &[a]) => self.operands_of(a, &Op::ToGeneric(*space)).map(|[inner]| inner),
             (Op::ArgumentAt, &[offset]) => {
@@ -71,8 +72,25 @@ impl Builder<'_> {
             (Add, _, Some(inner)) => self.binary(Sub, a, inner),
             (Add, Some(inner), _) => self.binary(Sub, b, inner),
             (Sub, _, Some(inner)) => self.binary(Add, a, inner),
+            (Mul, Some(inner), None) | (Mul, None, Some(inner)) => {
+                let product = self.binary(Mul, inner, if negated(a).is_some() { b } else { a });
+                self.negate(product)
+            }
+            (Sub, ..) => return self.remainder(a, b),
             _ => return None,
         })
+    }
+
+    /// `a - product`, if that is `a - a / c * c`.
+    fn remainder(&mut self, a: Value, product: Value) -> Option<Value> {
+        let (quotient, c) = self.with_constant(product, Mul)?;
+        let Instruction { op: Op::Binary(op), operands, .. } = self.source(quotient)? else { return None };
+        let sign = match (*op, self.constant(operands[1]).filter(|_| operands[0] == a)?) {
+            (Div(sign), divisor) if divisor == c => sign,
+            (Shr(Sign::Unsigned), distance) if 1u64.checked_shl(distance as u32) == Some(c) => Sign::Unsigned,
+            _ => return None,
+        };
+        Some(self.with_literal(Rem(sign), a, c))
     }
 
     fn fold_binary_constant(&mut self, op: Binary, ty: Type, a: Value, c: u64) -> Option<Value> {
@@ -100,7 +118,7 @@ impl Builder<'_> {
             }
             (Shl | Shr(_), _) => {
                 let (inner, first) = self.with_constant(a, op)?;
-                self.with_literal(op, inner, (first + c).min(bits))
+                self.with_literal(op, inner, (first + c).min(bits - u64::from(op == Shr(Sign::Signed))))
             }
             _ => return None,
         })
@@ -140,7 +158,10 @@ impl Builder<'_> {
             return Some(self.select(condition, first.unwrap_or(yes), second.unwrap_or(no)));
         }
         // An access gives zeros where its guard fails.
-        let guard = |value: Value| self.source(value)?.guard;
+        let guard = |value: Value| match self.source(value)? {
+            Instruction { op: Op::Extend(_), operands, .. } => self.source(operands[0])?.guard,
+            source => source.guard,
+        };
         if self.constant(no) == Some(0) && guard(yes) == Some(condition) {
             return Some(yes);
         }
@@ -178,24 +199,90 @@ impl Builder<'_> {
         match source.op {
             Op::Extend(sign) => Some(self.resize(first, ty, sign)),
             Op::Truncate | Op::Pack => Some(self.resize(first, ty, Sign::Unsigned)),
+            _ if ty.bits() * 2 != self.ty(a).bits() || ty == Type::B8 => None,
+            _ => match self.with_high_added(a) {
+                Some((inner, _)) => Some(self.resize(inner, ty, Sign::Unsigned)),
+                None => self.shifted_half(a).map(|(half, _, distance)| self.with_literal(Shl, half, distance)),
+            },
+        }
+    }
+
+    /// `x` and `h`, if the value is `x + pack(0, h)`.
+    fn with_high_added(&self, value: Value) -> Option<(Value, Value)> {
+        let [inner, added] = self.operands_of(value, &Op::Binary(Add))?;
+        let [low, high] = self.operands_of(added, &Op::Pack)?;
+        (self.constant(low) == Some(0)).then_some((inner, high))
+    }
+
+    /// `x`, how it is extended, and `n`, if the value is `extend(x) << n` and no bit of `x` is shifted out.
+    fn shifted_half(&self, value: Value) -> Option<(Value, Sign, u64)> {
+        let (extended, distance) = self.with_constant(value, Shl)?;
+        let &Instruction { op: Op::Extend(sign), ref operands, .. } = self.source(extended)? else { return None };
+        let bits = self.ty(operands[0]).bits();
+        (2 * bits == self.ty(value).bits() && distance <= bits.into()).then_some((operands[0], sign, distance))
+    }
+
+    fn fold_high(&mut self, ty: Type, a: Value) -> Option<Value> {
+        if self.is_undefined(a) {
+            return Some(self.undefined(ty));
+        }
+        if let Some((inner, added)) = self.with_high_added(a) {
+            let high = self.pure(Op::High, ty, &[inner]);
+            return Some(self.binary(Add, high, added));
+        }
+        if let Some((half, sign, distance)) = self.shifted_half(a) {
+            return Some(self.with_literal(Shr(sign), half, u64::from(ty.bits()) - distance));
+        }
+        let source = self.source(a)?;
+        match (&source.op, &source.operands[..]) {
+            (Op::Pack, &[_, high]) => Some(high),
+            (Op::Extend(Sign::Unsigned), _) => Some(self.literal(ty, 0)),
+            (Op::Extend(Sign::Signed), &[inner]) => {
+                let low = self.resize(inner, ty, Sign::Signed);
+                Some(self.with_literal(Shr(Sign::Signed), low, u64::from(ty.bits()) - 1))
+            }
             _ => None,
         }
     }
 
-    fn fold_high(&mut self, ty: Type, a: Value) -> Option<Value> {
-        match self.operands_of::<2>(a, &Op::Pack) {
-            Some([_, high]) => Some(high),
-            None if self.is_undefined(a) => Some(self.undefined(ty)),
-            None => self.operands_of::<1>(a, &Op::Extend(Sign::Unsigned)).map(|_| self.literal(ty, 0)),
+    /// A permutation that only extends a byte or a half, or puts two halves together.
+    fn fold_permute(&mut self, words: [Value; 2], selector: u64) -> Option<Value> {
+        let nibbles = [0, 1, 2, 3].map(|at| (selector >> (4 * at) & 0xf) as usize);
+        let is_zero = nibbles.map(|nibble| self.constant(words[nibble >> 2 & 1]) == Some(0));
+        let (first, word) = (nibbles[0], words[nibbles[0] >> 2 & 1]);
+        let is_half = |at: usize| nibbles[at] & 9 == 0 && nibbles[at + 1] == nibbles[at] + 1;
+        let fills = |from: usize, sign: Sign| match sign {
+            Sign::Signed => nibbles[from..].iter().all(|&nibble| nibble == nibbles[from - 1] + 8),
+            Sign::Unsigned => is_zero[from..].iter().all(|&zero| zero),
+        };
+        let signs = [Sign::Unsigned, Sign::Signed];
+        if let Some(sign) = signs.into_iter().find(|&sign| first < 8 && fills(1, sign)) {
+            let shifted = self.with_literal(Shr(Sign::Unsigned), word, 8 * (first as u64 & 3));
+            let byte = self.resize(shifted, Type::B8, sign);
+            return Some(self.resize(byte, Type::B32, sign));
+        }
+        let mut half = |at: usize| match () {
+            _ if is_zero[at] && is_zero[at + 1] => Some(self.literal(Type::B16, 0)),
+            _ => is_half(at).then(|| self.halves(words[nibbles[at] >> 2])[nibbles[at] >> 1 & 1]),
+        };
+        match (half(0)?, half(2)) {
+            (low, Some(high)) => Some(self.pack(low, high)),
+            (low, None) => (is_half(0) && fills(2, Sign::Signed)).then(|| self.resize(low, Type::B32, Sign::Signed)),
         }
     }
 
     fn fold_pack(&mut self, ty: Type, low: Value, high: Value) -> Option<Value> {
         let half = self.ty(low);
-        if self.constant(high) == Some(0) {
+        if self.is_undefined(low) && self.is_undefined(high) {
+            return Some(self.undefined(ty));
+        }
+        if self.constant(high) == Some(0) || self.is_undefined(high) {
             return Some(self.resize(low, ty, Sign::Unsigned));
         }
-        if self.with_constant(high, Shr(Sign::Signed)) == Some((low, u64::from(half.bits()) - 1)) {
+        if let Some((signed, distance)) = self.with_constant(high, Shr(Sign::Signed))
+            && distance >= u64::from(half.bits()) - 1
+            && (signed == low || self.with_constant(low, Shr(Sign::Signed)).is_some_and(|it| it.0 == signed))
+        {
             return Some(self.resize(low, ty, Sign::Signed));
         }
         if let Some([whole]) = self.operands_of(high, &Op::High) {

@@ -1,0 +1,14 @@
+//! The forms of instruction that have been tested. No other is lifted.
+
+use rustc_hash::FxHashSet;
+use std::sync::LazyLock;
+
+/// Each is a mnemonic with all its modifiers, and then the special register if it reads one.
+pub fn accepted_forms() -> impl Iterator<Item = &'static str> {
+    include_str!("forms.txt").lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+pub(crate) fn is_accepted(form: &str) -> bool {
+    static ALL: LazyLock<FxHashSet<&str>> = LazyLock::new(|| accepted_forms().collect());
+    ALL.contains(form)
+}

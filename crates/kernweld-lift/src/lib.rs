@@ -1,0 +1,69 @@
+//! Internal to kernweld, with no stable API: turns NVIDIA's machine code back into kernels.
+//!
+//! A [`Cubin`] has a [`Function`] for each kernel, a [`Disassembler`] lists its instructions, `translate` gives each
+//! instruction its exact meaning, and `recover` finds the divisions and 64-bit values that the assembler took apart.
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod cubin;
+mod forms;
+mod nvdisasm;
+mod recover;
+mod refusal;
+pub mod sass;
+mod translate;
+
+pub use cubin::{Cubin, Damaged, Function, MOST_INSTRUCTIONS};
+pub use forms::accepted_forms;
+pub use nvdisasm::{Disassembler, Missing};
+pub use refusal::{Culprit, Refusal};
+
+use kernweld_ir::Kernel;
+use sass::Listing;
+use std::collections::BTreeSet;
+
+/// Changes whenever the lifter's source or its list of forms does, and so whenever its meaning may.
+pub const VERSION: &str = env!("KERNWELD_LIFT_VERSION");
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Lifts forms that are not among the [`accepted_forms`] too, so that they can be tested.
+    pub any_form: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lifted {
+    pub kernel: Kernel,
+    /// Those of the instructions that it was made from.
+    pub forms: BTreeSet<String>,
+}
+
+/// Lifts kernels, given by their cubins and names. All share a call to `nvdisasm`, so ask for many at once.
+pub fn lift(disassembler: &Disassembler, kernels: &[(&Cubin, &str)], options: Options) -> Vec<Result<Lifted, Refusal>> {
+    let functions: Vec<_> = kernels.iter().map(|(cubin, name)| cubin.function(name)).collect();
+    let mut listings = disassembler.list(&functions.iter().flatten().collect::<Vec<_>>()).into_iter();
+    let lift_one = |function: Result<Function, Refusal>| {
+        let function = function?;
+        lift_listing(&function, &listings.next().expect("each function has a listing")?, options)
+    };
+    functions.into_iter().map(lift_one).collect()
+}
+
+/// Lifts a function from what [`Disassembler::list`] gave for it.
+pub fn lift_listing(function: &Function, listing: &str, options: Options) -> Result<Lifted, Refusal> {
+    let listing = Listing::parse(listing)?;
+    let mut inlined = BTreeSet::new();
+    loop {
+        let translated = translate::translate(function, &listing, &inlined, options)?;
+        match recover::recover(&translated.kernel, &translated.slow_calls) {
+            Ok(kernel) => {
+                let wrong = |invalid| Refusal::because(format!("what it was lifted to is not valid: {invalid}"));
+                kernweld_ir::verify(&kernel).map_err(wrong)?;
+                return Ok(Lifted { kernel, forms: translated.forms });
+            }
+            // Each try may uncover more, so after the first there is only one other.
+            Err(unmatched) if inlined.is_empty() => inlined.extend(unmatched),
+            Err(_) => inlined.extend(0..listing.instructions.len()),
+        }
+    }
+}

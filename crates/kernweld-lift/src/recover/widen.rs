@@ -1,0 +1,396 @@
+//! Turns pairs of words back into 64-bit arithmetic.
+//!
+//! A pair is `low + 2^32 high`, where `high` is a [`Sum`]. Each step moves one of its terms into the 64-bit
+//! expression of `low`, beside the word that it is the high half of. That changes neither the total nor the low word,
+//! whichever term is picked, so a poor guess gives clumsy code and never a wrong value.
+
+use super::sum::{Sum, Term};
+use super::{both_orders, close, exit_inputs, one, operands, with_constant};
+use Binary::{Add, And, Mul, MulHigh, Or, Shl, Shr, Sub, Xor};
+use Sign::{Signed, Unsigned};
+use Type::{B32, B64};
+use kernweld_ir::analysis::Flow;
+use kernweld_ir::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
+
+/// The most steps for one pair, which keeps the time linear.
+const FUEL: u32 = 128;
+
+struct Widener<'a> {
+    old: &'a Kernel,
+    flow: Flow,
+    /// Leads from each new value towards one that stands for all with the same low word.
+    same_low: FxHashMap<Value, Value>,
+    /// Words, each with a wide value that it is the high half of.
+    highs: FxHashSet<(Value, Value)>,
+    made: FxHashMap<[Value; 2], Value>,
+    /// What each sum or product with a part of its high word missing has become.
+    completed: FxHashMap<Value, Value>,
+    fuel: u32,
+}
+
+pub fn widen(old: &Kernel) -> Kernel {
+    let (same_low, highs, made, completed) = Default::default();
+    let widener = RefCell::new(Widener { old, flow: Flow::new(old), same_low, highs, made, completed, fuel: 0 });
+    let is_sum = |instruction: &Instruction| matches!(instruction.op, Op::Binary(Add | Sub));
+    let outside_sums = old.code().filter(|it| !is_sum(it)).flat_map(Instruction::inputs).chain(exit_inputs(old));
+    let mut totals: FxHashSet<Value> = outside_sums.collect();
+    let mut added = FxHashSet::default();
+    totals.extend(old.code().filter(|it| is_sum(it)).flat_map(Instruction::inputs).filter(|&it| !added.insert(it)));
+
+    let instruction = |ir: &mut Builder, mut visit: Visit| {
+        let mut widener = widener.borrow_mut();
+        widener.fuel = FUEL;
+        visit.operands.iter_mut().for_each(|operand| widener.update_low(ir, operand));
+        match (&visit.old.op, visit.types, &visit.operands[..]) {
+            (Op::Pack, [B64], &[low, high]) => return one(widener.wide(ir, low, high)),
+            (Op::Store(_), _, [_, words @ ..]) if words.len() > 1 && ir.ty(words[0]) == B32 => {
+                widener.store(ir, &mut visit)
+            }
+            _ => {}
+        }
+        let kept = visit.keep(ir);
+        let is_total = is_sum(visit.old) && visit.types == [B32] && totals.contains(&visit.old.results[0]);
+        is_total.then(|| widener.high_word(ir, kept[0])).flatten().map_or(kept, one)
+    };
+    let exit = |ir: &mut Builder, block, mut exit: Exit| {
+        exit.edges_mut()
+            .iter_mut()
+            .flat_map(|edge| &mut edge.values)
+            .for_each(|it| widener.borrow().update_low(ir, it));
+        close(ir, block, exit);
+    };
+    rewrite(old, instruction, exit)
+}
+
+fn high_of(kernel: &Kernel, word: Value) -> Option<Value> {
+    kernel.operands_of(word, &Op::High).map(|[whole]| whole)
+}
+
+fn extended_word(kernel: &Kernel, wide: Value) -> Option<Value> {
+    kernel.operands_of(wide, &Op::Extend(Unsigned)).map(|[word]| word).filter(|&word| kernel.ty(word) == B32)
+}
+
+fn binary(kernel: &Kernel, value: Value) -> Option<(Binary, [Value; 2])> {
+    let Instruction { op: Op::Binary(op), operands, .. } = kernel.source(value)? else { return None };
+    Some((*op, [operands[0], operands[1]]))
+}
+
+/// Whether two words lie side by side in memory or in the arguments.
+fn are_neighbours(kernel: &Kernel, low: Value, high: Value) -> bool {
+    let (Some(first), Some(second)) = (kernel.source(low), kernel.source(high)) else { return false };
+    match (&first.op, &second.op) {
+        (&Op::Argument(first), &Op::Argument(second)) => first % 8 == 0 && second == first + 4,
+        (Op::Load(_), _) => first.results.chunks(2).any(|pair| pair == [low, high]),
+        _ => false,
+    }
+}
+
+impl Widener<'_> {
+    fn spend(&mut self) -> Option<()> {
+        self.fuel.checked_sub(1).map(|left| self.fuel = left)
+    }
+
+    fn representative(&self, kernel: &Kernel, mut value: Value) -> Value {
+        loop {
+            let inner = kernel.source(value).and_then(|source| {
+                let has_words = kernel.ty(*source.operands.first()?) >= B32 && kernel.ty(value) >= B32;
+                (has_words && matches!(source.op, Op::Truncate | Op::Extend(_) | Op::Pack)).then(|| source.operands[0])
+            });
+            match inner.or(self.same_low.get(&value).copied()) {
+                Some(next) => value = next,
+                None => return value,
+            }
+        }
+    }
+
+    fn note_same_low(&mut self, kernel: &Kernel, a: Value, b: Value) {
+        let (a, b) = (self.representative(kernel, a), self.representative(kernel, b));
+        if a != b {
+            self.same_low.insert(a.max(b), a.min(b));
+        }
+    }
+
+    fn is_low(&self, kernel: &Kernel, word: Value, wide: Value) -> bool {
+        let argument = |value: Value| kernel.source(value).map(|it| &it.op).filter(|op| matches!(op, Op::Argument(_)));
+        let is_shifted_alike = || {
+            let ([wide, distance], [word, same]) = (operands(kernel, wide, Shl)?, operands(kernel, word, Shl)?);
+            Some(distance == same && self.is_low(kernel, word, wide))
+        };
+        self.representative(kernel, word) == self.representative(kernel, wide)
+            || argument(word).is_some() && argument(word) == argument(wide)
+            || kernel.constant(wide).is_some_and(|bits| kernel.constant(word) == Some(bits & B32.mask()))
+            || is_shifted_alike() == Some(true)
+    }
+
+    fn is_high(&self, kernel: &Kernel, word: Value, wide: Value) -> bool {
+        high_of(kernel, word) == Some(wide) || self.highs.contains(&(word, wide))
+    }
+
+    fn is_available(&self, ir: &Builder, value: Value) -> bool {
+        ir.home(value).is_none_or(|home| self.flow.dominates(home, ir.current()))
+    }
+
+    /// Takes a low word from the finished value, so that the unfinished one is no longer needed.
+    fn update_low(&self, ir: &mut Builder, word: &mut Value) {
+        for _ in 0..FUEL {
+            let partial = ir.operands_of(*word, &Op::Truncate).filter(|_| ir.ty(*word) == B32);
+            match partial.and_then(|[partial]| self.completed.get(&partial)) {
+                Some(&whole) if self.is_available(ir, whole) => *word = ir.halves(whole)[0],
+                _ => return,
+            }
+        }
+    }
+
+    fn wide(&mut self, ir: &mut Builder, low: Value, high: Value) -> Value {
+        if let Some(&made) = self.made.get(&[low, high]).filter(|&&made| self.is_available(ir, made)) {
+            return made;
+        }
+        let mut rest = Sum::of(ir, high);
+        let wide = match self.raise(ir, low, &mut rest, 1) {
+            Some(raised) => self.complete(ir, raised, rest),
+            None => ir.pack(low, high),
+        };
+        self.note_same_low(ir, wide, low);
+        self.highs.insert((high, wide));
+        self.made.insert([low, high], wide);
+        wide
+    }
+
+    /// A sum that ends a 64-bit addition or multiplication becomes the high half of that at once. So no sum grows long.
+    fn high_word(&mut self, ir: &mut Builder, word: Value) -> Option<Value> {
+        let mut rest = Sum::of(ir, word);
+        let is_open = |wide: Value| matches!(binary(ir, wide), Some((Add | Sub | Mul, _)));
+        let once =
+            rest.terms.iter().filter_map(|it| if let (Term::Value(value), 1) = *it { Some(value) } else { None });
+        let (partial, high) =
+            once.filter_map(|high| Some((high_of(ir, high).filter(|&it| is_open(it))?, high))).max()?;
+        rest.add(Term::Value(high), u32::MAX);
+        let absorbed = self.absorb(ir, partial, &mut rest, 1);
+        let whole = self.place(ir, absorbed, &mut rest, 1);
+        if whole == partial {
+            return None;
+        }
+        self.note_same_low(ir, whole, partial);
+        self.completed.insert(partial, whole);
+        let (high, rest) = (ir.halves(whole)[1], rest.value(ir));
+        Some(ir.binary(Add, high, rest))
+    }
+
+    /// Stores wide values if every pair of its words is one.
+    fn store(&mut self, ir: &mut Builder, visit: &mut Visit) {
+        let is_computed = |ir: &Builder, wide: Value| ir.source(wide).is_none_or(|source| source.op != Op::Pack);
+        let pairs = visit.operands[1..].chunks(2).map(|pair| {
+            let [low, high] = [pair[0], pair[1]].map(|word| visit.guard.map_or(word, |guard| ir.assuming(guard, word)));
+            let wide = self.wide(ir, low, high);
+            // Two arguments or constants side by side say nothing of what they are.
+            let says_nothing =
+                ir.source(wide).is_some_and(|it| matches!(it.op, Op::Argument(_))) || ir.constant(wide).is_some();
+            is_computed(ir, wide).then_some((wide, says_nothing))
+        });
+        if let Some(pairs) = pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.iter().any(|pair| !pair.1)) {
+            visit.operands.truncate(1);
+            visit.operands.extend(pairs.into_iter().map(|pair| pair.0));
+        }
+    }
+
+    /// Adds all that is left of the high word.
+    fn complete(&mut self, ir: &mut Builder, wide: Value, mut rest: Sum) -> Value {
+        let (wide, zero, rest) = (self.place(ir, wide, &mut rest, 1), ir.literal(B32, 0), rest.value(ir));
+        let rest = ir.pack(zero, rest);
+        ir.binary(Add, wide, rest)
+    }
+
+    /// Gives the terms that nothing claimed to the words of a sum that still have no high half, one each.
+    fn place(&mut self, ir: &mut Builder, wide: Value, rest: &mut Sum, scale: u32) -> Value {
+        if rest.terms.is_empty() || self.spend().is_none() {
+            return wide;
+        }
+        if let Some(word) = extended_word(ir, wide) {
+            let Some(&(term, _)) = rest.terms.iter().find(|it| it.1 == scale) else { return wide };
+            rest.add(term, scale.wrapping_neg());
+            let high = Sum { terms: smallvec::smallvec![(term, 1)], constant: 0 }.value(ir);
+            return ir.pack(word, high);
+        }
+        let Some((op @ (Add | Sub), [a, b])) = binary(ir, wide) else { return wide };
+        let a = self.place(ir, a, rest, scale);
+        let b = self.place(ir, b, rest, if op == Sub { scale.wrapping_neg() } else { scale });
+        ir.binary(op, a, b)
+    }
+
+    /// Moves terms of `rest` into a wide value that counts `scale` times in the total.
+    fn absorb(&mut self, ir: &mut Builder, wide: Value, rest: &mut Sum, scale: u32) -> Value {
+        if rest.is_zero() || scale == 0 || self.spend().is_none() {
+            return wide;
+        }
+        if let Some(word) = extended_word(ir, wide) {
+            return self.raise(ir, word, rest, scale).unwrap_or(wide);
+        }
+        if let (Some(bits), 1) = (ir.constant(wide), scale) {
+            return ir.literal(B64, bits.wrapping_add(u64::from(std::mem::take(&mut rest.constant)) << 32));
+        }
+        let Some((op, [a, b])) = binary(ir, wide) else { return wide };
+        let sides = match (op, ir.constant(b)) {
+            (Add, _) => [self.absorb(ir, a, rest, scale), self.absorb(ir, b, rest, scale)],
+            (Sub, _) => [self.absorb(ir, a, rest, scale), self.absorb(ir, b, rest, scale.wrapping_neg())],
+            (Shl, Some(distance)) => [self.absorb(ir, a, rest, scale.unbounded_shl(distance as u32)), b],
+            (Mul, Some(factor)) => {
+                let a = self.absorb(ir, a, rest, scale.wrapping_mul(factor as u32));
+                [a, if scale == 1 { self.constant_factor(ir, factor, a, rest) } else { b }]
+            }
+            (Mul, None) => [self.factor(ir, a, b, rest, scale), self.factor(ir, b, a, rest, scale)],
+            _ => return wide,
+        };
+        if sides == [a, b] {
+            return wide;
+        }
+        let absorbed = ir.binary(op, sides[0], sides[1]);
+        self.note_same_low(ir, absorbed, wide);
+        absorbed
+    }
+
+    /// A factor's high half shows as its product with the other's low half.
+    fn factor(&mut self, ir: &mut Builder, wide: Value, other: Value, rest: &mut Sum, scale: u32) -> Value {
+        let Some(low) = extended_word(ir, wide) else { return wide };
+        let found = rest.terms.iter().find_map(|&(term, times)| {
+            let Term::Product(sides) = term else { return None };
+            let [high, _] = both_orders(sides).find(|&[_, word]| self.is_low(ir, word, other))?;
+            (times == scale || times == scale.wrapping_mul(2)).then_some((term, high))
+        });
+        let Some((term, high)) = found else { return wide };
+        rest.add(term, scale.wrapping_neg());
+        self.wide(ir, low, high)
+    }
+
+    fn constant_factor(&mut self, ir: &mut Builder, factor: u64, other: Value, rest: &mut Sum) -> Value {
+        let is_low = |term: Term| matches!(term, Term::Value(word) if self.is_low(ir, word, other));
+        let high = rest.terms.iter().position(|it| is_low(it.0)).map_or(0, |at| rest.terms.remove(at).1);
+        ir.literal(B64, factor.wrapping_add(u64::from(high) << 32))
+    }
+
+    /// The wide value that a word is the low half of, if `rest` has its high half `scale` times.
+    fn raise(&mut self, ir: &mut Builder, word: Value, rest: &mut Sum, scale: u32) -> Option<Value> {
+        self.spend()?;
+        for high in rest.values(scale) {
+            if let Some(wide) = self.joined(ir, word, high) {
+                rest.add(Term::Value(high), scale.wrapping_neg());
+                self.note_same_low(ir, wide, word);
+                return Some(self.absorb(ir, wide, rest, scale));
+            }
+        }
+        // The sum has a complemented high half as its negation, less one.
+        let inner = self.raise(ir, ir.complemented(word)?, rest, scale.wrapping_neg())?;
+        rest.constant = rest.constant.wrapping_add(scale);
+        Some(ir.not(inner))
+    }
+
+    /// The wide value of two words, if they were made as its halves.
+    fn joined(&mut self, ir: &mut Builder, low: Value, high: Value) -> Option<Value> {
+        self.spend()?;
+        if let Some(wide) = high_of(ir, high).filter(|&wide| self.is_low(ir, low, wide)) {
+            return Some(wide);
+        }
+        let is_sign = with_constant(ir, high, Shr(Signed)).is_some_and(|(signed, distance)| {
+            distance >= 31 && (signed == low || operands(ir, low, Shr(Signed)).is_some_and(|it| it[0] == signed))
+        });
+        if is_sign {
+            return Some(ir.resize(low, B64, Signed));
+        }
+        if are_neighbours(ir, low, high) || self.are_paired_parameters(ir, low, high) {
+            return Some(ir.pack(low, high));
+        }
+        self.product(ir, low, high)
+            .or_else(|| self.shifted_right(ir, low, high))
+            .or_else(|| self.chosen(ir, low, high))
+            .or_else(|| self.bitwise(ir, low, high))
+    }
+
+    fn product(&mut self, ir: &mut Builder, low: Value, high: Value) -> Option<Value> {
+        let (low_op, low_sides) = binary(ir, low)?;
+        let power = ir.constant(low_sides[1]).filter(|&distance| low_op == Shl && distance < 32);
+        let (sign, sides) = match binary(ir, high)? {
+            (Shr(sign), [x, down]) if x == low_sides[0] && ir.constant(down) == Some(32 - power?) => {
+                let wide = ir.resize(x, B64, sign);
+                return Some(ir.binary(Shl, wide, low_sides[1]));
+            }
+            (MulHigh(sign), sides) if low_op == Mul && both_orders(sides).any(|it| it == low_sides) => (sign, sides),
+            (MulHigh(sign), [x, y]) if x == low_sides[0] && ir.constant(y) == Some(1 << power?) => (sign, [x, y]),
+            _ => return None,
+        };
+        let [a, b] = sides.map(|side| ir.resize(side, B64, sign));
+        Some(ir.binary(Mul, a, b))
+    }
+
+    fn shifted_right(&self, kernel: &Kernel, low: Value, high: Value) -> Option<Value> {
+        let [wide] = kernel.operands_of(low, &Op::Truncate)?;
+        let ((op @ Shr(_), [whole, distance]), (same_op, [word, same])) =
+            (binary(kernel, wide)?, binary(kernel, high)?)
+        else {
+            return None;
+        };
+        (op == same_op && distance == same && self.is_high(kernel, word, whole)).then_some(wide)
+    }
+
+    fn chosen(&mut self, ir: &mut Builder, low: Value, high: Value) -> Option<Value> {
+        let [[condition, low_yes, low_no], [same, high_yes, high_no]] =
+            [ir.operands_of(low, &Op::Select)?, ir.operands_of(high, &Op::Select)?];
+        (condition == same).then(|| {
+            let (yes, no) = (self.wide(ir, low_yes, high_yes), self.wide(ir, low_no, high_no));
+            ir.select(condition, yes, no)
+        })
+    }
+
+    /// An `and`, `or` or `xor` of both halves, or of just one.
+    fn bitwise(&mut self, ir: &mut Builder, low: Value, high: Value) -> Option<Value> {
+        let [of_low, of_high] = [low, high].map(|word| binary(ir, word).filter(|it| matches!(it.0, And | Or | Xor)));
+        let both = of_low.zip(of_high).filter(|(low, high)| low.0 == high.0).map(|(low, high)| (low.0, low.1, high.1));
+        let mut neutral = |op| ir.literal(B32, if op == And { u64::MAX } else { 0 });
+        let only_low = of_low.map(|(op, sides)| (op, sides, [high, neutral(op)]));
+        let only_high = of_high.map(|(op, sides)| (op, [low, neutral(op)], sides));
+        for (op, lows, highs) in [both, only_low, only_high].into_iter().flatten() {
+            for (lows, highs) in both_orders(lows).flat_map(|lows| both_orders(highs).map(move |highs| (lows, highs))) {
+                if let Some(first) = self.joined(ir, lows[0], highs[0]) {
+                    let second = self.wide(ir, lows[1], highs[1]);
+                    return Some(ir.binary(op, first, second));
+                }
+            }
+        }
+        None
+    }
+
+    fn are_paired_parameters(&mut self, kernel: &Kernel, low: Value, high: Value) -> bool {
+        let Definition::Parameter(block) = kernel[low].definition else { return false };
+        let old =
+            |new: Value| Some(self.old[block].parameters[kernel[block].parameters.iter().position(|&it| it == new)?]);
+        old(low).zip(old(high)).is_some_and(|(low, high)| low != high && self.were_halves(low, high))
+    }
+
+    /// Whether two words of the old kernel look like the halves of one value, on some way that leads to them.
+    fn were_halves(&mut self, low: Value, high: Value) -> bool {
+        let (old, mut pending, mut seen) = (self.old, vec![[low, high]], FxHashSet::default());
+        while let Some([low, high]) = pending.pop().filter(|_| seen.len() < FUEL as usize) {
+            if !seen.insert([low, high]) {
+                continue;
+            }
+            if let Some(passed) = super::pairs::passed(old, &self.flow, [low, high]) {
+                pending.extend(passed);
+            } else if let (Some([condition, a, b]), Some([same, c, d])) =
+                (old.operands_of(low, &Op::Select), old.operands_of(high, &Op::Select))
+            {
+                pending.extend([[a, c], [b, d]].into_iter().filter(|_| condition == same));
+            } else {
+                let whole = old.operands_of(low, &Op::Truncate).map(|[whole]| whole);
+                let has_high =
+                    whole.is_some() && Sum::of(old, high).values(1).iter().any(|&it| high_of(old, it) == whole);
+                if has_high
+                    || are_neighbours(old, low, high)
+                    || with_constant(old, high, Shr(Signed)) == Some((low, 31))
+                {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+}

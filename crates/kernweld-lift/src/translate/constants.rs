@@ -1,0 +1,304 @@
+//! Special registers and the constant banks: 0 has the launch's shape and arguments, 3 the module's `__constant__`
+//! variables, 4 the addresses of its other variables and of the driver's functions, and 2 the kernel's own constants.
+
+use super::operands::ODD_OPERAND;
+use super::{Machine, Outcome};
+use crate::cubin::{Function, Relocation, Symbol};
+use crate::refusal::Refusal;
+use crate::sass::{Register, Source};
+use Type::{B8, B16, B32, B64};
+use kernweld_ir::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+const ADDRESS_RELOCATION: u32 = 2;
+const AXES: [Axis; 3] = [Axis::X, Axis::Y, Axis::Z];
+/// How the names of variables start that the compiler makes for itself, and that nothing can write.
+const COMPILER_PREFIXES: [&str; 4] = ["$str", "__cudart_", "__unnamed_", "__const_$_"];
+/// Variables from this index on stand for functions, and must not be left in a kernel.
+const FIRST_FUNCTION: u32 = 1 << 30;
+
+/// Where the driver puts things in bank 0.
+pub struct Layout {
+    /// The block's three sizes, and then the grid's.
+    shape: u32,
+    stack_top: u32,
+    /// The generic addresses at which shared and local memory start.
+    pub shared_window: Option<u32>,
+    pub local_window: u32,
+    /// The cache policy that accesses use by default.
+    descriptor: u32,
+}
+
+impl Layout {
+    pub fn of(sm: u32) -> Layout {
+        let old =
+            Layout { shape: 0, stack_top: 0x28, shared_window: Some(0x18), local_window: 0x20, descriptor: 0x118 };
+        match sm {
+            ..90 => old,
+            90..100 => Layout { shared_window: None, descriptor: 0x208, ..old },
+            100.. => {
+                Layout { shape: 0x360, stack_top: 0x37c, shared_window: None, local_window: 0x2f8, descriptor: 0x358 }
+            }
+        }
+    }
+}
+
+/// What the kernel names outside itself.
+#[derive(Default)]
+pub struct Symbols<'a> {
+    /// Bank 4's entries, by offset.
+    addresses: BTreeMap<u64, Relocation<'a>>,
+    /// Bank 3's variables, by offset.
+    constants: BTreeMap<u64, Symbol<'a>>,
+    regions: FxHashMap<&'a str, Region>,
+    /// In the order of the header's.
+    variables: Vec<Symbol<'a>>,
+    functions: Vec<&'a str>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn new(function: &Function<'a>) -> Result<Self, Refusal> {
+        let cubin = function.cubin;
+        let addresses = cubin.section(".nv.constant4").map(|bank| cubin.relocations(bank)).transpose()?;
+        let constants = cubin.section(".nv.constant3").into_iter().flat_map(|bank| cubin.objects(bank));
+        Ok(Symbols {
+            addresses: addresses.unwrap_or_default(),
+            constants: constants.filter(|symbol| symbol.size > 0).map(|symbol| (symbol.offset, symbol)).collect(),
+            ..Symbols::default()
+        })
+    }
+
+    /// The function that a value is the address of.
+    pub fn function_at(&self, kernel: &Kernel, address: Value) -> Option<&'a str> {
+        let Op::Address(Region::Variable(index)) = kernel.source(address)?.op else { return None };
+        self.functions.get(index.checked_sub(FIRST_FUNCTION)? as usize).copied()
+    }
+
+    /// A function's address has no meaning outside its module.
+    pub fn check_unused(&self, kernel: &Kernel) -> Result<(), Refusal> {
+        match kernel.code().flat_map(|it| &it.results).find_map(|&value| self.function_at(kernel, value)) {
+            Some(name) => Err(Refusal::because(format!("it takes the address of {name}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'a> Machine<'a> {
+    pub fn special(&mut self) -> Outcome {
+        let is_pair = self.instruction().opcode().starts_with("CS2") && !self.has("32");
+        let (to, name) = (self.register()?, self.name()?);
+        let special = match name.strip_prefix("SR").ok_or(ODD_OPERAND)? {
+            "Z" => {
+                let zero = self.ir.literal(if is_pair { B64 } else { B32 }, 0);
+                return self.set(to, zero);
+            }
+            _ if is_pair => return Err("it reads a clock".into()),
+            // A block that is in no cluster is the first of its own.
+            "_CgaCtaId" => {
+                let zero = self.literal(0);
+                return self.set(to, zero);
+            }
+            "_SWINHI" => {
+                let window = self.window(Space::Shared);
+                let high = self.ir.halves(window)[1];
+                return self.set(to, high);
+            }
+            "_TID.X" => Special::Thread(Axis::X),
+            "_TID.Y" => Special::Thread(Axis::Y),
+            "_TID.Z" => Special::Thread(Axis::Z),
+            "_CTAID.X" => Special::Block(Axis::X),
+            "_CTAID.Y" => Special::Block(Axis::Y),
+            "_CTAID.Z" => Special::Block(Axis::Z),
+            "_LANEID" => Special::Lane,
+            "_EQMASK" => Special::LaneItself,
+            "_LTMASK" => Special::LanesBelow,
+            "_LEMASK" => Special::LanesUpTo,
+            "_GTMASK" => Special::LanesAbove,
+            "_GEMASK" => Special::LanesFrom,
+            _ => return Err("the special register is not known".into()),
+        };
+        let value = self.ir.pure(Op::Special(special), B32, &[]);
+        self.set(to, value)
+    }
+
+    /// `LDC d, c[bank][index + offset]`
+    pub fn load_constant(&mut self) -> Outcome {
+        let ((ty, count, sign), to, operand) = (self.data_shape(), self.register()?, self.operand()?);
+        let (Source::Constant { bank, index, offset }, true) = (operand.source, operand.is_plain()) else {
+            return Err(ODD_OPERAND.into());
+        };
+        let (ty, count) = if count > 1 { (B64, count / 2) } else { (ty, 1) };
+        let mut values = Values::new();
+        for step in 0..i32::from(count) {
+            let value = self.constant(bank, index, offset.wrapping_add(8 * step), ty)?;
+            values.push(self.ir.resize(value, ty.max(B32), sign));
+        }
+        self.set_row(to, &values)
+    }
+
+    pub fn constant(&mut self, bank: u8, index: Option<Register>, offset: i32, ty: Type) -> Outcome<Value> {
+        let index = match index {
+            Some(register) => self.bits(Source::Register(register), B32)?,
+            None => self.literal(0),
+        };
+        let place = self.ir.with_literal(Binary::Add, index, offset as u64);
+        match (bank, self.ir.constant(place)) {
+            (_, Some(at)) if at > 0xffff || !at.is_multiple_of(ty.bytes().into()) => Err(ODD_OPERAND.into()),
+            (0, Some(at)) if ty == B64 => {
+                let (low, high) = (self.launch_constant(at as u32, B32)?, self.launch_constant(at as u32 + 4, B32)?);
+                Ok(self.ir.pack(low, high))
+            }
+            (0, Some(at)) => self.launch_constant(at as u32, ty),
+            (0, None) => {
+                let first = self.function.attributes.first_parameter;
+                let offset = self.ir.with_literal(Binary::Sub, place, first.into());
+                Ok(self.ir.pure(Op::ArgumentAt, ty, &[offset]))
+            }
+            (3, at) => self.module_constant(place, at.unwrap_or(offset.max(0) as u64), ty),
+            (4, Some(at)) => self.address_constant(at, ty),
+            (4, None) => Err("it chooses among addresses".into()),
+            _ => self.own_constant(bank, place, ty),
+        }
+    }
+
+    fn launch_constant(&mut self, at: u32, ty: Type) -> Outcome<Value> {
+        let attributes = &self.function.attributes;
+        if let Some(offset) = at.checked_sub(attributes.first_parameter).filter(|_| !attributes.parameters.is_empty()) {
+            return Ok(self.argument(offset, ty));
+        }
+        let word = self.driver_constant(at & !3).ok_or("it reads a constant of the driver's that is not known")?;
+        let shifted = self.ir.with_literal(Binary::Shr(Sign::Unsigned), word, u64::from(at & 3) * 8);
+        Ok(self.ir.resize(shifted, ty, Sign::Unsigned))
+    }
+
+    /// A read may take in bytes past the arguments' end, which it does not use.
+    fn argument(&mut self, offset: u32, ty: Type) -> Value {
+        match self.ir.header.argument_bytes.saturating_sub(offset) {
+            0 => self.ir.literal(ty, 0),
+            left if left >= ty.bytes() => self.ir.pure(Op::Argument(offset), ty, &[]),
+            _ if ty == B16 => {
+                let byte = self.argument(offset, B8);
+                self.ir.resize(byte, B16, Sign::Unsigned)
+            }
+            _ => {
+                let (low, high) = (self.argument(offset, B16), self.argument(offset + 2, B16));
+                self.ir.pack(low, high)
+            }
+        }
+    }
+
+    fn driver_constant(&mut self, at: u32) -> Option<Value> {
+        let layout = Layout::of(self.function.sm());
+        let window = match at & !7 {
+            pair if Some(pair) == layout.shared_window => Some(Space::Shared),
+            pair => (pair == layout.local_window).then_some(Space::Local),
+        };
+        if let Some(space) = window {
+            let window = self.window(space);
+            return Some(self.ir.halves(window)[at as usize / 4 % 2]);
+        }
+        let special = match at.wrapping_sub(layout.shape) as usize / 4 {
+            _ if at == layout.stack_top => return Some(self.literal(self.ir.header.local_bytes)),
+            _ if at & !7 == layout.descriptor => return Some(self.literal(0)),
+            word @ 0..3 => Special::BlockSize(AXES[word]),
+            word @ 3..6 => Special::GridSize(AXES[word - 3]),
+            _ => return None,
+        };
+        Some(self.ir.pure(Op::Special(special), B32, &[]))
+    }
+
+    /// The bank is one piece of memory, so any of its variables leads to all of it. `near` picks the likeliest.
+    fn module_constant(&mut self, place: Value, near: u64, ty: Type) -> Outcome<Value> {
+        let constants = &self.symbols.constants;
+        let found = constants.range(..=near).next_back().or(constants.first_key_value());
+        let symbol = *found.ok_or("its module has no constants")?.1;
+        let start = self.variable(symbol);
+        let offset = self.ir.with_literal(Binary::Sub, place, symbol.offset);
+        Ok(self.load_unchanging(start, offset, ty))
+    }
+
+    fn load_unchanging(&mut self, start: Value, offset: Value, ty: Type) -> Value {
+        let offset = self.ir.resize(offset, B64, Sign::Signed);
+        let address = self.ir.binary(Binary::Add, start, offset);
+        let access = Access { cache: Cache::NonCoherent, ..Access::to(Space::Global) };
+        self.ir.emit(Op::Load(access), &[ty], &[address], self.guard)[0]
+    }
+
+    fn own_constant(&mut self, bank: u8, place: Value, ty: Type) -> Outcome<Value> {
+        let cubin = self.function.cubin;
+        let section = cubin.section(&format!(".nv.constant{bank}.{}", self.function.name));
+        let bytes = section.and_then(|section| self.unrelocated(section)).ok_or("the constant bank is not known")?;
+        let Some(at) = self.ir.constant(place) else {
+            let table = self.table(bytes);
+            return Ok(self.load_unchanging(table, place, ty));
+        };
+        let bytes = bytes.get(at as usize..at as usize + ty.bytes() as usize).ok_or("it reads past its bank's end")?;
+        Ok(self.ir.literal(ty, bytes.iter().rev().fold(0, |all, &byte| all << 8 | u64::from(byte))))
+    }
+
+    /// A section's bytes, if the driver changes none.
+    fn unrelocated(&self, section: usize) -> Option<&'a [u8]> {
+        let cubin = self.function.cubin;
+        cubin.contents(section).ok().filter(|_| cubin.relocations(section).is_ok_and(|all| all.is_empty()))
+    }
+
+    fn address_constant(&mut self, at: u64, ty: Type) -> Outcome<Value> {
+        let found = self.symbols.addresses.get(&(at & !7)).filter(|it| it.kind == ADDRESS_RELOCATION && ty >= B32);
+        let Relocation { symbol, addend, .. } = *found.ok_or("it reads an address that is not known")?;
+        let start = match self.function.cubin.section_name(symbol.section) {
+            ".nv.global" | ".nv.global.init" | ".nv.constant3" => {
+                let is_compilers = COMPILER_PREFIXES.iter().any(|prefix| symbol.name.starts_with(prefix));
+                match self.initial_bytes(symbol).filter(|_| is_compilers) {
+                    Some(bytes) => self.table(bytes),
+                    None => self.variable(symbol),
+                }
+            }
+            _ => {
+                self.symbols.functions.push(symbol.name);
+                let index = FIRST_FUNCTION + self.symbols.functions.len() as u32 - 1;
+                let region = *self.symbols.regions.entry(symbol.name).or_insert(Region::Variable(index));
+                self.ir.pure(Op::Address(region), B64, &[])
+            }
+        };
+        let address = self.ir.with_literal(Binary::Add, start, addend as u64);
+        Ok(if ty == B64 { address } else { self.ir.halves(address)[at as usize / 4 % 2] })
+    }
+
+    fn initial_bytes(&self, symbol: Symbol) -> Option<&'a [u8]> {
+        let (cubin, end) = (self.function.cubin, symbol.offset.checked_add(symbol.size)?);
+        let is_fixed = cubin.relocations(symbol.section).ok()?.range(symbol.offset..end).next().is_none();
+        cubin
+            .contents(symbol.section)
+            .ok()?
+            .get(symbol.offset as usize..end as usize)
+            .filter(|it| is_fixed && !it.is_empty())
+    }
+
+    fn variable(&mut self, symbol: Symbol<'a>) -> Value {
+        let region = *self.symbols.regions.entry(symbol.name).or_insert_with(|| {
+            self.symbols.variables.push(symbol);
+            self.ir.header_mut().variables.push((symbol.name.into(), symbol.size));
+            Region::Variable(self.symbols.variables.len() as u32 - 1)
+        });
+        self.ir.pure(Op::Address(region), B64, &[])
+    }
+
+    fn table(&mut self, bytes: &[u8]) -> Value {
+        let tables = &mut self.ir.header_mut().tables;
+        let index = tables.iter().position(|table| **table == *bytes).unwrap_or_else(|| {
+            tables.push(bytes.into());
+            tables.len() - 1
+        });
+        self.ir.pure(Op::Address(Region::Table(index as u32)), B64, &[])
+    }
+
+    /// An assertion's text is only ever printed, so a copy will do, whatever its variable is called.
+    pub fn text_at(&mut self, address: Value) -> Value {
+        let Some(Op::Address(Region::Variable(index))) = self.ir.source(address).map(|it| it.op.clone()) else {
+            return address;
+        };
+        let bytes = self.symbols.variables.get(index as usize).and_then(|&symbol| self.initial_bytes(symbol));
+        bytes.map_or(address, |bytes| self.table(bytes))
+    }
+}

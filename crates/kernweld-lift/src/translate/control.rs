@@ -1,0 +1,96 @@
+//! The instructions that end a block.
+
+use super::flow::{End, Node};
+use super::{Machine, Outcome};
+use crate::cubin::INSTRUCTION_BYTES;
+use crate::sass::{File, Register};
+use kernweld_ir::*;
+
+impl Machine<'_> {
+    /// `blocks` has each node's.
+    pub fn end(&mut self, node: &Node, blocks: &[Block]) -> Outcome {
+        if self.is_at_predicate() {
+            // It is read apart from the guard, since it decides where all threads go.
+            let guard = self.guard.take();
+            let other = self.predicate()?;
+            self.guard = Some(guard.map_or(other, |guard| self.ir.binary(Binary::And, guard, other)));
+        }
+        if let (Some(condition), Some(next)) = (self.guard, node.next) {
+            let taken = self.ir.block();
+            self.ir.branch(condition, taken, blocks[next]);
+            self.ir.switch_to(taken);
+        }
+        // What is read from here on is known on the way that is taken, and not on the other.
+        let known = self.registers.known.clone();
+        self.leave(node, blocks)?;
+        self.registers.known = known;
+        Ok(())
+    }
+
+    fn leave(&mut self, node: &Node, blocks: &[Block]) -> Outcome {
+        match (&node.end, self.instruction().opcode()) {
+            (&End::Jump(to), opcode) => {
+                match opcode {
+                    "BRA" => self.allow(&["U", "DIV"]),
+                    "CALL" => ["REL", "NOINC"].into_iter().try_for_each(|modifier| self.needs(modifier))?,
+                    _ => ["REL", "NODEC"].into_iter().try_for_each(|modifier| self.needs(modifier))?,
+                }
+                // The mask of a `BRA.DIV`, the address to return to and the target have all had their say.
+                self.operands = &[];
+                self.ir.jump(blocks[to]);
+            }
+            (End::Table(targets), _) => self.jump_by_table(targets, blocks)?,
+            (_, "EXIT") => self.ir.close(Exit::Return),
+            (_, "BPT") => {
+                self.needs("TRAP")?;
+                self.immediate()?;
+                self.ir.close(Exit::Trap);
+            }
+            _ => self.call_driver()?,
+        }
+        Ok(())
+    }
+
+    /// `BRX a, offset` goes to their sum, counted from the next instruction.
+    fn jump_by_table(&mut self, targets: &[(u32, usize)], blocks: &[Block]) -> Outcome {
+        let (chosen, offset) = (self.word()?, self.immediate()?);
+        let start = (self.instruction().offset + INSTRUCTION_BYTES).wrapping_add(offset as u32);
+        let ((_, last), others) = targets.split_last().ok_or("its targets are not known")?;
+        for &(target, node) in others {
+            let (wanted, otherwise) = (self.literal(target.wrapping_sub(start)), self.ir.block());
+            let is_chosen = self.ir.compare(Test::Equal, chosen, wanted);
+            self.ir.branch(is_chosen, blocks[node], otherwise);
+            self.ir.switch_to(otherwise);
+        }
+        self.ir.jump(blocks[*last]);
+        Ok(())
+    }
+
+    /// Only a failed assertion, whose arguments are in the registers from `R4` on.
+    fn call_driver(&mut self) -> Outcome {
+        ["ABS", "NOINC"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        let address = self.plain(Type::B64)?;
+        match self.symbols.function_at(&self.ir, address) {
+            Some("__assertfail") => {}
+            Some(name) => return Err(format!("it calls {name}").into()),
+            None => return Err("it calls a function through a pointer".into()),
+        }
+        let register = |index| Register { file: File::General, index };
+        let mut text = |index| self.read_pair(register(index)).map(|address| self.text_at(address));
+        let (message, file, function) = (text(4)?, text(6)?, text(10)?);
+        let operands = [message, file, self.read(register(8)), function, self.read_pair(register(12))?];
+        self.ir.emit(Op::Fail, &[], &operands, None);
+        self.ir.close(Exit::Trap);
+        Ok(())
+    }
+
+    /// What only changes timing, and `LEPC`, which gives a call the address to return to.
+    pub fn scheduling(&mut self, opcode: &str) -> Outcome {
+        if opcode == "LEPC" {
+            let (to, unused) = (self.register()?, self.ir.undefined(Type::B64));
+            self.set(to, unused)?;
+        }
+        self.operands = &[];
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Conversions. Each is lifted to the PTX that assembles to the same instruction, so that their NaNs agree.
+
+use super::operands::ODD_OPERAND;
+use super::{Machine, Outcome};
+use crate::sass::{Operand, Source};
+use Number::*;
+use kernweld_ir::*;
+
+const FLOATS: [(&str, Number); 4] = [("F16", F16), ("BF16", Bf16), ("F32", F32), ("F64", F64)];
+const INTEGERS: [(&str, Number); 8] =
+    [("U8", U8), ("S8", S8), ("U16", U16), ("S16", S16), ("U32", U32), ("S32", S32), ("U64", U64), ("S64", S64)];
+const SMALL_FLOATS: [(&str, &str); 2] = [("E4M3", "e4m3x2"), ("E5M2", "e5m2x2")];
+
+impl Machine<'_> {
+    fn convert(&mut self, to: Number, from: Number, mode: Mode, operands: &[Value]) -> Value {
+        self.ir.pure(Op::Convert(to, from, mode), to.ty(), operands)
+    }
+
+    fn whole_rounding(&mut self) -> Mode {
+        let roundings = [("TRUNC", Rounding::ZeroWhole), ("FLOOR", Rounding::DownWhole), ("CEIL", Rounding::UpWhole)];
+        Mode::rounded(self.one_of(&roundings).unwrap_or(Rounding::NearestWhole))
+    }
+
+    pub fn integer_to_float(&mut self) -> Outcome {
+        let (float, integer) = (self.one_of(&FLOATS).unwrap_or(F32), self.one_of(&INTEGERS).unwrap_or(S32));
+        let (mode, to, operand, ty) = (Mode::rounded(self.rounding()), self.register()?, self.operand()?, integer.ty());
+        let is_wide_immediate = ty == Type::B64 && matches!(operand.source, Source::Integer(_));
+        if is_wide_immediate || !(Operand { part: "", ..operand }).is_plain() {
+            return Err(ODD_OPERAND.into());
+        }
+        let whole = self.bits(operand.source, ty.max(Type::B32))?;
+        let value = self.part(whole, operand.part, ty)?;
+        let result = self.convert(float, integer, mode, &[value]);
+        self.set(to, result)
+    }
+
+    pub fn float_to_integer(&mut self) -> Outcome {
+        let (float, integer) = (self.one_of(&FLOATS).unwrap_or(F32), self.one_of(&INTEGERS).unwrap_or(S32));
+        // PTX gives zero for a NaN in just these cases.
+        if float != F64 && integer.ty() != Type::B64 {
+            self.needs("NTZ")?;
+        }
+        let mode = Mode { ftz: float == F32 && self.has("FTZ"), ..self.whole_rounding() };
+        let (to, value) = (self.register()?, self.real(float)?);
+        let result = self.convert(integer, float, mode, &[value]);
+        let sign = if matches!(integer, S8 | S16) { Sign::Signed } else { Sign::Unsigned };
+        let result = self.ir.resize(result, integer.ty().max(Type::B32), sign);
+        self.set(to, result)
+    }
+
+    pub fn float_to_float(&mut self) -> Outcome {
+        let (wanted, given) = (self.needs_one_of(&FLOATS)?, self.needs_one_of(&FLOATS)?);
+        if wanted == given {
+            return Err("it converts nothing".into());
+        }
+        let mode = if wanted.ty() > given.ty() { Mode::default() } else { Mode::rounded(self.rounding()) };
+        let (to, value) = (self.register()?, self.real(given)?);
+        let result = self.convert(wanted, given, mode, &[value]);
+        self.set(to, result)
+    }
+
+    pub fn round(&mut self) -> Outcome {
+        let number = self.one_of(&FLOATS).unwrap_or(F32);
+        let mode = Mode { ftz: number == F32 && self.has("FTZ"), ..self.whole_rounding() };
+        let (to, value) = (self.register()?, self.real(number)?);
+        let result = self.convert(number, number, mode, &[value]);
+        self.set(to, result)
+    }
+
+    /// `F2FP d, high, low`
+    pub fn pack_floats(&mut self) -> Outcome {
+        let (to, relu, satfinite) = (self.register()?, self.has("RELU"), self.has("SATFINITE"));
+        let rounding = if self.has("RZ") { Rounding::Zero } else { Rounding::Nearest };
+        let mode = Mode { relu, satfinite, ..Mode::rounded(rounding) };
+        let result = match self.one_of(&SMALL_FLOATS) {
+            Some(small) => self.convert_small_floats(small, mode)?,
+            None if self.has("TF32") => {
+                ["F32", "PACK_B"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+                let value = self.real(F32)?;
+                self.native(NativeOp::Cvt, &format!("{}.tf32.f32", words(mode)), "r_r", &[Type::B32], &[value])[0]
+            }
+            None => {
+                self.needs("PACK_AB")?;
+                self.allow(&["F32"]);
+                let (one, two) =
+                    self.one_of(&[("F16", (F16, F16x2)), ("BF16", (Bf16, Bf16x2))]).unwrap_or((F16, F16x2));
+                match [self.real(F32)?, self.real(F32)?] {
+                    [high, low] if self.ir.constant(high) == Some(0) => self.convert(one, F32, mode, &[low]),
+                    both => self.convert(two, F32, mode, &both),
+                }
+            }
+        };
+        self.set(to, result)
+    }
+
+    /// To or from a pair of 8-bit floats.
+    fn convert_small_floats(&mut self, small: &str, mode: Mode) -> Outcome<Value> {
+        let prefix = words(mode);
+        if self.has("UNPACK_B") {
+            self.needs("F16")?;
+            let operand = self.operand()?;
+            if !(Operand { part: "", ..operand }).is_plain() {
+                return Err(ODD_OPERAND.into());
+            }
+            let word = self.bits(operand.source, Type::B32)?;
+            let pair = self.part(word, operand.part, Type::B16)?;
+            return Ok(self.native(NativeOp::Cvt, &format!("{prefix}.f16x2.{small}"), "r_r", &[Type::B32], &[pair])[0]);
+        }
+        let low = if self.has("UNPACK_B_MERGE_C") {
+            self.needs("F16")?;
+            let pair = self.word()?;
+            self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f16x2"), "r_r", &[Type::B16], &[pair])[0]
+        } else {
+            ["F32", "PACK_AB_MERGE_C"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+            let both = [self.real(F32)?, self.real(F32)?];
+            self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f32"), "r_r_r", &[Type::B16], &both)[0]
+        };
+        let merged = self.word()?;
+        let high = self.ir.halves(merged)[0];
+        Ok(self.ir.pack(low, high))
+    }
+
+    /// `I2I d, a`
+    pub fn saturate(&mut self) -> Outcome {
+        let narrow = self.needs_one_of(&INTEGERS[..4])?;
+        ["S32", "SAT"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        let (to, value, bits) = (self.register()?, self.word()?, narrow.ty().bits());
+        let least = if matches!(narrow, S8 | S16) { -1i64 << (bits - 1) } else { 0 };
+        let raised = self.ir.with_literal(Binary::Max(Sign::Signed), value, least as u64);
+        let clamped = self.ir.with_literal(Binary::Min(Sign::Signed), raised, (least + (1 << bits) - 1) as u64);
+        let result = self.ir.with_literal(Binary::And, clamped, narrow.ty().mask());
+        self.set(to, result)
+    }
+
+    /// `I2IP d, a, b, rest`
+    pub fn pack_integers(&mut self) -> Outcome {
+        let narrow = self.needs_one_of(&[("U8", "u8"), ("S8", "s8"), ("U4", "u4"), ("S4", "s4")])?;
+        ["S32", "SAT"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        let (to, operands) = (self.register()?, [self.word()?, self.word()?, self.word()?]);
+        let result =
+            self.native(NativeOp::Cvt, &format!("pack.sat.{narrow}.s32.b32"), "r_r_r_r", &[Type::B32], &operands);
+        self.set(to, result[0])
+    }
+}
+
+fn words(mode: Mode) -> String {
+    let flags = [("satfinite", mode.satfinite), ("relu", mode.relu)].into_iter().filter(|flag| flag.1);
+    mode.rounding.map(Spelled::word).into_iter().chain(flags.map(|flag| flag.0)).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,277 @@
+//! Arithmetic on floats and doubles. Every rounding is spelled out, so that the assembler contracts nothing.
+
+use super::integer::JOINS;
+use super::operands::ODD_OPERAND;
+use super::{Machine, Outcome};
+use crate::sass::{Operand, Register, Source};
+use Number::{F32, F64};
+use kernweld_ir::*;
+
+pub const TESTS: [(&str, FloatTest); 14] = [
+    ("EQ", FloatTest::Equal),
+    ("NE", FloatTest::NotEqual),
+    ("LT", FloatTest::Less),
+    ("LE", FloatTest::AtMost),
+    ("GT", FloatTest::Greater),
+    ("GE", FloatTest::AtLeast),
+    ("NUM", FloatTest::Ordered),
+    ("EQU", FloatTest::EqualOrNan),
+    ("NEU", FloatTest::NotEqualOrNan),
+    ("LTU", FloatTest::LessOrNan),
+    ("LEU", FloatTest::AtMostOrNan),
+    ("GTU", FloatTest::GreaterOrNan),
+    ("GEU", FloatTest::AtLeastOrNan),
+    ("NAN", FloatTest::Unordered),
+];
+
+const APPROXIMATIONS: [(&str, FloatOp); 8] = [
+    ("RCP", FloatOp::Rcp),
+    ("RSQ", FloatOp::Rsqrt),
+    ("SQRT", FloatOp::Sqrt),
+    ("EX2", FloatOp::Ex2),
+    ("LG2", FloatOp::Lg2),
+    ("TANH", FloatOp::Tanh),
+    ("SIN", FloatOp::Sin),
+    ("COS", FloatOp::Cos),
+];
+
+const SCALES: [(&str, f64); 6] = [("D2", 0.5), ("D4", 0.25), ("D8", 0.125), ("M2", 2.0), ("M4", 4.0), ("M8", 8.0)];
+const SIGN_BIT: u64 = 1 << 31;
+/// 1 / 2π: the hardware's sine takes turns.
+const TURNS_IN_A_RADIAN: u64 = 0x3e22_f983;
+/// Between these, nothing in a division's quick steps can overflow or underflow.
+const SAFE_TO_DIVIDE: [f32; 2] = [1.0 / (1u64 << 40) as f32, (1u64 << 40) as f32];
+
+impl Machine<'_> {
+    pub fn rounding(&mut self) -> Rounding {
+        let roundings =
+            [("RN", Rounding::Nearest), ("RZ", Rounding::Zero), ("RM", Rounding::Down), ("RP", Rounding::Up)];
+        self.one_of(&roundings).unwrap_or(Rounding::Nearest)
+    }
+
+    pub fn float(&mut self, op: FloatOp, number: Number, mode: Mode, operands: &[Value]) -> Value {
+        self.ir.pure(Op::Float(op, number, mode), number.ty(), operands)
+    }
+
+    /// A float operand, without its sign's decorations.
+    fn real_bits(&mut self, operand: Operand, number: Number) -> Outcome<Value> {
+        let ty = number.ty();
+        match operand.source {
+            _ if operand.inverted => Err(ODD_OPERAND.into()),
+            Source::Float(value) if ty >= Type::B32 => {
+                // A double's immediate is its high word. Only the encoding has a NaN's payload.
+                let bits = match (value.is_nan(), number) {
+                    (true, F32) => self.encoded_immediate()?.into(),
+                    (true, _) => u64::from(self.encoded_immediate()?) << 32,
+                    (false, F32) => (value as f32).to_bits().into(),
+                    (false, _) => value.to_bits(),
+                };
+                let read = if number == F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+                let agrees =
+                    read == value || read.is_nan() && (bits >> (ty.bits() - 1) != 0) == value.is_sign_negative();
+                if agrees { Ok(self.ir.literal(ty, bits)) } else { Err(ODD_OPERAND.into()) }
+            }
+            Source::Float(_) | Source::Integer(_) => Err(ODD_OPERAND.into()),
+            source if ty == Type::B16 => {
+                self.bits(source, Type::B32).and_then(|word| self.part(word, operand.part, ty))
+            }
+            source if operand.part.is_empty() => self.bits(source, ty),
+            _ => Err(ODD_OPERAND.into()),
+        }
+    }
+
+    pub fn real(&mut self, number: Number) -> Outcome<Value> {
+        let operand = self.operand()?;
+        let value = self.real_bits(operand, number)?;
+        Ok(self.signed_as(operand, number, value))
+    }
+
+    /// The assembler makes these operations an operand's decorations again.
+    pub fn signed_as(&mut self, operand: Operand, number: Number, mut value: Value) -> Value {
+        let ty = number.ty();
+        let signs = if number.is_pair() { 0x8000_8000 } else { 1 << (ty.bits() - 1) };
+        for (applies, op) in [(operand.absolute, FloatOp::Abs), (operand.negated, FloatOp::Neg)] {
+            value = match self.ir.constant(value) {
+                _ if !applies => value,
+                Some(bits) => self.ir.literal(ty, if op == FloatOp::Abs { bits & !signs } else { bits ^ signs }),
+                None => self.float(op, number, Mode::default(), &[value]),
+            };
+        }
+        value
+    }
+
+    pub fn arithmetic(&mut self, opcode: &str) -> Outcome {
+        let number = if opcode.starts_with('F') { F32 } else { F64 };
+        let op = match &opcode[1..] {
+            "ADD" => FloatOp::Add,
+            "MUL" => FloatOp::Mul,
+            _ => FloatOp::Fma,
+        };
+        let (ftz, sat) = (number == F32 && self.has("FTZ"), number == F32 && self.has("SAT"));
+        let (mode, to) = (Mode { ftz, sat, ..Mode::rounded(self.rounding()) }, self.register()?);
+        let operands = (0..op.operands()).map(|_| self.real(number)).collect::<Outcome<Values>>()?;
+        let result = match (opcode == "FMUL").then(|| self.one_of(&SCALES)).flatten() {
+            Some(scale) => self.scaled_product(&operands, scale, mode),
+            None => self.float(op, number, mode, &operands),
+        };
+        self.set(to, result)
+    }
+
+    /// It is rounded once, and as a double it is exact until then.
+    fn scaled_product(&mut self, factors: &[Value], scale: f64, mode: Mode) -> Value {
+        let mut product = self.ir.literal(Type::B64, scale.to_bits());
+        for &factor in factors {
+            let widen = Op::Convert(F64, F32, Mode { ftz: mode.ftz, ..Mode::default() });
+            let factor = self.ir.pure(widen, Type::B64, &[factor]);
+            product = self.float(FloatOp::Mul, F64, Mode::rounded(Rounding::Nearest), &[product, factor]);
+        }
+        let narrow = Op::Convert(F32, F64, Mode { rounding: mode.rounding, ..Mode::default() });
+        let (rounded, one) = (self.ir.pure(narrow, Type::B32, &[product]), self.literal(1f32.to_bits()));
+        // This flushes and saturates, and makes a NaN the usual one.
+        self.float(FloatOp::Mul, F32, mode, &[rounded, one])
+    }
+
+    /// `FMNMX d, a, b, [c], p`: the least where `p` holds, and else the greatest.
+    pub fn extreme_float(&mut self, opcode: &str) -> Outcome {
+        let (mode, to) = (Mode { ftz: self.has("FTZ"), nan: self.has("NAN"), ..Mode::default() }, self.register()?);
+        let count = if opcode == "FMNMX3" { 3 } else { 2 };
+        let operands = (0..count).map(|_| self.real(F32)).collect::<Outcome<Values>>()?;
+        let result = self.extreme(F32, mode, &operands)?;
+        self.set(to, result)
+    }
+
+    /// Takes the predicate that says which extreme is wanted.
+    pub fn extreme(&mut self, number: Number, mode: Mode, operands: &[Value]) -> Outcome<Value> {
+        let wants_least = self.predicate()?;
+        let [least, greatest] = [FloatOp::Min, FloatOp::Max].map(|op| {
+            operands[1..].iter().fold(operands[0], |extreme, &other| self.float(op, number, mode, &[extreme, other]))
+        });
+        Ok(self.ir.select(wants_least, least, greatest))
+    }
+
+    pub fn test_floats(&mut self, test: FloatTest, number: Number, ftz: bool, sides: [Value; 2]) -> Value {
+        self.ir.pure(Op::FloatCompare(test, number, Mode { ftz, ..Mode::default() }), Type::Bool, &sides)
+    }
+
+    /// `FSETP p, q, a, b, c`, and `FSET d, a, b, c`, which gives 1.0 or 0.
+    pub fn compare_floats(&mut self, opcode: &str) -> Outcome {
+        let (number, ftz) = if opcode == "DSETP" { (F64, false) } else { (F32, self.has("FTZ")) };
+        if opcode == "FSET" {
+            self.needs("BF")?;
+            let (test, to, sides) = (self.needs_one_of(&TESTS)?, self.register()?, [self.real(F32)?, self.real(F32)?]);
+            let holds = self.test_floats(test, F32, ftz, sides);
+            let (join, other) = (self.needs_one_of(&JOINS)?, self.predicate()?);
+            let (holds, one, zero) =
+                (self.ir.binary(join, holds, other), self.literal(1f32.to_bits()), self.literal(0));
+            let result = self.ir.select(holds, one, zero);
+            return self.set(to, result);
+        }
+        let to = [self.predicate_register()?, self.predicate_register()?];
+        let (sides, other) = ([self.real(number)?, self.real(number)?], self.predicate()?);
+        if let Some(op) =
+            (number == F64).then(|| self.one_of(&[("MIN", FloatOp::Min), ("MAX", FloatOp::Max)])).flatten()
+        {
+            return self.choose_double(op, to, sides, other);
+        }
+        let test = self.needs_one_of(&TESTS)?;
+        let holds = self.test_floats(test, number, ftz, sides);
+        self.join(to, holds.into(), other)
+    }
+
+    /// The first step of a double's minimum or maximum: whether that is `a`, and whether both are NaNs.
+    fn choose_double(&mut self, op: FloatOp, to: [Register; 2], [a, b]: [Value; 2], other: Value) -> Outcome {
+        self.needs("AND")?;
+        let extreme = self.float(op, F64, Mode::default(), &[a, b]);
+        let is_nan = self.test_floats(FloatTest::Unordered, F64, false, [extreme, extreme]);
+        let ([low, high], [a_low, a_high]) = (self.ir.halves(extreme), self.ir.halves(a));
+        let (same_low, same_high) =
+            (self.ir.compare(Test::Equal, low, a_low), self.ir.compare(Test::Equal, high, a_high));
+        // A NaN's high word is replaced afterwards.
+        let high_will_do = self.ir.binary(Binary::Or, same_high, is_nan);
+        let is_first = self.ir.binary(Binary::And, same_low, high_will_do);
+        let results = [is_first, is_nan].map(|result| self.ir.binary(Binary::And, result, other));
+        to.into_iter().zip(results).try_for_each(|(to, result)| self.set(to, result))
+    }
+
+    /// `FSEL d, a, b, p`. It also moves the halves of doubles, so its decorations touch only the sign.
+    pub fn select_float(&mut self) -> Outcome {
+        let (to, yes, no, condition) = (self.register()?, self.moved_float()?, self.moved_float()?, self.predicate()?);
+        let result = self.choose(condition, yes, no);
+        self.set(to, result)
+    }
+
+    fn moved_float(&mut self) -> Outcome<Value> {
+        let operand = self.operand()?;
+        let bits = self.real_bits(operand, F32)?;
+        let size = self.ir.with_literal(Binary::And, bits, if operand.absolute { !SIGN_BIT } else { u64::MAX });
+        Ok(self.ir.with_literal(Binary::Xor, size, if operand.negated { SIGN_BIT } else { 0 }))
+    }
+
+    /// `MUFU d, a`. The operand is hidden, since the assembler would fold it to other bits than the hardware gives.
+    pub fn approximate(&mut self) -> Outcome {
+        let (to, mode) = (self.register()?, Mode { ftz: true, ..Mode::rounded(Rounding::Approximate) });
+        if let Some(op) = self.one_of(&[("RCP64H", FloatOp::Rcp), ("RSQ64H", FloatOp::Rsqrt)]) {
+            let high = self.high_word()?;
+            let (high, zero) = (self.ir.opaque(high), self.literal(0));
+            let operand = self.ir.pack(zero, high);
+            let result = self.float(op, F64, mode, &[operand]);
+            let high = self.ir.halves(result)[1];
+            return self.set(to, high);
+        }
+        let op = self.needs_one_of(&APPROXIMATIONS)?;
+        let halves = [("F16", Number::F16), ("BF16", Number::Bf16)];
+        let number = matches!(op, FloatOp::Ex2 | FloatOp::Tanh).then(|| self.one_of(&halves)).flatten().unwrap_or(F32);
+        let mut operand = self.real(number)?;
+        if matches!(op, FloatOp::Sin | FloatOp::Cos) {
+            operand = self.radians(operand).ok_or("its operand is not scaled as a sine's is")?;
+        }
+        let operand = self.hidden(number, operand);
+        let result =
+            self.float(op, number, Mode { ftz: op != FloatOp::Tanh && number != Number::F16, ..mode }, &[operand]);
+        self.set(to, result)
+    }
+
+    /// Its sign's decorations stay outside, where they can become decorations again.
+    fn hidden(&mut self, number: Number, value: Value) -> Value {
+        for op in [FloatOp::Neg, FloatOp::Abs] {
+            if let Some([inner]) = self.ir.operands_of(value, &Op::Float(op, number, Mode::default())) {
+                let inner = self.hidden(number, inner);
+                return self.float(op, number, Mode::default(), &[inner]);
+            }
+        }
+        self.ir.opaque(value)
+    }
+
+    fn high_word(&mut self) -> Outcome<Value> {
+        if !self.operands.first().is_some_and(|operand| matches!(operand.source, Source::Float(_))) {
+            return self.moved_float();
+        }
+        let double = self.real(F64)?;
+        Ok(self.ir.halves(double)[1])
+    }
+
+    /// PTX has no sine of turns, so the multiplication that made them must be undone.
+    fn radians(&self, turns: Value) -> Option<Value> {
+        let product = |ftz| Op::Float(FloatOp::Mul, F32, Mode { ftz, ..Mode::rounded(Rounding::Zero) });
+        let [a, b] = self.ir.operands_of(turns, &product(false)).or(self.ir.operands_of(turns, &product(true)))?;
+        [(a, b), (b, a)]
+            .into_iter()
+            .find(|&(_, factor)| self.ir.constant(factor) == Some(TURNS_IN_A_RADIAN))
+            .map(|it| it.0)
+    }
+
+    /// `FCHK p, a, b`: whether a division needs its slow path. That path is always right, so this may ask for it more often.
+    pub fn check_division(&mut self) -> Outcome {
+        let (to, operands) = (self.predicate_register()?, [self.real(F32)?, self.real(F32)?]);
+        let mut is_unsafe = self.ir.literal(Type::Bool, 0);
+        for operand in operands {
+            let size = self.float(FloatOp::Abs, F32, Mode::default(), &[operand]);
+            for (test, limit) in [FloatTest::LessOrNan, FloatTest::Greater].into_iter().zip(SAFE_TO_DIVIDE) {
+                let limit = self.literal(limit.to_bits());
+                let is_outside = self.test_floats(test, F32, false, [size, limit]);
+                is_unsafe = self.ir.binary(Binary::Or, is_unsafe, is_outside);
+            }
+        }
+        self.set(to, is_unsafe)
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds which registers one of the assembler's division subroutines divides, and where it leaves the result.
+//!
+//! Its name says what it computes. Its arithmetic is evaluated on numbers of all sizes, and an assignment of registers
+//! is taken only if it is the one assignment that explains every result.
+
+use crate::sass::Register;
+use kernweld_ir::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const TRIALS: u32 = 48;
+/// The words of a dividend and a divisor.
+const MOST_INPUTS: usize = 4;
+
+/// The word of the subroutine's arguments at this offset, or else zero.
+pub type Input = Option<u32>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Its low word or its high one.
+    Result(usize),
+    /// A value of the subroutine's that owes nothing to its approximation, such as a constant that its caller needs.
+    Exact(Value),
+    /// A step on the way to the result, for which its caller has no use.
+    Scratch,
+}
+
+pub struct Division {
+    pub op: Binary,
+    pub ty: Type,
+    /// The low and high words of the dividend and of the divisor.
+    pub operands: [[Input; 2]; 2],
+    pub results: Vec<(Register, Output)>,
+}
+
+struct Trial {
+    arguments: FxHashMap<u32, u32>,
+    values: FxHashMap<Value, u64>,
+}
+
+/// `written` has what the subroutine, which is one block, leaves in each register that it changes.
+pub fn identify(routine: &Kernel, op: Binary, ty: Type, written: &[(Register, Value)]) -> Option<Division> {
+    let mut approximate = FxHashSet::default();
+    for instruction in routine.code() {
+        if instruction.op.is_approximate() || instruction.inputs().any(|input| approximate.contains(&input)) {
+            approximate.extend(instruction.results.iter().copied());
+        }
+    }
+    let (code, offsets) = slice(routine, written.iter().map(|it| it.1).filter(|it| approximate.contains(it)).collect());
+    if offsets.len() > MOST_INPUTS {
+        return None;
+    }
+    let trials =
+        (0..TRIALS).map(|seed| Trial::run(routine, &code, &offsets, (op, ty), seed)).collect::<Option<Vec<_>>>()?;
+
+    let explain = |operands: [[Input; 2]; 2]| {
+        let expected: Vec<_> =
+            trials.iter().flat_map(|trial| Some((trial, trial.expected(op, ty, operands)?))).collect();
+        let is_word = |value: Value, word: usize| {
+            let wanted = |result: u64| result >> (32 * word) & ty.mask() & Type::B32.mask();
+            let agrees = |&(trial, result): &(&Trial, u64)| trial.values[&value] & ty.mask() == wanted(result);
+            expected.iter().all(agrees) && expected.iter().filter(|it| wanted(it.1) > 1).count() > 2
+        };
+        let output = |value: Value| match approximate.contains(&value) {
+            true => (0..ty.bytes().div_ceil(4) as usize)
+                .find(|&word| is_word(value, word))
+                .map_or(Output::Scratch, Output::Result),
+            false => Output::Exact(value),
+        };
+        let results: Vec<_> = written.iter().map(|&(register, value)| (register, output(value))).collect();
+        results.iter().any(|it| matches!(it.1, Output::Result(_))).then_some(Division { op, ty, operands, results })
+    };
+    let mut explanations = assignments(&offsets, ty).into_iter().filter_map(explain);
+    explanations.next().filter(|_| explanations.next().is_none())
+}
+
+/// The ways to make a dividend and a divisor that use each word once.
+fn assignments(offsets: &[u32], ty: Type) -> Vec<[[Input; 2]; 2]> {
+    let words = || offsets.iter().copied().map(Some);
+    let highs = words().filter(|_| ty == Type::B64).chain([None]);
+    let operands: Vec<_> = highs.flat_map(|high| words().map(move |low| [low, high])).collect();
+    let all = operands.iter().flat_map(|&dividend| operands.iter().map(move |&divisor| [dividend, divisor]));
+    let uses = |it: &[[Input; 2]; 2], word: Input| it.as_flattened().iter().filter(|&&used| used == word).count();
+    all.filter(|assignment| words().all(|word| uses(assignment, word) == 1)).collect()
+}
+
+/// The instructions that some values depend on, in order, and the words of arguments that they read.
+fn slice(routine: &Kernel, mut pending: Vec<Value>) -> (Vec<&Instruction>, Vec<u32>) {
+    let mut needed = FxHashSet::default();
+    while let Some(value) = pending.pop() {
+        if needed.insert(value) {
+            pending.extend(routine.source(value).into_iter().flat_map(Instruction::inputs));
+        }
+    }
+    let code: Vec<_> = routine.code().filter(|it| it.results.iter().any(|result| needed.contains(result))).collect();
+    let words = |instruction: &&Instruction| match instruction.op {
+        Op::Argument(offset) => (offset..offset + routine.ty(instruction.results[0]).bytes()).step_by(4),
+        _ => (0..0).step_by(4),
+    };
+    let mut offsets: Vec<u32> = code.iter().flat_map(words).collect();
+    offsets.sort_unstable();
+    offsets.dedup();
+    (code, offsets)
+}
+
+impl Trial {
+    fn run(
+        routine: &Kernel,
+        code: &[&Instruction],
+        offsets: &[u32],
+        (op, ty): (Binary, Type),
+        seed: u32,
+    ) -> Option<Trial> {
+        let mut random = fastrand::Rng::with_seed(seed.into());
+        let is_signed = matches!(op, Binary::Div(Sign::Signed) | Binary::Rem(Sign::Signed));
+        let mut word = || match (ty, random.u8(..4)) {
+            (Type::B16, _) if is_signed => (random.i16(..) >> random.u32(..12)) as u32,
+            (Type::B16, _) => (random.u16(..) >> random.u32(..12)).into(),
+            (_, 0) => 0,
+            (_, 1) => random.u32(..),
+            _ => random.u32(..) >> random.u32(..32),
+        };
+        let mut trial =
+            Trial { arguments: offsets.iter().map(|&offset| (offset, word())).collect(), values: <_>::default() };
+        for instruction in code {
+            let result = trial.evaluate(routine, instruction)?;
+            trial.values.insert(instruction.results[0], result);
+        }
+        Some(trial)
+    }
+
+    fn get(&self, routine: &Kernel, value: Value) -> Option<u64> {
+        routine.constant(value).or(self.values.get(&value).copied())
+    }
+
+    fn input(&self, input: Input) -> u64 {
+        input.map_or(0, |offset| self.arguments[&offset].into())
+    }
+
+    fn expected(&self, op: Binary, ty: Type, operands: [[Input; 2]; 2]) -> Option<u64> {
+        let [a, b] = operands.map(|[low, high]| (self.input(low) | self.input(high) << 32) & ty.mask());
+        op.evaluate(ty, a, b)
+    }
+
+    fn evaluate(&self, routine: &Kernel, instruction: &Instruction) -> Option<u64> {
+        let ty = routine.ty(instruction.results[0]);
+        let operands = instruction.operands.iter().map(|&it| self.get(routine, it)).collect::<Option<Vec<_>>>()?;
+        let float = |at: usize| f64::from(f32::from_bits(operands[at] as u32));
+        let word = |offset| self.input(Some(offset));
+        Some(match instruction.op {
+            Op::Argument(offset) if ty == Type::B64 => word(offset) | word(offset + 4) << 32,
+            Op::Argument(offset) => word(offset) & ty.mask(),
+            Op::Opaque => operands[0],
+            Op::Convert(Number::F32, Number::U16 | Number::U32, mode) => rounded(operands[0] as f64, mode),
+            Op::Convert(Number::F32, Number::U64, mode) => rounded((operands[0] as f64).next_up(), mode),
+            Op::Convert(Number::U32 | Number::U64, Number::F32, _) => (float(0) as u64).min(ty.mask()),
+            Op::Float(FloatOp::Rcp, Number::F32, mode) => rounded(float(0).recip(), mode),
+            Op::Float(FloatOp::Mul, Number::F32, mode) => rounded(float(0) * float(1), mode),
+            Op::Float(FloatOp::Add, Number::F32, mode) => rounded(float(0) + float(1), mode),
+            Op::Float(FloatOp::Abs, Number::F32, mode) => rounded(float(0).abs(), mode),
+            Op::FloatCompare(FloatTest::Greater, Number::F32, _) => (float(0) > float(1)).into(),
+            Op::FloatCompare(FloatTest::Less, Number::F32, _) => (float(0) < float(1)).into(),
+            Op::FloatCompare(FloatTest::AtLeastOrNan, Number::F32, _) => (float(0) >= float(1)).into(),
+            ref op => op.evaluate(ty, routine.ty(*instruction.operands.first()?), &operands)?,
+        })
+    }
+}
+
+/// The bits of a number that is not negative, as a float.
+fn rounded(exact: f64, mode: Mode) -> u64 {
+    let nearest = exact as f32;
+    let result = match mode.rounding {
+        Some(Rounding::Up) if f64::from(nearest) < exact => nearest.next_up(),
+        Some(Rounding::Zero) if f64::from(nearest) > exact => nearest.next_down(),
+        _ => nearest,
+    };
+    result.to_bits().into()
+}
