@@ -57,6 +57,7 @@ fn kernels_are_fused_around_one_that_has_no_ptx() {
     let (lines, report) = run("with-ptx", "launch launch", &[]);
     assert_eq!(lines, [FUSED, FUSED], "{report}");
     assert!(report.contains("9 nodes in 3 launches; 2 of 2 runs fused"), "{report}");
+    assert!(report.contains("1 kernel besides NVIDIA's: 0 lifted and proven, 1 taken from PTX"), "{report}");
     assert!(report.contains("1 node left alone: other: it is NVIDIA's own library code"), "{report}");
 }
 

@@ -1,5 +1,7 @@
 //! What became of each graph, printed when the process exits.
 
+mod totals;
+
 use crate::import::Nodes;
 use kernweld_compiler::Obstacle;
 use kernweld_exec::{Outcome, Standing, Summary};
@@ -7,6 +9,7 @@ use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::sync::{Arc, LazyLock};
+use totals::Totals;
 
 /// Set to ask for a report at exit.
 pub const REPORT_VARIABLE: &str = "KERNWELD_REPORT";
@@ -77,7 +80,10 @@ pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
 }
 
 fn titles_of(nodes: &Nodes, at: &[u32]) -> String {
-    let mut titles: Vec<&str> = at.iter().filter_map(|&node| nodes.titles[node as usize].as_deref()).collect();
+    some_of(at.iter().filter_map(|&node| nodes.titles[node as usize].as_deref()).collect())
+}
+
+fn some_of(mut titles: Vec<&str>) -> String {
     titles.sort_unstable();
     titles.dedup();
     match titles.split_at_checked(MOST_TITLES) {
@@ -112,11 +118,13 @@ impl fmt::Display for Entry {
 
 pub fn text() -> String {
     let (mut text, (entries, count)) = (String::new(), &*ENTRIES.lock());
+    let mut totals = Totals::default();
     for (number, entry) in entries.iter().enumerate() {
+        entry.lock().summary.kernels.iter().for_each(|kernel| totals.add(kernel));
         let _ = writeln!(text, "kernweld: graph {number}: {}", entry.lock());
     }
     if *count > entries.len() {
         let _ = writeln!(text, "kernweld: and {} more graphs", count - entries.len());
     }
-    text
+    text + &totals.to_string()
 }
