@@ -36,12 +36,12 @@ pub struct Options {
 
 const STAND_IN: &str = "
 typedef unsigned long word;
-typedef unsigned (*entry)(word, word, word, word, word, word, word, word);
+typedef unsigned (*entry)(word, word, word, word, word, word, word, word, word, word, word);
 entry kw_internal_driver_entry(const char *);
-#define HOOK(name) unsigned name(word a, word b, word c, word d, word e, word f, word g, word h) { \\
+#define HOOK(name) unsigned name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k) { \\
   static entry _Atomic hook; \\
   if (!hook) hook = kw_internal_driver_entry(#name); \\
-  return hook(a, b, c, d, e, f, g, h); \\
+  return hook(a, b, c, d, e, f, g, h, i, j, k); \\
 }
 ";
 

@@ -41,7 +41,7 @@ pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
-pub use proof::Plant;
+pub use proof::{Plant, SingleKernel};
 pub use settings::{Explain, MachineCode, Settings, TARGET_NAMES, target_named};
 pub use snapshot::pointers;
 pub use source::{Cubin, Foreign, Origin, Skip, Source, Standing};

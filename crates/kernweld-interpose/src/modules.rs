@@ -142,6 +142,11 @@ impl Modules {
         });
     }
 
+    /// Whether it is the handle of a library's kernel, which a launch may give in place of a function's.
+    pub fn is_kernel(&self, handle: usize) -> bool {
+        self.kernels.values().any(|kernels| kernels.contains_key(&handle))
+    }
+
     /// Goes by handles alone, since names repeat across modules.
     pub fn find(&self, function: &Function) -> Result<Arc<Image>, String> {
         let is_this = |kernel: usize| match function.kernel.is_null() {

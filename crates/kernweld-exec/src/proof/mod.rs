@@ -10,6 +10,7 @@ mod lifted;
 mod plant;
 mod reach;
 mod sandbox;
+mod single;
 mod table;
 mod trial;
 mod verdict;
@@ -18,6 +19,7 @@ mod walk;
 pub(crate) use bench::Tools;
 pub(crate) use lifted::Lifted;
 pub use plant::Plant;
+pub use single::SingleKernel;
 
 use crate::background::{self, COMPILES, GRACE};
 use crate::loader::in_parallel;

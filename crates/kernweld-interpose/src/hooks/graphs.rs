@@ -140,7 +140,7 @@ extern "C" fn print_report() {
 }
 
 /// The device's primary context is current.
-fn session(device: i32) -> Result<Session> {
+pub fn session(device: i32) -> Result<Session> {
     if let Some(&why) = DISABLED.get() {
         return Err(left_alone(why));
     }

@@ -6,6 +6,7 @@
 mod contexts;
 mod graphs;
 mod streams;
+mod survey;
 
 use crate::{memory, modules, record};
 use kernweld_cuda::foreign::{Visit, captures};
@@ -30,10 +31,10 @@ pub fn ask_stand_in_to_stand_aside() {
     unsafe { cudarc::driver::sys::cuGetProcAddress_v2(STAND_ASIDE.as_ptr(), &mut found, 12_000, 0, status) };
 }
 
-/// Every hooked function takes at most eight integers or pointers, and on x86-64 and AArch64 surplus ones are harmless.
+/// Every hooked function takes at most eleven integers or pointers, and on x86-64 and AArch64 surplus ones are harmless.
 /// So one signature serves all, and all their versions.
-type Entry = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize) -> u32;
-type Arguments = [usize; 8];
+type Entry = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize) -> u32;
+type Arguments = [usize; 11];
 
 const SUCCESS: u32 = 0;
 const PER_THREAD_FLAG: usize = 2;
@@ -52,6 +53,8 @@ enum Kind {
     DestroyStream,
     Instantiate,
     Launch,
+    LaunchKernel,
+    LaunchKernelEx,
     Update,
     DestroyExecutable,
 }
@@ -69,6 +72,8 @@ fn kind_of(symbol: &str) -> Option<Kind> {
         "cuStreamDestroy" => Kind::DestroyStream,
         "cuGraphInstantiate" | "cuGraphInstantiateWithFlags" | "cuGraphInstantiateWithParams" => Kind::Instantiate,
         "cuGraphLaunch" => Kind::Launch,
+        "cuLaunchKernel" => Kind::LaunchKernel,
+        "cuLaunchKernelEx" => Kind::LaunchKernelEx,
         "cuGraphExecDestroy" => Kind::DestroyExecutable,
         "cuGraphNodeSetEnabled" => Kind::Update,
         // By prefix, to cover those of newer drivers.
@@ -119,7 +124,8 @@ pub fn entry_point(symbol: &CStr, settings: fn() -> Result<Settings, String>) ->
 
 fn wrap(symbol: &str, real: *mut c_void, per_thread: bool) -> *mut c_void {
     static ADDING: Mutex<()> = Mutex::new(());
-    let Some(kind) = kind_of(symbol).filter(|_| !real.is_null()) else { return real };
+    let is_needed = |kind: &Kind| !matches!(kind, Kind::LaunchKernel | Kind::LaunchKernelEx) || *survey::IS_WANTED;
+    let Some(kind) = kind_of(symbol).filter(|kind| !real.is_null() && is_needed(kind)) else { return real };
     // SAFETY: it is a function of the driver's, which `Entry` describes.
     let entry = unsafe { std::mem::transmute::<*mut c_void, Entry>(real) };
     let (hook, _adding) = (Hook { kind, real: entry, per_thread }, ADDING.lock());
@@ -143,9 +149,12 @@ unsafe extern "C" fn trampoline<const INDEX: usize>(
     f: usize,
     g: usize,
     h: usize,
+    i: usize,
+    j: usize,
+    k: usize,
 ) -> u32 {
     let (hook, arguments) =
-        (HOOKS[INDEX].get().expect("a hook is set before it is given out"), [a, b, c, d, e, f, g, h]);
+        (HOOKS[INDEX].get().expect("a hook is set before it is given out"), [a, b, c, d, e, f, g, h, i, j, k]);
     let was_inside = IS_INSIDE.replace(true);
     // SAFETY: the program passes what the driver's function needs.
     let status = unsafe {
@@ -165,9 +174,9 @@ impl Hook {
     /// # Safety
     /// The arguments suit the driver's function.
     unsafe fn call(&self, arguments: Arguments) -> u32 {
-        let [first, second, third, fourth, fifth, sixth, seventh, eighth] = arguments;
+        let [a, b, c, d, e, f, g, h, i, j, k] = arguments;
         // SAFETY: the caller's promise.
-        unsafe { (self.real)(first, second, third, fourth, fifth, sixth, seventh, eighth) }
+        unsafe { (self.real)(a, b, c, d, e, f, g, h, i, j, k) }
     }
 
     /// # Safety
@@ -181,6 +190,7 @@ impl Hook {
                     let stream = streams::stream_of(self, second);
                     return record::around_launch(first, stream, || graphs::launch(self, arguments));
                 }
+                Kind::LaunchKernel | Kind::LaunchKernelEx => return survey::launch(self, arguments),
                 Kind::BeginCapture => return streams::begin_capture(self, arguments),
                 Kind::EndCapture => return streams::end_capture(self, arguments),
                 Kind::DestroyStream => _ = guarded(|| streams::before_destroying(first as _)),

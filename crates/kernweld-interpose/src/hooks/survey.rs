@@ -1,0 +1,158 @@
+//! Serves `KERNWELD_SURVEY`, which puts the kernels of plain launches through the first-use check too, and at exit prints a
+//! line for each. It measures the lifter on programs whose kernels are not in graphs that can be fused.
+
+use super::streams::{is_capturing, stream_of};
+use super::{Arguments, Hook, Kind, SUCCESS, graphs, guarded};
+use crate::function::Function;
+use crate::image::Image;
+use crate::modules::MODULES;
+use crate::session::{Session, current_device};
+use crate::{left_alone, params};
+use cudarc::driver::sys::{self, CUlaunchAttributeID, CUlaunchConfig, CUstream};
+use kernweld_cuda::foreign::captures;
+use kernweld_cuda::get;
+use kernweld_device::{Device, Launch, LaunchAttributes, Queue, Result};
+use kernweld_exec::{SingleKernel, Standing};
+use parking_lot::{Mutex, Once};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::{Arc, LazyLock};
+
+pub static IS_WANTED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("KERNWELD_SURVEY").is_some_and(|it| it == "1"));
+
+/// Every kernel so far, and by its handle the place of each that is still loaded.
+static SEEN: Mutex<(Vec<Seen>, BTreeMap<usize, usize>)> = Mutex::new((Vec::new(), BTreeMap::new()));
+
+struct Seen {
+    name: String,
+    launches: u64,
+    /// Or why it is left alone.
+    followed: std::result::Result<Followed, String>,
+}
+
+struct Followed {
+    session: Session,
+    image: Arc<Image>,
+    kernel: SingleKernel,
+    layout: Arc<[Range<usize>]>,
+}
+
+/// The arguments of either launching function.
+struct Call {
+    function: usize,
+    /// With no arguments.
+    launch: Launch,
+    stream: CUstream,
+    each: usize,
+    extra: usize,
+}
+
+impl Call {
+    /// `None` if it has attributes that only the driver can honour.
+    ///
+    /// # Safety
+    /// The arguments suit the hook's function.
+    unsafe fn read(hook: &Hook, arguments: Arguments) -> Option<Call> {
+        let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
+            let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
+            let launch = Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::new([]), attributes };
+            Call { function, launch, stream: stream_of(hook, stream), each, extra }
+        };
+        if hook.kind == Kind::LaunchKernel {
+            let [function, shape @ .., stream, each, extra] = arguments;
+            return Some(call(function, shape.map(|side| side as u32), stream, each, extra));
+        }
+        let [config, function, each, extra, ..] = arguments;
+        // SAFETY: the caller's promise. An attribute's id is read as a number, since a newer driver has more of them.
+        let (it, is_plain) = unsafe {
+            let it = (config as *const CUlaunchConfig).as_ref()?;
+            // A dependent launch may always wait in full.
+            let dependent = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32;
+            (it, (0..it.numAttrs as usize).all(|index| *it.attrs.add(index).cast::<u32>() == dependent))
+        };
+        let shape =
+            [it.gridDimX, it.gridDimY, it.gridDimZ, it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes];
+        is_plain.then(|| call(function, shape, it.hStream.addr(), each, extra))
+    }
+}
+
+/// # Safety
+/// The arguments suit `cuLaunchKernel` or `cuLaunchKernelEx`, as the hook's kind says.
+pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
+    static ASKED: Once = Once::new();
+    // SAFETY: the caller's promise. `print` takes no arguments and does not unwind.
+    unsafe {
+        ASKED.call_once(|| _ = libc::atexit(print));
+        let call = Call::read(hook, arguments).filter(|call| !captures::any() || !is_capturing(call.stream));
+        let is_made = call.and_then(|call| guarded(|| check_if_due(call))) == Some(true);
+        if is_made { SUCCESS } else { hook.call(arguments) }
+    }
+}
+
+/// Says whether it has made the launch.
+///
+/// # Safety
+/// The program is making the call, on a stream that is not being captured.
+unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> bool {
+    let (all, places) = &mut *SEEN.lock();
+    let is_loaded = |place: &&usize| !all[**place].followed.as_ref().is_ok_and(|it| *it.image.is_unloaded.read());
+    let place = places.get(&function).filter(is_loaded).copied().unwrap_or_else(|| {
+        // SAFETY: the caller's promise.
+        all.push(unsafe { meet(function) });
+        places.insert(function, all.len() - 1);
+        all.len() - 1
+    });
+    all[place].launches += 1;
+    let Ok(Followed { session, kernel, layout, .. }) = &mut all[place].followed else { return false };
+    if !kernel.is_due() {
+        return false;
+    }
+    // SAFETY: the caller's promise, and the layout is the function's.
+    unsafe {
+        let Some(args) = params::arguments(each as _, extra as _, layout) else { return false };
+        let queue: Arc<dyn Queue> = session.gpu.lent_stream(stream);
+        // An error means that the kernel was not submitted, and the driver will then give the program its own.
+        kernel.launch(&queue, Launch { args: args.into(), ..launch }).is_ok()
+    }
+}
+
+/// # Safety
+/// The program is launching this function, or this kernel of a library.
+unsafe fn meet(handle: usize) -> Seen {
+    let mut name = format!("{handle:#x}");
+    let mut follow = || -> Result<Followed> {
+        let session = graphs::session(current_device()?)?;
+        let kernel: sys::CUkernel = if MODULES.lock().is_kernel(handle) { handle as _ } else { null_mut() };
+        // SAFETY: the caller's promise.
+        let function = unsafe {
+            let function = if kernel.is_null() { handle as _ } else { get!(cuKernelGetFunction(kernel))? };
+            Function::new(null_mut(), function, kernel, session.gpu.info().target.sm.unwrap_or(0))?
+        };
+        name.clone_from(&function.name);
+        let image = function.image(&mut |function| MODULES.lock().find(function)).map_err(left_alone)?;
+        let (kernel, layout) = session.kernels.get(&session, &function, image.clone()).map_err(left_alone)?;
+        Ok(Followed { kernel: SingleKernel::new(&session.engine, kernel), session, image, layout })
+    };
+    let followed = follow().map_err(|why| why.to_string());
+    Seen { name, launches: 0, followed }
+}
+
+/// Tabs separate each kernel's standing, launches, name and reason.
+extern "C" fn print() {
+    let line = |Seen { name, launches, followed }: &Seen| {
+        let standing =
+            followed.as_ref().map_or_else(|why| Standing::Refused(why.clone()), |it| it.kernel.summary().standing);
+        let (standing, why) = match standing {
+            Standing::Unread => ("unread", String::new()),
+            Standing::Lifted => ("lifted", String::new()),
+            Standing::Proven => ("proven", String::new()),
+            Standing::Ptx(why) => ("refused", why.unwrap_or_default()),
+            Standing::Refused(why) => ("refused", why),
+        };
+        format!("kernweld: survey:\t{standing}\t{launches}\t{name}\t{why}\n")
+    };
+    guarded(|| std::io::stderr().write_all(SEEN.lock().0.iter().map(line).collect::<String>().as_bytes()));
+}
