@@ -37,6 +37,13 @@ pub fn of_code(engine: &Engine, kernel: &FusedKernel) -> Hash {
     key.0.finalize()
 }
 
+/// The key of what `nvdisasm` makes of some machine code.
+pub fn of_listing(function: &kernweld_lift::Function) -> Hash {
+    let mut key = Key(blake3::Hasher::new());
+    ("listing", kernweld_lift::VERSION, function.sm(), function.code()).hash(&mut key);
+    key.0.finalize()
+}
+
 /// The key of a lifted kernel's verdict. Its twin's text stands for the lifter, and for all that comes after that.
 pub fn of_verdict(engine: &Engine, cubin: Hash, twin: &str) -> Hash {
     let mut key = Key::new("verdict", engine);

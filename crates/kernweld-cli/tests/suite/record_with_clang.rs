@@ -60,3 +60,30 @@ fn machine_code_is_saved_with_its_memory_and_the_cpu_device_refuses_it() {
     let refusal = fail(kernweld().arg("replay").arg(file).env("KERNWELD_DEVICE", "cpu"));
     assert!(refusal.contains("\"step\" is NVIDIA machine code"), "{refusal}");
 }
+
+#[test]
+fn recorded_machine_code_is_lifted_unless_nvdisasm_is_missing_or_fails_and_then_the_cache_serves() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, tools) = (folder.path().join("a.kwg"), folder.path().join("bin"));
+    record(&file, "--no-data", "without-ptx", "");
+    let explain_with = |path: &Path| {
+        let mut command = kernweld();
+        command.arg("explain").arg(&file).env_clear().env("PATH", path).env("KERNWELD_CACHE", folder.path());
+        String::from_utf8(command.output().unwrap().stderr).unwrap()
+    };
+    // A toolkit in its usual place is found whatever the environment.
+    if !Path::new("/usr/local/cuda/bin/nvdisasm").exists() {
+        let said = explain_with(&tools);
+        assert!(said.matches("pip install").count() == 1 && said.contains("9 nodes in 8 launches"), "{said}");
+    }
+    std::fs::create_dir(&tools).unwrap();
+    std::os::unix::fs::symlink("/bin/false", tools.join("nvdisasm")).unwrap();
+    assert!(explain_with(&tools).contains("limits fusion: nvdisasm failed"));
+
+    for path in [Path::new(&std::env::var_os("PATH").unwrap()), &tools] {
+        let said = explain_with(path);
+        assert!(said.contains("9 nodes in 2 launches"), "{said}");
+    }
+    let skipped = kernweld().arg("explain").arg(&file).env("KERNWELD_SKIP", "ste").output().unwrap().stderr;
+    assert!(String::from_utf8(skipped).unwrap().contains("KERNWELD_SKIP matches it\n    8 × step"));
+}

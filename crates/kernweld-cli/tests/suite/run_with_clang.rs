@@ -72,7 +72,6 @@ fn on_any_doubt_the_original_runs_and_the_report_says_why() {
     let whole = std::fs::read(FOLDER.join("with-ptx")).unwrap();
     std::fs::write(FOLDER.join("damaged"), [&whole[..24], &[0xff; 8], &whole[32..]].concat()).unwrap();
     for (image, variable, why) in [
-        ("without-ptx", ("MOCK", ""), "holds no PTX"),
         ("damaged", ("MOCK", ""), "its fat binary is damaged"),
         ("with-ptx", ("MOCK", "cooperative"), "cooperative launch"),
         ("with-ptx", ("MOCK", "no-clone"), "cannot clone"),
@@ -174,4 +173,22 @@ fn a_traced_launch_runs_each_kept_node_by_itself() {
     let [fused, other] = ["kernel: fused", "launch: other;"];
     assert_eq!(lines, [fused, other, other, fused, other, fused], "{report}");
     assert!(std::fs::read_to_string(FOLDER.join("trace.json")).unwrap().contains("4 × step"));
+}
+
+/// The mock runs nothing, so no twin can match there.
+#[test]
+fn lifted_code_that_fails_its_check_never_runs_and_then_the_ptx_serves_if_there_is_any() {
+    let (lines, report) = run("without-ptx", "launch launch launch", &[]);
+    assert_eq!(lines.iter().filter(|line| *line == "kernel: step").count(), 8, "{lines:?}");
+    assert!(lines.ends_with(&[ORIGINAL.into(), ORIGINAL.into()]), "{lines:?}");
+    assert!(report.contains("8 nodes left alone: step: its lifted code failed its check"), "{report}");
+    assert_eq!(run("with-both", "launch launch launch", &[]).0.last().unwrap(), FUSED);
+}
+
+#[test]
+fn a_survey_checks_plain_launches_and_otherwise_they_go_straight_to_the_driver() {
+    assert_eq!(run("with-ptx", "plain", &[]).0, ["plain: step(10000000000)"]);
+    let (lines, report) = run("without-ptx", "plain plain", &[("KERNWELD_SURVEY", "1")]);
+    assert!(lines.ends_with(&["kernel: step".into(), "plain: step(10000000000)".into()]), "{lines:?}");
+    assert!(report.contains("survey:\trefused\t2\tstep\tits lifted code failed its check"), "{report}");
 }

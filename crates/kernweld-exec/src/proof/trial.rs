@@ -14,6 +14,7 @@ use super::table::{self, ENTRY_BYTES, Extras, MOST_ROUNDS, Mishap, Piece, Report
 use super::verdict::Finding;
 use crate::snapshot::words;
 use kernweld_device::{KernelRef, Launch, Result, Work};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// How many times a twin may ask for more memory.
 const MOST_ATTEMPTS: usize = 8;
@@ -23,6 +24,11 @@ type Step<T> = std::result::Result<T, Finding>;
 
 fn undecided<T>(why: impl Into<String>) -> Step<T> {
     Err(Finding::Undecided(why.into()))
+}
+
+/// The program's launch is half made, and must go on whatever becomes of a step. The panic hook has reported a fault.
+fn contained<T>(step: impl FnOnce() -> Step<T>) -> Step<T> {
+    catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| undecided("kernweld failed"))
 }
 
 /// Submits `original` exactly once, whatever else happens. An error means that it, or earlier work, has failed.
@@ -56,14 +62,15 @@ struct Forecast {
 
 impl Trial<'_, '_> {
     fn run(mut self) -> Result<Finding> {
-        let forecast = self.forecast();
+        let forecast = contained(|| self.forecast());
         self.bench.queue.synchronize().ok();
         self.bench.submit(Work::Kernel(self.original.clone()))?;
         // A twin that went wrong where its original does too is not at fault. The program will hear of that itself.
         if !self.bench.catch_up().unwrap_or(false) {
             return Ok(Finding::Undecided("it failed, or did not end in time".into()));
         }
-        let finding = forecast.and_then(|forecast| self.judge(&forecast)).unwrap_or_else(|finding| finding);
+        let finding =
+            forecast.and_then(|forecast| contained(|| self.judge(&forecast))).unwrap_or_else(|finding| finding);
         self.bench.queue.synchronize().ok();
         Ok(finding)
     }

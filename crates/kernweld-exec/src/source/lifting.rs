@@ -1,12 +1,12 @@
 //! Lifts all the kernels that are waiting together, since starting `nvdisasm` takes longer than most of them do.
 
+use super::disassembly::{self, contained};
 use super::{Cubin, Foreign, skip};
 use crate::background::away_from_device;
 use crate::loader::in_parallel;
 use crate::proof::Lifted;
 use crate::{Engine, MachineCode};
 use parking_lot::Mutex;
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -31,11 +31,13 @@ impl Lifting {
         if found.is_empty() {
             return;
         }
-        let (codes, hashes) = away_from_device(|| (lift(engine, &found), hashes(&found)));
+        let kernels: Vec<_> =
+            found.iter().map(|(foreign, cubin)| ((**cubin).as_ref(), foreign.name.as_str())).collect();
+        let codes = away_from_device(|| disassembly::lift(&engine.cache, &kernels));
         in_parallel(found.len(), &|| true, |index| {
-            let foreign = found[index].0;
+            let (foreign, code) = (found[index].0, codes[index].clone());
             let lifted =
-                codes[index].clone().and_then(|code| Lifted::new(engine, code, hashes[index], &*foreign.origin));
+                code.and_then(|(code, cubin)| contained(|| Lifted::new(engine, code, cubin, &*foreign.origin)));
             foreign.lifted.get_or_init(|| lifted);
         });
         let lifted = found.iter().filter(|(foreign, _)| matches!(foreign.lifted.get(), Some(Ok(_)))).count();
@@ -55,18 +57,4 @@ fn with_cubins<'a>(engine: &Engine, waiting: &'a [Arc<Foreign>]) -> Vec<(&'a For
         cubin.map_err(|why| foreign.lifted.get_or_init(|| Err(why))).ok().map(|cubin| (foreign, cubin))
     };
     in_parallel(waiting.len(), &|| true, find).into_iter().flatten().flatten().collect()
-}
-
-/// The hash of each kernel's cubin, which many may share.
-fn hashes(found: &[(&Foreign, Cubin)]) -> Vec<blake3::Hash> {
-    let mut known = HashMap::new();
-    let hash = |(_, cubin): &(_, Cubin)| {
-        let bytes = (**cubin).as_ref();
-        *known.entry(bytes.as_ptr()).or_insert_with(|| blake3::hash(bytes))
-    };
-    found.iter().map(hash).collect()
-}
-
-fn lift(_engine: &Engine, found: &[(&Foreign, Cubin)]) -> Vec<Result<kernweld_ir::Kernel, String>> {
-    found.iter().map(|_| Err("there is no lifter".into())).collect()
 }

@@ -1,5 +1,6 @@
 //! Where the compiler gets a kernel's code: from PTX that we loaded, or from whatever another runtime loaded.
 
+mod disassembly;
 mod foreign;
 mod lifting;
 mod skip;

@@ -60,6 +60,8 @@ int main(int count, char **arguments) {
   for (int i = 3; i < count; i++) {
     std::string action = arguments[i];
     if (action == "launch") CALL(cuGraphLaunch, executable, stream);
+    void *argument = &cells;
+    if (action == "plain") CALL(cuLaunchKernel, step, 1, 1, 1, 1, 1, 1, 0, stream, &argument, nullptr);
     if (action == "update") CALL(cuGraphNodeSetEnabled, executable, last, 0);
     if (action == "bad-update") printf("status %d\n", TRY(cuGraphNodeSetEnabled, executable, nullptr, 0));
     if (action == "free") CALL(cuMemFree, cells);

@@ -123,10 +123,13 @@ CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(
 CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
 CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
+CALL(cuMemGetInfo, (size_t *free, size_t *total), *free = *total = 1 << 30)
+CALL(cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream))
 // Every byte of memory holds the number of launches so far.
 static unsigned char contents;
 CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream),
-     if (allocations.count(from)) memset(reinterpret_cast<void *>(to), contents, bytes);
+     if (from >> 40 == 1 && to >> 40 == 1) return CUDA_SUCCESS;
+     if (from >> 40 == 1) memset(reinterpret_cast<void *>(to), contents, bytes);
      else contents = *reinterpret_cast<unsigned char *>(from))
 CALL(cuMemcpyHtoDAsync, (CUdeviceptr, const void *, size_t, CUstream))
 CALL(cuMemcpy, (CUdeviceptr to, CUdeviceptr, size_t bytes), memset(reinterpret_cast<void *>(to), 1, bytes))
@@ -211,6 +214,8 @@ CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned lon
 CALL(cuGraphExecGetFlags, (CUgraphExec, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0)
 CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node) REFUSE)
+CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
+     printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
 CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());
