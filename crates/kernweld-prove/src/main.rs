@@ -1,0 +1,125 @@
+//! Shows on a GPU that lifted kernels give their originals' bytes. docs/lifting.md says how it is used.
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser};
+use kernweld_prove::answers::Answers;
+use kernweld_prove::campaign::{self, Module, Outcome};
+use kernweld_prove::generate::{self, Style, Target};
+use kernweld_prove::gpu::{self, Gpu};
+use kernweld_prove::lifting::{self, Route};
+use kernweld_prove::{report, tools};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+/// Compares lifted kernels with their originals. It needs an sm_90 GPU, and ptxas and nvdisasm on PATH.
+#[derive(Parser)]
+enum Task {
+    /// Tries random kernels, and fails unless 99% are lifted and all of those are equal
+    Random {
+        #[command(flatten)]
+        kernels: Kernels,
+        /// Assemble each kernel at all four levels, and not at one of them
+        #[arg(long)]
+        every_level: bool,
+        #[arg(long, default_value = "lift")]
+        route: Route,
+    },
+    /// Tries probes of every step and random kernels, and writes forms.txt and answers.zst. It needs zstd
+    Record {
+        folder: PathBuf,
+        #[command(flatten)]
+        kernels: Kernels,
+    },
+    /// Prints a kernel that a report names: its PTX, its machine code, its IR, and the PTX written from that
+    Show {
+        name: String,
+        #[arg(long, default_value_t = Target::NATIVE.sm)]
+        sm: u32,
+        #[arg(short = 'O', default_value_t = 3)]
+        level: u8,
+    },
+    #[command(name = gpu::WORKER, hide = true)]
+    Worker,
+}
+
+#[derive(Args)]
+struct Kernels {
+    /// How many random kernels for sm_90
+    #[arg(long, default_value_t = 10_000)]
+    count: u64,
+    /// How many for each other architecture
+    #[arg(long, default_value_t = 500)]
+    others: u64,
+    /// The first one's seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Start no more kernels after this time
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// Only lift them and assemble them again
+    #[arg(long)]
+    no_gpu: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    let mut is_success = true;
+    match Task::parse() {
+        Task::Random { kernels, every_level, route } => {
+            is_success = report::is_success(&kernels.conduct(&kernels.random(route, every_level))?.0);
+        }
+        Task::Record { folder, kernels } => record(&folder, &kernels)?,
+        Task::Show { name, sm, level } => show(&name, Target { sm }, level)?,
+        Task::Worker => gpu::serve()?,
+    }
+    Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Kernels {
+    fn random(&self, route: Route, at_every_level: bool) -> Vec<Module> {
+        let counts = [(Target::NATIVE, self.count)].into_iter().chain(Target::OTHERS.map(|other| (other, self.others)));
+        counts
+            .flat_map(|(target, count)| campaign::random(self.seed..self.seed + count, target, route, at_every_level))
+            .collect()
+    }
+
+    /// Prints the report, and also gives the GPU's name.
+    fn conduct(&self, modules: &[Module]) -> Result<(Outcome, Option<String>)> {
+        let start = Instant::now();
+        let gpu = (!self.no_gpu).then(Gpu::open).transpose()?;
+        let outcome = campaign::conduct(modules, gpu.as_ref(), self.seconds.map(|it| start + Duration::from_secs(it)));
+        let name = gpu.map(|gpu| gpu.name);
+        println!("{:.1} s, with {}", start.elapsed().as_secs_f64(), name.as_deref().unwrap_or("no GPU"));
+        report::write(&mut io::stdout().lock(), &outcome)?;
+        Ok((outcome, name))
+    }
+}
+
+fn record(folder: &Path, kernels: &Kernels) -> Result<()> {
+    let native = [(Style::Plain, 3), (Style::Uniform, 3), (Style::Mixed, 3), (Style::Plain, 0)];
+    let mut modules: Vec<_> =
+        native.into_iter().flat_map(|(style, level)| campaign::probes(Target::NATIVE, style, level)).collect();
+    for other in Target::OTHERS.into_iter().filter(|_| kernels.others > 0) {
+        modules.extend([Style::Plain, Style::Uniform].into_iter().flat_map(|style| campaign::probes(other, style, 3)));
+    }
+    modules.extend(kernels.random(Route::AnyForm, false));
+
+    let (outcome, Some(gpu)) = kernels.conduct(&modules)? else { return Ok(()) };
+    let (answers, forms) = Answers::choose(&gpu, &outcome.trials);
+    println!("{} probes test {} forms", answers.probes.len(), forms.len());
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("forms.txt"), forms.iter().flat_map(|form| [form, "\n"]).collect::<String>())?;
+    fs::write(folder.join("answers"), answers.into_bytes()?)?;
+    tools::run(Command::new("zstd").args(["-19", "--force", "--rm"]).arg(folder.join("answers"))).map(drop)
+}
+
+fn show(name: &str, target: Target, level: u8) -> Result<()> {
+    let kernel = generate::named(name, target).with_context(|| format!("no kernel is called {name}"))?;
+    let ptx = generate::module(target, [kernel.text.as_str()]);
+    let cubin = tools::assemble(&ptx, target.sm, level)?;
+    println!("{ptx}\n{}", tools::disassemble(&cubin)?);
+    let lifted = lifting::lift(&cubin, &[name], Route::AnyForm)?.remove(0)?;
+    println!("{}\n{}", lifted.kernel, lifting::export([&lifted.kernel], Target::NATIVE));
+    Ok(())
+}
