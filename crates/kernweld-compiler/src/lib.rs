@@ -52,17 +52,6 @@ pub fn plain_items(graph: &FlatGraph) -> Vec<segments::Item> {
     (0..).zip(&graph.nodes).map(item).collect()
 }
 
-fn as_it_is(work: &Work) -> Work<Code> {
-    match work.clone() {
-        Work::Kernel(Launch { kernel, grid, block, shared_bytes, args, attributes }) => {
-            Work::Kernel(Launch { kernel: Code::User(kernel), grid, block, shared_bytes, args, attributes })
-        }
-        Work::Copy(copy) => Work::Copy(copy),
-        Work::Fill(fill) => Work::Fill(fill),
-        Work::Empty => Work::Empty,
-    }
-}
-
 /// One plan for each of `strategies` that differs from those before it, each made when the iterator reaches it.
 /// A pure function of its arguments.
 pub fn compile<'a>(

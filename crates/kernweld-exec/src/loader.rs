@@ -90,7 +90,7 @@ impl Assembled {
     }
 
     fn load_one(&self, engine: &Engine, kernels: &[FusedKernel], index: usize) -> Result<KernelRef> {
-        let (FusedKernel { name, module, text }, (key, readiness)) = (&kernels[index], &self.0[index]);
+        let (FusedKernel { name, module, text, .. }, (key, readiness)) = (&kernels[index], &self.0[index]);
         let native = match readiness {
             Readiness::Loaded(kernel) => return Ok(kernel.clone()),
             Readiness::Native(native) => native,

@@ -99,5 +99,10 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
     let target = headers().max_by_key(|header| (header.sm(), header.target.len())).map(|it| it.target.clone());
     let version = headers().map(|header| header.version).fold(own.version, Ord::max);
     let module = Module { version, target: Vec::from_iter(target), address_size: 64, items };
-    FusedKernel { name, text: module.to_string().into(), module: Arc::new(module) }
+    FusedKernel {
+        name,
+        outline: programs().map(ToString::to_string).collect(),
+        text: module.to_string().into(),
+        module: Arc::new(module),
+    }
 }

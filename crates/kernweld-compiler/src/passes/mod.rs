@@ -82,5 +82,7 @@ pub fn plan(compilation: &Compilation, windows: &[Vec<Window>]) -> Option<Plan> 
     let regions = compilation.regions.iter().zip(windows);
     let launches: Vec<_> = regions.map(|(region, it)| waves::gather(compilation, region, it, &mut programs)).collect();
     let layouts = slots::assign(&programs, &launches);
-    commands::link(compilation, &programs, &layouts, &launches)
+    let plan = commands::link(compilation, &programs, &layouts, &launches)?;
+    debug_assert_eq!(plan.verify(compilation.graph), Ok(()));
+    Some(plan)
 }

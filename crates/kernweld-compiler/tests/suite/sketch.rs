@@ -58,7 +58,7 @@ pub fn predict(body: &str, grid: Dim3, block: Dim3, arguments: (u64, u64, u32)) 
 
 pub struct Sketch {
     pub graph: FlatGraph,
-    kernels: Kernels,
+    pub kernels: Kernels,
     pub options: Options,
 }
 

@@ -1,7 +1,10 @@
 //! The compiler's output: what a device runs in place of a graph.
 
+mod text;
+mod verify;
+
 use crate::{Guards, Obstacle};
-use kernweld_graph::{KernelId, Work};
+use kernweld_graph::{KernelId, Launch, Work};
 use kernweld_ptx::Module;
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -34,6 +37,8 @@ pub struct FusedKernel {
     pub module: Arc<Module>,
     /// `module`, printed.
     pub text: Arc<str>,
+    /// Its programs and their steps, in the text form of a plan.
+    pub outline: String,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +96,18 @@ pub struct Report {
     pub dependencies: Vec<(u32, u32)>,
     /// Nodes of the flat graph that run as they are, or that limit fusion.
     pub obstacles: Vec<(Obstacle, Vec<u32>)>,
+}
+
+/// The command that runs a node just as it is.
+pub(crate) fn as_it_is(work: &Work) -> Work<Code> {
+    match work.clone() {
+        Work::Kernel(Launch { kernel, grid, block, shared_bytes, args, attributes }) => {
+            Work::Kernel(Launch { kernel: Code::User(kernel), grid, block, shared_bytes, args, attributes })
+        }
+        Work::Copy(copy) => Work::Copy(copy),
+        Work::Fill(fill) => Work::Fill(fill),
+        Work::Empty => Work::Empty,
+    }
 }
 
 impl Plan {
