@@ -63,6 +63,7 @@ impl Executable {
             && self.recompile.is_none()
             && self.versions.iter().all(Version::is_fruitless)
             && self.state.trace().is_none()
+            && (self.stopped.is_some() || !self.prover.as_ref().is_some_and(|prover| prover.owes_a_retry(&self.state)))
     }
 
     /// It calls no device.

@@ -43,10 +43,25 @@ pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut setti
     state.number = 0;
     state.labeller = Some(labeller(description));
 
+    require_arguments(&state)?;
     let mut explanation = plan(&state);
     let kept = (0..).zip(&description.nodes).filter_map(|(index, node)| Some((index, node.kept.as_deref()?)));
     add_reasons(&mut explanation, description, kept);
     Ok(explanation)
+}
+
+/// A kernel's code says how many bytes of arguments it takes, and the compiler relies on having them.
+fn require_arguments(state: &Snapshot) -> Result<()> {
+    let sources = state.sources();
+    let is_short = |node: &FlatNode| {
+        let FlatNode::Work(Work::Kernel(launch)) = node else { return false };
+        let code = sources.get(&launch.kernel).and_then(|kernel| kernel.ir().ok());
+        code.is_some_and(|code| launch.args.len() < code.header.argument_bytes as usize)
+    };
+    match state.graph.nodes.iter().position(is_short) {
+        Some(node) => Err(Error::BadCode(format!("the recording's node {node} has too few arguments"))),
+        None => Ok(()),
+    }
 }
 
 fn plan(state: &Snapshot) -> Explanation {
@@ -243,10 +258,7 @@ impl<'a> Reader<'a> {
     fn ptx(&self, launch: &saved::Launch) -> std::result::Result<Option<Ptx>, &'static str> {
         let Some((module, variables)) = launch.module.map(|index| &self.modules[index]) else { return Ok(None) };
         let function = module.function(&launch.name).filter(|function| function.is_kernel && function.body.is_some());
-        let layout = function.ok_or("names a kernel that its module lacks")?.param_layout();
-        if layout.last().is_some_and(|last| last.end > launch.arguments.len()) {
-            return Err("has too few arguments");
-        }
+        function.ok_or("names a kernel that its module lacks")?;
         Ok(Some((module.clone(), launch.name.as_str().into(), variables.clone())))
     }
 }

@@ -150,6 +150,13 @@ impl Prover {
         can_walk
     }
 
+    /// Whether an earlier process left a kernel undecided that this one has yet to try, for the sake of the next.
+    pub fn owes_a_retry(&self, state: &Snapshot) -> bool {
+        let is_undecided =
+            |lifted: &Lifted| lifted.is_worth_trying() && lifted.objection().is_some() && !lifted.is_proven();
+        self.checks == 0 && self.next_check != u64::MAX && lifted(state).any(|(_, lifted)| is_undecided(lifted))
+    }
+
     /// The kernels that the next check tries.
     fn candidates<'a>(&self, state: &'a Snapshot) -> impl Iterator<Item = (KernelId, &'a Lifted)> + use<'a> {
         let is_first = !self.is_clear;

@@ -169,6 +169,22 @@ fn a_kernel_that_changes_nothing_is_never_proven() {
 }
 
 #[test]
+fn a_kernel_that_was_undecided_is_tried_again_for_the_next_process() {
+    let (cache, mut idle) = (tempfile::tempdir().unwrap(), setup("idle"));
+    idle.settings.cache = Some(cache.path().into());
+    idle.build().launch(ENOUGH_LAUNCHES);
+    eventually(|| matches!(idle.build().launch(0), Standing::Refused(_)));
+
+    let mut busy = idle.build();
+    busy.rig.submit(&fill(busy.from, WORDS, 99));
+    busy.launch(2);
+    assert!(!busy.executable.is_at_rest());
+    busy.launch(300);
+    drop(busy);
+    eventually(|| idle.build().launch(0) == Standing::Proven);
+}
+
+#[test]
 fn pointers_in_memory_are_followed() {
     let mut case = setup("follow").build();
     let hidden = case.rig.buffer();
