@@ -37,7 +37,12 @@ pub struct Code {
 
 impl Code {
     pub fn new(name: &str, module: Module) -> Code {
-        let source = FusedKernel { name: name.into(), text: module.to_string().into(), module: Arc::new(module) };
+        let source = FusedKernel {
+            name: name.into(),
+            text: module.to_string().into(),
+            module: Arc::new(module),
+            outline: String::new(),
+        };
         Code { source: [source], assembled: OnceLock::new(), loaded: OnceLock::new() }
     }
 
