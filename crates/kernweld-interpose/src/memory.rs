@@ -101,7 +101,12 @@ impl DriverMemory {
 
     /// The one mapping that holds `address`, if the program mapped it itself.
     fn mapping(&self, address: u64) -> Option<Range<u64>> {
-        let (Place::Mapped, mut bytes) = (self.place(address), 0) else { return None };
+        matches!(self.place(address), Place::Mapped).then(|| self.backed(address)).flatten()
+    }
+
+    /// The range around `address` that has memory behind it. What a pointer's attributes give may only be reserved.
+    pub fn backed(&self, address: u64) -> Option<Range<u64>> {
+        let mut bytes = 0;
         // SAFETY: the driver takes any address.
         let start = unsafe { get!(cuMemGetAddressRange_v2(&mut bytes, address)) }.ok()?;
         Some(start..start.saturating_add(bytes as u64)).filter(|range| range.contains(&address))

@@ -14,7 +14,11 @@ impl Subject for ProgramMemory {
         for address in pointers.iter().flat_map(|&pointer| [pointer.saturating_sub(1), pointer]) {
             if found.last().is_none_or(|last| last.end() <= address) {
                 found.extend(match self.0.place(address) {
-                    Place::Allocation(allocation) => Some(region(allocation.range, allocation.host_visible)),
+                    Place::Allocation(allocation) => {
+                        let (whole, backed) = (&allocation.range, self.0.backed(address));
+                        let range = backed.map_or(whole.clone(), |it| it.start.max(whole.start)..it.end.min(whole.end));
+                        Some(region(range, allocation.host_visible))
+                    }
                     Place::Mapped => self.0.pool(address).map(|pool| Region { mapped: true, ..region(pool, false) }),
                     Place::OtherGpu | Place::Unknown => None,
                 });
