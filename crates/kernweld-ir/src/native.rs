@@ -19,7 +19,7 @@ words!(NativeOp {
     Abs = "abs", Add = "add", Bfe = "bfe", Bfi = "bfi", Bfind = "bfind", Bmsk = "bmsk", Cvt = "cvt", Dp2a = "dp2a",
     Dp4a = "dp4a", Fns = "fns", Lop3 = "lop3", Mad = "mad", Mad24 = "mad24", Max = "max", Min = "min", Mul24 = "mul24",
     Prmt = "prmt", Sad = "sad", Set = "set", Setp = "setp", Shf = "shf", Slct = "slct", Sub = "sub", Szext = "szext",
-    Testp = "testp",
+    Testp = "testp", Vabsdiff4 = "vabsdiff4",
     Match = "match", Redux = "redux", Mma = "mma", Movmatrix = "movmatrix",
     /// These two address shared memory, and no other.
     Ldmatrix = "ldmatrix", Stmatrix = "stmatrix",

@@ -218,6 +218,8 @@ impl<'a> Instruction<'a> {
     pub fn form(&self) -> std::borrow::Cow<'a, str> {
         match (self.opcode(), self.operands.last().map(|operand| operand.source)) {
             ("S2R" | "S2UR" | "CS2R" | "CS2UR", Some(Source::Name(name))) => format!("{} {name}", self.mnemonic).into(),
+            // Only CUDA 12's assembler gives this one a scope, and it serves only shared memory.
+            ("ATOM", _) if self.mnemonic.contains(".CAST.") => self.mnemonic.trim_end_matches(".STRONG.SM").into(),
             _ => self.mnemonic.into(),
         }
     }

@@ -48,9 +48,7 @@ impl Correction {
     }
 
     fn counts(&self, kernel: &Kernel) -> bool {
-        let mut change = self.change(kernel);
-        change.constant = change.constant.wrapping_sub(1);
-        change.vanishes(kernel)
+        self.change(kernel).plus_constant(u32::MAX).vanishes(kernel)
     }
 
     fn subtracts(&self, kernel: &Kernel) -> bool {
@@ -147,7 +145,6 @@ fn by_zero(kernel: &Kernel, [condition, ones, result]: [Value; 3]) -> Option<Fou
     else {
         return None;
     };
-    let complements = Sum::default().plus(kernel, ones, 1).plus(kernel, d, 1);
-    let is_ones = Sum { constant: complements.constant.wrapping_add(1), ..complements }.vanishes(kernel);
+    let is_ones = Sum::default().plus(kernel, ones, 1).plus(kernel, d, 1).plus_constant(1).vanishes(kernel);
     (operands[1] == d && kernel.constant(zero) == Some(0) && is_ones).then_some((*op, [operands[0], d]))
 }

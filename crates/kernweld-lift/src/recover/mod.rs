@@ -6,6 +6,7 @@ mod divisions;
 mod finish;
 mod pairs;
 mod refinements;
+mod stale;
 mod sum;
 mod widen;
 
@@ -17,7 +18,7 @@ const MOST_ROUNDS: usize = 6;
 
 /// Or the calls, by their indices in the listing, that must be translated in full first.
 pub fn recover(kernel: &Kernel, slow_calls: &[SlowCall]) -> Result<Kernel, Vec<usize>> {
-    let mut kernel = divisions::recover(kernel);
+    let mut kernel = divisions::recover(&stale::drop_leftovers(kernel));
     if !slow_calls.is_empty() {
         kernel = refinements::recover(&kernel, slow_calls)?;
     }
@@ -53,6 +54,12 @@ fn operands(kernel: &Kernel, value: Value, op: Binary) -> Option<[Value; 2]> {
 fn with_constant(kernel: &Kernel, value: Value, op: Binary) -> Option<(Value, u64)> {
     let [inner, constant] = operands(kernel, value, op)?;
     Some((inner, kernel.constant(constant)?))
+}
+
+/// What a value was truncated, extended or packed from, if that has the same low word.
+fn same_low_word(kernel: &Kernel, value: Value) -> Option<Value> {
+    let source = kernel.source(value).filter(|source| matches!(source.op, Op::Truncate | Op::Extend(_) | Op::Pack))?;
+    Some(source.operands[0]).filter(|&inner| kernel.ty(inner).min(kernel.ty(value)) >= Type::B32)
 }
 
 fn both_orders([a, b]: [Value; 2]) -> impl Iterator<Item = [Value; 2]> {

@@ -18,6 +18,8 @@ pub enum Term {
 pub struct Sum {
     pub terms: SmallVec<[(Term, u32); 6]>,
     pub constant: u32,
+    /// Whether a wide value stands for its low word. Such a sum is only for comparing.
+    is_of_low_words: bool,
 }
 
 impl Sum {
@@ -25,6 +27,26 @@ impl Sum {
         let mut sum = Sum::default().plus(kernel, value, 1);
         sum.expand(kernel);
         sum
+    }
+
+    /// Whether two values, of 32 or 64 bits, have the same low word.
+    pub fn have_same_low(kernel: &Kernel, a: Value, b: Value) -> bool {
+        Sum { is_of_low_words: true, ..Sum::default() }.plus(kernel, a, 1).minus(kernel, b).vanishes(kernel)
+    }
+
+    pub fn only(term: Term) -> Sum {
+        Sum { terms: smallvec::smallvec![(term, 1)], ..Sum::default() }
+    }
+
+    pub fn plus_constant(self, constant: u32) -> Sum {
+        Sum { constant: self.constant.wrapping_add(constant), ..self }
+    }
+
+    fn unwrapped(&self, kernel: &Kernel, mut value: Value) -> Value {
+        while let Some(inner) = super::same_low_word(kernel, value).filter(|_| self.is_of_low_words) {
+            value = inner;
+        }
+        value
     }
 
     pub fn is_zero(&self) -> bool {
@@ -38,6 +60,7 @@ impl Sum {
     }
 
     pub fn plus(mut self, kernel: &Kernel, value: Value, factor: u32) -> Sum {
+        let value = self.unwrapped(kernel, value);
         match kernel.constant(value) {
             Some(constant) => self.constant = self.constant.wrapping_add(factor.wrapping_mul(constant as u32)),
             None => self.add(Term::Value(value), factor),
@@ -51,6 +74,7 @@ impl Sum {
 
     pub fn plus_product(mut self, kernel: &Kernel, mut sides: [Value; 2], mut factor: u32) -> Sum {
         for side in &mut sides {
+            *side = self.unwrapped(kernel, *side);
             if let Some([zero, inner]) = operands(kernel, *side, Binary::Sub)
                 && kernel.constant(zero) == Some(0)
             {

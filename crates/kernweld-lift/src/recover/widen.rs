@@ -5,7 +5,7 @@
 //! whichever term is picked, so a poor guess gives clumsy code and never a wrong value.
 
 use super::sum::{Sum, Term};
-use super::{both_orders, close, exit_inputs, one, operands, with_constant};
+use super::{both_orders, close, exit_inputs, one, operands, same_low_word, with_constant};
 use Binary::{Add, And, Mul, MulHigh, Or, Shl, Shr, Sub, Xor};
 use Sign::{Signed, Unsigned};
 use Type::{B32, B64};
@@ -13,6 +13,7 @@ use kernweld_ir::analysis::Flow;
 use kernweld_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
+use std::cmp::Reverse;
 
 /// The most steps for one pair, which keeps the time linear.
 const FUEL: u32 = 128;
@@ -77,7 +78,15 @@ fn binary(kernel: &Kernel, value: Value) -> Option<(Binary, [Value; 2])> {
     Some((*op, [operands[0], operands[1]]))
 }
 
-/// Whether two words lie side by side in memory or in the arguments.
+/// Whether a value is more than two words put together, looking through `depth` selects.
+fn is_computed(kernel: &Kernel, wide: Value, depth: u32) -> bool {
+    match kernel.operands_of(wide, &Op::Select) {
+        Some([_, yes, no]) => depth > 0 && is_computed(kernel, yes, depth - 1) && is_computed(kernel, no, depth - 1),
+        None => kernel.operands_of::<2>(wide, &Op::Pack).is_none(),
+    }
+}
+
+/// Whether the second word follows the first in memory or in the arguments.
 fn are_neighbours(kernel: &Kernel, low: Value, high: Value) -> bool {
     let (Some(first), Some(second)) = (kernel.source(low), kernel.source(high)) else { return false };
     match (&first.op, &second.op) {
@@ -93,16 +102,10 @@ impl Widener<'_> {
     }
 
     fn representative(&self, kernel: &Kernel, mut value: Value) -> Value {
-        loop {
-            let inner = kernel.source(value).and_then(|source| {
-                let has_words = kernel.ty(*source.operands.first()?) >= B32 && kernel.ty(value) >= B32;
-                (has_words && matches!(source.op, Op::Truncate | Op::Extend(_) | Op::Pack)).then(|| source.operands[0])
-            });
-            match inner.or(self.same_low.get(&value).copied()) {
-                Some(next) => value = next,
-                None => return value,
-            }
+        while let Some(next) = same_low_word(kernel, value).or(self.same_low.get(&value).copied()) {
+            value = next;
         }
+        value
     }
 
     fn note_same_low(&mut self, kernel: &Kernel, a: Value, b: Value) {
@@ -120,12 +123,12 @@ impl Widener<'_> {
         };
         self.representative(kernel, word) == self.representative(kernel, wide)
             || argument(word).is_some() && argument(word) == argument(wide)
-            || kernel.constant(wide).is_some_and(|bits| kernel.constant(word) == Some(bits & B32.mask()))
             || is_shifted_alike() == Some(true)
+            || Sum::have_same_low(kernel, word, wide)
     }
 
     fn is_high(&self, kernel: &Kernel, word: Value, wide: Value) -> bool {
-        high_of(kernel, word) == Some(wide) || self.highs.contains(&(word, wide))
+        high_of(kernel, word) == Some(wide) || are_neighbours(kernel, wide, word) || self.highs.contains(&(word, wide))
     }
 
     fn is_available(&self, ir: &Builder, value: Value) -> bool {
@@ -160,14 +163,18 @@ impl Widener<'_> {
 
     /// A sum that ends a 64-bit addition or multiplication becomes the high half of that at once. So no sum grows long.
     fn high_word(&mut self, ir: &mut Builder, word: Value) -> Option<Value> {
-        let mut rest = Sum::of(ir, word);
-        let is_open = |wide: Value| matches!(binary(ir, wide), Some((Add | Sub | Mul, _)));
-        let once =
-            rest.terms.iter().filter_map(|it| if let (Term::Value(value), 1) = *it { Some(value) } else { None });
-        let (partial, high) =
-            once.filter_map(|high| Some((high_of(ir, high).filter(|&it| is_open(it))?, high))).max()?;
-        rest.add(Term::Value(high), u32::MAX);
-        let absorbed = self.absorb(ir, partial, &mut rest, 1);
+        let sum = Sum::of(ir, word);
+        let open =
+            |high: Value| high_of(ir, high).filter(|&wide| matches!(binary(ir, wide), Some((Add | Sub | Mul, _))));
+        let candidates: Vec<_> = sum.values(1).into_iter().filter_map(|high| Some((high, open(high)?))).collect();
+        // One may be an operand of another, and the outermost leaves the least over.
+        let attempt = |(high, partial): (Value, Value)| {
+            let mut rest = sum.clone().minus(ir, high);
+            (partial, self.absorb(ir, partial, &mut rest, 1), rest)
+        };
+        let attempts = candidates.into_iter().map(attempt);
+        let (partial, absorbed, mut rest) =
+            attempts.min_by_key(|(partial, _, rest)| (rest.terms.len(), Reverse(*partial)))?;
         let whole = self.place(ir, absorbed, &mut rest, 1);
         if whole == partial {
             return None;
@@ -180,14 +187,13 @@ impl Widener<'_> {
 
     /// Stores wide values if every pair of its words is one.
     fn store(&mut self, ir: &mut Builder, visit: &mut Visit) {
-        let is_computed = |ir: &Builder, wide: Value| ir.source(wide).is_none_or(|source| source.op != Op::Pack);
         let pairs = visit.operands[1..].chunks(2).map(|pair| {
             let [low, high] = [pair[0], pair[1]].map(|word| visit.guard.map_or(word, |guard| ir.assuming(guard, word)));
             let wide = self.wide(ir, low, high);
             // Two arguments or constants side by side say nothing of what they are.
             let says_nothing =
                 ir.source(wide).is_some_and(|it| matches!(it.op, Op::Argument(_))) || ir.constant(wide).is_some();
-            is_computed(ir, wide).then_some((wide, says_nothing))
+            is_computed(ir, wide, 4).then_some((wide, says_nothing))
         });
         if let Some(pairs) = pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.iter().any(|pair| !pair.1)) {
             visit.operands.truncate(1);
@@ -208,9 +214,11 @@ impl Widener<'_> {
             return wide;
         }
         if let Some(word) = extended_word(ir, wide) {
-            let Some(&(term, _)) = rest.terms.iter().find(|it| it.1 == scale) else { return wide };
+            // The high half of another value belongs with that value's low half.
+            let is_free = |term: Term| !matches!(term, Term::Value(word) if high_of(ir, word).is_some());
+            let Some(&(term, _)) = rest.terms.iter().find(|it| it.1 == scale && is_free(it.0)) else { return wide };
             rest.add(term, scale.wrapping_neg());
-            let high = Sum { terms: smallvec::smallvec![(term, 1)], constant: 0 }.value(ir);
+            let high = Sum::only(term).value(ir);
             return ir.pack(word, high);
         }
         let Some((op @ (Add | Sub), [a, b])) = binary(ir, wide) else { return wide };
@@ -292,7 +300,9 @@ impl Widener<'_> {
             return Some(wide);
         }
         let is_sign = with_constant(ir, high, Shr(Signed)).is_some_and(|(signed, distance)| {
-            distance >= 31 && (signed == low || operands(ir, low, Shr(Signed)).is_some_and(|it| it[0] == signed))
+            distance >= 31
+                && (Sum::have_same_low(ir, signed, low)
+                    || operands(ir, low, Shr(Signed)).is_some_and(|it| it[0] == signed))
         });
         if is_sign {
             return Some(ir.resize(low, B64, Signed));
@@ -307,19 +317,19 @@ impl Widener<'_> {
     }
 
     fn product(&mut self, ir: &mut Builder, low: Value, high: Value) -> Option<Value> {
-        let (low_op, low_sides) = binary(ir, low)?;
-        let power = ir.constant(low_sides[1]).filter(|&distance| low_op == Shl && distance < 32);
-        let (sign, sides) = match binary(ir, high)? {
-            (Shr(sign), [x, down]) if x == low_sides[0] && ir.constant(down) == Some(32 - power?) => {
-                let wide = ir.resize(x, B64, sign);
-                return Some(ir.binary(Shl, wide, low_sides[1]));
-            }
-            (MulHigh(sign), sides) if low_op == Mul && both_orders(sides).any(|it| it == low_sides) => (sign, sides),
-            (MulHigh(sign), [x, y]) if x == low_sides[0] && ir.constant(y) == Some(1 << power?) => (sign, [x, y]),
+        let (op, [x, y]) = binary(ir, high)?;
+        let (sign, expected) = match (op, ir.constant(y)) {
+            (Shr(sign), Some(down @ 1..32)) => (sign, Sum::default().plus(ir, x, 1 << (32 - down))),
+            (MulHigh(sign), _) => (sign, Sum::default().plus_product(ir, [x, y], 1)),
             _ => return None,
         };
-        let [a, b] = sides.map(|side| ir.resize(side, B64, sign));
-        Some(ir.binary(Mul, a, b))
+        expected.minus(ir, low).vanishes(ir).then(|| {
+            let [wide_x, wide_y] = [x, y].map(|side| ir.resize(side, B64, sign));
+            match (op, ir.constant(y)) {
+                (Shr(_), Some(down)) => ir.with_literal(Shl, wide_x, 32 - down),
+                _ => ir.binary(Mul, wide_x, wide_y),
+            }
+        })
     }
 
     fn shifted_right(&self, kernel: &Kernel, low: Value, high: Value) -> Option<Value> {

@@ -15,8 +15,8 @@ const ADDRESS_RELOCATION: u32 = 2;
 const AXES: [Axis; 3] = [Axis::X, Axis::Y, Axis::Z];
 /// How the names of variables start that the compiler makes for itself, and that nothing can write.
 const COMPILER_PREFIXES: [&str; 4] = ["$str", "__cudart_", "__unnamed_", "__const_$_"];
-/// Variables from this index on stand for functions, and must not be left in a kernel.
-const FIRST_FUNCTION: u32 = 1 << 30;
+/// Variables from this index on stand for what cannot be lifted, such as a function's address.
+const FIRST_UNKNOWN: u32 = 1 << 30;
 
 /// Where the driver puts things in bank 0.
 pub struct Layout {
@@ -28,18 +28,31 @@ pub struct Layout {
     pub local_window: u32,
     /// The cache policy that accesses use by default.
     descriptor: u32,
+    /// The generic address of bank 3.
+    constants: Option<u32>,
 }
 
 impl Layout {
     pub fn of(sm: u32) -> Layout {
-        let old =
-            Layout { shape: 0, stack_top: 0x28, shared_window: Some(0x18), local_window: 0x20, descriptor: 0x118 };
+        let old = Layout {
+            shape: 0,
+            stack_top: 0x28,
+            shared_window: Some(0x18),
+            local_window: 0x20,
+            descriptor: 0x118,
+            constants: None,
+        };
         match sm {
             ..90 => old,
-            90..100 => Layout { shared_window: None, descriptor: 0x208, ..old },
-            100.. => {
-                Layout { shape: 0x360, stack_top: 0x37c, shared_window: None, local_window: 0x2f8, descriptor: 0x358 }
-            }
+            90..100 => Layout { shared_window: None, descriptor: 0x208, constants: Some(0xd0), ..old },
+            100.. => Layout {
+                shape: 0x360,
+                stack_top: 0x37c,
+                shared_window: None,
+                local_window: 0x2f8,
+                descriptor: 0x358,
+                ..old
+            },
         }
     }
 }
@@ -54,7 +67,7 @@ pub struct Symbols<'a> {
     regions: FxHashMap<&'a str, Region>,
     /// In the order of the header's.
     variables: Vec<Symbol<'a>>,
-    functions: Vec<&'a str>,
+    unknowns: Vec<&'a str>,
 }
 
 impl<'a> Symbols<'a> {
@@ -69,16 +82,15 @@ impl<'a> Symbols<'a> {
         })
     }
 
-    /// The function that a value is the address of.
-    pub fn function_at(&self, kernel: &Kernel, address: Value) -> Option<&'a str> {
+    /// What a value stands for, if it cannot be lifted.
+    pub fn unknown_at(&self, kernel: &Kernel, address: Value) -> Option<&'a str> {
         let Op::Address(Region::Variable(index)) = kernel.source(address)?.op else { return None };
-        self.functions.get(index.checked_sub(FIRST_FUNCTION)? as usize).copied()
+        self.unknowns.get(index.checked_sub(FIRST_UNKNOWN)? as usize).copied()
     }
 
-    /// A function's address has no meaning outside its module.
     pub fn check_unused(&self, kernel: &Kernel) -> Result<(), Refusal> {
-        match kernel.code().flat_map(|it| &it.results).find_map(|&value| self.function_at(kernel, value)) {
-            Some(name) => Err(Refusal::because(format!("it takes the address of {name}"))),
+        match kernel.code().flat_map(|it| &it.results).find_map(|&value| self.unknown_at(kernel, value)) {
+            Some(name) => Err(Refusal::because(format!("it uses {name} as a value"))),
             None => Ok(()),
         }
     }
@@ -94,8 +106,8 @@ impl<'a> Machine<'a> {
                 return self.set(to, zero);
             }
             _ if is_pair => return Err("it reads a clock".into()),
-            // A block that is in no cluster is the first of its own.
-            "_CgaCtaId" => {
+            // A block that is in no cluster is the first of its own, and the stack may grow down to zero.
+            "_CgaCtaId" | "_LMEMHIOFF" => {
                 let zero = self.literal(0);
                 return self.set(to, zero);
             }
@@ -128,10 +140,12 @@ impl<'a> Machine<'a> {
         let (Source::Constant { bank, index, offset }, true) = (operand.source, operand.is_plain()) else {
             return Err(ODD_OPERAND.into());
         };
-        let (ty, count) = if count > 1 { (B64, count / 2) } else { (ty, 1) };
+        // Neighbouring arguments need not be one value, so they are read apart. Those that are get paired later.
+        let is_fixed = bank == 0 && index.is_none_or(Register::is_fixed);
+        let (ty, count) = if count > 1 && !is_fixed { (B64, count / 2) } else { (ty, count) };
         let mut values = Values::new();
         for step in 0..i32::from(count) {
-            let value = self.constant(bank, index, offset.wrapping_add(8 * step), ty)?;
+            let value = self.constant(bank, index, offset.wrapping_add(ty.bytes() as i32 * step), ty)?;
             values.push(self.ir.resize(value, ty.max(B32), sign));
         }
         self.set_row(to, &values)
@@ -190,13 +204,18 @@ impl<'a> Machine<'a> {
 
     fn driver_constant(&mut self, at: u32) -> Option<Value> {
         let layout = Layout::of(self.function.sm());
-        let window = match at & !7 {
-            pair if Some(pair) == layout.shared_window => Some(Space::Shared),
-            pair => (pair == layout.local_window).then_some(Space::Local),
+        let address = match Some(at & !7) {
+            pair if pair == layout.shared_window => Some(self.window(Space::Shared)),
+            pair if pair == Some(layout.local_window) => Some(self.window(Space::Local)),
+            pair if pair == layout.constants => {
+                let first = *self.symbols.constants.first_key_value()?.1;
+                let start = self.variable(first);
+                Some(self.ir.with_literal(Binary::Sub, start, first.offset))
+            }
+            _ => None,
         };
-        if let Some(space) = window {
-            let window = self.window(space);
-            return Some(self.ir.halves(window)[at as usize / 4 % 2]);
+        if let Some(address) = address {
+            return Some(self.ir.halves(address)[at as usize / 4 % 2]);
         }
         let special = match at.wrapping_sub(layout.shape) as usize / 4 {
             _ if at == layout.stack_top => return Some(self.literal(self.ir.header.local_bytes)),
@@ -254,15 +273,19 @@ impl<'a> Machine<'a> {
                     None => self.variable(symbol),
                 }
             }
-            _ => {
-                self.symbols.functions.push(symbol.name);
-                let index = FIRST_FUNCTION + self.symbols.functions.len() as u32 - 1;
-                let region = *self.symbols.regions.entry(symbol.name).or_insert(Region::Variable(index));
-                self.ir.pure(Op::Address(region), B64, &[])
-            }
+            _ => self.unknowable(symbol.name),
         };
         let address = self.ir.with_literal(Binary::Add, start, addend as u64);
         Ok(if ty == B64 { address } else { self.ir.halves(address)[at as usize / 4 % 2] })
+    }
+
+    /// A `b64` that refuses the kernel if anything comes to use it.
+    pub fn unknowable(&mut self, name: &'a str) -> Value {
+        let region = *self.symbols.regions.entry(name).or_insert_with(|| {
+            self.symbols.unknowns.push(name);
+            Region::Variable(FIRST_UNKNOWN + self.symbols.unknowns.len() as u32 - 1)
+        });
+        self.ir.pure(Op::Address(region), B64, &[])
     }
 
     fn initial_bytes(&self, symbol: Symbol) -> Option<&'a [u8]> {

@@ -10,35 +10,42 @@ impl Machine<'_> {
     /// `blocks` has each node's.
     pub fn end(&mut self, node: &Node, blocks: &[Block]) -> Outcome {
         if self.is_at_predicate() {
+            if node.next.is_none() {
+                return Err(super::operands::ODD_OPERAND.into());
+            }
             // It is read apart from the guard, since it decides where all threads go.
             let guard = self.guard.take();
             let other = self.predicate()?;
             self.guard = Some(guard.map_or(other, |guard| self.ir.binary(Binary::And, guard, other)));
         }
-        if let (Some(condition), Some(next)) = (self.guard, node.next) {
-            let taken = self.ir.block();
-            self.ir.branch(condition, taken, blocks[next]);
-            self.ir.switch_to(taken);
+        let Some((condition, next)) = self.guard.zip(node.next) else { return self.leave(node, blocks) };
+        if let End::Jump(to) = node.end {
+            self.ir.branch(condition, blocks[to], blocks[next]);
+            return self.take_jump();
         }
-        // What is read from here on is known on the way that is taken, and not on the other.
-        let known = self.registers.known.clone();
+        let (taken, known) = (self.ir.block(), self.registers.known.clone());
+        self.ir.branch(condition, taken, blocks[next]);
+        self.ir.switch_to(taken);
         self.leave(node, blocks)?;
+        // What was read on the way that is taken is not there on the other.
         self.registers.known = known;
+        Ok(())
+    }
+
+    fn take_jump(&mut self) -> Outcome {
+        // The mask of a `BRA.DIV`, the address to return to and the target have all had their say.
+        self.operands = &[];
+        match self.instruction().opcode() {
+            "BRA" => self.allow(&["U", "DIV"]),
+            "CALL" => self.needs_all(&["REL", "NOINC"])?,
+            _ => self.needs_all(&["REL", "NODEC"])?,
+        }
         Ok(())
     }
 
     fn leave(&mut self, node: &Node, blocks: &[Block]) -> Outcome {
         match (&node.end, self.instruction().opcode()) {
-            (&End::Jump(to), opcode) => {
-                match opcode {
-                    "BRA" => self.allow(&["U", "DIV"]),
-                    "CALL" => ["REL", "NOINC"].into_iter().try_for_each(|modifier| self.needs(modifier))?,
-                    _ => ["REL", "NODEC"].into_iter().try_for_each(|modifier| self.needs(modifier))?,
-                }
-                // The mask of a `BRA.DIV`, the address to return to and the target have all had their say.
-                self.operands = &[];
-                self.ir.jump(blocks[to]);
-            }
+            (&End::Jump(to), _) => self.take_jump().map(|()| self.ir.jump(blocks[to]))?,
             (End::Table(targets), _) => self.jump_by_table(targets, blocks)?,
             (_, "EXIT") => self.ir.close(Exit::Return),
             (_, "BPT") => {
@@ -68,9 +75,9 @@ impl Machine<'_> {
 
     /// Only a failed assertion, whose arguments are in the registers from `R4` on.
     fn call_driver(&mut self) -> Outcome {
-        ["ABS", "NOINC"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        self.needs_all(&["ABS", "NOINC"])?;
         let address = self.plain(Type::B64)?;
-        match self.symbols.function_at(&self.ir, address) {
+        match self.symbols.unknown_at(&self.ir, address) {
             Some("__assertfail") => {}
             Some(name) => return Err(format!("it calls {name}").into()),
             None => return Err("it calls a function through a pointer".into()),

@@ -75,9 +75,18 @@ impl Machine<'_> {
         let result = match self.one_of(&SMALL_FLOATS) {
             Some(small) => self.convert_small_floats(small, mode)?,
             None if self.has("TF32") => {
-                ["F32", "PACK_B"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+                self.needs_all(&["F32", "PACK_B"])?;
                 let value = self.real(F32)?;
                 self.native(NativeOp::Cvt, &format!("{}.tf32.f32", words(mode)), "r_r", &[Type::B32], &[value])[0]
+            }
+            None if self.has("MERGE_C") => {
+                let number = self.needs_one_of(&FLOATS[..2])?;
+                self.needs("F32")?;
+                let (value, merged) = (self.real(F32)?, self.word()?);
+                if self.ir.constant(merged) != Some(0) {
+                    return Err(ODD_OPERAND.into());
+                }
+                self.convert(number, F32, mode, &[value])
             }
             None => {
                 self.needs("PACK_AB")?;
@@ -111,7 +120,7 @@ impl Machine<'_> {
             let pair = self.word()?;
             self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f16x2"), "r_r", &[Type::B16], &[pair])[0]
         } else {
-            ["F32", "PACK_AB_MERGE_C"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+            self.needs_all(&["F32", "PACK_AB_MERGE_C"])?;
             let both = [self.real(F32)?, self.real(F32)?];
             self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f32"), "r_r_r", &[Type::B16], &both)[0]
         };
@@ -123,7 +132,7 @@ impl Machine<'_> {
     /// `I2I d, a`
     pub fn saturate(&mut self) -> Outcome {
         let narrow = self.needs_one_of(&INTEGERS[..4])?;
-        ["S32", "SAT"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        self.needs_all(&["S32", "SAT"])?;
         let (to, value, bits) = (self.register()?, self.word()?, narrow.ty().bits());
         let least = if matches!(narrow, S8 | S16) { -1i64 << (bits - 1) } else { 0 };
         let raised = self.ir.with_literal(Binary::Max(Sign::Signed), value, least as u64);
@@ -134,12 +143,15 @@ impl Machine<'_> {
 
     /// `I2IP d, a, b, rest`
     pub fn pack_integers(&mut self) -> Outcome {
-        let narrow = self.needs_one_of(&[("U8", "u8"), ("S8", "s8"), ("U4", "u4"), ("S4", "s4")])?;
-        ["S32", "SAT"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        let narrow = [("U4", "u4"), ("S4", "s4"), ("U8", "u8"), ("S8", "s8"), ("U16", "u16"), ("S16", "s16")];
+        let narrow = self.needs_one_of(&narrow)?;
+        self.needs_all(&["S32", "SAT"])?;
         let (to, operands) = (self.register()?, [self.word()?, self.word()?, self.word()?]);
-        let result =
-            self.native(NativeOp::Cvt, &format!("pack.sat.{narrow}.s32.b32"), "r_r_r_r", &[Type::B32], &operands);
-        self.set(to, result[0])
+        // Two halves leave no room for the rest.
+        let (suffix, shape, count) = if narrow.ends_with("16") { ("", "r_r_r", 2) } else { (".b32", "r_r_r_r", 3) };
+        let modifiers = format!("pack.sat.{narrow}.s32{suffix}");
+        let result = self.native(NativeOp::Cvt, &modifiers, shape, &[Type::B32], &operands[..count])[0];
+        self.set(to, result)
     }
 }
 

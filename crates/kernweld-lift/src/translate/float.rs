@@ -71,7 +71,8 @@ impl Machine<'_> {
                     read == value || read.is_nan() && (bits >> (ty.bits() - 1) != 0) == value.is_sign_negative();
                 if agrees { Ok(self.ir.literal(ty, bits)) } else { Err(ODD_OPERAND.into()) }
             }
-            Source::Float(_) | Source::Integer(_) => Err(ODD_OPERAND.into()),
+            Source::Float(value) => self.half_immediate(number, value, 0),
+            Source::Integer(_) => Err(ODD_OPERAND.into()),
             source if ty == Type::B16 => {
                 self.bits(source, Type::B32).and_then(|word| self.part(word, operand.part, ty))
             }
@@ -93,6 +94,8 @@ impl Machine<'_> {
         for (applies, op) in [(operand.absolute, FloatOp::Abs), (operand.negated, FloatOp::Neg)] {
             value = match self.ir.constant(value) {
                 _ if !applies => value,
+                // `XORSIGN` still reads the sign that the bars take away.
+                Some(_) if self.instruction().mnemonic.contains("XORSIGN") => value,
                 Some(bits) => self.ir.literal(ty, if op == FloatOp::Abs { bits & !signs } else { bits ^ signs }),
                 None => self.float(op, number, Mode::default(), &[value]),
             };
@@ -142,10 +145,32 @@ impl Machine<'_> {
 
     /// Takes the predicate that says which extreme is wanted.
     pub fn extreme(&mut self, number: Number, mode: Mode, operands: &[Value]) -> Outcome<Value> {
-        let wants_least = self.predicate()?;
+        let (wants_least, multiplies_signs) = (self.predicate()?, self.has("XORSIGN"));
+        if multiplies_signs {
+            return self.extreme_size(number, mode, operands, wants_least);
+        }
         let [least, greatest] = [FloatOp::Min, FloatOp::Max].map(|op| {
             operands[1..].iter().fold(operands[0], |extreme, &other| self.float(op, number, mode, &[extreme, other]))
         });
+        Ok(self.ir.select(wants_least, least, greatest))
+    }
+
+    /// The extreme of two sizes, with the sign of the operands' product.
+    fn extreme_size(&mut self, number: Number, mode: Mode, sizes: &[Value], wants_least: Value) -> Outcome<Value> {
+        // PTX takes the sizes itself, and the signs from before that. An immediate keeps its sign.
+        let original =
+            |&size: &Value| match self.ir.operands_of(size, &Op::Float(FloatOp::Abs, number, Mode::default())) {
+                Some([inner]) => Some(inner),
+                None => self.ir.constant(size).map(|_| size),
+            };
+        let is_negated = self.instruction().operands.iter().any(|operand| operand.negated);
+        let operands = sizes.iter().map(original).collect::<Option<Values>>();
+        let operands = operands.filter(|operands| operands.len() == 2 && !is_negated).ok_or(ODD_OPERAND)?;
+        let flags =
+            [(".ftz", mode.ftz), (".NaN", mode.nan)].map(|(word, is_set)| if is_set { word } else { "" }).concat();
+        let modifiers = format!("{flags}.xorsign.abs.{}", number.word());
+        let [least, greatest] = [NativeOp::Min, NativeOp::Max]
+            .map(|op| self.native(op, &modifiers[1..], "r_r_r", &[number.ty()], &operands)[0]);
         Ok(self.ir.select(wants_least, least, greatest))
     }
 

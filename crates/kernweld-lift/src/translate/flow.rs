@@ -119,6 +119,7 @@ impl Cutter<'_> {
             let goes_on = match end {
                 End::Nothing if self.is_target.get(index + 1) != Some(&true) => continue,
                 End::Nothing => true,
+                _ if instruction.mnemonic == "BRA.DIV" => false,
                 _ => instruction.guard.is_some() || instruction.operands.iter().any(|it| it.is_predicate()),
             };
             let next = goes_on.then(|| self.number(calls, index + 1));

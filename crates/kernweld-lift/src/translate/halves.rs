@@ -41,12 +41,16 @@ impl<'a> Machine<'a> {
             "" | "H1_H0" => [low, high],
             "H0_H0" => [low, low],
             "H1_H1" => [high, high],
+            "H0_NH1" if !operand.absolute => [low, self.ir.with_literal(Binary::Xor, high, NEGATIVE_ZERO)],
+            "F32" if number == Number::F16 => {
+                [self.ir.pure(Op::Convert(number, Number::F32, Mode::rounded(Rounding::Zero)), Type::B16, &[word]); 2]
+            }
             _ => return Err(ODD_OPERAND.into()),
         };
         Ok(Pair { halves, operand })
     }
 
-    fn half_immediate(&mut self, number: Number, printed: f64, shift: u32) -> Outcome<Value> {
+    pub fn half_immediate(&mut self, number: Number, printed: f64, shift: u32) -> Outcome<Value> {
         let bits = match number {
             _ if printed.is_nan() => (self.encoded_immediate()? >> shift) as u16,
             Number::F16 => f16::from_f64(printed).to_bits(),

@@ -303,11 +303,16 @@ impl Machine<'_> {
         self.set(to, result)
     }
 
-    /// `VABSDIFF d, a, b, c` is `|a - b| + c`.
-    pub fn absolute_difference(&mut self) -> Outcome {
+    /// `VABSDIFF d, a, b, c` is `|a - b| + c`. `VABSDIFF4` works on bytes, and only adds them to `c` with `ACC`.
+    pub fn absolute_difference(&mut self, opcode: &str) -> Outcome {
         let (to, operands) = (self.register()?, [self.word()?, self.word()?, self.word()?]);
-        let modifiers = format!("{}32", self.sign().word());
-        let result = self.native(NativeOp::Sad, &modifiers, "r_r_r_r", &[B32], &operands)[0];
+        let (op, modifiers) = if opcode == "VABSDIFF4" {
+            self.needs("U8")?;
+            (NativeOp::Vabsdiff4, format!("u32.u32.u32{}", if self.has("ACC") { ".add" } else { "" }))
+        } else {
+            (NativeOp::Sad, format!("{}32", self.sign().word()))
+        };
+        let result = self.native(op, &modifiers, "r_r_r_r", &[B32], &operands)[0];
         self.set(to, result)
     }
 

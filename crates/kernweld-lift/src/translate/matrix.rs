@@ -90,7 +90,7 @@ impl Machine<'_> {
 
     /// `MOVM d, a`
     pub fn transpose_matrix(&mut self) -> Outcome {
-        ["16", "MT88"].into_iter().try_for_each(|modifier| self.needs(modifier))?;
+        self.needs_all(&["16", "MT88"])?;
         let (to, matrix) = (self.register()?, self.word()?);
         let result = self.native(NativeOp::Movmatrix, "sync.aligned.m8n8.trans.b16", "r_r", &[B32], &[matrix])[0];
         self.set(to, result)

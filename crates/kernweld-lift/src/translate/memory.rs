@@ -226,6 +226,7 @@ impl Machine<'_> {
         let (number, lanes) = self.atomic_number(atomic, space)?;
         let scope = match space {
             Space::Shared => Scope::Block,
+            _ if only_tells && !self.modifiers.contains(&"STRONG") => Scope::Block,
             _ => self.needs("STRONG").and_then(|()| self.needs_one_of(&SCOPES))?,
         };
         self.allow(if only_tells { &["SPIN"] } else { &HINTS });
@@ -292,15 +293,41 @@ impl Machine<'_> {
         self.allow(&HINTS);
         let count = self.one_of(&[("64", 2), ("128", 4)]).unwrap_or(1);
         let cache = if self.has("BYPASS") { Cache::Global } else { Cache::Usual };
-        let (to, from) = (self.address(Space::Shared)?, self.address(Space::Global)?);
+        let (to, mut from) = (self.address(Space::Shared)?, self.address(Space::Global)?);
+        // The address's low bits then say how many bytes at the end are zeros.
+        let zeros = self.has("ZFILL").then(|| {
+            let low = self.ir.halves(from)[0];
+            from = self.ir.with_literal(Binary::And, from, !(4 * count as u64 - 1));
+            self.ir.with_literal(Binary::And, low, 4 * count as u64 - 1)
+        });
         let reads = if self.is_at_predicate() { Some(self.predicate()?) } else { None };
         let reads = reads.into_iter().chain(self.guard).reduce(|a, b| self.ir.binary(Binary::And, a, b));
-        let words =
+        let mut words =
             self.ir.emit(Op::Load(Access { cache, ..Access::to(Space::Global) }), &vec![B32; count], &[from], reads);
+        if let Some(zeros) = zeros {
+            (0..)
+                .zip(words.iter_mut().rev())
+                .for_each(|(after, word)| *word = self.without_last_bytes(*word, zeros, after));
+        }
         let (access, operands) =
             (self.access(Space::Shared, false)?, [to].into_iter().chain(words).collect::<Values>());
         self.ir.emit(Op::Store(access), &[], &operands, self.guard);
         Ok(())
+    }
+
+    /// Clears those of the last `zeros` bytes that lie in a word with `after` words after it.
+    fn without_last_bytes(&mut self, word: Value, zeros: Value, after: u64) -> Value {
+        let own = self.ir.with_literal(Binary::Sub, zeros, 4 * after);
+        let own = self.ir.with_literal(Binary::Max(Signed), own, 0);
+        let (bits, ones) = (self.ir.with_literal(Binary::Shl, own, 3), self.literal(u32::MAX));
+        let kept = self.ir.binary(Binary::Shr(Unsigned), ones, bits);
+        self.ir.binary(Binary::And, word, kept)
+    }
+
+    /// It changes only the time that a later load takes.
+    pub fn prefetch(&mut self) -> Outcome {
+        self.needs("E")?;
+        self.address(Space::Global).map(drop)
     }
 
     /// Waits for copies or loads in flight, of which the lifted kernel has none that it would not wait for.

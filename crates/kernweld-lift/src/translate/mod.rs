@@ -204,6 +204,7 @@ impl<'a> Machine<'a> {
         if let Some(guard) = instruction.guard {
             let guard = self.predicate_of(guard)?.value;
             match self.ir.constant(guard) {
+                _ if instruction.mnemonic == "BRA.DIV" => self.check_compares_masks(guard)?,
                 Some(0) => return Ok(false),
                 Some(_) => {}
                 None => self.guard = Some(guard),
@@ -264,7 +265,8 @@ impl<'a> Machine<'a> {
         let opcode = opcode.strip_prefix('U').filter(|plain| !plain.starts_with("TMA")).unwrap_or(opcode);
         let was_fenced = std::mem::take(&mut self.is_fenced);
         match opcode {
-            "MOV" | "R2UR" => self.copy(),
+            "MOV" => self.copy(),
+            "R2UR" => self.make_uniform(),
             "S2R" | "S2UR" | "CS2R" | "CS2UR" => self.special(),
             "LDC" | "LDCU" => self.load_constant(),
 
@@ -275,7 +277,7 @@ impl<'a> Machine<'a> {
             "ISETP" => self.compare_integers(),
             "IMNMX" | "VIMNMX" | "VIMNMX3" | "VIADDMNMX" => self.extreme_integer(opcode),
             "IABS" => self.absolute(),
-            "VABSDIFF" => self.absolute_difference(),
+            "VABSDIFF" | "VABSDIFF4" => self.absolute_difference(opcode),
             "IDP" => self.dot_product(),
 
             "LOP3" => self.logic(),
@@ -314,6 +316,7 @@ impl<'a> Machine<'a> {
             "LDGSTS" => self.copy_to_shared(),
             "LDGDEPBAR" | "DEPBAR" => self.await_copies(),
             "QSPC" => self.query_space(),
+            "CCTL" if self.one_of(&[("PF1", ()), ("PF2", ())]).is_some() => self.prefetch(),
             "MEMBAR" | "ERRBAR" | "CGAERRBAR" | "CCTL" => self.fence(opcode, was_fenced),
 
             "BAR" => self.branching(Self::barrier),
@@ -322,6 +325,7 @@ impl<'a> Machine<'a> {
             "NOP" => self.branching(Self::nothing),
             "SHFL" => self.branching(Self::shuffle),
             "VOTE" | "VOTEU" => self.branching(Self::vote),
+            "ELECT" => self.branching(Self::elect),
             "MATCH" => self.branching(Self::match_lanes),
             "REDUX" | "CREDUX" => self.branching(Self::reduce_lanes),
             "ACQBULK" | "PREEXIT" => self.branching(|machine| machine.grid_dependency(opcode)),

@@ -32,6 +32,10 @@ impl<'a> Machine<'a> {
         self.needs_one_of(&[(modifier, ())])
     }
 
+    pub fn needs_all(&mut self, modifiers: &[&str]) -> Outcome {
+        modifiers.iter().try_for_each(|modifier| self.needs(modifier))
+    }
+
     /// Takes modifiers that change no result.
     pub fn allow(&mut self, modifiers: &[&str]) {
         self.modifiers.retain(|modifier| !modifiers.contains(modifier));

@@ -11,9 +11,9 @@ use crate::sass::{File, Register, Source};
 use Type::{B32, B64, Bool};
 use kernweld_ir::*;
 
-/// In the cubin's list: the mask is in no register, or in the general register whose number is added to this.
+/// In the cubin's list: the mask is in no register, or its high byte gives a file and the rest a register of it.
 const NO_REGISTER: u32 = u32::MAX;
-const GENERAL_REGISTER: u32 = 0x0500_0000;
+const FILES: [(u32, File); 2] = [(0x05, File::General), (0x0b, File::Uniform)];
 /// A register that no code can name, for the result of the last barrier that reduced a predicate.
 const BARRIER_RESULT: Register = Register { file: File::Uniform, index: 254 };
 
@@ -37,8 +37,9 @@ impl Machine<'_> {
                 _ => self.literal(u32::MAX),
             },
             Some(listed) => {
-                let index = listed.checked_sub(GENERAL_REGISTER).and_then(|index| u8::try_from(index).ok());
-                self.read(Register { file: File::General, index: index.ok_or("its mask is not known")? })
+                let file = FILES.iter().find(|file| file.0 == listed >> 24).map(|file| file.1);
+                let (file, index) = file.zip(u8::try_from(listed & 0xff_ffff).ok()).ok_or("its mask is not known")?;
+                self.read(Register { file, index })
             }
             // The assembler's own, as when it gathers a warp's atomics into one.
             None => match self.was_brought_together().or(self.registers.known.active) {
@@ -73,7 +74,7 @@ impl Machine<'_> {
     fn is_before_meeting(&self) -> bool {
         for next in self.listing.instructions.iter().skip(self.index + 1).take(8) {
             match next.opcode() {
-                "SHFL" | "VOTE" | "VOTEU" | "MATCH" | "REDUX" | "BAR" => return next.guard.is_none(),
+                "SHFL" | "VOTE" | "VOTEU" | "MATCH" | "REDUX" | "ELECT" | "BAR" => return next.guard.is_none(),
                 "NOP" if self.function.attributes.synced.contains_key(&next.offset) => return next.guard.is_none(),
                 "MOV" | "IMAD" | "SHF" | "LOP3" | "FLO" | "ISETP" | "R2UR" | "IADD3" | "VIADD" => {}
                 _ => break,
@@ -113,6 +114,45 @@ impl Machine<'_> {
         self.registers.known.active = None;
         self.operands = &[];
         Ok(())
+    }
+
+    /// `R2UR [p], d, a`. Whether the lanes agree on `a`, which `p` tells, is only asked before a `BRA.DIV`.
+    pub fn make_uniform(&mut self) -> Outcome {
+        if let Some(flag) = self.optional_predicate_register()? {
+            let unknown = self.unknowable("whether a warp's lanes agree");
+            let unknown = self.is_not_zero(unknown);
+            self.set(flag, unknown)?;
+        }
+        self.copy()
+    }
+
+    /// The guard of a `BRA.DIV` is part of its test of the warp, so the branch is taken whatever it is.
+    pub fn check_compares_masks(&self, guard: Value) -> Outcome {
+        let mut pending = vec![guard];
+        for _ in 0..32 {
+            let Some(source) = pending.pop().and_then(|value| self.ir.source(value)) else { continue };
+            match &source.op {
+                Op::Address(_) | Op::Native(Native { op: NativeOp::Match, .. }) => return Ok(()),
+                _ => pending.extend(source.inputs()),
+            }
+        }
+        Err("its guard does not compare the lanes' masks".into())
+    }
+
+    /// `ELECT p, lane, PT` picks the lowest lane.
+    pub fn elect(&mut self) -> Outcome {
+        let (flag, to, stands) = (self.predicate_register()?, self.register()?, self.predicate()?);
+        if self.ir.constant(stands) != Some(1) {
+            return Err(ODD_OPERAND.into());
+        }
+        let lanes = self.lanes()?;
+        let present = self.ir.emit(Op::Vote(Vote::Ballot), &[B32], &[stands, lanes], None)[0];
+        let reversed = self.ir.pure(Op::Unary(Unary::Reverse), B32, &[present]);
+        let lowest = self.ir.pure(Op::Unary(Unary::LeadingZeros), B32, &[reversed]);
+        let own = self.ir.pure(Op::Special(Special::Lane), B32, &[]);
+        let is_elected = self.ir.compare(Test::Equal, own, lowest);
+        self.set(flag, is_elected)?;
+        self.set(to, lowest)
     }
 
     /// `SHFL p, d, a, lane, clamp`
