@@ -146,6 +146,25 @@ fn a_long_image_in_the_program_is_read_from_its_file() {
 }
 
 #[test]
+fn nvidias_kernels_are_known_by_name_and_those_that_only_mention_its_libraries_are_not() {
+    let is_refused = |name: &&str| {
+        let text = format!(".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry {name}() {{ ret; }}");
+        Image::new(text.as_bytes()).source(90, 90).is_err_and(|why| why.contains("never disassembled"))
+    };
+    let theirs = [
+        "nvjet_sm90_hsh_64x8_64x16_4x1_v_bz_TNT",
+        "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_execute_kernel__5x_cublas",
+        "_ZN7cutlass7Kernel2I42cutlass_80_simt_sgemm_64x64_8x5_nt_align1EEvNT_6ParamsE",
+        "cudnn_generated_fort_native_sdpa_sm80_flash_fprop",
+        "volta_scudnn_128x64_relu_interior_nn_v1",
+        "_Z21ncclDevKernel_GenericPv",
+    ];
+    let others =
+        ["triton_poi_fused__scaled_dot_product_cudnn_attention_5", "ampere_law", "_Z4seedP17curandStateXORWOW"];
+    assert_eq!(Vec::from_iter(theirs.iter().chain(&others).copied().filter(is_refused)), theirs);
+}
+
+#[test]
 fn a_module_with_one_of_nvidias_kernels_is_refused_whole() {
     let source = "namespace cudnn { __global__ void theirs() {} }\nextern \"C\" __global__ void beside() {}";
     let image = Image::new(&compiled_from(source, "-fatbin -arch=sm_90"));

@@ -32,8 +32,9 @@ const LIBRARIES: [&str; 21] = [
     "nvcuvid",
 ];
 
-/// What their kernels' names hold somewhere, in the types of parameters too.
-const MARKS: [&str; 14] = [
+/// How some identifier in their kernels' names starts, that of a parameter's type too. Anywhere else it says nothing: a
+/// generated kernel is often named for the library call that it comes before.
+const MARKS: [&str; 13] = [
     "cublas",
     "cudnn",
     "cusolver",
@@ -44,7 +45,6 @@ const MARKS: [&str; 14] = [
     "nvjpeg",
     "nvjet_",
     "xmma_",
-    "_xmma",
     "cutlass_80_",
     "cutlass_75_",
     "cutlass3x_sm",
@@ -71,7 +71,8 @@ const STARTS: [&str; 16] = [
 ];
 
 /// Their matrix products and convolutions are named for an architecture.
-const ARCHITECTURES: [&str; 5] = ["maxwell_", "volta_", "turing_", "ampere_", "hopper_"];
+const ARCHITECTURES: [&str; 9] = ["maxwell_", "volta_", "turing_", "ampere_", "hopper_", "sm7", "sm8", "sm9", "sm1"];
+const PRODUCTS: [&str; 3] = ["gemm", "cudnn", "xmma"];
 
 /// Enough frames to pass through our hooks and CUDA's runtime.
 const MOST_FRAMES: usize = 48;
@@ -92,10 +93,15 @@ pub fn caller() -> Option<String> {
 }
 
 pub fn is_theirs(kernel: &str) -> bool {
-    let is_product = kernel.contains("gemm") && ARCHITECTURES.iter().any(|start| kernel.starts_with(start));
+    let is_product =
+        ARCHITECTURES.iter().any(|start| kernel.starts_with(start)) && PRODUCTS.iter().any(|it| kernel.contains(it));
+    // In a mangled name, each identifier follows its length.
+    let starts_identifier =
+        |at: usize| at == 0 || kernel.starts_with("_Z") && kernel.as_bytes()[at - 1].is_ascii_digit();
+    let has_mark = |mark: &&str| kernel.match_indices(mark).any(|(at, _)| starts_identifier(at));
     let starts_so = |start: &&str| {
         let word = start.rsplit("::").next().unwrap_or(start);
         kernel.contains(word) && demangled(kernel).starts_with(start)
     };
-    is_product || MARKS.iter().any(|mark| kernel.contains(mark)) || STARTS.iter().any(starts_so)
+    is_product || MARKS.iter().any(has_mark) || STARTS.iter().any(starts_so)
 }
