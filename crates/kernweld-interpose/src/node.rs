@@ -4,6 +4,7 @@ use crate::function::{Finder, Function};
 use crate::left_alone;
 use crate::memory::{DriverMemory, Place};
 use crate::params::{self, KernelNode};
+use crate::report::shortened;
 use crate::session::Session;
 use cudarc::driver::sys::{CUfunction, CUgraphNode};
 use kernweld_device::{Device, Launch, LaunchAttributes, Result, Work};
@@ -59,7 +60,7 @@ impl<'a, 'f> Reader<'a, 'f> {
             None if self.points_elsewhere(&args) => Err("it uses another GPU's memory"),
             None => Ok(args),
         });
-        let name = || demangled(&format!("{:?}", self.kernels[&kernel].code));
+        let name = || shortened(&demangled(self.kernels[&kernel].source.name()));
         Ok(Work::Kernel(Launch {
             kernel,
             grid: node.grid(),
@@ -77,7 +78,7 @@ impl<'a, 'f> Reader<'a, 'f> {
     }
 
     fn function(&mut self, function: &Function) -> Result<Known> {
-        let refusal = |why: String| left_alone(format!("{}: {why}", demangled(&function.name)));
+        let refusal = |why: String| left_alone(format!("{}: {why}", shortened(&demangled(&function.name))));
         let image = function.image(self.find).map_err(refusal)?;
         let (kernel, layout) = self.session.kernels.get(self.session, function, image).map_err(refusal)?;
         let id = KernelId(self.kernels.len() as u64);

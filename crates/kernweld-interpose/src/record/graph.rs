@@ -7,6 +7,7 @@ use crate::listing::{Listed, MOST_NESTING, nodes_in_order};
 use crate::memory::DriverMemory;
 use crate::node::require_device_memory;
 use crate::params::{self, KernelNode};
+use crate::report::shortened;
 use cudarc::driver::sys::{self, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeType::*};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Result, Target};
@@ -216,7 +217,7 @@ impl Describer {
                 Work::Opaque(kind) => kind.clone(),
                 _ => continue,
             };
-            *lost.entry(name.split('<').next().unwrap_or_default().into()).or_insert(0) += 1;
+            *lost.entry(shortened(&name)).or_insert(0) += 1;
         }
         if !lost.is_empty() {
             let more = if lost.len() > MOST_LISTED { " and others" } else { "" };

@@ -83,9 +83,24 @@ fn titles_of(nodes: &Nodes, at: &[u32]) -> String {
     some_of(at.iter().filter_map(|&node| nodes.titles[node as usize].as_deref()).collect())
 }
 
+/// A template's name can take thousands of characters. Generated names differ at their ends, so that part stays.
+pub fn shortened(name: &str) -> String {
+    const HEAD: usize = 72;
+    const TAIL: usize = 8;
+    match name.len() > HEAD + TAIL + 1 {
+        true => format!(
+            "{}…{}",
+            &name[..name.floor_char_boundary(HEAD)],
+            &name[name.ceil_char_boundary(name.len() - TAIL)..]
+        ),
+        false => name.into(),
+    }
+}
+
 fn some_of(mut titles: Vec<&str>) -> String {
     titles.sort_unstable();
     titles.dedup();
+    let titles: Vec<_> = titles.into_iter().map(shortened).collect();
     match titles.split_at_checked(MOST_TITLES) {
         Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
         _ => titles.join(", "),
@@ -127,4 +142,10 @@ pub fn text() -> String {
         let _ = writeln!(text, "kernweld: and {} more graphs", count - entries.len());
     }
     text + &totals.to_string()
+}
+
+#[test]
+fn a_long_name_keeps_both_its_ends() {
+    let name = format!("triton_{}_17", "é".repeat(100));
+    assert_eq!(some_of(vec![&name, "add"]), format!("add, triton_{}…éé_17", "é".repeat(32)));
 }
