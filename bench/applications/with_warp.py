@@ -1,6 +1,7 @@
 """NVIDIA Warp's own examples, and MuJoCo Warp, at their default settings."""
 
 import importlib
+import os
 import pathlib
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +9,16 @@ from typing import Any
 import warp as wp
 from harness import Running, SetUp, main
 
+NO_GRAPH = os.environ.get("NO_GRAPH") == "1"
+
 
 def example(module: str, state: Callable[[Any], Any], **options: object) -> SetUp:
     def set_up() -> Running:
         wp.init()
         wp.ScopedTimer.enabled = False
         it = importlib.import_module(f"warp.examples.{module}").Example(**options)
+        if NO_GRAPH:
+            it.use_cuda_graph = False
         return Running(it.step, wp.synchronize, lambda: state(it).numpy())
 
     return set_up
@@ -29,6 +34,8 @@ def robots(scene: str, worlds: int) -> SetUp:
         mujoco.mj_forward(model, data)
         m, d = mujoco_warp.put_model(model), mujoco_warp.put_data(model, data, nworld=worlds, nconmax=64, njmax=256)
         mujoco_warp.step(m, d)
+        if NO_GRAPH:
+            return Running(lambda: mujoco_warp.step(m, d), wp.synchronize, d.qpos.numpy)
         with wp.ScopedCapture() as capture:
             mujoco_warp.step(m, d)
 

@@ -190,5 +190,5 @@ fn a_survey_checks_plain_launches_and_otherwise_they_go_straight_to_the_driver()
     assert_eq!(run("with-ptx", "plain", &[]).0, ["plain: step(10000000000)"]);
     let (lines, report) = run("without-ptx", "plain plain", &[("KERNWELD_SURVEY", "1")]);
     assert!(lines.ends_with(&["kernel: step".into(), "plain: step(10000000000)".into()]), "{lines:?}");
-    assert!(report.contains("survey:\trefused\t2\tstep\tits lifted code failed its check"), "{report}");
+    assert!(report.contains("1 refused, as its lifted code failed its check"), "{report}");
 }

@@ -105,11 +105,7 @@ pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
         // SAFETY: the caller's promise.
         unsafe { record::instantiated(handle, graph, &settings.inspect) };
     }
-    if *report::IS_WANTED {
-        static ASKED: Once = Once::new();
-        // SAFETY: `print_report` takes no arguments and does not unwind.
-        ASKED.call_once(|| _ = unsafe { libc::atexit(print_report) });
-    }
+    report_at_exit();
     let record = Record::new();
     // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
     let (device, graph) =
@@ -127,6 +123,14 @@ pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
     }
 }
 
+pub fn report_at_exit() {
+    if *report::IS_WANTED {
+        static ASKED: Once = Once::new();
+        // SAFETY: `print_report` takes no arguments and does not unwind.
+        ASKED.call_once(|| _ = unsafe { libc::atexit(print_report) });
+    }
+}
+
 extern "C" fn print_report() {
     guarded(|| {
         // A thread that is still launching keeps its graph's last record.
@@ -135,7 +139,7 @@ extern "C" fn print_report() {
                 deputy.update_record();
             }
         }
-        let _ = std::io::stderr().write_all(report::text().as_bytes());
+        let _ = std::io::stderr().write_all(report::text(&super::survey::summaries()).as_bytes());
     });
 }
 

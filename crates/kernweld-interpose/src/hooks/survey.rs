@@ -1,5 +1,5 @@
-//! Serves `KERNWELD_SURVEY`, which puts the kernels of plain launches through the first-use check too, and at exit prints a
-//! line for each. It measures the lifter on programs whose kernels are not in graphs that can be fused.
+//! Serves `KERNWELD_SURVEY`, which puts the kernels of plain launches through the first-use check too, and counts them in
+//! the report. It measures the lifter on programs whose kernels are not in graphs that can be fused.
 
 use super::streams::{is_capturing, stream_of};
 use super::{Arguments, Hook, Kind, SUCCESS, graphs, guarded};
@@ -12,26 +12,21 @@ use cudarc::driver::sys::{self, CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_cuda::get;
 use kernweld_device::{Device, Launch, LaunchAttributes, Queue, Result};
-use kernweld_exec::{SingleKernel, Standing};
-use parking_lot::{Mutex, Once};
+use kernweld_exec::{KernelSummary, SingleKernel};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 pub static IS_WANTED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("KERNWELD_SURVEY").is_some_and(|it| it == "1"));
 
-/// Every kernel so far, and by its handle the place of each that is still loaded.
-static SEEN: Mutex<(Vec<Seen>, BTreeMap<usize, usize>)> = Mutex::new((Vec::new(), BTreeMap::new()));
+/// Every kernel so far, unless it is left alone, and by its handle the place of the latest.
+type Seen = (Vec<Option<Followed>>, BTreeMap<usize, usize>);
 
-struct Seen {
-    name: String,
-    launches: u64,
-    /// Or why it is left alone.
-    followed: std::result::Result<Followed, String>,
-}
+static SEEN: Mutex<Seen> = Mutex::new((Vec::new(), BTreeMap::new()));
 
 struct Followed {
     session: Session,
@@ -82,10 +77,9 @@ impl Call {
 /// # Safety
 /// The arguments suit `cuLaunchKernel` or `cuLaunchKernelEx`, as the hook's kind says.
 pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
-    static ASKED: Once = Once::new();
-    // SAFETY: the caller's promise. `print` takes no arguments and does not unwind.
+    graphs::report_at_exit();
+    // SAFETY: the caller's promise.
     unsafe {
-        ASKED.call_once(|| _ = libc::atexit(print));
         let call = Call::read(hook, arguments).filter(|call| !captures::any() || !is_capturing(call.stream));
         let is_made = call.and_then(|call| guarded(|| check_if_due(call))) == Some(true);
         if is_made { SUCCESS } else { hook.call(arguments) }
@@ -98,15 +92,16 @@ pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
 /// The program is making the call, on a stream that is not being captured.
 unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> bool {
     let (all, places) = &mut *SEEN.lock();
-    let is_loaded = |place: &&usize| !all[**place].followed.as_ref().is_ok_and(|it| *it.image.is_unloaded.read());
+    let is_loaded = |place: &&usize| !all[**place].as_ref().is_some_and(|it| *it.image.is_unloaded.read());
     let place = places.get(&function).filter(is_loaded).copied().unwrap_or_else(|| {
         // SAFETY: the caller's promise.
-        all.push(unsafe { meet(function) });
+        all.push(
+            unsafe { follow(function) }.inspect_err(|why| tracing::info!("a plain launch is left alone: {why}")).ok(),
+        );
         places.insert(function, all.len() - 1);
         all.len() - 1
     });
-    all[place].launches += 1;
-    let Ok(Followed { session, kernel, layout, .. }) = &mut all[place].followed else { return false };
+    let Some(Followed { session, kernel, layout, .. }) = &mut all[place] else { return false };
     if !kernel.is_due() {
         return false;
     }
@@ -121,38 +116,21 @@ unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> 
 
 /// # Safety
 /// The program is launching this function, or this kernel of a library.
-unsafe fn meet(handle: usize) -> Seen {
-    let mut name = format!("{handle:#x}");
-    let mut follow = || -> Result<Followed> {
-        let session = graphs::session(current_device()?)?;
-        let kernel: sys::CUkernel = if MODULES.lock().is_kernel(handle) { handle as _ } else { null_mut() };
-        // SAFETY: the caller's promise.
-        let function = unsafe {
-            let function = if kernel.is_null() { handle as _ } else { get!(cuKernelGetFunction(kernel))? };
-            Function::new(null_mut(), function, kernel, session.gpu.info().target.sm.unwrap_or(0))?
-        };
-        name.clone_from(&function.name);
-        let image = function.image(&mut |function| MODULES.lock().find(function)).map_err(left_alone)?;
-        let (kernel, layout) = session.kernels.get(&session, &function, image.clone()).map_err(left_alone)?;
-        Ok(Followed { kernel: SingleKernel::new(&session.engine, kernel), session, image, layout })
+unsafe fn follow(handle: usize) -> Result<Followed> {
+    let session = graphs::session(current_device()?)?;
+    let kernel: sys::CUkernel = if MODULES.lock().is_kernel(handle) { handle as _ } else { null_mut() };
+    // SAFETY: the caller's promise.
+    let function = unsafe {
+        let function = if kernel.is_null() { handle as _ } else { get!(cuKernelGetFunction(kernel))? };
+        Function::new(null_mut(), function, kernel, session.gpu.info().target.sm.unwrap_or(0))?
     };
-    let followed = follow().map_err(|why| why.to_string());
-    Seen { name, launches: 0, followed }
+    let image = function.image(&mut |function| MODULES.lock().find(function)).map_err(left_alone)?;
+    let (kernel, layout) = session.kernels.get(&session, &function, image.clone()).map_err(left_alone)?;
+    Ok(Followed { kernel: SingleKernel::new(&session.engine, kernel), session, image, layout })
 }
 
-/// Tabs separate each kernel's standing, launches, name and reason.
-extern "C" fn print() {
-    let line = |Seen { name, launches, followed }: &Seen| {
-        let standing =
-            followed.as_ref().map_or_else(|why| Standing::Refused(why.clone()), |it| it.kernel.summary().standing);
-        let (standing, why) = match standing {
-            Standing::Unread => ("unread", String::new()),
-            Standing::Lifted => ("lifted", String::new()),
-            Standing::Proven => ("proven", String::new()),
-            Standing::Ptx(why) => ("refused", why.unwrap_or_default()),
-            Standing::Refused(why) => ("refused", why),
-        };
-        format!("kernweld: survey:\t{standing}\t{launches}\t{name}\t{why}\n")
-    };
-    guarded(|| std::io::stderr().write_all(SEEN.lock().0.iter().map(line).collect::<String>().as_bytes()));
+/// For the report. A thread that is still launching keeps them to itself.
+pub fn summaries() -> Vec<KernelSummary> {
+    let seen = SEEN.try_lock_for(Duration::from_secs(1));
+    seen.iter().flat_map(|seen| seen.0.iter().flatten()).map(|followed| followed.kernel.summary()).collect()
 }

@@ -4,7 +4,7 @@ mod totals;
 
 use crate::import::Nodes;
 use kernweld_compiler::Obstacle;
-use kernweld_exec::{Outcome, Standing, Summary};
+use kernweld_exec::{KernelSummary, Outcome, Standing, Summary};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
@@ -131,9 +131,11 @@ impl fmt::Display for Entry {
     }
 }
 
-pub fn text() -> String {
+/// `others` are kernels that were met outside graphs.
+pub fn text(others: &[KernelSummary]) -> String {
     let (mut text, (entries, count)) = (String::new(), &*ENTRIES.lock());
     let mut totals = Totals::default();
+    others.iter().for_each(|kernel| totals.add(kernel));
     for (number, entry) in entries.iter().enumerate() {
         entry.lock().summary.kernels.iter().for_each(|kernel| totals.add(kernel));
         let _ = writeln!(text, "kernweld: graph {number}: {}", entry.lock());
