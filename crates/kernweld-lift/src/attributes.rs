@@ -32,6 +32,8 @@ pub(crate) struct Attributes {
     pub has_clusters: bool,
     /// The instructions that were `.sync` ones in the source, by offset. Each has the register that holds its mask.
     pub synced: BTreeMap<u32, u32>,
+    /// The assemblers of CUDA 12.1 and before list those instructions, and not always their masks.
+    pub lacks_masks: bool,
     /// Where each indirect branch may go, by offset.
     pub branch_targets: BTreeMap<u32, Vec<u32>>,
 }
@@ -57,9 +59,7 @@ impl Attributes {
                 _ => {}
             }
         }
-        if offsets.len() != masks.len() {
-            return Err(Damaged("its lists of warp instructions and their masks differ in length".into()));
-        }
+        all.lacks_masks = offsets.len() != masks.len();
         all.synced = offsets.into_iter().zip(masks).collect();
         all.parameters.sort_unstable();
         all.check_parameters()?;

@@ -117,14 +117,16 @@ impl Widener<'_> {
 
     fn is_low(&self, kernel: &Kernel, word: Value, wide: Value) -> bool {
         let argument = |value: Value| kernel.source(value).map(|it| &it.op).filter(|op| matches!(op, Op::Argument(_)));
-        let is_shifted_alike = || {
-            let ([wide, distance], [word, same]) = (operands(kernel, wide, Shl)?, operands(kernel, word, Shl)?);
-            Some(distance == same && self.is_low(kernel, word, wide))
+        let is_same = |[word, wide]: [Value; 2]| {
+            self.representative(kernel, word) == self.representative(kernel, wide)
+                || argument(word).is_some() && argument(word) == argument(wide)
+                || Sum::have_same_low(kernel, word, wide)
         };
-        self.representative(kernel, word) == self.representative(kernel, wide)
-            || argument(word).is_some() && argument(word) == argument(wide)
-            || is_shifted_alike() == Some(true)
-            || Sum::have_same_low(kernel, word, wide)
+        let unshifted = |&[word, wide]: &[Value; 2]| {
+            let ([word, distance], [wide, same]) = (operands(kernel, word, Shl)?, operands(kernel, wide, Shl)?);
+            (distance == same).then_some([word, wide])
+        };
+        std::iter::successors(Some([word, wide]), unshifted).take(4).any(is_same)
     }
 
     fn is_high(&self, kernel: &Kernel, word: Value, wide: Value) -> bool {

@@ -29,7 +29,7 @@ pub struct Layout {
     /// The cache policy that accesses use by default.
     descriptor: u32,
     /// The generic address of bank 3.
-    constants: Option<u32>,
+    constants: u32,
 }
 
 impl Layout {
@@ -40,18 +40,18 @@ impl Layout {
             shared_window: Some(0x18),
             local_window: 0x20,
             descriptor: 0x118,
-            constants: None,
+            constants: 0x50,
         };
         match sm {
             ..90 => old,
-            90..100 => Layout { shared_window: None, descriptor: 0x208, constants: Some(0xd0), ..old },
+            90..100 => Layout { shared_window: None, descriptor: 0x208, constants: 0xd0, ..old },
             100.. => Layout {
                 shape: 0x360,
                 stack_top: 0x37c,
                 shared_window: None,
                 local_window: 0x2f8,
                 descriptor: 0x358,
-                ..old
+                constants: 0x120,
             },
         }
     }
@@ -207,7 +207,7 @@ impl<'a> Machine<'a> {
         let address = match Some(at & !7) {
             pair if pair == layout.shared_window => Some(self.window(Space::Shared)),
             pair if pair == Some(layout.local_window) => Some(self.window(Space::Local)),
-            pair if pair == layout.constants => {
+            pair if pair == Some(layout.constants) => {
                 let first = *self.symbols.constants.first_key_value()?.1;
                 let start = self.variable(first);
                 Some(self.ir.with_literal(Binary::Sub, start, first.offset))

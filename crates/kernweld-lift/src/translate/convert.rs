@@ -80,8 +80,8 @@ impl Machine<'_> {
                 self.native(NativeOp::Cvt, &format!("{}.tf32.f32", words(mode)), "r_r", &[Type::B32], &[value])[0]
             }
             None if self.has("MERGE_C") => {
-                let number = self.needs_one_of(&FLOATS[..2])?;
-                self.needs("F32")?;
+                let number = self.one_of(&FLOATS[..2]).unwrap_or(F16);
+                self.allow(&["F32"]);
                 let (value, merged) = (self.real(F32)?, self.word()?);
                 if self.ir.constant(merged) != Some(0) {
                     return Err(ODD_OPERAND.into());
@@ -107,26 +107,46 @@ impl Machine<'_> {
         let prefix = words(mode);
         if self.has("UNPACK_B") {
             self.needs("F16")?;
-            let operand = self.operand()?;
-            if !(Operand { part: "", ..operand }).is_plain() {
-                return Err(ODD_OPERAND.into());
-            }
-            let word = self.bits(operand.source, Type::B32)?;
-            let pair = self.part(word, operand.part, Type::B16)?;
+            let pair = self.packed(Type::B16)?;
             return Ok(self.native(NativeOp::Cvt, &format!("{prefix}.f16x2.{small}"), "r_r", &[Type::B32], &[pair])[0]);
         }
         let low = if self.has("UNPACK_B_MERGE_C") {
             self.needs("F16")?;
-            let pair = self.word()?;
+            let pair = self.packed(Type::B32)?;
             self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f16x2"), "r_r", &[Type::B16], &[pair])[0]
         } else {
             self.needs_all(&["F32", "PACK_AB_MERGE_C"])?;
             let both = [self.real(F32)?, self.real(F32)?];
             self.native(NativeOp::Cvt, &format!("{prefix}.{small}.f32"), "r_r_r", &[Type::B16], &both)[0]
         };
-        let merged = self.word()?;
-        let high = self.ir.halves(merged)[0];
+        let high = self.packed(Type::B16)?;
         Ok(self.ir.pack(low, high))
+    }
+
+    /// A word of packed numbers, or a half of one. An immediate may be printed as the float with the same bits.
+    fn packed(&mut self, ty: Type) -> Outcome<Value> {
+        let operand = self.operand()?;
+        let word = match operand.source {
+            _ if !(Operand { part: "", ..operand }).is_plain() => return Err(ODD_OPERAND.into()),
+            Source::Float(_) => self.encoded_immediate().map(|bits| self.literal(bits))?,
+            source => self.bits(source, Type::B32)?,
+        };
+        self.part(word, operand.part, ty)
+    }
+
+    /// `F2IP d, second byte, first byte, high half`
+    pub fn pack_bytes(&mut self) -> Outcome {
+        let (byte, mode) = (self.needs_one_of(&INTEGERS[..2])?, self.whole_rounding());
+        self.needs_all(&["F32", "NTZ"])?;
+        let (to, floats, high) = (self.register()?, [self.real(F32)?, self.real(F32)?], self.packed(Type::B16)?);
+        let [second, first] = floats.map(|float| {
+            let converted = self.convert(byte, F32, mode, &[float]);
+            self.ir.resize(converted, Type::B16, Sign::Unsigned)
+        });
+        let second = self.ir.with_literal(Binary::Shl, second, 8);
+        let low = self.ir.binary(Binary::Or, first, second);
+        let result = self.ir.pack(low, high);
+        self.set(to, result)
     }
 
     /// `I2I d, a`
@@ -146,7 +166,10 @@ impl Machine<'_> {
         let narrow = [("U4", "u4"), ("S4", "s4"), ("U8", "u8"), ("S8", "s8"), ("U16", "u16"), ("S16", "s16")];
         let narrow = self.needs_one_of(&narrow)?;
         self.needs_all(&["S32", "SAT"])?;
-        let (to, operands) = (self.register()?, [self.word()?, self.word()?, self.word()?]);
+        let (to, a, b) = (self.register()?, self.word()?, self.word()?);
+        let wants_high = self.operands.first().is_some_and(|rest| rest.part == "H1");
+        let rest = self.packed(if wants_high { Type::B16 } else { Type::B32 })?;
+        let operands = [a, b, self.ir.resize(rest, Type::B32, Sign::Unsigned)];
         // Two halves leave no room for the rest.
         let (suffix, shape, count) = if narrow.ends_with("16") { ("", "r_r_r", 2) } else { (".b32", "r_r_r_r", 3) };
         let modifiers = format!("pack.sat.{narrow}.s32{suffix}");

@@ -3,7 +3,7 @@
 use super::operands::{ODD_OPERAND, Term};
 use super::registers::{Comparison, Held, Origin};
 use super::{Machine, Outcome};
-use crate::sass::{Register, Source};
+use crate::sass::{Operand, Register, Source};
 use Sign::{Signed, Unsigned};
 use Type::{B32, B64};
 use kernweld_ir::*;
@@ -169,11 +169,11 @@ impl Machine<'_> {
     /// A sum with no wider type to take its carry from: two terms, and perhaps a carry in.
     fn wide_sum(&mut self, carries: &[Register], terms: &[Term]) -> Outcome<Value> {
         let total = self.total(terms);
+        let is_plain = |term: &Term| !term.negated && !term.inverted;
         let (carry, first, second) = match (carries, terms) {
             ([], _) => return Ok(total),
-            (&[carry], [first, second] | [first, second, _]) if !first.negated && !first.inverted => {
-                (carry, first.value, second)
-            }
+            (&[carry], [a, b] | [a, b, _]) if is_plain(a) => (carry, a.value, b),
+            (&[carry], [a, b] | [a, b, _]) if is_plain(b) => (carry, b.value, a),
             _ => return Err("its carries are not known".into()),
         };
         let partial = self.total(&terms[..2]);
@@ -260,9 +260,7 @@ impl Machine<'_> {
     /// `d, a, b, [c], p`: the least where `p` holds, and else the greatest. `VIADDMNMX` adds `a` and `b` first.
     pub fn extreme_integer(&mut self, opcode: &str) -> Outcome {
         let has_flags = self.is_at_predicate();
-        while self.operands.first().and_then(|it| it.register()).is_some_and(|it| it.is_predicate() && it.is_fixed()) {
-            self.predicate_register()?;
-        }
+        self.pass_unused_flags();
         let pairs = self.one_of(&[("S16x2", Signed), ("U16x2", Unsigned)]);
         let wide = if pairs.is_none() { self.one_of(&[("S64", Signed), ("U64", Unsigned)]) } else { None };
         let (ty, sign) = (if wide.is_some() { B64 } else { B32 }, pairs.or(wide).unwrap_or_else(|| self.sign()));
@@ -271,6 +269,7 @@ impl Machine<'_> {
             None => machine.ir.binary(op, a, b),
         };
         let to = self.register()?;
+        self.pass_unused_flags();
         let first = match (opcode, pairs) {
             ("VIADDMNMX", Some(_)) => {
                 let operands = [self.word()?, self.word()?];
@@ -295,6 +294,12 @@ impl Machine<'_> {
             result = apply(self, Binary::Max(Signed), result, zero);
         }
         self.set(to, result)
+    }
+
+    /// Passes over predicates that would say which operand was chosen, where they are `PT`.
+    fn pass_unused_flags(&mut self) {
+        let is_unused = |operand: &&Operand| operand.register().is_some_and(|it| it.is_predicate() && it.is_fixed());
+        self.operands = &self.operands[self.operands.iter().take_while(is_unused).count()..];
     }
 
     pub fn absolute(&mut self) -> Outcome {

@@ -58,10 +58,15 @@ impl Machine<'_> {
     /// A lane's part of a matrix.
     fn fragment(&mut self, ty: Type, count: u32, layout: &str) -> Outcome<Values> {
         let operand = self.operand()?;
-        let is_plain = crate::sass::Operand { part: "", ..operand }.is_plain() && ["", layout].contains(&operand.part);
-        let first = operand.register().filter(|it| is_plain && !it.is_predicate() && count > 0).ok_or(ODD_OPERAND)?;
+        let has_signs = operand.negated || operand.absolute;
+        let is_known = !operand.inverted && ["", layout].contains(&operand.part) && (ty == B64 || !has_signs);
+        let first = operand.register().filter(|it| is_known && !it.is_predicate() && count > 0).ok_or(ODD_OPERAND)?;
         let words = self.read_row(first, (count * ty.bytes() / 4) as u8)?;
-        Ok(if ty == B64 { words.chunks(2).map(|pair| self.ir.pack(pair[0], pair[1])).collect() } else { words })
+        let double = |pair: &[Value]| {
+            let value = self.ir.pack(pair[0], pair[1]);
+            self.signed_as(operand, Number::F64, value)
+        };
+        Ok(if ty == B64 { words.chunks(2).map(double).collect() } else { words })
     }
 
     /// `LDSM d, [address]` and `STSM [address], a`

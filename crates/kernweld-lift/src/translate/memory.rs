@@ -168,10 +168,13 @@ impl Machine<'_> {
 
     fn access(&mut self, space: Space, is_load: bool) -> Outcome<Access> {
         self.allow(&HINTS);
+        if self.function.sm() < 80 {
+            // The whole warp has the same address.
+            self.allow(&["U"]);
+        }
         let (plain, is_streaming) = (Access::to(space), self.has("EF"));
         // Machine code does not say which shared accesses were volatile, so all keep their order.
         if space == Space::Shared {
-            self.allow(&["U"]);
             return Ok(Access { order: Order::Volatile, ..plain });
         }
         if space != Space::Local && self.has("STRONG") {

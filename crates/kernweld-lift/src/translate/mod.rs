@@ -120,6 +120,11 @@ fn header(function: &Function) -> Result<Header, Refusal> {
     if attributes.has_clusters {
         return Err(Refusal::because("it is launched in clusters"));
     }
+    if attributes.lacks_masks {
+        return Err(Refusal::because(
+            "its cubin does not give its warp instructions' masks, as CUDA 12.4's and later do",
+        ));
+    }
     if function.stack_bytes > MOST_STACK_BYTES {
         return Err(Refusal::because("its stack has no bound"));
     }
@@ -307,6 +312,7 @@ impl<'a> Machine<'a> {
             "F2F" => self.float_to_float(),
             "FRND" => self.round(),
             "F2FP" => self.pack_floats(),
+            "F2IP" => self.pack_bytes(),
             "I2I" => self.saturate(),
             "I2IP" => self.pack_integers(),
 
