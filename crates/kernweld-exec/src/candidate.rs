@@ -2,12 +2,13 @@
 
 use crate::arena::Arena;
 use crate::built::{Built, bound, with_kernel};
+use crate::flow::Part;
 use crate::inspect::Tracer;
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
 use crate::{Opaque, line};
 use kernweld_compiler::{Code, Plan, SegmentBody};
-use kernweld_device::{Command, Error, KernelRef, Launch, Queue, Result};
+use kernweld_device::{Command, Error, KernelRef, Launch, Prebuilt, Queue, Result};
 use kernweld_graph::FlatGraph;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
@@ -72,6 +73,12 @@ impl Candidate {
                 self.refused.remove(&node);
             }
         }
+    }
+
+    /// What a launch runs, if that is one set of prebuilt commands.
+    pub fn only_commands(&self) -> Option<&Arc<dyn Prebuilt>> {
+        let Built::Segments(_, parts) = &self.built else { return None };
+        if let [Part::Commands(commands)] = &parts[..] { Some(commands) } else { None }
     }
 
     pub fn is_valid(&self) -> bool {

@@ -51,6 +51,11 @@ impl Order {
         Ok(())
     }
 
+    /// Whether another launch on the same queue would need nothing of this.
+    pub fn is_quiet(&self) -> bool {
+        self.0.as_ref().is_some_and(|previous| !previous.recorded && previous.records_left == 0)
+    }
+
     /// Waits for the last launch.
     pub fn finish(&mut self) -> Result<()> {
         self.mark()?;

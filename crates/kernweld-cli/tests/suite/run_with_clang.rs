@@ -68,6 +68,14 @@ fn an_update_or_a_free_brings_the_original_back_in_order_and_a_refused_update_do
 }
 
 #[test]
+fn a_long_run_of_launches_still_notices_a_move_an_update_and_a_free() {
+    let ending = |actions| run("with-ptx", &format!("burst {actions}"), &[]).0.split_off(119);
+    assert_eq!(ending("move launch"), [FUSED, "wait", FUSED]);
+    assert_eq!(ending("update launch"), [FUSED, ORIGINAL]);
+    assert_eq!(ending("free launch"), [FUSED, ORIGINAL]);
+}
+
+#[test]
 fn on_any_doubt_the_original_runs_and_the_report_says_why() {
     let whole = std::fs::read(FOLDER.join("with-ptx")).unwrap();
     std::fs::write(FOLDER.join("damaged"), [&whole[..24], &[0xff; 8], &whole[32..]].concat()).unwrap();

@@ -1,5 +1,6 @@
 //! What an executable needs besides when another runtime has instantiated its graph.
 
+use super::routine::Epoch;
 use super::{Executable, discard};
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
@@ -32,18 +33,27 @@ impl Executable {
     /// # Safety
     /// As for that.
     pub unsafe fn launch_foreign(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
+        let epoch = Epoch::now(&self.state.engine);
+        // SAFETY: the caller's promise.
+        if let Some(launched) = unsafe { self.repeat(queue, epoch) } {
+            return launched;
+        }
         let original = self.state.original.clone().expect("the executable is foreign");
         // SAFETY: the caller's promise.
-        unsafe { self.launch(queue, &mut |node, queue| queue.run(&original.alone(node)?)) }
+        let ran = unsafe { self.choose_and_launch(queue, &mut |node, queue| queue.run(&original.alone(node)?))? };
+        ran.into_iter().for_each(|candidate| self.begin_routine(candidate, queue, epoch));
+        Ok(())
     }
 
     /// Records the end of the latest launch now, for a queue that cannot be used later.
     pub fn mark_last_launch(&mut self) -> Result<()> {
+        self.routine = None;
         self.order.mark()
     }
 
     /// Waits for any launch that the original's runtime would not order before its own next one.
     pub fn finish_launches(&mut self) -> Result<()> {
+        self.routine = None;
         if self.was_fused { self.order.finish() } else { Ok(()) }
     }
 
@@ -53,7 +63,7 @@ impl Executable {
             tracing::info!("graph {}: runs as it was, as {why}", self.state.number);
             self.stopped = Some(Summary { outcome: Outcome::Plain(why.into()), ..self.summary() });
         }
-        self.recompile = None;
+        (self.recompile, self.routine) = (None, None);
         self.versions.drain(..).for_each(|version| discard(Some(version)));
     }
 

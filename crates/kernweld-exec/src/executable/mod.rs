@@ -1,6 +1,7 @@
 //! An instantiated graph.
 
 mod foreign;
+mod routine;
 
 use crate::background::CHORES;
 use crate::flow::{self, Body};
@@ -21,6 +22,7 @@ use kernweld_compiler::{Plan, Strategy};
 use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::Explanation;
+use routine::Routine;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,6 +45,7 @@ pub struct Executable {
     /// `None` unless some kernel may be lifted.
     prover: Option<Prover>,
     order: Order,
+    routine: Option<Routine>,
     pub recorder: Recorder,
     verifier: Verifier,
     /// When the executable was made, until a fused plan first runs.
@@ -125,6 +128,7 @@ impl Executable {
             plain: Plain::default(),
             versions: Vec::new(),
             order: Order::default(),
+            routine: None,
             recorder: Recorder::default(),
             verifier: Verifier::default(),
             unfused_since: Some(Instant::now()),
@@ -179,6 +183,7 @@ impl Executable {
         if *old != work {
             Arc::make_mut(&mut self.state.graph).nodes[node as usize] = FlatNode::Work(work);
             self.changed.insert(node);
+            self.routine = None;
         }
     }
 
@@ -202,6 +207,16 @@ impl Executable {
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
     pub unsafe fn launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.choose_and_launch(queue, opaque) }.map(drop)
+    }
+
+    /// Gives the candidate that it ran.
+    ///
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn choose_and_launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<Option<usize>> {
+        self.routine = None;
         let (is_permitted, is_check) = self.consult_prover();
         let pick = if is_permitted && !is_check {
             self.pick()
@@ -255,7 +270,7 @@ impl Executable {
         if let Some(recompile) = &mut self.recompile {
             recompile.count_launch(pick.fits);
         }
-        self.order.end()
+        self.order.end().map(|()| pick.candidate)
     }
 
     /// Whether fused plans may run, and whether this launch is to check lifted kernels.

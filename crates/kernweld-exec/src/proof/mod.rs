@@ -157,6 +157,16 @@ impl Prover {
         self.checks == 0 && self.next_check != u64::MAX && lifted(state).any(|(_, lifted)| is_undecided(lifted))
     }
 
+    /// How many of the next launches cannot be checks, and need only [`Prover::count_launch`].
+    pub fn quiet_launches(&self) -> u64 {
+        let put_off = || if Instant::now() < self.not_before { FIRST_INTERVAL } else { 0 };
+        self.next_check.checked_sub(self.launches + 1).unwrap_or_else(put_off)
+    }
+
+    pub fn count_launch(&mut self) {
+        self.launches += 1;
+    }
+
     /// The kernels that the next check tries.
     fn candidates<'a>(&self, state: &'a Snapshot) -> impl Iterator<Item = (KernelId, &'a Lifted)> + use<'a> {
         let is_first = !self.is_clear;

@@ -1,0 +1,59 @@
+//! Repeats the latest launch without choosing again.
+//!
+//! Choosing a plan takes a few hundred nanoseconds, which a program of many small graphs would feel. Once nothing is
+//! left to decide, a launch only asks whether any of the few things that could reopen the choice has happened.
+
+use super::Executable;
+use crate::Engine;
+use crate::proof::Prover;
+use kernweld_device::{Prebuilt, Queue, Result};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+/// Whoever changes the graph, its plans or the order of its launches ends this.
+pub struct Routine {
+    commands: Arc<dyn Prebuilt>,
+    queue: Arc<dyn Queue>,
+    launches_left: u64,
+    epoch: Epoch,
+}
+
+/// Changes when an allocation ends, or a lifted kernel is withdrawn.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Epoch(u64, u64);
+
+impl Epoch {
+    pub fn now(engine: &Engine) -> Epoch {
+        Epoch(engine.memory.generation(), engine.withdrawn.load(SeqCst))
+    }
+}
+
+impl Executable {
+    /// Makes the launch if it is routine.
+    ///
+    /// # Safety
+    /// As for [`Executable::launch`].
+    #[inline]
+    pub(super) unsafe fn repeat(&mut self, queue: &Arc<dyn Queue>, epoch: Epoch) -> Option<Result<()>> {
+        let holds = |it: &&mut Routine| it.launches_left > 0 && it.epoch == epoch && Arc::ptr_eq(&it.queue, queue);
+        let routine = self.routine.as_mut().filter(holds)?;
+        routine.launches_left -= 1;
+        self.prover.iter_mut().for_each(Prover::count_launch);
+        (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + 1);
+        // SAFETY: the caller's promise.
+        Some(unsafe { queue.run(&routine.commands) })
+    }
+
+    /// Makes a routine of the launch that has just run `candidate`, if it can be one. `epoch` is from before it.
+    pub(super) fn begin_routine(&mut self, candidate: usize, queue: &Arc<dyn Queue>, epoch: Epoch) {
+        let state = &self.state;
+        let is_watched = state.verifies() || state.trace().is_some();
+        if is_watched || !self.versions[0].is_settled(state) || !self.order.is_quiet() {
+            return;
+        }
+        self.routine = self.versions[0].candidate(candidate).only_commands().map(|commands| {
+            let launches_left = self.prover.as_ref().map_or(u64::MAX, Prover::quiet_launches);
+            Routine { commands: commands.clone(), queue: queue.clone(), launches_left, epoch }
+        });
+    }
+}
