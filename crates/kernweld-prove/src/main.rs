@@ -9,7 +9,7 @@ use kernweld_prove::gpu::{self, Gpu};
 use kernweld_prove::lifting::{self, Route};
 use kernweld_prove::{report, tools};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -26,7 +26,7 @@ enum Task {
         #[arg(long, default_value = "lift")]
         route: Route,
     },
-    /// Tries probes of every step and random kernels, and writes forms.txt and answers.zst. It needs zstd
+    /// Tries probes of every step and random kernels, and writes the files `forms.txt` and `answers`
     Record {
         folder: PathBuf,
         #[command(flatten)]
@@ -87,8 +87,9 @@ impl Kernels {
     /// Prints the report, and also gives the GPU's name.
     fn conduct(&self, modules: &[Module]) -> Result<(Outcome, Option<String>)> {
         let start = Instant::now();
-        let gpu = (!self.no_gpu).then(Gpu::open).transpose()?;
-        let outcome = campaign::conduct(modules, gpu.as_ref(), self.seconds.map(|it| start + Duration::from_secs(it)));
+        let deadline = self.seconds.map(|seconds| start + Duration::from_secs(seconds));
+        let gpu = (!self.no_gpu).then(|| Gpu::open(deadline)).transpose()?;
+        let outcome = campaign::conduct(modules, gpu.as_ref(), deadline);
         let name = gpu.map(|gpu| gpu.name);
         println!("{:.1} s, with {}", start.elapsed().as_secs_f64(), name.as_deref().unwrap_or("no GPU"));
         report::write(&mut io::stdout().lock(), &outcome)?;
@@ -110,8 +111,7 @@ fn record(folder: &Path, kernels: &Kernels) -> Result<()> {
     println!("{} probes test {} forms", answers.probes.len(), forms.len());
     fs::create_dir_all(folder)?;
     fs::write(folder.join("forms.txt"), forms.iter().flat_map(|form| [form, "\n"]).collect::<String>())?;
-    fs::write(folder.join("answers"), answers.into_bytes()?)?;
-    tools::run(Command::new("zstd").args(["-19", "--force", "--rm"]).arg(folder.join("answers"))).map(drop)
+    Ok(fs::write(folder.join("answers"), answers.into_bytes()?)?)
 }
 
 fn show(name: &str, target: Target, level: u8) -> Result<()> {

@@ -23,6 +23,10 @@ pub fn is_success(Outcome { trials, errors }: &Outcome) -> bool {
 
 pub fn write(out: &mut impl Write, Outcome { trials, errors }: &Outcome) -> io::Result<()> {
     totals(out, trials)?;
+    let skipped = trials.iter().filter(|trial| matches!(trial.verdict, Verdict::Skipped)).count();
+    if skipped > 0 {
+        writeln!(out, "{skipped} were skipped, for lack of time or since a probe of the same step had failed")?;
+    }
     for (error, times) in grouped(errors.iter().map(|error| (error, ()))) {
         writeln!(out, "{} × {error}", times.len())?;
     }

@@ -30,6 +30,7 @@ pub fn disassemble(cubin: &[u8]) -> Result<String> {
 pub fn machine_code_of(ptx: &str, sm: u32, level: u8, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>> {
     let mark = |line| match wanted(line) {
         true => format!(".loc 1 2 0\n{line}\n.loc 1 1 0\n"),
+        false if line == "{" => "{\n.loc 1 1 0\n".to_owned(),
         false => format!("{line}\n"),
     };
     let marked = ptx.lines().map(mark).collect::<String>() + ".file 1 \"steps\"\n";

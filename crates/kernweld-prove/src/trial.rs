@@ -28,6 +28,8 @@ pub struct Trial {
 pub enum Verdict {
     /// It was refused, or there is no GPU.
     NotRun,
+    /// Time ran out, or another probe of its step failed.
+    Skipped,
     /// With the original's outputs.
     Equal(Vec<u8>),
     Differs(Vec<Mismatch>),
@@ -69,6 +71,17 @@ impl Trial {
         &self.lifted.as_ref().expect("it was lifted").kernel
     }
 
+    fn original_launch(&self) -> Launch {
+        let Kernel { name, shape, place, steps, .. } = &self.kernel;
+        let family = place.and(steps.iter().find_map(|step| step.line));
+        Launch { cubin: 0, kernel: name.clone(), shape: shape.clone(), variables: None, family }
+    }
+
+    fn lifted_launch(&self, cubin: usize) -> Launch {
+        let variables = self.ir().header.variables.iter().map(|(name, _)| name.to_string()).collect();
+        Launch { cubin, variables: Some(variables), ..self.original_launch() }
+    }
+
     /// Enough to make it again.
     pub fn title(&self) -> String {
         format!("{} (sm_{} -O{})", self.kernel.name, self.setting.target.sm, self.setting.level)
@@ -105,34 +118,38 @@ fn reassemble<'a, 'b>(trials: &'a mut [&'b mut Trial], target: Target, modules: 
 }
 
 fn run(gpu: &Gpu, original: &[u8], modules: Vec<Reassembled>, setting: Setting) -> Result<()> {
-    let (mut cubins, mut launches) = (vec![original], Vec::new());
-    for (cubin, trials) in &modules {
-        launches.extend(trials.iter().flat_map(|trial| launches_of(trial, cubins.len())));
+    let (mut cubins, mut launches, mut trials) = (vec![original], Vec::new(), Vec::new());
+    let (lifted_cubins, groups): (Vec<_>, Vec<_>) = modules.into_iter().unzip();
+    for (cubin, group) in lifted_cubins.iter().zip(groups) {
+        launches.extend(group.iter().flat_map(|trial| [trial.original_launch(), trial.lifted_launch(cubins.len())]));
         cubins.push(cubin);
+        trials.extend(group);
     }
     let inputs = values::inputs(setting.inputs_seed);
     let outputs = gpu.run(&cubins, &inputs, &launches)?;
-    let trials = modules.into_iter().flat_map(|(_, trials)| trials);
-    for (trial, outputs) in trials.zip(outputs.as_chunks().0) {
-        trial.verdict = judge(trial, &inputs, outputs);
+    let mut differing = Vec::new();
+    for (trial, pair) in trials.into_iter().zip(outputs.as_chunks().0) {
+        trial.verdict = judge(trial, &inputs, pair);
+        if matches!(trial.verdict, Verdict::Differs(_)) {
+            differing.push((trial, &pair[0]));
+        }
+    }
+
+    let again = gpu.run(&[original], &inputs, &Vec::from_iter(differing.iter().map(|it| it.0.original_launch())))?;
+    for ((trial, first), second) in differing.into_iter().zip(again) {
+        if second != *first && second != Output::Skipped {
+            trial.verdict = Verdict::Unsound("two runs differ".to_owned());
+        }
     }
     Ok(())
 }
 
-/// The original twice, and the lifted kernel.
-fn launches_of(trial: &Trial, lifted_cubin: usize) -> [Launch; 3] {
-    let original =
-        Launch { cubin: 0, kernel: trial.kernel.name.clone(), shape: trial.kernel.shape.clone(), variables: None };
-    let variables = trial.ir().header.variables.iter().map(|(name, _)| name.to_string()).collect();
-    [original.clone(), original.clone(), Launch { cubin: lifted_cubin, variables: Some(variables), ..original }]
-}
-
-fn judge(trial: &Trial, inputs: &[u8], outputs: &[Output; 3]) -> Verdict {
+fn judge(trial: &Trial, inputs: &[u8], outputs: &[Output; 2]) -> Verdict {
     let (original, lifted) = match outputs {
-        [Err(why), ..] | [_, Err(why), _] => return Verdict::Unsound(why.clone()),
-        [first, second, _] if first != second => return Verdict::Unsound("two runs differ".to_owned()),
-        [.., Err(why)] => return Verdict::Fails(why.clone()),
-        [Ok(original), _, Ok(lifted)] => (original, lifted),
+        [Output::Failed(why), _] => return Verdict::Unsound(why.clone()),
+        [_, Output::Failed(why)] => return Verdict::Fails(why.clone()),
+        [Output::Skipped, _] | [_, Output::Skipped] => return Verdict::Skipped,
+        [Output::Rows(original), Output::Rows(lifted)] => (original, lifted),
     };
     let any_nan_will_do = trial.setting.target != Target::NATIVE;
     let mismatches = Comparison { kernel: &trial.kernel, inputs, original, lifted, any_nan_will_do }.mismatches();

@@ -1,121 +1,19 @@
-//! Runs kernels on the GPU, in other processes: a fault spoils a whole process, and only its end stops a hang.
-//!
-//! A worker reads jobs from its standard input and answers each launch on its standard output. After a launch that fails
-//! it says why and leaves, and a new one takes the rest of the job.
+//! The process that drives the GPU.
 
+use super::Launch;
 use crate::frames::{read_frame, write_frames};
-use crate::generate::{DYNAMIC_SHARED_BYTES, Shape, UNWRITTEN};
+use crate::generate::{DYNAMIC_SHARED_BYTES, UNWRITTEN};
 use crate::values::{ROW_BYTES, ROWS};
 use anyhow::{Context, Result, bail, ensure};
 use cudarc::driver::{result, sys};
-use parking_lot::{Condvar, Mutex};
-use serde::{Deserialize, Serialize};
 use std::ffi::{CString, c_void};
-use std::io::{self, BufReader, BufWriter, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
-/// The argument that makes this program a worker.
-pub const WORKER: &str = "worker";
-/// One would do, but for the second that it takes to replace it.
-const WORKERS: usize = 4;
-const HANG: Duration = Duration::from_secs(2);
+const HANG: Duration = Duration::from_secs(1);
 const MOST_OUTPUT_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Launch {
-    /// Its index among the job's cubins.
-    pub cubin: usize,
-    pub kernel: String,
-    pub shape: Shape,
-    /// For a lifted kernel, which has one parameter: the arguments, and then the addresses of these variables of the
-    /// first cubin.
-    pub variables: Option<Vec<String>>,
-}
-
-/// A kernel's rows of outputs, or why there are none.
-pub type Output = Result<Vec<u8>, String>;
-
-pub struct Gpu {
-    pub name: String,
-    idle: Mutex<Vec<Worker>>,
-    returned: Condvar,
-}
-
-struct Worker {
-    child: Child,
-    jobs: BufWriter<ChildStdin>,
-    answers: BufReader<ChildStdout>,
-    /// The GPU's name, once the worker has opened it.
-    name: Option<String>,
-}
-
-impl Gpu {
-    pub fn open() -> Result<Gpu> {
-        let mut idle = (0..WORKERS).map(|_| Worker::start()).collect::<Result<Vec<_>>>()?;
-        let name = idle[WORKERS - 1].greeting().context("the GPU could not be opened")?;
-        Ok(Gpu { name, idle: Mutex::new(idle), returned: Condvar::new() })
-    }
-
-    pub fn run(&self, cubins: &[&[u8]], inputs: &[u8], launches: &[Launch]) -> Result<Vec<Output>> {
-        let mut idle = self.idle.lock();
-        self.returned.wait_while(&mut idle, |idle| idle.is_empty());
-        let mut worker = idle.pop().expect("one has returned");
-        drop(idle);
-        let outputs = worker.run(cubins, inputs, launches);
-        self.idle.lock().push(worker);
-        self.returned.notify_one();
-        outputs
-    }
-}
-
-impl Worker {
-    fn start() -> Result<Worker> {
-        let mut command = Command::new(std::env::current_exe()?);
-        let mut child = command.arg(WORKER).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (jobs, answers) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
-        Ok(Worker { child, jobs: BufWriter::new(jobs), answers: BufReader::new(answers), name: None })
-    }
-
-    fn greeting(&mut self) -> Result<String> {
-        if self.name.is_none() {
-            self.name = Some(String::from_utf8(self.answer().map_err(anyhow::Error::msg)?)?);
-        }
-        Ok(self.name.clone().unwrap_or_default())
-    }
-
-    fn answer(&mut self) -> Output {
-        let mut frame = || read_frame(&mut self.answers).map_err(|_| "the process that ran it died".to_owned());
-        let (failure, output) = (frame()?, frame()?);
-        if failure.is_empty() { Ok(output) } else { Err(String::from_utf8_lossy(&failure).into_owned()) }
-    }
-
-    fn run(&mut self, cubins: &[&[u8]], inputs: &[u8], launches: &[Launch]) -> Result<Vec<Output>> {
-        let mut outputs = Vec::new();
-        while outputs.len() < launches.len() {
-            self.greeting()?;
-            let job = serde_json::to_vec(&(cubins.len(), &launches[outputs.len()..]))?;
-            write_frames(&mut self.jobs, &[&[&job[..], inputs], cubins].concat())?;
-            while outputs.len() < launches.len() {
-                outputs.push(self.answer());
-                if outputs.last().is_some_and(Result::is_err) {
-                    *self = Worker::start()?;
-                    break;
-                }
-            }
-        }
-        Ok(outputs)
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
-    }
-}
-
-/// A worker's life.
+/// Takes jobs until there are no more, or a launch fails.
 pub fn serve() -> Result<()> {
     let mut answers = BufWriter::new(io::stdout().lock());
     if let Err(failure) = serve_until_failure(&mut answers) {
@@ -190,7 +88,7 @@ impl Device {
     }
 
     fn launch(&self, modules: &[Module], launch: &Launch, inputs: &[u8]) -> Result<Vec<u8>> {
-        let Launch { cubin, kernel, shape, variables } = launch;
+        let Launch { cubin, kernel, shape, variables, .. } = launch;
         let addresses =
             variables.iter().flatten().map(|name| modules[0].address_of(name)).collect::<Result<Vec<_>>>()?;
         let mut output = vec![0u8; ROWS * shape.stride];
