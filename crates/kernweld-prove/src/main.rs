@@ -101,10 +101,10 @@ fn record(folder: &Path, kernels: &Kernels) -> Result<()> {
     let native = [(Style::Plain, 3), (Style::Uniform, 3), (Style::Mixed, 3), (Style::Plain, 0)];
     let mut modules: Vec<_> =
         native.into_iter().flat_map(|(style, level)| campaign::probes(Target::NATIVE, style, level)).collect();
+    modules.extend(kernels.random(Route::AnyForm, false));
     for other in Target::OTHERS.into_iter().filter(|_| kernels.others > 0) {
         modules.extend([Style::Plain, Style::Uniform].into_iter().flat_map(|style| campaign::probes(other, style, 3)));
     }
-    modules.extend(kernels.random(Route::AnyForm, false));
 
     let (outcome, Some(gpu)) = kernels.conduct(&modules)? else { return Ok(()) };
     let (answers, forms) = Answers::choose(&gpu, &outcome.trials);
