@@ -2,6 +2,9 @@
 //!
 //! An instruction's handler takes its modifiers and operands one by one. Any that are left over refuse it.
 
+mod addresses;
+mod approximate;
+mod atomics;
 mod constants;
 mod control;
 mod convert;
@@ -12,9 +15,12 @@ mod integer;
 mod logic;
 mod matrix;
 mod memory;
+mod opcodes;
 mod operands;
 mod registers;
 mod routines;
+mod sums;
+mod symbols;
 mod trial;
 mod warp;
 
@@ -50,8 +56,8 @@ struct Machine<'a> {
     listing: &'a Listing<'a>,
     options: Options,
     registers: Registers,
-    symbols: constants::Symbols<'a>,
-    windows: memory::Windows,
+    symbols: symbols::Symbols<'a>,
+    windows: addresses::Windows,
     slow_calls: Vec<SlowCall>,
     forms: BTreeSet<Cow<'a, str>>,
     /// In a subroutine, or between `WARPSYNC.COLLECTIVE` and its end.
@@ -140,7 +146,7 @@ fn header(function: &Function) -> Result<Header, Refusal> {
             _ => (9, 0),
         },
         argument_bytes: attributes.parameter_bytes(),
-        shared_bytes: function.shared_bytes.saturating_sub(memory::reserved_shared(sm)),
+        shared_bytes: function.shared_bytes.saturating_sub(addresses::reserved_shared(sm)),
         local_bytes: function.stack_bytes.next_multiple_of(16),
         block: attributes.required_threads.filter(|shape| shape.iter().all(|size| (1..=1024).contains(size))),
         max_threads: threads.map_or(0, |shape| shape.into_iter().fold(1, u32::saturating_mul).min(1024)),
@@ -151,8 +157,8 @@ fn header(function: &Function) -> Result<Header, Refusal> {
 impl<'a> Machine<'a> {
     fn new(function: &'a Function<'a>, listing: &'a Listing<'a>, options: Options) -> Result<Self, Refusal> {
         Ok(Machine {
-            symbols: constants::Symbols::new(function)?,
-            windows: memory::Windows::of(function, listing),
+            symbols: symbols::Symbols::new(function)?,
+            windows: addresses::Windows::of(function, listing),
             ..Machine::blank(header(function)?, function, listing, options)
         })
     }
@@ -164,8 +170,8 @@ impl<'a> Machine<'a> {
             listing,
             options,
             registers: Registers::default(),
-            symbols: constants::Symbols::default(),
-            windows: memory::Windows::default(),
+            symbols: symbols::Symbols::default(),
+            windows: addresses::Windows::default(),
             slow_calls: Vec::new(),
             forms: BTreeSet::new(),
             is_in_routine: false,
@@ -261,88 +267,5 @@ impl<'a> Machine<'a> {
         self.ir.switch_to(after);
         self.registers.known.meet(&before);
         Ok(())
-    }
-
-    /// Any instruction that goes on to the next one.
-    fn operation(&mut self) -> Outcome {
-        let opcode = self.instruction().opcode();
-        // A warp has one copy of each uniform register, and only ever puts into it what all its lanes would.
-        let opcode = opcode.strip_prefix('U').filter(|plain| !plain.starts_with("TMA")).unwrap_or(opcode);
-        let was_fenced = std::mem::take(&mut self.is_fenced);
-        match opcode {
-            "MOV" => self.copy(),
-            "R2UR" => self.make_uniform(),
-            "S2R" | "S2UR" | "CS2R" | "CS2UR" => self.special(),
-            "LDC" | "LDCU" => self.load_constant(),
-
-            "IADD3" | "IADD" => self.add(),
-            "VIADD" => self.vector_add(),
-            "LEA" => self.shift_and_add(),
-            "IMAD" => self.multiply_and_add(),
-            "ISETP" => self.compare_integers(),
-            "IMNMX" | "VIMNMX" | "VIMNMX3" | "VIADDMNMX" => self.extreme_integer(opcode),
-            "IABS" => self.absolute(),
-            "VABSDIFF" | "VABSDIFF4" => self.absolute_difference(opcode),
-            "IDP" => self.dot_product(),
-
-            "LOP3" => self.logic(),
-            "PLOP3" => self.predicate_logic(),
-            "SEL" => self.select(),
-            "SHF" => self.funnel_shift(),
-            "PRMT" => self.permute(),
-            "SGXT" => self.extend_field(),
-            "BMSK" => self.bit_mask(),
-            "POPC" | "BREV" | "FLO" => self.count_bits(opcode),
-            "P2R" => self.save_predicates(),
-            "R2P" | "R2UP" => self.restore_predicates(),
-
-            "FADD" | "FMUL" | "FFMA" | "DADD" | "DMUL" | "DFMA" => self.arithmetic(opcode),
-            "FMNMX" | "FMNMX3" => self.extreme_float(opcode),
-            "FSETP" | "DSETP" | "FSET" => self.compare_floats(opcode),
-            "FSEL" => self.select_float(),
-            "MUFU" => self.approximate(),
-            "FCHK" => self.check_division(),
-
-            "HADD2" | "HMUL2" | "HFMA2" => self.half_arithmetic(opcode),
-            "HMNMX2" => self.extreme_halves(),
-            "HSETP2" | "HSET2" => self.compare_halves(opcode),
-
-            "I2F" | "I2FP" => self.integer_to_float(),
-            "F2I" => self.float_to_integer(),
-            "F2F" => self.float_to_float(),
-            "FRND" => self.round(),
-            "F2FP" => self.pack_floats(),
-            "F2IP" => self.pack_bytes(),
-            "I2I" => self.saturate(),
-            "I2IP" => self.pack_integers(),
-
-            "LD" | "LDG" | "LDS" | "LDL" => self.load(opcode),
-            "ST" | "STG" | "STS" | "STL" => self.store(opcode),
-            "ATOM" | "ATOMG" | "ATOMS" | "RED" | "REDG" => self.atomic(opcode),
-            "LDGSTS" => self.copy_to_shared(),
-            "LDGDEPBAR" | "DEPBAR" => self.await_copies(),
-            "QSPC" => self.query_space(),
-            "CCTL" if self.one_of(&[("PF1", ()), ("PF2", ())]).is_some() => self.prefetch(),
-            "MEMBAR" | "ERRBAR" | "CGAERRBAR" | "CCTL" => self.fence(opcode, was_fenced),
-
-            "BAR" => self.branching(Self::barrier),
-            "B2R" => self.barrier_result(),
-            "WARPSYNC" => self.branching(Self::synchronise_warp),
-            "NOP" => self.branching(Self::nothing),
-            "SHFL" => self.branching(Self::shuffle),
-            "VOTE" | "VOTEU" => self.branching(Self::vote),
-            "ELECT" => self.branching(Self::elect),
-            "MATCH" => self.branching(Self::match_lanes),
-            "REDUX" | "CREDUX" => self.branching(Self::reduce_lanes),
-            "ACQBULK" | "PREEXIT" => self.branching(|machine| machine.grid_dependency(opcode)),
-
-            "HMMA" | "IMMA" | "DMMA" => self.branching(|machine| machine.multiply_matrices(opcode)),
-            "LDSM" | "STSM" => self.branching(|machine| machine.access_matrices(opcode)),
-            "MOVM" => self.branching(Self::transpose_matrix),
-
-            "BSSY" | "BSYNC" | "BREAK" | "BMOV" | "ENDCOLLECTIVE" | "BRA" => self.convergence(opcode),
-            "YIELD" | "NANOSLEEP" | "LEPC" => self.scheduling(opcode),
-            _ => Err("the instruction is not known".into()),
-        }
     }
 }

@@ -198,8 +198,7 @@ impl Machine<'_> {
         for &(to, output) in results {
             let value = match output {
                 Output::Result(word) => words[word],
-                Output::Exact(value) => self.copy_of(routine, value, &mut copies),
-                Output::Scratch => self.ir.undefined(if to.is_predicate() { Type::Bool } else { Type::B32 }),
+                Output::Other(value) => self.copy_of(routine, value, &mut copies),
             };
             self.set(to, value)?;
         }

@@ -7,7 +7,8 @@ use crate::sass::Register;
 use kernweld_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-const TRIALS: u32 = 48;
+/// Enough for several to have a quotient of over 32 bits.
+const TRIALS: u32 = 160;
 /// The words of a dividend and a divisor.
 const MOST_INPUTS: usize = 4;
 
@@ -18,10 +19,8 @@ pub type Input = Option<u32>;
 pub enum Output {
     /// Its low word or its high one.
     Result(usize),
-    /// A value of the subroutine's that owes nothing to its approximation, such as a constant that its caller needs.
-    Exact(Value),
-    /// A step on the way to the result, for which its caller has no use.
-    Scratch,
+    /// Any other value of the subroutine's, which its caller most likely has no use for.
+    Other(Value),
 }
 
 pub struct Division {
@@ -55,19 +54,20 @@ pub fn identify(routine: &Kernel, op: Binary, ty: Type, written: &[(Register, Va
     let explain = |operands: [[Input; 2]; 2]| {
         let expected: Vec<_> =
             trials.iter().flat_map(|trial| Some((trial, trial.expected(op, ty, operands)?))).collect();
-        let is_word = |value: Value, word: usize| {
-            let wanted = |result: u64| result >> (32 * word) & ty.mask() & Type::B32.mask();
-            let agrees = |&(trial, result): &(&Trial, u64)| trial.values[&value] & ty.mask() == wanted(result);
-            expected.iter().all(agrees) && expected.iter().filter(|it| wanted(it.1) > 1).count() > 2
-        };
-        let output = |value: Value| match approximate.contains(&value) {
-            true => (0..ty.bytes().div_ceil(4) as usize)
-                .find(|&word| is_word(value, word))
-                .map_or(Output::Scratch, Output::Result),
-            false => Output::Exact(value),
+        let wanted = |result: u64, word: usize| result >> (32 * word) & ty.mask() & Type::B32.mask();
+        let output = |value: Value| {
+            let is_word = |&word: &usize| {
+                expected.iter().all(|&(trial, result)| trial.values[&value] & ty.mask() == wanted(result, word))
+            };
+            let may_be_result = approximate.contains(&value) && routine.ty(value) == Type::B32;
+            let mut words = (0..ty.bytes().div_ceil(4) as usize).filter(|_| may_be_result);
+            words.find(is_word).map_or(Output::Other(value), Output::Result)
         };
         let results: Vec<_> = written.iter().map(|&(register, value)| (register, output(value))).collect();
-        results.iter().any(|it| matches!(it.1, Output::Result(_))).then_some(Division { op, ty, operands, results })
+        // A word that is always 0 or 1 says nothing of the operands.
+        let tells = |word: usize| expected.iter().filter(|it| wanted(it.1, word) > 1).count() > 2;
+        let is_shown = results.iter().any(|it| matches!(it.1, Output::Result(word) if tells(word)));
+        is_shown.then_some(Division { op, ty, operands, results })
     };
     let mut explanations = assignments(&offsets, ty).into_iter().filter_map(explain);
     explanations.next().filter(|_| explanations.next().is_none())
