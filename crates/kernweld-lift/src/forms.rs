@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use std::sync::LazyLock;
 
-/// Each is a mnemonic with all its modifiers, and then the special register if it reads one.
+/// Each as [`Instruction::form`](crate::sass::Instruction::form) gives it.
 pub fn accepted_forms() -> impl Iterator<Item = &'static str> {
     include_str!("forms.txt").lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }

@@ -15,7 +15,7 @@ pub struct Refusal {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Culprit {
-    /// Its mnemonic with all modifiers, such as `ISETP.GE.U32.AND`.
+    /// Its opcode and modifiers, such as `ISETP.GE.U32.AND`.
     pub form: String,
     /// As `nvdisasm` prints it.
     pub text: String,

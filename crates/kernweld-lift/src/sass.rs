@@ -3,6 +3,9 @@
 use crate::cubin::INSTRUCTION_BYTES;
 use crate::refusal::{Culprit, Refusal};
 
+/// Modifiers that say what to keep in the caches and how much to fetch, and that the IR has no word for.
+pub(crate) const CACHE_HINTS: [&str; 8] = ["EL", "EU", "LU", "NA", "EN", "LTC64B", "LTC128B", "LTC256B"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum File {
     General,
@@ -214,18 +217,37 @@ impl<'a> Instruction<'a> {
         self.mnemonic.split('.').skip(1)
     }
 
-    /// What is tested and accepted as one: the mnemonic, and the special register if it reads one.
-    pub fn form(&self) -> std::borrow::Cow<'a, str> {
-        match (self.opcode(), self.operands.last().map(|operand| operand.source)) {
-            ("S2R" | "S2UR" | "CS2R" | "CS2UR", Some(Source::Name(name))) => format!("{} {name}", self.mnemonic).into(),
+    /// The opcode that does the same on general registers, if this one works on uniform ones. A warp has one copy of
+    /// those, and only ever puts into it what all its lanes would, so the two mean the same.
+    pub fn plain_opcode(&self) -> &'a str {
+        match self.opcode() {
+            "VOTEU" => "VOTE",
+            "S2UR" => "S2R",
+            "CS2UR" => "CS2R",
+            "LDCU" => "LDC",
+            "BRXU" => "BRX",
+            "UP2UR" => "P2R",
+            "UR2UP" => "R2P",
+            other => other.strip_prefix('U').filter(|plain| !plain.starts_with("TMA")).unwrap_or(other),
+        }
+    }
+
+    /// What is tested and accepted as one: the plain opcode, its modifiers but for cache hints, and the special
+    /// register if it reads one.
+    pub fn form(&self) -> String {
+        let opcode = self.plain_opcode();
+        let modifiers = self.modifiers().filter(|modifier| *modifier != "EF" && !CACHE_HINTS.contains(modifier));
+        let form = modifiers.fold(opcode.to_owned(), |form, modifier| form + "." + modifier);
+        match (opcode, self.operands.last().map(|operand| operand.source)) {
+            ("S2R" | "CS2R", Some(Source::Name(name))) => format!("{form} {name}"),
             // Only CUDA 12's assembler gives this one a scope, and it serves only shared memory.
-            ("ATOM", _) if self.mnemonic.contains(".CAST.") => self.mnemonic.trim_end_matches(".STRONG.SM").into(),
-            _ => self.mnemonic.into(),
+            ("ATOM", _) if form.contains(".CAST.") => form.trim_end_matches(".STRONG.SM").into(),
+            _ => form,
         }
     }
 
     pub(crate) fn refuse(&self, reason: impl Into<String>) -> Refusal {
-        let culprit = Culprit { form: self.form().into(), text: self.text.into(), offset: self.offset };
+        let culprit = Culprit { form: self.form(), text: self.text.into(), offset: self.offset };
         Refusal { instruction: Some(culprit), ..Refusal::because(reason) }
     }
 

@@ -1,8 +1,8 @@
 //! Atomics and fences.
 
-use super::memory::{HINTS, SCOPES};
+use super::memory::SCOPES;
 use super::{Machine, Outcome};
-use crate::sass::Source;
+use crate::sass::{CACHE_HINTS, Source};
 use Type::B64;
 use kernweld_ir::*;
 
@@ -51,7 +51,7 @@ impl Machine<'_> {
             _ if only_tells && !self.modifiers.contains(&"STRONG") => Scope::Block,
             _ => self.needs("STRONG").and_then(|()| self.needs_one_of(&SCOPES))?,
         };
-        self.allow(if only_tells { &["SPIN"] } else { &HINTS });
+        self.allow(if only_tells { &["SPIN"] } else { &CACHE_HINTS });
         let flag = self.optional_predicate_register()?;
         let has_result = opcode.starts_with("ATOM") && !(only_tells && self.is_at_address());
         let to = has_result.then(|| self.register()).transpose()?.filter(|to| !to.is_fixed());

@@ -1,14 +1,13 @@
 //! Loads, stores and copies.
 
 use super::{Machine, Outcome};
+use crate::sass::CACHE_HINTS;
 use Sign::{Signed, Unsigned};
 use Type::{B8, B16, B32};
 use kernweld_ir::*;
 
 pub const SCOPES: [(&str, Scope); 4] =
     [("CTA", Scope::Block), ("SM", Scope::Block), ("GPU", Scope::Device), ("SYS", Scope::System)];
-/// What to keep in the caches, and how much to fetch.
-pub const HINTS: [&str; 8] = ["EL", "EU", "LU", "NA", "EN", "LTC64B", "LTC128B", "LTC256B"];
 
 impl Machine<'_> {
     /// The type of each value, how many there are, and how a narrow one is extended.
@@ -24,7 +23,7 @@ impl Machine<'_> {
     }
 
     fn access(&mut self, space: Space, is_load: bool) -> Outcome<Access> {
-        self.allow(&HINTS);
+        self.allow(&CACHE_HINTS);
         if self.function.sm() < 80 {
             // The whole warp has the same address.
             self.allow(&["U"]);
@@ -78,7 +77,7 @@ impl Machine<'_> {
     /// `LDGSTS [shared], [global], [p]` copies, or stores zeros unless `p`. It may finish at once, and here it does.
     pub fn copy_to_shared(&mut self) -> Outcome {
         self.needs("E")?;
-        self.allow(&HINTS);
+        self.allow(&CACHE_HINTS);
         let count = self.one_of(&[("64", 2), ("128", 4)]).unwrap_or(1);
         let cache = if self.has("BYPASS") { Cache::Global } else { Cache::Usual };
         let (to, mut from) = (self.address(Space::Shared)?, self.address(Space::Global)?);

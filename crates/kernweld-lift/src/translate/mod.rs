@@ -59,7 +59,7 @@ struct Machine<'a> {
     symbols: symbols::Symbols<'a>,
     windows: addresses::Windows,
     slow_calls: Vec<SlowCall>,
-    forms: BTreeSet<Cow<'a, str>>,
+    forms: BTreeSet<String>,
     /// In a subroutine, or between `WARPSYNC.COLLECTIVE` and its end.
     is_in_routine: bool,
     is_collective: bool,
@@ -115,7 +115,7 @@ pub fn translate(
     let Machine { ir, symbols, slow_calls, forms, .. } = machine;
     let kernel = ir.finish();
     symbols.check_unused(&kernel)?;
-    Ok(Translated { kernel, slow_calls, forms: forms.into_iter().map(Cow::into_owned).collect() })
+    Ok(Translated { kernel, slow_calls, forms })
 }
 
 fn header(function: &Function) -> Result<Header, Refusal> {

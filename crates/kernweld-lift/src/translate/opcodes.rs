@@ -5,15 +5,13 @@ use super::{Machine, Outcome};
 impl Machine<'_> {
     /// Any instruction that goes on to the next one.
     pub fn operation(&mut self) -> Outcome {
-        let opcode = self.instruction().opcode();
-        // A warp has one copy of each uniform register, and only ever puts into it what all its lanes would.
-        let opcode = opcode.strip_prefix('U').filter(|plain| !plain.starts_with("TMA")).unwrap_or(opcode);
+        let opcode = self.instruction().plain_opcode();
         let was_fenced = std::mem::take(&mut self.is_fenced);
         match opcode {
             "MOV" => self.copy(),
             "R2UR" => self.make_uniform(),
-            "S2R" | "S2UR" | "CS2R" | "CS2UR" => self.special(),
-            "LDC" | "LDCU" => self.load_constant(),
+            "S2R" | "CS2R" => self.special(),
+            "LDC" => self.load_constant(),
 
             "IADD3" | "IADD" => self.add(),
             "VIADD" => self.vector_add(),
@@ -34,7 +32,7 @@ impl Machine<'_> {
             "BMSK" => self.bit_mask(),
             "POPC" | "BREV" | "FLO" => self.count_bits(opcode),
             "P2R" => self.save_predicates(),
-            "R2P" | "R2UP" => self.restore_predicates(),
+            "R2P" => self.restore_predicates(),
 
             "FADD" | "FMUL" | "FFMA" | "DADD" | "DMUL" | "DFMA" => self.arithmetic(opcode),
             "FMNMX" | "FMNMX3" => self.extreme_float(opcode),
@@ -70,7 +68,7 @@ impl Machine<'_> {
             "WARPSYNC" => self.branching(Self::synchronise_warp),
             "NOP" => self.branching(Self::nothing),
             "SHFL" => self.branching(Self::shuffle),
-            "VOTE" | "VOTEU" => self.branching(Self::vote),
+            "VOTE" => self.branching(Self::vote),
             "ELECT" => self.branching(Self::elect),
             "MATCH" => self.branching(Self::match_lanes),
             "REDUX" | "CREDUX" => self.branching(Self::reduce_lanes),

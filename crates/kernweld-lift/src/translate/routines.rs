@@ -132,7 +132,7 @@ fn summary(outer: &Machine, start: usize) -> Option<Summary> {
         Kind::Division(..) => return None,
     };
     let returning = instructions[body[last_return]].form();
-    Some(Summary { forms: alone.forms.into_iter().chain([returning]).map(Into::into).collect(), effect })
+    Some(Summary { forms: alone.forms.into_iter().chain([returning]).collect(), effect })
 }
 
 /// The argument that stands for a register, and back. No two are neighbours, so that none are read as a pair.
@@ -165,7 +165,7 @@ impl Machine<'_> {
 
     pub fn summarised_call(&mut self, summary: &Summary) -> Outcome {
         (self.modifiers, self.operands) = Default::default();
-        self.forms.extend(summary.forms.iter().cloned().map(Into::into));
+        self.forms.extend(summary.forms.iter().cloned());
         match &summary.effect {
             Effect::SlowPath(computes, written) => self.branching(|machine| machine.stand_in(*computes, written)),
             Effect::Division(division, routine) => self.divide(division, routine),
