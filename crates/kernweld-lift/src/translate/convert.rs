@@ -24,7 +24,8 @@ impl Machine<'_> {
     pub fn integer_to_float(&mut self) -> Outcome {
         let (float, integer) = (self.one_of(&FLOATS).unwrap_or(F32), self.one_of(&INTEGERS).unwrap_or(S32));
         let (mode, to, operand, ty) = (Mode::rounded(self.rounding()), self.register()?, self.operand()?, integer.ty());
-        let is_wide_immediate = ty == Type::B64 && matches!(operand.source, Source::Integer(_));
+        // How an immediate with its top bit set is extended to 64 bits is not known.
+        let is_wide_immediate = ty == Type::B64 && matches!(operand.source, Source::Integer(..0 | 0x8000_0000..));
         if is_wide_immediate || !(Operand { part: "", ..operand }).is_plain() {
             return Err(ODD_OPERAND.into());
         }

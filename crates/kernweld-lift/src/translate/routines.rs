@@ -206,14 +206,16 @@ impl Machine<'_> {
     }
 
     fn input(&mut self, input: Input) -> Value {
-        match input.map(|offset| (offset, register_of(offset))) {
-            None => self.literal(0),
-            Some((_, Some(register))) => {
-                let value = self.read(register);
-                self.ir.resize(value, Type::B32, Unsigned)
-            }
-            Some((offset, None)) => self.ir.pure(Op::Argument(offset), Type::B32, &[]),
-        }
+        let offset = match input {
+            Input::Constant(bits) => return self.literal(bits),
+            Input::Word(offset) | Input::SignOf(offset) => offset,
+        };
+        let value = match register_of(offset) {
+            Some(register) => self.read(register),
+            None => self.ir.pure(Op::Argument(offset), Type::B32, &[]),
+        };
+        let word = self.ir.resize(value, Type::B32, Unsigned);
+        self.ir.with_literal(Binary::Shr(Signed), word, if input == Input::SignOf(offset) { 31 } else { 0 })
     }
 
     /// Computes one of a subroutine's values from the registers as they are now.
@@ -221,7 +223,9 @@ impl Machine<'_> {
         let copy = match (copies.get(&value), routine.source(value)) {
             (Some(&copy), _) => copy,
             (_, None) => self.ir.literal(routine.ty(value), routine.constant(value).unwrap_or(0)),
-            (_, Some(&Instruction { op: Op::Argument(offset @ FIRST_REGISTER..), .. })) => self.input(Some(offset)),
+            (_, Some(&Instruction { op: Op::Argument(offset @ FIRST_REGISTER..), .. })) => {
+                self.input(Input::Word(offset))
+            }
             (_, Some(source)) => {
                 let operands: Values = source.operands.iter().map(|&it| self.copy_of(routine, it, copies)).collect();
                 self.ir.pure(source.op.clone(), routine.ty(value), &operands)

@@ -1,19 +1,26 @@
 //! Finds which registers one of the assembler's division subroutines divides, and where it leaves the result.
 //!
 //! Its name says what it computes. Its arithmetic is evaluated on numbers of all sizes, and an assignment of registers
-//! is taken only if it is the one assignment that explains every result.
+//! is taken only if its divisor is what the subroutine takes the reciprocal of, and it alone explains every result.
 
 use crate::sass::Register;
 use kernweld_ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Enough for several to have a quotient of over 32 bits.
-const TRIALS: u32 = 160;
+const TRIALS: u32 = 200;
 /// The words of a dividend and a divisor.
 const MOST_INPUTS: usize = 4;
 
-/// The word of the subroutine's arguments at this offset, or else zero.
-pub type Input = Option<u32>;
+/// A word of an operand. The assembler leaves out of a subroutine what all its callers have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    Constant(u32),
+    /// That of the subroutine's arguments at this offset.
+    Word(u32),
+    /// The sign of that word, in every bit.
+    SignOf(u32),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -69,18 +76,47 @@ pub fn identify(routine: &Kernel, op: Binary, ty: Type, written: &[(Register, Va
         let is_shown = results.iter().any(|it| matches!(it.1, Output::Result(word) if tells(word)));
         is_shown.then_some(Division { op, ty, operands, results })
     };
-    let mut explanations = assignments(&offsets, ty).into_iter().filter_map(explain);
-    explanations.next().filter(|_| explanations.next().is_none())
+    let (operands, estimated) = (operands(&offsets, ty), estimated(routine)?);
+    let is_divisor = |&&divisor: &&[Input; 2]| {
+        let size = |bits: u64| if is_signed(op) { ty.signed(bits).unsigned_abs() } else { bits };
+        trials.iter().all(|trial| trial.get(routine, estimated) == Some(size(trial.operand(divisor, ty))))
+    };
+    let words = |bits: u64| [bits as u32, (bits >> 32) as u32].map(Input::Constant);
+    let divisors = match routine.constant(estimated) {
+        Some(size) if op == Binary::Div(Sign::Signed) => vec![words(size), words(size.wrapping_neg())],
+        Some(size) => vec![words(size)],
+        None => operands.iter().filter(is_divisor).copied().collect(),
+    };
+    let uses =
+        |both: &[[Input; 2]; 2], offset| both.as_flattened().iter().filter(|&&it| it == Input::Word(offset)).count();
+    let uses_each_once = |both: &[[Input; 2]; 2]| offsets.iter().all(|&offset| uses(both, offset) == 1);
+    let all = divisors.into_iter().flat_map(|divisor| operands.iter().map(move |&dividend| [dividend, divisor]));
+    only(all.filter(uses_each_once).filter_map(explain))
 }
 
-/// The ways to make a dividend and a divisor that use each word once.
-fn assignments(offsets: &[u32], ty: Type) -> Vec<[[Input; 2]; 2]> {
-    let words = || offsets.iter().copied().map(Some);
-    let highs = words().filter(|_| ty == Type::B64).chain([None]);
-    let operands: Vec<_> = highs.flat_map(|high| words().map(move |low| [low, high])).collect();
-    let all = operands.iter().flat_map(|&dividend| operands.iter().map(move |&divisor| [dividend, divisor]));
-    let uses = |it: &[[Input; 2]; 2], word: Input| it.as_flattened().iter().filter(|&&used| used == word).count();
-    all.filter(|assignment| words().all(|word| uses(assignment, word) == 1)).collect()
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}
+
+fn is_signed(op: Binary) -> bool {
+    matches!(op, Binary::Div(Sign::Signed) | Binary::Rem(Sign::Signed))
+}
+
+/// The ways to make an operand of these words.
+fn operands(offsets: &[u32], ty: Type) -> Vec<[Input; 2]> {
+    let with_highs = |&low: &u32| {
+        let others =
+            offsets.iter().copied().map(Input::Word).chain([Input::SignOf(low)]).filter(move |_| ty == Type::B64);
+        others.chain([Input::Constant(0)]).map(move |high| [Input::Word(low), high])
+    };
+    offsets.iter().flat_map(with_highs).collect()
+}
+
+/// The integer that the subroutine estimates the reciprocal of.
+fn estimated(routine: &Kernel) -> Option<Value> {
+    let reciprocal = only(routine.code().filter(|instruction| instruction.op.is_approximate()))?;
+    let (code, _) = slice(routine, reciprocal.operands.to_vec());
+    only(code.into_iter().filter(|it| matches!(it.op, Op::Convert(..)))).map(|conversion| conversion.operands[0])
 }
 
 /// The instructions that some values depend on, in order, and the words of arguments that they read.
@@ -111,12 +147,12 @@ impl Trial {
         seed: u32,
     ) -> Option<Trial> {
         let mut random = fastrand::Rng::with_seed(seed.into());
-        let is_signed = matches!(op, Binary::Div(Sign::Signed) | Binary::Rem(Sign::Signed));
-        let mut word = || match (ty, random.u8(..4)) {
-            (Type::B16, _) if is_signed => (random.i16(..) >> random.u32(..12)) as u32,
+        let mut word = || match (ty, random.u8(..8)) {
+            (Type::B16, _) if is_signed(op) => (random.i16(..) >> random.u32(..12)) as u32,
             (Type::B16, _) => (random.u16(..) >> random.u32(..12)).into(),
-            (_, 0) => 0,
-            (_, 1) => random.u32(..),
+            (_, 0 | 1) => 0,
+            (_, 2) => u32::MAX,
+            (_, 3 | 4) => random.u32(..),
             _ => random.u32(..) >> random.u32(..32),
         };
         let mut trial =
@@ -133,19 +169,26 @@ impl Trial {
     }
 
     fn input(&self, input: Input) -> u64 {
-        input.map_or(0, |offset| self.arguments[&offset].into())
+        match input {
+            Input::Constant(bits) => bits.into(),
+            Input::Word(offset) => self.arguments[&offset].into(),
+            Input::SignOf(offset) => (self.arguments[&offset].cast_signed() >> 31).cast_unsigned().into(),
+        }
     }
 
-    fn expected(&self, op: Binary, ty: Type, operands: [[Input; 2]; 2]) -> Option<u64> {
-        let [a, b] = operands.map(|[low, high]| (self.input(low) | self.input(high) << 32) & ty.mask());
-        op.evaluate(ty, a, b)
+    fn operand(&self, [low, high]: [Input; 2], ty: Type) -> u64 {
+        (self.input(low) | self.input(high) << 32) & ty.mask()
+    }
+
+    fn expected(&self, op: Binary, ty: Type, [dividend, divisor]: [[Input; 2]; 2]) -> Option<u64> {
+        op.evaluate(ty, self.operand(dividend, ty), self.operand(divisor, ty))
     }
 
     fn evaluate(&self, routine: &Kernel, instruction: &Instruction) -> Option<u64> {
         let ty = routine.ty(instruction.results[0]);
         let operands = instruction.operands.iter().map(|&it| self.get(routine, it)).collect::<Option<Vec<_>>>()?;
         let float = |at: usize| f64::from(f32::from_bits(operands[at] as u32));
-        let word = |offset| self.input(Some(offset));
+        let word = |offset| self.input(Input::Word(offset));
         Some(match instruction.op {
             Op::Argument(offset) if ty == Type::B64 => word(offset) | word(offset + 4) << 32,
             Op::Argument(offset) => word(offset) & ty.mask(),

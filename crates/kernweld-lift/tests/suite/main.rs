@@ -1,6 +1,7 @@
 //! What the lifter makes of machine code. These need `ptxas` and `nvdisasm` on `PATH`. Whether it gives the hardware's
 //! bytes is `kernweld-prove`'s question.
 
+mod addresses;
 mod disassembler;
 mod listings;
 mod recovery;
