@@ -7,6 +7,7 @@
 pub mod analysis;
 mod builder;
 mod clean;
+mod divide;
 mod evaluate;
 mod fold;
 mod kernel;
@@ -21,6 +22,7 @@ mod verify;
 mod words;
 
 pub use builder::{Builder, Variable};
+pub use divide::multiply_to_divide;
 pub use kernel::*;
 pub use native::{Native, NativeOp};
 pub use op::*;
