@@ -46,7 +46,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (kernels, mut memory) = (Kernels::from([(KernelId(0), Arc::new(kernel))]), MemoryMap::default());
     memory.insert(Allocation { range: ARENA..ARENA + (1 << 30), host_visible: false });
     let target = Target { sm: Some(90), processors: 132, shared_bytes: 227 << 10 };
-    let options = Options { level: Level::Full, target, varying: Default::default() };
+    let options = Options::new(Level::Full, target);
     for (name, shape) in SHAPES {
         let mut best = [f64::INFINITY; 2];
         let mut launches = Vec::new();

@@ -1,7 +1,7 @@
 //! What the passes learn of a graph, and hand on to each other.
 
 use crate::cost::Cost;
-use crate::footprint::{Footprint, Reach, coalesce};
+use crate::footprint::{Footprint, Reach, Table, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
 use crate::lower::Lowering;
@@ -80,6 +80,8 @@ pub struct Region {
     /// Earlier regions that must finish first.
     pub after: Vec<usize>,
     pub written: Written,
+    /// What must be checked at each launch for its footprints to hold.
+    pub tables: Vec<Table>,
 }
 
 /// All that a region may write, sorted; `None` if that is not known.
@@ -95,6 +97,17 @@ pub struct Needs {
     pub is_dropped: bool,
     /// `after` comes from footprints, so it lists every conflict.
     pub is_exact: bool,
+}
+
+impl Compilation<'_> {
+    /// Whether a region comes after one opaque computation and nothing else, so that it can be launched as that one ends.
+    pub fn follows_computation(&self, region: &Region) -> bool {
+        let is_one =
+            |earlier: &Region| matches!(earlier.nodes[..], [only] if self.options.computations.contains(&only));
+        self.options.target.has_dependent_launch()
+            && region.tables.is_empty()
+            && matches!(region.after[..], [only] if is_one(&self.regions[only]))
+    }
 }
 
 impl<'a> Node<'a> {

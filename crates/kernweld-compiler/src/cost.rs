@@ -59,7 +59,9 @@ pub struct Cost {
     pub work: f64,
     /// The time when its blocks are spread over the device. On the CPU, that of one block.
     pub spread: f64,
-    /// The time when one block does it all.
+    /// The same, when its data comes in registers from the step before it.
+    pub forwarded: f64,
+    /// The time when one block does it all, leaving out the blocks that do nothing.
     pub folded: f64,
     /// How many of its blocks run side by side in that one.
     pub abreast: u32,
@@ -79,6 +81,7 @@ impl Cost {
         let (longest, instructions) = footprint.instructions.unwrap_or((estimate, estimate));
         let threads = launch.block.iter().product::<u32>().next_multiple_of(32);
         let blocks: f64 = launch.grid.iter().map(|&size| f64::from(size)).product();
+        let live = footprint.live_grid.map_or(blocks, |grid| grid.iter().map(|&size| f64::from(size)).product());
         let (mut bytes, mut loads) = (0.0, 0f64);
         for access in &footprint.accesses {
             let site = &summary.sites[access.site as usize];
@@ -90,20 +93,23 @@ impl Cost {
         }
         if target.sm.is_none() {
             let block = f64::from(threads / 32) * instructions * CPU_ISSUE + bytes / blocks / CPU_BANDWIDTH;
-            return Cost { work: blocks * block, spread: block, folded: blocks * block, abreast: 1 };
+            return Cost { work: blocks * block, spread: block, forwarded: block, folded: live * block, abreast: 1 };
         }
         let (load, bandwidth) = if bytes <= NEAR_BYTES { NEAR } else { FAR };
         let latency = longest * INSTRUCTION + loads * load;
-        let block_work = f64::from(threads / 32) * instructions * ISSUE + bytes / blocks / bandwidth;
+        let (issue, rounds) =
+            (f64::from(threads / 32) * instructions * ISSUE, (blocks / f64::from(target.processors)).ceil());
+        let block_work = issue + bytes / blocks / bandwidth;
 
         let widest = if analysis.instructions > HEAVY_INSTRUCTIONS { 512 } else { 1024 };
         let barriers = if effects.has_barrier || effects.uses_shared { NAMED_BARRIERS } else { u32::MAX };
         let room = target.shared_bytes / 2 / analysis.shared_bytes(launch.shared_bytes).max(1);
-        let abreast = (widest / threads).min(barriers).min(room).min(blocks as u32).max(1);
-        let passes = (blocks / f64::from(abreast)).ceil();
+        let abreast = (widest / threads).min(barriers).min(room).min(live as u32).max(1);
+        let passes = (live / f64::from(abreast)).ceil();
         Cost {
             work: blocks * block_work,
-            spread: latency.max((blocks / f64::from(target.processors)).ceil() * block_work),
+            spread: latency.max(rounds * block_work),
+            forwarded: (longest * INSTRUCTION).max(rounds * issue),
             folded: passes * latency.max(f64::from(abreast) * block_work),
             abreast,
         }

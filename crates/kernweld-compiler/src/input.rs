@@ -130,9 +130,15 @@ pub struct Options {
     /// Values that updates have changed before, as (node, byte offset of a 4-byte word of its arguments); a fill's
     /// value is word 0. They get a place of their own in the arena, so that the plan survives the next change.
     pub varying: BTreeSet<(u32, u32)>,
+    /// The opaque nodes that are computations on the device which wait for nothing, such as a library's matrix product.
+    pub computations: BTreeSet<u32>,
 }
 
 impl Options {
+    pub fn new(level: Level, target: Target) -> Options {
+        Options { level, target, varying: BTreeSet::new(), computations: BTreeSet::new() }
+    }
+
     pub(crate) fn is_updated(&self, node: u32) -> bool {
         self.varying.range((node, 0)..=(node, u32::MAX)).next().is_some()
     }

@@ -87,7 +87,7 @@ pub fn predict(launch: &Launch, kernel: &Arc<Kernel>, memory: &MemoryMap) -> Opt
     let (mut graph, kernels) = (FlatGraph::default(), [(launch.kernel, kernel.clone())].into());
     graph.push(FlatNode::Work(Work::Kernel(Launch { attributes: Default::default(), ..launch.clone() })), []);
     let target = Target { sm: None, processors: 1, shared_bytes: 0 };
-    let options = Options { level: Level::Full, target, varying: Default::default() };
+    let options = Options::new(Level::Full, target);
     let node = passes::footprints(&graph, &kernels, memory, &options).ok()?.pop()?;
     let touches = node.footprint.filter(|it| it.everything.is_none())?.touches(MAX_RUNS, |_| true);
     let updates = |touch: &&footprint::Touch| touch.writes;

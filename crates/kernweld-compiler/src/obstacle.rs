@@ -86,7 +86,9 @@ impl Obstacle {
             Obstacle::Watched => "order it with that kernel by an edge",
             Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
             Obstacle::UnknownPointer => "pass the pointer as an argument",
-            Obstacle::UnknownIndex => "bound the index with a clamp, a mask, an `if` or an assertion",
+            Obstacle::UnknownIndex => {
+                "bound the index with a clamp, a mask, an `if` or an assertion, or load it from a table that the graph does not write"
+            }
             Obstacle::Contraction => "build with -fmad=false, or write the product with fmaf or __fmul_rn",
             Obstacle::Folding => {
                 "use the accurate function for constants, and for dividing by a fast exponential or reciprocal"

@@ -29,11 +29,23 @@ pub enum Launch {
     AsItIs(u32),
     /// Chains, by the index of their program.
     Wave(Vec<(usize, Vec<Instance>)>),
+    /// One chain of all a region's nodes in the user's order, which runs if the region's tables fail their check.
+    InOrder([(usize, Vec<Instance>); 1]),
 }
 
 impl Launch {
+    pub fn parts(&self) -> &[(usize, Vec<Instance>)] {
+        match self {
+            Launch::AsItIs(_) => &[],
+            Launch::Wave(parts) => parts,
+            Launch::InOrder(parts) => parts,
+        }
+    }
+
+    /// The nodes that it stands for.
     pub fn nodes(&self) -> Vec<u32> {
         match self {
+            Launch::InOrder(_) => Vec::new(),
             Launch::AsItIs(node) => vec![*node],
             Launch::Wave(parts) => {
                 parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
@@ -107,6 +119,8 @@ pub struct Step<'a> {
     pub sites: BTreeMap<u32, Treatment>,
     /// The loops that are written out, by index.
     pub unrolled: BTreeMap<usize, Trips>,
+    /// It runs only in those rounds of its run in which its last word is not zero.
+    pub is_optional: bool,
     pub words: usize,
 }
 
@@ -114,7 +128,7 @@ pub struct Step<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Seating {
     pub block: Dim3,
-    /// Its grid, if it is folded.
+    /// If it is folded, the part of its grid that does anything.
     pub folded: Option<Dim3>,
     pub abreast: u32,
     /// If it is not folded: how many blocks, neighbours along x, each of the program's runs in turn.
@@ -251,7 +265,7 @@ impl<'a> Program<'a> {
 
     /// It is one node in blocks of its own, so that its barriers stay as they are.
     pub fn is_single(&self) -> bool {
-        matches!(&self.runs[..], [Run { steps, count: 1 }] if steps.len() == 1)
+        matches!(&self.runs[..], [Run { steps, count: 1 }] if matches!(&steps[..], [only] if !only.is_optional))
     }
 
     /// The shape of its blocks, if it is launched just as its one node would be.

@@ -60,7 +60,8 @@ impl Job {
     /// Unless the settings say to wait, the job starts by itself in the background.
     pub fn new(state: &Snapshot, varying: BTreeSet<(u32, u32)>) -> Job {
         let engine = &state.engine;
-        let options = Options { level: engine.settings.level, target: engine.target().clone(), varying };
+        let computations = state.library_calls.keys().copied().collect();
+        let options = Options { level: engine.settings.level, target: engine.target().clone(), varying, computations };
         let ((sender, news), cancelled) = (channel(), Arc::new(AtomicBool::new(false)));
         let compile = Compile {
             state: state.clone(),

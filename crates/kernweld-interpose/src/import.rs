@@ -59,6 +59,7 @@ enum Item {
 }
 
 struct Kept {
+    is_kernel: bool,
     why: String,
     /// The words with which it names memory, if it is one of a library's computations.
     library_call: Option<Vec<u64>>,
@@ -74,7 +75,7 @@ fn child(listing: Listing) -> Item {
         Item::Work(work) => Some(pointers(work)),
     };
     let library_call = listing.iter().map(words).collect::<Option<Vec<_>>>().map(|words| words.concat());
-    Item::Kept(Kept { why: format!("a child graph that holds {}", kept.why), library_call })
+    Item::Kept(Kept { why: format!("a child graph that holds {}", kept.why), library_call, is_kernel: false })
 }
 
 struct Lister<'a, 'f> {
@@ -125,7 +126,7 @@ impl Lister<'_, '_> {
             };
             let keep = |why: String| {
                 let call = is(CU_GRAPH_NODE_TYPE_KERNEL).then(|| library::computation(node, &why, self.sm));
-                Item::Kept(Kept { why, library_call: call.flatten() })
+                Item::Kept(Kept { why, library_call: call.flatten(), is_kernel: is(CU_GRAPH_NODE_TYPE_KERNEL) })
             };
             Ok(work.map_or_else(|why| keep(why.to_string()), Item::Work))
         }
@@ -156,7 +157,8 @@ pub unsafe fn import(
         if !matches!(item, Item::Child(_)) {
             layout.by_index.insert(index, Handle(*node));
         }
-        if let Item::Kept(Kept { why, library_call }) = item {
+        if let Item::Kept(Kept { why, library_call, is_kernel }) = item {
+            layout.kernels.extend(is_kernel.then_some(index));
             layout.opaque.insert(index);
             kept.insert(index, why.clone());
             library_calls.extend(library_call.clone().map(|words| (index, words)));

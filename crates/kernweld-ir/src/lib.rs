@@ -18,6 +18,7 @@ mod rewrite;
 mod simplify;
 mod specialise;
 mod text;
+mod unroll;
 mod verify;
 mod words;
 

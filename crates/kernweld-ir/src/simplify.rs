@@ -123,7 +123,7 @@ pub(crate) fn hide_new_constants(builder: &mut Builder, old: &Kernel, visit: &mu
         _ => false,
     };
     for (new, &before) in visit.operands.iter_mut().zip(&visit.old.operands).filter(|_| reads_floats) {
-        if builder.constant(*new).is_some() && old.constant(before).is_none() {
+        if builder.constant(*new).is_some() && builder.ty(*new) != Type::Bool && old.constant(before).is_none() {
             *new = builder.opaque(*new);
         }
     }

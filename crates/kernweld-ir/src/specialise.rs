@@ -1,13 +1,19 @@
 //! Folds a launch's arguments and shape into a kernel. Most of a framework's generic indexing then disappears.
 
 use crate::simplify::hide_new_constants;
+use crate::unroll::{find, unroll};
 use crate::*;
+
+/// No loop is written out in a kernel that is larger than this already.
+const MAX_UNROLLED: usize = 1500;
 
 pub struct Known<'a> {
     /// The value of the argument of this type at this offset, if it is to be folded in.
     pub argument: &'a dyn Fn(u32, Type) -> Option<u64>,
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
+    /// Whether to write out the loops whose counts this makes known, so that their loads can be made ahead of time.
+    pub unrolls: bool,
 }
 
 /// A kernel that does the same in any launch of which `known` is true.
@@ -24,5 +30,11 @@ pub fn specialise(kernel: &Kernel, known: &Known) -> Kernel {
     let mut folded = rewrite(kernel, instruction, |builder, _, exit| builder.close(exit));
     folded.header.grid = known.grid.or(folded.header.grid);
     folded.header.block = known.block.or(folded.header.block);
-    simplify(&folded)
+    folded = simplify(&folded);
+    // A loop that could be counted before was left a loop on purpose.
+    let unrolls = known.unrolls && find(kernel).is_none();
+    while let Some(found) = (unrolls && folded.size() < MAX_UNROLLED).then(|| find(&folded)).flatten() {
+        folded = simplify(&unroll(&folded, found));
+    }
+    folded
 }

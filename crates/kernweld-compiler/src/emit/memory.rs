@@ -159,7 +159,7 @@ impl Emitter<'_> {
         match treatment {
             None => self.code.push(access),
             Some(Treatment::ReadOnly) => {
-                if access.space().is_some() {
+                if access.space().is_some() && !self.follows_stranger {
                     access = Instruction { position: access.position, ..renamed(&access, "ld.global.nc", site) };
                 }
                 self.code.push(access);

@@ -1,6 +1,7 @@
 //! Writes fused kernels. A kernel is a few programs, each of which serves a range of its blocks.
 
 mod builder;
+pub mod check;
 mod memory;
 mod program;
 mod repeat;
@@ -25,14 +26,41 @@ const MAX_NAME_BYTES: usize = 120;
 /// Launches with the same signature share a kernel.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
+    /// The kernel that checks tables has none.
     pub programs: Vec<usize>,
     pub block: Dim3,
     /// No processor gets more than one block, so registers are free.
     pub is_sparse: bool,
-    /// It may start before the launch that it follows has finished, and lets the next do the same.
-    pub has_wait: bool,
+    pub wait: Wait,
+    pub gate: Gate,
     /// Words are loaded where they are used. The CPU has no latency to hide, and must save what it holds at a barrier.
     pub loads_late: bool,
+}
+
+/// Where a kernel waits for the launch before it, if it may start before that has finished. It lets the next do the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Wait {
+    Never,
+    /// Once it has loaded what its region never writes.
+    Late,
+    /// Before it loads any data or lets the next launch start, since what the one before writes is not known.
+    First,
+}
+
+/// Whether a kernel does anything, by a flag at this offset in the arena that says that a check of tables has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Gate {
+    Open,
+    IfClear(u32),
+    /// It is one block, and clears the flag when it is done.
+    IfSet(u32),
+}
+
+impl Signature {
+    pub fn of_check(wait: Wait) -> Signature {
+        let block = [check::THREADS, 1, 1];
+        Signature { programs: Vec::new(), block, is_sparse: false, wait, gate: Gate::Open, loads_late: false }
+    }
 }
 
 fn parameter(offset: u32) -> Operand {
@@ -40,8 +68,19 @@ fn parameter(offset: u32) -> Operand {
 }
 
 pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) -> FusedKernel {
-    let mut code = Builder::default();
-    let waits = signature.has_wait;
+    let (mut code, waits) = (Builder::default(), signature.wait != Wait::Never);
+    if signature.programs.is_empty() {
+        let (module, outline) = (check::module(waits), "  check of tables\n".into());
+        return FusedKernel {
+            name: check::NAME.into(),
+            outline,
+            text: module.to_string().into(),
+            module: Arc::new(module),
+        };
+    }
+    if signature.wait == Wait::First {
+        code.emit(None, "griddepcontrol.wait", []);
+    }
     if waits {
         code.emit(None, "griddepcontrol.launch_dependents", []);
     }
@@ -56,7 +95,7 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
         }
         let threads = signature.block.iter().product();
         program::Emitter::new(&mut code, &programs[index], &layouts[index], start, threads, signature.loads_late)
-            .emit(waits);
+            .emit(signature.wait, signature.gate);
         code.mark(next);
         start = next_start;
     }

@@ -1,11 +1,11 @@
 //! Writes one program: finds the block's instance, reads its words, and runs its steps.
 
 use super::builder::{Builder, at, int};
-use super::{POOL, parameter};
+use super::{Gate, POOL, Wait, parameter};
 use crate::program::{Body, Grid, Program, Seating, Step};
 use crate::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
 use kernweld_graph::Dim3;
-use kernweld_ptx::{Guard, Operand, Reg, Symbol};
+use kernweld_ptx::{Guard, Label, Operand, Reg, Symbol};
 use rustc_hash::FxHashMap;
 
 /// So many words of the row are loaded before the wait. The rest are loaded where they are first used.
@@ -28,6 +28,8 @@ pub struct Emitter<'a> {
     iteration: Option<Reg>,
     has_waited: bool,
     pub loads_late: bool,
+    /// What its region never writes may be written until its wait, so no load may move above that.
+    pub follows_stranger: bool,
     pub held: Held,
     /// The variable that is each kernel's local memory. Steps take turns with it.
     pub locals: FxHashMap<Body<'a>, u32>,
@@ -85,13 +87,15 @@ impl<'a> Emitter<'a> {
             iteration: None,
             has_waited: false,
             loads_late,
+            follows_stranger: false,
             held,
             locals,
         }
     }
 
-    pub fn emit(mut self, waits: bool) {
+    pub fn emit(mut self, wait: Wait, gate: Gate) {
         let end = self.code.label();
+        self.follows_stranger = wait == Wait::First;
         self.thread = self.special("tid.x");
         if self.program.threads < self.launch_threads {
             // A thread that has returned counts as arrived at every barrier, and the others do the waiting.
@@ -106,13 +110,18 @@ impl<'a> Emitter<'a> {
             }
         }
         self.hoist(true);
-        if waits {
+        if wait == Wait::Late {
             self.code.emit(None, "griddepcontrol.wait", []);
         }
         self.has_waited = true;
+        // Loaded now and tested later, so that it costs no latency of its own.
+        let flag = self.flag(gate).map(|flag| self.code.compute("ld.global.u32", 32, [flag]));
         self.hoist(false);
         self.load_cells();
         self.load_stages();
+        if let Some(flag) = flag {
+            self.skip_unless(Operand::Reg(flag), matches!(gate, Gate::IfSet(_)), end);
+        }
         let mut first_word = self.program.own_words;
         for run in &self.program.runs {
             let repeats = (run.count > 1).then(|| self.code.begin_loop());
@@ -134,8 +143,22 @@ impl<'a> Emitter<'a> {
             repeats.into_iter().for_each(|repeats| self.code.end_loop(repeats, run.count));
         }
         self.store_cells();
+        if let Some(flag) = self.flag(gate).filter(|_| matches!(gate, Gate::IfSet(_))) {
+            self.code.emit(None, "st.global.u32", [flag, int(0)]);
+        }
         self.code.mark(end);
         self.code.emit(None, "ret", []);
+    }
+
+    fn flag(&mut self, gate: Gate) -> Option<Operand> {
+        let (Gate::IfClear(offset) | Gate::IfSet(offset)) = gate else { return None };
+        Some(at(self.code.compute("ld.param.u64", 64, [parameter(ARENA)]), offset))
+    }
+
+    /// Jumps unless a word is zero, or unless it is not if `is_set`.
+    pub fn skip_unless(&mut self, word: Operand, is_set: bool, label: Label) {
+        let predicate = self.code.compute("setp.ne.u32", 1, [word, int(0)]);
+        self.code.jump(Some(Guard { predicate, negated: is_set }), label);
     }
 
     fn special(&mut self, name: &str) -> Operand {

@@ -21,6 +21,10 @@ impl<'a> Emitter<'a> {
         let ((first, first_word), end) = (steps[0], self.code.label());
         let limits: Vec<_> =
             first.check.iter().flatten().map(|(formula, word)| (formula, self.word(first_word + word))).collect();
+        if first.is_optional {
+            let runs = self.word(first_word + first.words - 1);
+            self.skip_unless(runs, true, end);
+        }
         if first.has_barrier {
             self.code.emit(None, "barrier.sync", [int(0)]);
         }

@@ -9,7 +9,7 @@ use super::shape::{Shape, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
 use crate::{MemoryMap, Obstacle};
-use kernweld_graph::{FlatNode, Pitched, Work};
+use kernweld_graph::{Dim3, FlatNode, Pitched, Work};
 use std::ops::Range;
 
 /// A launch with more accesses than this is not followed thread by thread, so that its runs join up.
@@ -26,6 +26,8 @@ pub struct Footprint {
     /// For each loop of the kernel.
     pub trips: Vec<Option<Trips>>,
     pub check: Option<Check>,
+    /// The blocks past these along each axis do nothing, if that is known of any.
+    pub live_grid: Option<Dim3>,
     /// The most instructions that a block was seen to run, and the mean, if it was enumerated.
     pub instructions: Option<(f64, f64)>,
 }
@@ -40,30 +42,30 @@ pub struct Access {
     pub owner: Owner,
     /// The hull is all in one allocation, and the site touches nothing else.
     pub is_contained: bool,
-    /// Enumerating it would tell no more.
-    pub is_exact: bool,
-    /// It is among the footprint's enumerated touches.
-    pub is_enumerated: bool,
+    pub precision: Precision,
     /// Why it may write anything or read anything, or be watched.
     pub doubt: Option<Obstacle>,
     pub location: Option<Location>,
+}
+
+/// How much more enumerating an access could tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precision {
+    /// Its address is linear.
+    Exact,
+    /// It has quotients or remainders, which hide who owns a byte.
+    Divided,
+    /// It has values of which only a range is known.
+    Loose,
+    /// It is among the footprint's enumerated touches.
+    Enumerated,
 }
 
 impl Access {
     /// One of which only the bytes are known.
     pub(super) fn of_shape(site: u32, kind: AccessKind, shape: Shape, doubt: Option<Obstacle>) -> Access {
         let (owner, shape) = (Owner::default(), if doubt.is_some() { Shape::dense(0..u64::MAX) } else { shape });
-        Access {
-            site,
-            kind,
-            shape,
-            owner,
-            is_contained: false,
-            is_exact: false,
-            is_enumerated: false,
-            doubt,
-            location: None,
-        }
+        Access { site, kind, shape, owner, is_contained: false, precision: Precision::Loose, doubt, location: None }
     }
 }
 
@@ -96,7 +98,11 @@ impl Footprint {
             return vec![Touch { range: 0..u64::MAX, writes: true, owner: Owner::default() }];
         }
         let mut touches: Vec<_> = self.enumerated.iter().filter(|touch| wanted(&touch.range)).cloned().collect();
-        for access in self.accesses.iter().filter(|access| !access.is_enumerated && wanted(&access.shape.hull)) {
+        for access in self
+            .accesses
+            .iter()
+            .filter(|access| access.precision != Precision::Enumerated && wanted(&access.shape.hull))
+        {
             let owner =
                 if self.accesses.len() > MAX_ACCESSES_BY_THREAD { access.owner.by_block() } else { access.owner };
             let writes = access.kind != AccessKind::Read;
@@ -129,7 +135,7 @@ impl Footprint {
                 accesses.push(old.clone());
                 continue;
             };
-            let enumerated = |access: Access| Access { is_enumerated: true, is_exact: true, ..access };
+            let enumerated = |access: Access| Access { precision: Precision::Enumerated, ..access };
             match memory.split(ranges) {
                 Ok(parts) if old.is_contained && old.location.is_some() && !parts.is_empty() => {
                     accesses.push(enumerated(old.clone()))
@@ -138,6 +144,7 @@ impl Footprint {
                     let access = Access::of_shape(old.site, old.kind, Shape::dense(hull.clone()), None);
                     enumerated(Access { is_contained: parts.len() == 1, owner: old.owner, ..access })
                 })),
+                Err(_) if old.doubt.is_none() => accesses.push(old.clone()),
                 Err(why) => accesses.push(Access::of_shape(old.site, old.kind, old.shape.clone(), Some(why))),
             }
         }
@@ -145,6 +152,7 @@ impl Footprint {
             enumerated: found.touches,
             trips: self.trips.clone(),
             check: self.check.clone(),
+            live_grid: self.live_grid,
             instructions: Some(found.instructions),
             ..Footprint::new(accesses, analysis.effects.is_observed)
         })

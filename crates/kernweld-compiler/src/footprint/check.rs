@@ -1,9 +1,11 @@
 //! A kernel's opening bounds check, as a formula that several nodes of a chain can share.
 
 use super::evaluate::Evaluator;
-use super::linear::Interval;
+use super::facts::Facts;
+use super::linear::{BLOCK, Interval};
 use super::location::Formula;
 use crate::kernel::summary::{Expr, ValueId};
+use kernweld_graph::Dim3;
 use kernweld_ir::{Binary, Test};
 
 /// A thread does anything at all if and only if each formula, read as signed, is below its limit.
@@ -13,6 +15,13 @@ impl Evaluator<'_> {
     pub fn opening_check(&mut self) -> Option<Check> {
         let (opening, mut check) = (self.summary.opening.as_ref()?, Check::new());
         self.require(opening.condition, opening.holds, &mut check).map(|()| check)
+    }
+
+    /// The corner of the grid in which the blocks lie that get past the opening check.
+    pub fn live_grid(&mut self) -> Option<Dim3> {
+        let (opening, mut facts) = (self.summary.opening.as_ref()?, Facts::default());
+        self.assume(&mut facts, opening.condition, opening.holds);
+        Some([0, 1, 2].map(|axis| facts.of(&self.variables, BLOCK + axis).hi.max(0) as u32 + 1))
     }
 
     fn require(&mut self, condition: ValueId, holds: bool, check: &mut Check) -> Option<()> {

@@ -6,12 +6,17 @@ use super::loops::LoopState;
 use crate::kernel::summary::{Expr, PathId, PathStep, Summary, ValueId};
 use kernweld_graph::Dim3;
 use kernweld_ir::{Binary, Sign, Special, Test};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// Past these, values are unknown and conditions say nothing.
 const MAX_DEPTH: u32 = 100;
 const MAX_STEPS: u32 = 100_000;
 const MAX_TERMS: usize = 12;
+
+/// The range that each site's loaded value is taken to lie in, read as signed.
+pub type Bounds = BTreeMap<u32, Interval>;
 
 pub struct Evaluator<'a> {
     pub summary: &'a Summary,
@@ -25,17 +30,19 @@ pub struct Evaluator<'a> {
     pub loops: Vec<LoopState>,
     depth: u32,
     steps: u32,
+    /// The ranges that loaded values are taken to have.
+    bounds: FxHashMap<ValueId, Interval>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(summary: &'a Summary, pieces: &'a [Option<u64>], grid: Dim3, block: Dim3) -> Self {
+    pub fn new(summary: &'a Summary, pieces: &'a [Option<u64>], grid: Dim3, block: Dim3, bounds: &Bounds) -> Self {
         let place = |&size: &u32| Variable {
             meaning: Meaning::Place,
             range: Interval::new(0, i128::from(size) - 1),
             is_wild: false,
             varies: 0,
         };
-        Evaluator {
+        let mut evaluator = Evaluator {
             summary,
             pieces,
             grid,
@@ -46,7 +53,13 @@ impl<'a> Evaluator<'a> {
             loops: vec![LoopState::Unsolved; summary.loops.len()],
             depth: 0,
             steps: 0,
+            bounds: FxHashMap::default(),
+        };
+        for (site, &range) in bounds.iter().map(|(&site, range)| (&summary.sites[site as usize], range)) {
+            let range = if site.is_guarded { range.hull(Interval::point(0)) } else { range };
+            evaluator.bounds.extend(site.loaded.map(|loaded| (loaded, range)));
         }
+        evaluator
     }
 
     /// Runs `work` unless the evaluation has gone too deep or on too long.
@@ -70,7 +83,7 @@ impl<'a> Evaluator<'a> {
         let form = match self.within_budget(|this| this.compute(id)).flatten() {
             Some(form) if form.terms.len() <= MAX_TERMS => self.variables.simplify(form, bits),
             _ => {
-                let range = Interval::of_type(bits, true);
+                let range = self.bounds.get(&id).copied().unwrap_or(Interval::of_type(bits, true));
                 self.variables.add(Variable { meaning: Meaning::Opaque, range, is_wild: true, varies })
             }
         };
@@ -163,7 +176,7 @@ impl<'a> Evaluator<'a> {
         facts.is_impossible
     }
 
-    fn assume(&mut self, facts: &mut Facts, condition: ValueId, holds: bool) {
+    pub fn assume(&mut self, facts: &mut Facts, condition: ValueId, holds: bool) {
         self.within_budget(|this| match this.summary.value(condition).expr {
             Expr::Constant(constant) => facts.is_impossible |= (constant & 1 != 0) != holds,
             Expr::Compare { test, left, right } => this.assume_test(facts, test, [left, right], holds),

@@ -17,8 +17,9 @@ mod runs;
 mod shape;
 mod slice;
 mod symbolic;
+mod tables;
 
-pub use access::{Access, Footprint};
+pub use access::{Access, Footprint, Precision};
 pub use location::{Atom, Formula, Location};
 pub use loops::{Trips, UNCOUNTED_TRIPS};
 pub use owner::{Owner, Reach};
@@ -26,3 +27,4 @@ pub use runs::Touch;
 pub use shape::{Shape, coalesce};
 pub use slice::{Budget, Slice};
 pub use symbolic::Footprints;
+pub use tables::Table;

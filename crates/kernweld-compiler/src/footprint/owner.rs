@@ -37,6 +37,11 @@ impl Owner {
         Owner { thread: None, ..self }
     }
 
+    /// Without what enumerating has found.
+    pub fn by_rule(self) -> Owner {
+        Owner { the_block: None, the_threads: None, ..self }
+    }
+
     /// For bytes that one block touches. If they have an origin and a size, thread `t` touches the `t`th of that size.
     pub fn in_block(self, block: u64, origin: Option<(u64, u32)>) -> Owner {
         Owner { the_block: NonZeroU64::new(block + 1), the_threads: origin.and_then(|it| hash((block, it))), ..self }

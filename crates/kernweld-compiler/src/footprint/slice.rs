@@ -154,10 +154,15 @@ impl Slice {
             ),
         };
         let [width, height, depth] = launch.grid;
+        let blocks = launch.grid.iter().map(|&size| u64::from(size)).product();
         for place in (0..depth).flat_map(|z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z]))) {
             (run.place, run.waiting[0]) = (place, vec![true; threads]);
             run.region(self.members.len() - 1)?;
             run.collector.end_block();
+            // The first block says soon enough whether the rest can be afforded.
+            if place == [0; 3] && (budget - run.budget).saturating_mul(blocks) / 2 > budget {
+                return None;
+            }
         }
         Some(run.collector.finish())
     }

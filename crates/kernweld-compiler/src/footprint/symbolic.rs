@@ -1,7 +1,7 @@
 //! Finds a launch's footprint from its kernel's summary.
 
-use super::access::{Access, Footprint};
-use super::evaluate::Evaluator;
+use super::access::{Access, Footprint, Precision};
+use super::evaluate::{Bounds, Evaluator};
 use super::linear::{Interval, Meaning};
 use super::location::Location;
 use super::owner::Address;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub struct Footprints<'a> {
-    memory: &'a MemoryMap,
+    pub(super) memory: &'a MemoryMap,
     /// By the address of the analysis, and by which pieces are pointers.
     origins: FxHashMap<(usize, Vec<bool>), Vec<Origin>>,
 }
@@ -27,20 +27,40 @@ impl<'a> Footprints<'a> {
 
     /// The footprint for any values of the pieces that are not `known`. The analysis outlives `self`.
     pub fn of(&mut self, launch: &Launch, analysis: &Analysis, known: &[Option<u64>]) -> Footprint {
-        let (summary, memory) = (&analysis.summary, self.memory);
-        let is_pointer = known.iter().map(|value| value.is_some_and(|value| memory.is_pointer(value))).collect();
+        self.find(
+            &mut Evaluator::new(&analysis.summary, known, launch.grid, launch.block, &Bounds::new()),
+            analysis,
+            known,
+        )
+    }
+
+    fn origins(&mut self, analysis: &Analysis, known: &[Option<u64>]) -> &[Origin] {
+        let is_pointer = known.iter().map(|value| value.is_some_and(|value| self.memory.is_pointer(value))).collect();
         let key = (std::ptr::from_ref(analysis).addr(), is_pointer);
-        let origins = self.origins.entry(key).or_insert_with_key(|key| origins(summary, &key.1));
-        let mut evaluator = Evaluator::new(summary, known, launch.grid, launch.block);
+        self.origins.entry(key).or_insert_with_key(|key| origins(&analysis.summary, &key.1))
+    }
+
+    /// The one pointer that a site's address is derived from.
+    pub(super) fn root(&mut self, analysis: &Analysis, known: &[Option<u64>], site: u32) -> Option<u64> {
+        match &self.origins(analysis, known)[analysis.summary.sites[site as usize].address as usize] {
+            Origin::Pointer { pieces, private: false } if pieces.len() == 1 => known[pieces[0]],
+            _ => None,
+        }
+    }
+
+    pub(super) fn find(&mut self, evaluator: &mut Evaluator, analysis: &Analysis, known: &[Option<u64>]) -> Footprint {
+        let (summary, memory) = (&analysis.summary, self.memory);
+        let origins = self.origins(analysis, known);
         let access = |(index, site): (u32, &Site)| match &origins[site.address as usize] {
             Origin::Pointer { pieces, .. } if pieces.is_empty() => None,
-            Origin::Pointer { pieces, .. } => access(&mut evaluator, memory, index, known[pieces[0]]),
-            _ => access(&mut evaluator, memory, index, None),
+            Origin::Pointer { pieces, .. } => access(evaluator, memory, index, known[pieces[0]]),
+            _ => access(evaluator, memory, index, None),
         };
         let accesses = (0..).zip(&summary.sites).filter_map(access).collect();
         Footprint {
             trips: (0..summary.loops.len()).map(|index| evaluator.trips(index)).collect(),
             check: evaluator.opening_check(),
+            live_grid: evaluator.live_grid().filter(|_| !analysis.reads_grid_size),
             ..Footprint::new(accesses, analysis.effects.is_observed)
         }
     }
@@ -67,11 +87,16 @@ fn access(evaluator: &mut Evaluator, memory: &MemoryMap, index: u32, root: Optio
         return Some(Access::of_shape(index, site.kind, Shape::dense(hull), Some(why)));
     }
     let root = root.unwrap_or(hull.start);
-    let is_plain = |term: &(usize, i128)| matches!(variables.0[term.0].meaning, Meaning::Place | Meaning::Counter(_));
+    let least = if is_contained && !variables.is_wild(&form) { Precision::Exact } else { Precision::Loose };
+    let precision = |term: &(usize, i128)| match variables.0[term.0].meaning {
+        Meaning::Place | Meaning::Counter(_) => Precision::Exact,
+        Meaning::Quotient(..) | Meaning::Remainder(..) => Precision::Divided,
+        Meaning::Wrapped(_) | Meaning::Opaque => Precision::Loose,
+    };
     Some(Access {
         owner: Address { variables, facts: &facts, form: &form, axes: &axes, bytes: bytes.into(), root }.owner(),
         is_contained,
-        is_exact: is_contained && !variables.is_wild(&form) && form.terms.iter().all(is_plain),
+        precision: form.terms.iter().map(precision).fold(least, Ord::max),
         location: Location::new(variables, &form, bytes, root, range).filter(|_| is_contained),
         ..Access::of_shape(index, site.kind, Shape::new(&axes, bytes, hull), None)
     })

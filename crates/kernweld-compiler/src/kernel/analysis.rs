@@ -5,7 +5,7 @@ use super::summarise::summarise;
 use super::summary::Summary;
 use crate::Obstacle;
 use kernweld_ir::analysis::{Convergence, Effects, Flow, Loops};
-use kernweld_ir::{Binary, Block, Class, FloatOp, Inst, Kernel, Op, Value};
+use kernweld_ir::{Binary, Block, Class, FloatOp, Inst, Kernel, Op, Special, Value};
 use rustc_hash::FxHashMap;
 
 const MAX_BLOCKS: usize = 4096;
@@ -21,6 +21,7 @@ pub struct Analysis {
     /// The pieces of the original's arguments whose values are written into the code.
     pub folded: Vec<Piece>,
     pub summary: Summary,
+    pub reads_grid_size: bool,
     /// About how many machine instructions it has, and each block has.
     pub instructions: usize,
     lengths: Vec<usize>,
@@ -49,8 +50,10 @@ impl Analysis {
         let summary = summarise(&code, &flow, &loops, &pieces);
         let length = |block: Block| 1 + code.body(block).filter(|it| !is_free(&it.op)).count();
         let is_division = |op: &Op| matches!(op, Op::Float(FloatOp::Div | FloatOp::Rcp | FloatOp::Sqrt, ..));
+        let reads_grid_size = code.code().any(|it| matches!(it.op, Op::Special(Special::GridSize(_))));
         Ok(Analysis {
             convergence: Convergence::of(&code, &flow, &loops),
+            reads_grid_size,
             instructions: code.size(),
             lengths: code.block_handles().map(length).collect(),
             divisions: code.code().filter(|it| is_division(&it.op) && !it.op.is_approximate()).count(),

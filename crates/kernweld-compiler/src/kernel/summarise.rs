@@ -3,7 +3,7 @@
 use super::piece::Pieces;
 use super::summary::*;
 use kernweld_ir::analysis::{Flow, Loops};
-use kernweld_ir::{Binary, Block, Class, Definition, Exit, Inst, Instruction, Kernel, Op, Region, Sign, Special};
+use kernweld_ir::{Binary, Block, Class, Definition, Exit, Inst, Instruction, Kernel, Op, Region, Sign, Special, Test};
 use rustc_hash::FxHashMap;
 
 type Value = kernweld_ir::Value;
@@ -202,13 +202,13 @@ impl Builder<'_> {
 
     fn instruction(&mut self, inst: Inst) {
         let instruction = &self.code[inst];
-        if instruction.op.reaches_global() {
-            self.site(inst);
-        }
         for &result in &instruction.results {
             let bits = self.code.ty(result).bits();
             let value = self.result(inst, bits).unwrap_or_else(|| self.unique(Expr::Unknown, bits));
             self.values.insert(result, value);
+        }
+        if instruction.op.reaches_global() {
+            self.site(inst);
         }
     }
 
@@ -227,6 +227,8 @@ impl Builder<'_> {
             kind,
             address: self.get(instruction.operands[0]),
             path: instruction.guard.map_or(self.path, |guard| self.path_if(guard, true)),
+            loaded: instruction.results.first().filter(|_| lanes == 1).map(|result| self.values[result]),
+            is_guarded: instruction.guard.is_some(),
             element,
             lanes,
             is_plain: kind != AccessKind::Update && is_weak && element.bytes() * lanes <= 16,
@@ -248,7 +250,7 @@ impl Builder<'_> {
                 self.pure(Expr::Place(special), bits)
             }
             (&Op::Binary(op), &[left, right]) => self.binary(op, left, right),
-            (&Op::Compare(test), &[left, right]) => self.pure(Expr::Compare { test, left, right }, 1),
+            (&Op::Compare(test), &[left, right]) => self.compare(test, left, right),
             (&Op::Extend(sign), &[value]) => self.resize(value, bits, sign),
             (Op::Truncate, &[value]) => self.resize(value, bits, Sign::Unsigned),
             (Op::High, &[value]) => {
@@ -269,6 +271,17 @@ impl Builder<'_> {
             }
             _ => return None,
         })
+    }
+
+    /// Compilers test two bounds at once, through the greater or the lesser of two values.
+    fn compare(&mut self, test: Test, left: ValueId, right: ValueId) -> ValueId {
+        let pairs = match (test, &self.summary.value(left).expr, &self.summary.value(right).expr) {
+            (Test::Less(sign), &Expr::Binary(Binary::Max(its), a, b), _) if its == sign => [(a, right), (b, right)],
+            (Test::Less(sign), _, &Expr::Binary(Binary::Min(its), a, b)) if its == sign => [(left, a), (left, b)],
+            _ => return self.pure(Expr::Compare { test, left, right }, 1),
+        };
+        let [first, second] = pairs.map(|(left, right)| self.pure(Expr::Compare { test, left, right }, 1));
+        self.binary(Binary::And, first, second)
     }
 
     /// A permutation of bytes as a sum of fields.

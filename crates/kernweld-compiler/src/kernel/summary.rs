@@ -116,6 +116,10 @@ pub struct Site {
     pub block: Block,
     pub kind: AccessKind,
     pub address: ValueId,
+    /// What it loads, if that is one value.
+    pub loaded: Option<ValueId>,
+    /// Where its guard fails it gives zero.
+    pub is_guarded: bool,
     pub path: PathId,
     pub element: Type,
     pub lanes: u32,

@@ -95,6 +95,17 @@ impl Forest {
             let this = self.sets.new_set();
             let mut estimate = Estimate::of(compilation, node);
             self.estimates.push(estimate);
+            let mut reaches = compilation.needs[node as usize]
+                .after
+                .iter()
+                .filter(|edge| self.members.contains_key(&edge.0))
+                .peekable();
+            if let Some(call) = compilation.nodes[node as usize].fusable()
+                && reaches.peek().is_some()
+                && reaches.all(|edge| edge.1 == Reach::Thread)
+            {
+                estimate.spread = call.cost.forwarded;
+            }
             for (other, reach) in &compilation.needs[node as usize].after {
                 let Some(&other) = self.members.get(other) else { continue };
                 let joined = self.estimates[self.sets.find_mut(other)];

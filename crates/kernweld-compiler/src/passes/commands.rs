@@ -3,13 +3,14 @@
 use super::slots;
 use crate::compilation::{Compilation, Use};
 use crate::cost;
-use crate::emit::{self, Signature};
+use crate::emit::{self, Gate, Signature, Wait};
+use crate::footprint::Table;
 use crate::program::{Grid, Instance, Launch, Programs};
 use crate::segments::{self, Item};
 use crate::slots::Layout;
 use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
-use kernweld_graph::{FlatNode, Work};
+use kernweld_graph::{Dim3, FlatNode, Work};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -46,7 +47,13 @@ pub fn link(
         start.sort_unstable();
         start.dedup();
         let start = if launches.len() > 1 { linker.join(start) } else { start };
-        let end = linker.region(launches, start)?;
+        let end = match launches.split_last() {
+            Some((Launch::InOrder(in_order), launches)) => linker.checked(&region.tables, launches, in_order, start)?,
+            _ if compilation.follows_computation(region) => {
+                linker.region(launches, start, Start::Stranger, Gate::Open)?
+            }
+            _ => linker.region(launches, start, Start::Full, Gate::Open)?,
+        };
         ends.push(if is_awaited { linker.join(end) } else { end });
     }
     let Linker { mut plan, signatures, items, .. } = linker;
@@ -106,6 +113,16 @@ struct Ancestry {
     is_awaited: bool,
 }
 
+/// What a region's first launches follow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    Full,
+    /// An opaque computation.
+    Stranger,
+    /// The check of its tables.
+    Check,
+}
+
 fn full(from: u32) -> Edge {
     Edge { from, kind: EdgeKind::Full }
 }
@@ -115,21 +132,48 @@ impl Linker<'_> {
         if items.len() <= MAX_FAN {
             return items;
         }
-        self.items.push(Item::Command(Command {
-            work: Work::Empty,
-            after: items.into_iter().map(full).collect(),
-            nodes: SmallVec::new(),
-        }));
-        vec![self.items.len() as u32 - 1]
+        vec![self.unnamed(Work::Empty, items.into_iter().map(full).collect())]
     }
 
     fn has_wait(&self, work: &Work<Code>) -> bool {
         let Work::Kernel(kernweld_graph::Launch { kernel: Code::Fused(index), .. }) = work else { return false };
-        self.signatures[*index as usize].has_wait
+        self.signatures[*index as usize].wait != Wait::Never
+    }
+
+    /// Adds a region that has tables: their check, its launches, and the launch that runs in their place if that fails.
+    fn checked(
+        &mut self,
+        tables: &[Table],
+        launches: &[Launch],
+        in_order: &[(usize, Vec<Instance>)],
+        start: Vec<u32>,
+    ) -> Option<Vec<u32>> {
+        let flag = self.plan.arena.len() as u32;
+        self.plan.arena.extend([0; 8]);
+        let (args, blocks) = emit::check::launch(tables, flag, &mut self.plan.arena);
+        let wait = if self.compilation.options.target.has_dependent_launch() { Wait::Late } else { Wait::Never };
+        let check = self.launch(Signature::of_check(wait), [blocks, 1, 1], 0, args)?;
+        let check = self.unnamed(check, start.into_iter().map(full).collect());
+
+        let ends = self.region(launches, vec![check], Start::Check, Gate::IfClear(flag))?;
+        let mut after: SmallVec<[Edge; 2]> = self.join(ends).into_iter().map(full).collect();
+        let in_order = self.wave(in_order, false, Gate::IfSet(flag))?;
+        if let [only] = &mut after[..]
+            && matches!(&self.items[only.from as usize], Item::Command(last) if self.has_wait(&last.work))
+        {
+            only.kind = EdgeKind::Dependent;
+        }
+        Some(vec![self.unnamed(in_order, after)])
+    }
+
+    /// Adds a command that stands for no node.
+    fn unnamed(&mut self, work: Work<Code>, after: SmallVec<[Edge; 2]>) -> u32 {
+        self.items.push(Item::Command(Command { work, after, nodes: SmallVec::new() }));
+        self.items.len() as u32 - 1
     }
 
     /// Adds a region's commands after `start`, and returns those that end it.
-    fn region(&mut self, launches: &[Launch], start: Vec<u32>) -> Option<Vec<u32>> {
+    fn region(&mut self, launches: &[Launch], start: Vec<u32>, follows: Start, gate: Gate) -> Option<Vec<u32>> {
         let first = self.items.len() as u32;
         let mut ancestries: Vec<Ancestry> = Vec::new();
         for (this, launch) in (first..).zip(launches) {
@@ -143,7 +187,9 @@ impl Linker<'_> {
             let is_root = after.is_empty();
             after.extend(start.iter().copied().filter(|_| is_root).map(full));
             let work = match launch {
-                Launch::Wave(parts) => self.wave(parts)?,
+                Launch::Wave(_) | Launch::InOrder(_) => {
+                    self.wave(launch.parts(), is_root && follows == Start::Stranger, gate)?
+                }
                 Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
                     FlatNode::Work(work) => as_it_is(work),
                     FlatNode::Opaque => {
@@ -152,9 +198,12 @@ impl Linker<'_> {
                     }
                 },
             };
-            if let ([only], false) = (&mut after[..], is_root)
-                && let Item::Command(earlier) = &self.items[only.from as usize]
-                && self.has_wait(&earlier.work)
+            let may_overlap = |edge: &Edge| match &self.items[edge.from as usize] {
+                Item::Command(earlier) => (!is_root || follows == Start::Check) && self.has_wait(&earlier.work),
+                Item::Single { .. } => follows == Start::Stranger,
+            };
+            if let [only] = &mut after[..]
+                && may_overlap(only)
                 && self.has_wait(&work)
             {
                 only.kind = EdgeKind::Dependent;
@@ -165,7 +214,7 @@ impl Linker<'_> {
         Some(if launches.is_empty() { start } else { ends.collect() })
     }
 
-    fn wave(&mut self, parts: &[(usize, Vec<Instance>)]) -> Option<Work<Code>> {
+    fn wave(&mut self, parts: &[(usize, Vec<Instance>)], follows_stranger: bool, gate: Gate) -> Option<Work<Code>> {
         let instances = || parts.iter().flat_map(|part| &part.1);
         for &node in instances().flat_map(|instance| &instance.nodes) {
             let Some(fusable) = self.compilation.nodes[node as usize].fusable().filter(|it| it.is_updated) else {
@@ -176,7 +225,8 @@ impl Linker<'_> {
             self.plan.guards.nodes.entry(node).or_default().fixed = fixed.copied().collect();
         }
         let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
-        let programs = || parts.iter().map(|part| &self.programs[part.0]);
+        let all = self.programs;
+        let programs = || parts.iter().map(|part| &all[part.0]);
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
         self.plan.has_folded_chain |= leader.grid == Grid::Folded;
         let grid = if leader.grid == Grid::Native {
@@ -187,15 +237,24 @@ impl Linker<'_> {
         let block = leader.native_block().unwrap_or([programs().map(|program| program.threads).max()?, 1, 1]);
         let target = &self.compilation.options.target;
         let is_sparse = blocks <= target.processors.into();
-        let has_wait = target.has_dependent_launch() && !cost::fills_device(blocks, target);
-        let loads_late = target.sm.is_none();
+        let wait = match target.has_dependent_launch() && !cost::fills_device(blocks, target) {
+            false => Wait::Never,
+            true if follows_stranger => Wait::First,
+            true => Wait::Late,
+        };
+        let loads_late = target.sm.is_none() || matches!(gate, Gate::IfSet(_));
         let signature =
-            Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse, has_wait, loads_late };
+            Signature { programs: parts.iter().map(|part| part.0).collect(), block, is_sparse, wait, gate, loads_late };
+        self.launch(signature, grid, programs().map(|program| program.shared_bytes()).max()?, args)
+    }
+
+    fn launch(&mut self, signature: Signature, grid: Dim3, shared_bytes: u32, args: Vec<u8>) -> Option<Work<Code>> {
+        let (block, kernel) = (signature.block, Code::Fused(self.signatures.insert_full(signature).0 as u32));
         let launch = kernweld_graph::Launch {
-            kernel: Code::Fused(self.signatures.insert_full(signature).0 as u32),
+            kernel,
             grid,
             block,
-            shared_bytes: programs().map(|program| program.shared_bytes()).max()?,
+            shared_bytes,
             args: args.into(),
             attributes: Default::default(),
         };

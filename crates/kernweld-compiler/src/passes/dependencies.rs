@@ -33,7 +33,7 @@ pub fn find(graph: &FlatGraph, nodes: &[Node], regions: &[Region], level: Level)
             needs[node as usize].rank = inside(node).map(after).max().unwrap_or(0);
         }
         if level == Level::Full {
-            if refine(nodes, region, &mut needs).is_some() {
+            if refine(nodes, region, &mut needs) {
                 continue;
             }
             unrefined.push(index);
@@ -58,7 +58,15 @@ fn tidy(mut after: Vec<(u32, Reach)>) -> SmallVec<[(u32, Reach); 3]> {
     after.into_iter().collect()
 }
 
-fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
+/// Finds the needs of a region whose ranks are known from its footprints. If it says no, they are left part done.
+pub fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> bool {
+    // Each block's bytes are many more runs than a node's, and so may be too many where a node's are not.
+    let is_by_block =
+        region.nodes.iter().flat_map(|&it| &nodes[it as usize].footprint).any(|it| !it.enumerated.is_empty());
+    search(nodes, region, true, needs).is_some() || is_by_block && search(nodes, region, false, needs).is_some()
+}
+
+fn search(nodes: &[Node], region: &Region, by_block: bool, needs: &mut [Needs]) -> Option<()> {
     let mut order = region.nodes.clone();
     order.sort_by_key(|&node| needs[node as usize].rank);
     let footprints = order.iter().flat_map(|&node| &nodes[node as usize].footprint);
@@ -68,7 +76,7 @@ fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
     let levels: Vec<_> = order.chunk_by(|&a, &b| needs[a as usize].rank == needs[b as usize].rank).collect();
     for (level, members) in (1..).zip(levels) {
         let touches: Vec<_> =
-            members.iter().map(|&node| touches(&nodes[node as usize], &region.written, limit)).collect();
+            members.iter().map(|&node| touches(&nodes[node as usize], &region.written, limit, by_block)).collect();
         for (&node, touches) in members.iter().zip(&touches) {
             history.steps += STEPS_PER_RUN * touches.len() as i64;
             let mut after = Vec::new();
@@ -89,9 +97,13 @@ fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> Option<()> {
     Some(())
 }
 
-fn touches(node: &Node, written: &Written, limit: u64) -> Vec<Touch> {
+fn touches(node: &Node, written: &Written, limit: u64, by_block: bool) -> Vec<Touch> {
     let Some(footprint) = &node.footprint else { return Vec::new() };
     let mut touches = footprint.touches(limit, |range| written.may_reach(range));
+    if !by_block {
+        touches.iter_mut().for_each(|touch| touch.owner = touch.owner.by_rule());
+        Touch::join(&mut touches);
+    }
     // Whatever others can see touches every byte, and must stay on its side of a trap.
     if node.call.as_ref().is_some_and(|call| call.analysis.effects.may_trap) {
         touches.push(Touch { range: 0..1, writes: false, owner: Owner::default() });

@@ -7,6 +7,7 @@ use crate::footprint::{Footprint, Formula, Reach};
 use crate::kernel::Piece;
 use crate::program::*;
 use crate::tidy;
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -70,6 +71,27 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     Some((program, instance))
 }
 
+/// A folded chain of `nodes` that relies on no footprint. It is one loop, each round of which picks a node's step, so
+/// that its code grows only with the distinct steps.
+pub fn in_order<'a>(compilation: &'a Compilation, nodes: Vec<u32>) -> Option<(Program<'a>, Instance)> {
+    let mut steps = IndexMap::<Step, Vec<Series>>::new();
+    for (round, &index) in nodes.iter().enumerate() {
+        let node = &compilation.nodes[index as usize];
+        let Draft { step, mut words, .. } = draft(index, node.fusable()?, node.footprint.as_ref()?, true);
+        let unused = |word: &Word| Series::from_elem(Word { varies: None, ..*word }, nodes.len());
+        words.push(Word::number(0));
+        let step = Step { has_barrier: true, is_optional: true, words: words.len(), ..step };
+        let series = steps.entry(step).or_insert_with(|| words.iter().map(unused).collect());
+        words.last_mut()?.value = 1;
+        series.iter_mut().zip(words).for_each(|(series, word)| series[round] = word);
+    }
+    let threads = steps.keys().map(|step| step.seating.stride() * step.seating.abreast).max()?;
+    let (steps, words): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
+    let runs = vec![Run { steps, count: nodes.len() as u32 }];
+    let program = Program { grid: Grid::Folded, threads, cells: Vec::new(), stages: Vec::new(), own_words: 0, runs };
+    Some((program, Instance { nodes, grid: [1; 3], words: words.concat() }))
+}
+
 fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
     let Call { launch, analysis, .. } = call;
     let word = |(&piece, &usage): (&Piece, &Use)| Word {
@@ -81,12 +103,18 @@ fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: boo
     let abreast = if is_folded { call.cost.abreast } else { 1 };
     let step = Step {
         body: Body { analysis },
-        seating: Seating { block: launch.block, folded: is_folded.then_some(launch.grid), abreast, packed: 1 },
+        seating: Seating {
+            block: launch.block,
+            folded: is_folded.then(|| footprint.live_grid.unwrap_or(launch.grid)),
+            abreast,
+            packed: 1,
+        },
         dynamic_shared: if analysis.effects.uses_shared { launch.shared_bytes } else { 0 },
         has_barrier: false,
         check: None,
         sites: BTreeMap::new(),
         unrolled: BTreeMap::new(),
+        is_optional: false,
         words: 0,
     };
     Draft {

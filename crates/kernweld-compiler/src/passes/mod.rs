@@ -12,13 +12,14 @@ mod regions;
 mod roles;
 mod slots;
 mod specialise;
+mod tables;
 mod watched;
 mod waves;
 
 use crate::compilation::{Compilation, Node};
 use crate::lower::Lowering;
 use crate::program::{Programs, Window};
-use crate::{GaveUp, Kernels, MemoryMap, Options, Plan, Strategy};
+use crate::{GaveUp, Kernels, Level, MemoryMap, Options, Plan, Strategy};
 use kernweld_graph::FlatGraph;
 
 /// Larger graphs keep their plain plan.
@@ -35,12 +36,20 @@ pub fn analyse<'a>(
         return Err(GaveUp(format!("it has {} nodes, and the compiler takes at most {MAX_NODES}", graph.nodes.len())));
     }
     let lowering = Lowering::suiting(graph, kernels);
-    let mut nodes = understand(graph, kernels, memory, options, lowering, enumerate::Wanted::WhereItMatters)?;
+    let memory = calls::with_variables(memory, kernels);
+    let mut nodes = understand(graph, kernels, &memory, options, lowering)?;
+    enumerate::loose(&mut nodes, &memory);
     let arguments = calls::place_indexed_arguments(&mut nodes);
     roles::assign(&mut nodes, &options.target);
     let mut regions = regions::cut(graph, &nodes);
     watched::keep_order(&mut nodes, &mut regions);
-    let (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
+    let (mut needs, mut unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
+    for region in regions.iter_mut().filter(|_| options.level == Level::Full) {
+        tables::trust(&mut nodes, region, &mut needs, (&memory, &options.target), dependencies::refine);
+    }
+    if enumerate::unowned(&mut nodes, &needs, &memory) {
+        (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
+    }
     Ok(Compilation { graph, options, lowering, nodes, arguments, regions, needs, unrefined })
 }
 
@@ -51,7 +60,10 @@ pub fn footprints<'a>(
     memory: &MemoryMap,
     options: &Options,
 ) -> Result<Vec<Node<'a>>, GaveUp> {
-    understand(graph, kernels, memory, options, Lowering::default(), enumerate::Wanted::WhereInexact)
+    let memory = calls::with_variables(memory, kernels);
+    let mut nodes = understand(graph, kernels, &memory, options, Lowering::default())?;
+    enumerate::inexact(&mut nodes, &memory);
+    Ok(nodes)
 }
 
 fn understand<'a>(
@@ -60,14 +72,11 @@ fn understand<'a>(
     memory: &MemoryMap,
     options: &Options,
     lowering: Lowering,
-    wanted: enumerate::Wanted,
 ) -> Result<Vec<Node<'a>>, GaveUp> {
-    let memory = calls::with_variables(memory, kernels);
-    let launches = calls::lower(graph, &memory, lowering);
-    let variants = specialise::run(&launches, kernels, &memory, options);
-    let mut nodes = calls::nodes(graph, launches, variants, kernels, &memory, options);
-    footprints::find(graph, &mut nodes, &memory)?;
-    enumerate::sharpen(&mut nodes, &memory, wanted);
+    let launches = calls::lower(graph, memory, lowering);
+    let variants = specialise::run(&launches, kernels, memory, options);
+    let mut nodes = calls::nodes(graph, launches, variants, kernels, memory, options);
+    footprints::find(graph, &mut nodes, memory)?;
     Ok(nodes)
 }
 

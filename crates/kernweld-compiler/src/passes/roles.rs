@@ -13,6 +13,10 @@ pub fn assign(nodes: &mut [Node], target: &Target) {
             let is_seen = matches!(why, Obstacle::Observed | Obstacle::HostMemory);
             node.limit(if is_seen { Role::InWaves } else { Role::InChains }, why.clone());
         }
+        // Its memory may be mapped twice, and within one kernel the two mappings are not coherent.
+        if footprint.accesses.iter().any(|access| access.doubt == Some(Obstacle::UnknownPointer)) {
+            node.limit(Role::InWaves, Obstacle::UnknownPointer);
+        }
         let Some(call) = &mut node.call else {
             node.limit(Role::AsItIs, Obstacle::LargeTransfer);
             continue;

@@ -13,7 +13,7 @@ pub fn assign(programs: &Programs, launches: &[Vec<Launch>]) -> Vec<Layout> {
     let mut uses: Vec<Vec<&[Instance]>> = vec![Vec::new(); programs.len()];
     let mut sharers = vec![1; programs.len()];
     for launch in launches.iter().flatten() {
-        let Launch::Wave(parts) = launch else { continue };
+        let parts = launch.parts();
         for (program, instances) in parts {
             uses[*program].push(instances);
             sharers[*program] = sharers[*program].max(parts.len() as u32);

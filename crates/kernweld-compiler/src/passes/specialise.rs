@@ -1,7 +1,8 @@
 //! Folds launches' shapes and steering numbers into their kernels. A node gets only code that was made for its values.
 //!
 //! What all of a kernel's launches agree on is always folded. Beyond that, each version is more code to assemble and keeps
-//! nodes from sharing a program, so launches get one of their own only where that makes the kernel much smaller.
+//! nodes from sharing a program, so launches get one of their own only where that makes the kernel much smaller, or
+//! rids it of loops.
 
 use crate::kernel::{Analysis, Code, Piece};
 use crate::{Kernel, Kernels, MemoryMap, Obstacle, Options, lower, parallel};
@@ -48,9 +49,10 @@ pub fn run(launches: &[Option<Cow<Launch>>], kernels: &Kernels, memory: &MemoryM
         }
     }
     let users: Vec<_> = users.into_values().collect();
+    let unrolls = options.target.sm.is_some();
     let effort = users.iter().map(|(_, code, _)| 4 * code.ir.size()).sum();
     for (variant, nodes) in
-        parallel::map(&users, effort, |(kernel, code, it)| versions(kernel, code, it)).into_iter().flatten()
+        parallel::map(&users, effort, |(kernel, code, it)| versions(kernel, code, it, unrolls)).into_iter().flatten()
     {
         nodes.into_iter().for_each(|node| variants[node as usize] = variant.clone());
     }
@@ -58,22 +60,29 @@ pub fn run(launches: &[Option<Cow<Launch>>], kernels: &Kernels, memory: &MemoryM
 }
 
 /// A kernel's versions, each with the nodes that use it.
-fn versions(kernel: &Kernel, code: &Code, settings: &Settings) -> Vec<(Variant, Vec<u32>)> {
+fn versions(kernel: &Kernel, code: &Code, settings: &Settings, unrolls: bool) -> Vec<(Variant, Vec<u32>)> {
     let analyse = |ir, setting: &Setting| {
         let folded = code.pieces.all.iter().zip(&setting.values).filter(|it| it.1.is_some()).map(|it| *it.0);
         Analysis::new(ir, &kernel.variables, folded.collect()).map(Arc::new)
     };
     let Some(common) = settings.keys().cloned().reduce(|all, next| all.shared_with(&next)) else { return Vec::new() };
-    let (general, mut versions, mut rest) = (common.fold_into(code), Vec::new(), Vec::new());
+    let (general, mut versions, mut rest) = (common.fold_into(code, unrolls), Vec::new(), Vec::new());
     for (setting, nodes) in few(settings) {
-        let pays = |own: &kernweld_ir::Kernel| own.size() + MIN_SAVING.max(general.size() / 4) <= general.size();
-        match (setting != common && general.size() > MIN_SAVING).then(|| setting.fold_into(code)).filter(pays) {
+        let pays = |own: &kernweld_ir::Kernel| {
+            own.size() + MIN_SAVING.max(general.size() / 4) <= general.size() || has_loop(&general) && !has_loop(own)
+        };
+        match (setting != common && general.size() > MIN_SAVING).then(|| setting.fold_into(code, unrolls)).filter(pays)
+        {
             Some(own) => versions.push((analyse(own, &setting), nodes)),
             None => rest.extend(nodes),
         }
     }
     versions.extend((!rest.is_empty()).then(|| (analyse(general, &common), rest)));
     versions
+}
+
+fn has_loop(code: &kernweld_ir::Kernel) -> bool {
+    code.block_handles().any(|block| code[block].exit.successors().any(|to| to <= block))
 }
 
 /// The settings, made few by forgetting whatever differs most among them.
@@ -126,10 +135,10 @@ impl Setting {
         self
     }
 
-    fn fold_into(&self, code: &Code) -> kernweld_ir::Kernel {
+    fn fold_into(&self, code: &Code, unrolls: bool) -> kernweld_ir::Kernel {
         let argument = |offset: u32, ty: Type| {
             self.values[code.pieces.all.get_index_of(&Piece::Argument { offset, bytes: ty.bytes() })?]
         };
-        kernweld_ir::specialise(&code.ir, &Known { argument: &argument, grid: self.grid, block: self.block })
+        kernweld_ir::specialise(&code.ir, &Known { argument: &argument, grid: self.grid, block: self.block, unrolls })
     }
 }

@@ -24,6 +24,8 @@ struct Layouter<'a, 'b> {
     written: &'b Written,
     /// Rewriting a node that is launched alone lets it overlap its neighbours.
     rewrites_lone_nodes: bool,
+    /// Every launch must do nothing if the check of the tables has failed.
+    is_checked: bool,
 }
 
 struct Gatherer<'a, 'b> {
@@ -39,8 +41,10 @@ pub fn gather<'a>(
     windows: &[Window],
     programs: &mut Programs<'a>,
 ) -> Vec<Launch> {
-    let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch();
-    let layouter = Layouter { compilation, written: &region.written, rewrites_lone_nodes };
+    let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch()
+        || compilation.follows_computation(region);
+    let layouter =
+        Layouter { compilation, written: &region.written, rewrites_lone_nodes, is_checked: !region.tables.is_empty() };
     let mut gatherer = Gatherer { compilation, programs, launches: Vec::new() };
     for batch in windows.chunks(WINDOWS_AT_ONCE) {
         let footprints = batch.iter().flatten().flatten().flat_map(|&node| &compilation.nodes[node as usize].footprint);
@@ -51,6 +55,13 @@ pub fn gather<'a>(
             let parts = parts.into_iter().map(number).collect();
             gatherer.group(parts, compilation.options.target.processors.into());
         }
+    }
+    if layouter.is_checked {
+        let mut nodes = Vec::from_iter(windows.iter().flatten().flatten().copied());
+        nodes.sort_unstable();
+        let (program, instance) =
+            layout::in_order(compilation, nodes).expect("a checked region's nodes can all be chained");
+        gatherer.launches.push(Launch::InOrder([(gatherer.programs.insert_full(program).0, vec![instance])]));
     }
     gatherer.launches
 }
@@ -90,7 +101,8 @@ impl<'a> Layouter<'a, '_> {
             let lone =
                 Some(&self.compilation.nodes[first as usize]).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
             let packed = lone.map_or(1, |node| packing::factor(node, &self.compilation.options.target));
-            let gains = chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated || packed > 1;
+            let gains =
+                chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated || self.is_checked || packed > 1;
             let setting = Setting { written: self.written, crowding, has_own_launch, packed };
             match gains.then(|| layout::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),

@@ -83,8 +83,8 @@ pub struct Edge {
 pub enum EdgeKind {
     /// Start when `from` has finished.
     Full,
-    /// Both ends are fused kernels. The later one may start once every block of `from` has run
-    /// `griddepcontrol.launch_dependents`, and waits for the rest itself. Treating it as `Full` is always right.
+    /// From a fused kernel or one of the opaque computations, to a fused kernel. That may start once every block of
+    /// `from` has ended or run `griddepcontrol.launch_dependents`, and waits for the rest itself. Treating it as `Full` is always right.
     Dependent,
 }
 

@@ -51,6 +51,7 @@ impl fmt::Display for Step<'_> {
             (sites(|it| *it == Treatment::ReadOnly), "read-only"),
         ]);
         notes.extend(self.has_barrier.then(|| "after a barrier".into()));
+        notes.extend(self.is_optional.then(|| "when picked".into()));
         write!(out, "{}: {}", self.body.analysis.code.header.name, notes.join(", "))
     }
 }

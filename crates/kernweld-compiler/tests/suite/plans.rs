@@ -228,3 +228,24 @@ fn the_cpu_gets_no_barrier_for_part_of_a_block() {
     };
     assert_eq!((launches(64), launches(128)), (1, 2));
 }
+
+#[test]
+fn after_an_opaque_computation_a_kernel_starts_early_and_loads_nothing_until_it_has_waited() {
+    let mut sketch = Sketch::line(&[SHIFT], [FlatNode::Opaque, node(0, 100, (A, B, 1))]);
+    assert!(sketch.plan(Strategy::Balanced).kernels.is_empty());
+    sketch.options.computations.insert(0);
+    let plan = sketch.plan(Strategy::Balanced);
+    let kernweld_compiler::segments::Item::Command(command) = &plan.uncut[1] else { panic!("{plan}") };
+    assert_eq!(command.after[0].kind, EdgeKind::Dependent);
+    let place = |word| text(&plan).find(word);
+    assert!(
+        place("griddepcontrol.wait") < place("launch_dependents").min(place("ld.global")) && place(".nc").is_none()
+    );
+}
+
+#[test]
+fn nodes_whose_memory_may_be_mapped_twice_do_not_share_a_block() {
+    let (first, second) = (0x1234_0000, 0x5678_0000);
+    let plan = Sketch::line(&[MAP], [node(0, 1, (first, A, 1)), node(0, 1, (B, second, 1))]).plan(Strategy::Chains);
+    assert_eq!(groups(&plan), [[0], [1]]);
+}

@@ -5,7 +5,7 @@ use kernweld_compiler::{Obstacle, Strategy};
 use std::process::Command;
 
 /// Each leaves its result in `%f`, from `%u` and `%g`, and says whether it should be fused.
-const CASES: [(&str, bool); 18] = [
+const CASES: [(&str, bool); 19] = [
     ("mul.f32 %h, %u, %g; mul.f32 %k, %u, %u; add.f32 %f, %h, %k;", false),
     ("mul.f32 %h, %u, %g; neg.f32 %k, %h; sub.f32 %f, %g, %k;", false),
     (".local .f32 l; mul.f32 %h, %u, %g; st.local.f32 [l], %h; ld.local.f32 %k, [l]; add.f32 %f, %k, %g;", false),
@@ -13,6 +13,7 @@ const CASES: [(&str, bool); 18] = [
     ("div.full.f32 %h, %u, %g; add.f32 %f, %h, %g;", false),
     ("rcp.approx.f32 %h, %u; add.f32 %f, %h, %g;", false),
     ("mul.f32 %f, %u, 0f3F800000;", false),
+    ("mul.f32 %h, %u, %g; mul.f32 %f, %h, 0f40800000;", false),
     ("add.f32 %h, %u, %g; mul.f32 %f, %h, %g;", true),
     ("mul.f32 %h, %u, %g; fma.rn.f32 %f, %u, 0f3F800000, %h;", true),
     ("mul.f32 %h, %u, %g; st.global.f32 [%a], %h; ld.global.f32 %k, [%a]; add.f32 %f, %k, %g;", true),

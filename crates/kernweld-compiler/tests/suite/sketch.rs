@@ -66,11 +66,7 @@ impl Sketch {
     pub fn new(bodies: &[&str]) -> Sketch {
         let kernels = (0..).map(KernelId).zip(bodies.iter().map(|body| Arc::new(kernel(body)))).collect();
         let target = Target { sm: Some(90), processors: 132, shared_bytes: 227 << 10 };
-        Sketch {
-            graph: FlatGraph::default(),
-            kernels,
-            options: Options { level: Level::Full, target, varying: BTreeSet::new() },
-        }
+        Sketch { graph: FlatGraph::default(), kernels, options: Options::new(Level::Full, target) }
     }
 
     /// Each node after the one before, as a capture of one stream gives.

@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
     self, CUgraph, CUgraph_st, CUgraphEdgeData, CUgraphExec, CUgraphNode, CUgraphNode_st, CUuserObject_flags,
     CUuserObjectRetain_flags,
 };
-use kernweld_device::{Command, EdgeKind, Error, KernelRef, Original, Prebuilt, Result, Work};
+use kernweld_device::{Command, Edge, EdgeKind, Error, KernelRef, Original, Prebuilt, Result, Work};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::c_void;
@@ -48,6 +48,8 @@ pub struct Layout {
     /// The nodes that are one flat node each, by its index.
     pub by_index: BTreeMap<u32, Handle<CUgraphNode_st>>,
     pub opaque: BTreeSet<u32>,
+    /// The opaque nodes that are single kernels, which a dependent launch can follow.
+    pub kernels: BTreeSet<u32>,
     /// For each kernel whose only edge in is a dependent launch, the kernel that it follows.
     pub overlaps: BTreeMap<u32, u32>,
     /// Whether the executable obeys each node's priority.
@@ -131,6 +133,9 @@ impl OriginalGraph {
     fn rewrite(&self, mut commands: Vec<Command<KernelRef>>) -> Result<Template> {
         let unchanged: Vec<_> = commands.iter().map(|command| self.unchanged(command)).collect();
         for (command, node) in commands.iter_mut().zip(&unchanged) {
+            let follows_other =
+                |edge: &&mut Edge| unchanged[edge.from as usize].is_some_and(|it| !self.layout.kernels.contains(&it));
+            command.after.iter_mut().filter(follows_other).for_each(|edge| edge.kind = EdgeKind::Full);
             if let Some(&overlapped) = node.and_then(|node| self.layout.overlaps.get(&node))
                 && let [edge] = &mut command.after[..]
                 && unchanged[edge.from as usize] == Some(overlapped)

@@ -66,8 +66,7 @@ fn require_arguments(state: &Snapshot) -> Result<()> {
 
 fn plan(state: &Snapshot) -> Explanation {
     let (engine, sources, (memory, _)) = (&state.engine, state.sources(), state.memory());
-    let options =
-        Options { level: engine.settings.level, target: engine.target().clone(), varying: Default::default() };
+    let options = Options::new(engine.settings.level, engine.target().clone());
     let first = kernweld_compiler::compile(&state.graph, &sources, &memory, &options, state.strategies())
         .map(|mut plans| plans.next().map(|(_, plan)| plan));
     let failure = first.as_ref().err().map(|why| format!("the compiler gave up: {why}"));

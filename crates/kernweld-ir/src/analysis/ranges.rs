@@ -12,7 +12,7 @@ const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 
 /// A value equals some integer of its interval, modulo its width. `None` if no thread computes it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ranges(Vec<Option<Interval>>);
 
 fn whole(ty: Type, sign: Sign) -> Interval {
@@ -69,6 +69,27 @@ impl Ranges {
 
     pub fn constant(&self, value: Value, ty: Type) -> Option<u64> {
         self.0[value.index()].filter(|range| range.lo == range.hi).map(|range| range.lo as u64 & ty.mask())
+    }
+
+    /// How often a block that loops to itself runs, if that is the same in every thread and at most `most`.
+    pub(crate) fn trips(&self, kernel: &Kernel, flow: &Flow, block: Block, most: usize) -> Option<usize> {
+        let Exit::Branch(condition, edges) = &kernel[block].exit else { return None };
+        let (mut ranges, parameters) = (self.clone(), &kernel[block].parameters);
+        for (position, parameter) in parameters.iter().enumerate() {
+            let entries = flow.predecessors(block).iter().filter(|&&from| from != block);
+            let given = entries.flat_map(|&from| self.0[kernel.passed(from, block, position)?.index()]);
+            ranges.0[parameter.index()] = Some(normal(given.reduce(Interval::hull)?, kernel.ty(*parameter)));
+        }
+        for trip in 1..=most {
+            kernel.body(block).for_each(|instruction| ranges.compute(kernel, instruction));
+            let edge = &edges[1 - ranges.constant(*condition, Type::Bool)? as usize];
+            if edge.to != block {
+                return Some(trip);
+            }
+            let next: Vec<_> = edge.values.iter().map(|value| ranges.0[value.index()]).collect();
+            parameters.iter().zip(next).for_each(|(parameter, range)| ranges.0[parameter.index()] = range);
+        }
+        None
     }
 
     /// Says whether a parameter grew. Along a back edge, `growth` counts how often each has.
@@ -169,6 +190,7 @@ fn binary(op: Binary, ty: Type, a: Interval, b: Interval) -> Option<Interval> {
                 |mask: Interval, it: Interval| mask.lo == mask.hi && it.hi >> mask.lo.trailing_zeros().min(64) == 0;
             Interval::new(0, if is_outside(b, a) { 0 } else { a.hi.min(b.hi) })
         }
+        Binary::Xor if b == Interval::point(-1) => a.times(-1).plus(b),
         Binary::Or | Binary::Xor => {
             let (a, b) = both(Sign::Unsigned);
             let ones = (1i128 << (128 - a.hi.max(b.hi).leading_zeros())) - 1;

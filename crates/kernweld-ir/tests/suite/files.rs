@@ -34,7 +34,7 @@ fn simplifying() {
 #[test]
 fn specialising() {
     let argument = |_, ty| (ty == Type::B32).then_some(200);
-    let known = Known { argument: &argument, grid: Some([4, 1, 1]), block: Some([64, 1, 1]) };
+    let known = Known { argument: &argument, grid: Some([4, 1, 1]), block: Some([64, 1, 1]), unrolls: true };
     check("specialise", |input| printed(&specialise(&parse(input).unwrap(), &known)));
 }
 

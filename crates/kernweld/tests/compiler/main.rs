@@ -10,3 +10,4 @@ mod kernels;
 mod properties;
 mod rig;
 mod sabotage;
+mod tables;

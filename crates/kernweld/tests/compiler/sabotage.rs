@@ -75,7 +75,7 @@ fn caught(strategy: Strategy, tries: usize, damage: impl Fn(&mut Plan) -> bool) 
     buffers
         .iter()
         .for_each(|&at| memory.insert(Allocation { range: at..at + u64::from(BUFFER_BYTES), host_visible: false }));
-    let options = Options { level: Level::Full, target: target_named("sm_90").unwrap(), varying: Default::default() };
+    let options = Options::new(Level::Full, target_named("sm_90").unwrap());
     let differs = |seed| {
         let case = Case::random(seed);
         let text = kernels::module(&case.recipes);

@@ -44,6 +44,12 @@ fn is_unrounded(op: &Op) -> bool {
     matches!(op, Op::Float(FloatOp::Add | FloatOp::Sub | FloatOp::Mul, _, Mode { rounding: None, .. }))
 }
 
+fn is_scaling(kernel: &Kernel, instruction: &Instruction) -> bool {
+    let is_scale = |bits: u64| [0.125, 0.25, 0.5, 2.0, 4.0, 8.0].contains(&f32::from_bits(bits as u32).abs());
+    matches!(instruction.op, Op::Float(FloatOp::Mul, Number::F32, Mode { rounding: None, .. }))
+        && instruction.operands.iter().any(|&operand| kernel.constant(operand).is_some_and(is_scale))
+}
+
 fn may_contract(kernel: &Kernel) -> bool {
     let (is_product, spills) = results(kernel, |instruction| match instruction.op {
         Op::Float(FloatOp::Mul, ..) => is_unrounded(&instruction.op),
@@ -51,19 +57,26 @@ fn may_contract(kernel: &Kernel) -> bool {
         Op::Float(FloatOp::Rcp, _, mode) => instruction.op.is_approximate() && !mode.ftz,
         _ => false,
     });
-    kernel.code().filter(|it| is_unrounded(&it.op)).any(|Instruction { op, operands, .. }| {
-        // A multiply by one or an add of zero is dropped unless it names its rounding, and then leaves a NaN as it was.
-        let has_literal = |value: f32| {
-            let bits = |ty| if ty == Type::B64 { f64::from(value).to_bits() } else { value.to_bits().into() };
-            operands.iter().any(|&it| kernel.constant(it) == Some(bits(kernel.ty(it))))
-        };
-        let has_product = spills || operands.iter().any(|it| is_product[it.index()]);
-        match op {
-            Op::Float(FloatOp::Mul, ..) => has_literal(1.0) || has_literal(-1.0),
-            Op::Float(FloatOp::Add, ..) => has_product || has_literal(-0.0),
-            _ => has_product || has_literal(0.0),
-        }
-    })
+    // A multiply by 2, 4 or 8, or by one over those, can become a scale on the multiply before or after it.
+    let (is_scaled, _) = results(kernel, |instruction| is_scaling(kernel, instruction));
+    let merges = |it: &Instruction| {
+        let others = if is_scaling(kernel, it) { &is_product } else { &is_scaled };
+        matches!(it.op, Op::Float(FloatOp::Mul, ..)) && it.operands.iter().any(|operand| others[operand.index()])
+    };
+    kernel.code().any(merges)
+        || kernel.code().filter(|it| is_unrounded(&it.op)).any(|Instruction { op, operands, .. }| {
+            // A multiply by one or an add of zero is dropped unless it names its rounding, and then leaves a NaN as it was.
+            let has_literal = |value: f32| {
+                let bits = |ty| if ty == Type::B64 { f64::from(value).to_bits() } else { value.to_bits().into() };
+                operands.iter().any(|&it| kernel.constant(it) == Some(bits(kernel.ty(it))))
+            };
+            let has_product = spills || operands.iter().any(|it| is_product[it.index()]);
+            match op {
+                Op::Float(FloatOp::Mul, ..) => has_literal(1.0) || has_literal(-1.0),
+                Op::Float(FloatOp::Add, ..) => has_product || has_literal(-0.0),
+                _ => has_product || has_literal(0.0),
+            }
+        })
 }
 
 fn may_fold(kernel: &Kernel, is_unknown: &[bool]) -> bool {
