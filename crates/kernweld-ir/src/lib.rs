@@ -7,7 +7,6 @@
 pub mod analysis;
 mod builder;
 mod clean;
-mod divide;
 mod evaluate;
 mod fold;
 mod kernel;
@@ -23,7 +22,6 @@ mod verify;
 mod words;
 
 pub use builder::{Builder, Variable};
-pub use divide::multiply_to_divide;
 pub use kernel::*;
 pub use native::{Native, NativeOp};
 pub use op::*;

@@ -1,6 +1,8 @@
 //! Writes one copy of a kernel's instructions as PTX. What depends on the code around it is left to the caller.
 
+use super::divide::ByConstant;
 use super::writer::{Writer, at, int, vector};
+use crate::analysis::{Flow, Ranges};
 use crate::*;
 use kernweld_ptx::{self as ptx, Base, Guard, Operand, Reg, Symbol};
 use rustc_hash::FxHashMap;
@@ -10,6 +12,8 @@ pub struct Lowering<'a> {
     registers: FxHashMap<Value, Reg>,
     /// Edges write these, and a block copies them to its parameters. So no copy can clobber a value still in use.
     incoming: FxHashMap<Value, Reg>,
+    /// Found only if a division needs them.
+    ranges: Option<Ranges>,
 }
 
 /// The name of a kernel's table in any module that it is written into.
@@ -29,7 +33,7 @@ fn held(ty: Type) -> &'static str {
 
 impl<'a> Lowering<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
-        Lowering { kernel, registers: FxHashMap::default(), incoming: FxHashMap::default() }
+        Lowering { kernel, registers: FxHashMap::default(), incoming: FxHashMap::default(), ranges: None }
     }
 
     /// The register that holds a value. A constant is put into a new one.
@@ -183,6 +187,14 @@ impl<'a> Lowering<'a> {
                     format!("not.{}", held(ty))
                 }
             },
+            Binary::Div(sign) | Binary::Rem(sign)
+                if let Some(divisor @ 1..) = kernel.constant(operands[1]).filter(|_| ty >= Type::B32) =>
+            {
+                let ranges = self.ranges.get_or_insert_with(|| Ranges::of(kernel, &Flow::new(kernel)));
+                let division = ByConstant { op, ty, divisor, range: ranges.read(operands[0], ty, sign) };
+                let dividend = Operand::Reg(self.register(code, operands[0]));
+                return division.write(code, dividend);
+            }
             Binary::Mul => match self.widening_product(operands) {
                 Some((sign, first, second)) => {
                     let sources = [first, second].map(|factor| self.operand(code, factor)).into();

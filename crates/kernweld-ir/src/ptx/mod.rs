@@ -1,5 +1,6 @@
 //! From PTX, and back to it.
 
+mod divide;
 mod export;
 mod import;
 mod lower;

@@ -1,3 +1,4 @@
+mod divisions;
 mod files;
 mod identities;
 mod text;
