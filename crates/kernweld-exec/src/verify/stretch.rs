@@ -4,6 +4,7 @@ use crate::snapshot::Snapshot;
 use kernweld_device::{Command, FlatGraph, KernelRef, Work};
 use kernweld_graph::FlatNode;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Stretch {
@@ -11,33 +12,52 @@ pub struct Stretch {
     pub commands: Vec<Command<KernelRef>>,
     /// In the graph's order.
     pub nodes: Vec<u32>,
-    /// Whether it is one command that was cut out.
+    /// Whether it is one unit that was cut out.
     pub is_apart: bool,
     /// Whether it launches any generated kernel.
     pub fuses: bool,
 }
 
-/// Cuts out each command that has a node for which `is_apart` holds.
+/// Cuts out each unit that has a node for which `is_apart` holds.
 pub fn cut(state: &Snapshot, commands: &[Command<KernelRef>], is_apart: impl Fn(u32) -> bool) -> Vec<Stretch> {
-    let stands_apart = |command: &Command<KernelRef>| command.nodes.iter().any(|&node| is_apart(node));
     let is_generated = |command: &Command<KernelRef>| match &command.work {
         Work::Kernel(launch) => !state.kernels.values().any(|kernel| Arc::ptr_eq(&kernel.code, &launch.kernel)),
         _ => false,
     };
-    let (mut first, mut placed) = (0, BTreeSet::new());
-    let stretch = |run: &[Command<KernelRef>]| {
-        let mut commands = run.to_vec();
+    let mut runs: Vec<(Range<usize>, bool)> = Vec::new();
+    for unit in units(commands) {
+        let stands_apart = commands[unit.clone()].iter().flat_map(|command| &command.nodes).any(|&node| is_apart(node));
+        match runs.last_mut() {
+            Some((run, false)) if !stands_apart => run.end = unit.end,
+            _ => runs.push((unit, stands_apart)),
+        }
+    }
+    let mut placed = BTreeSet::new();
+    let stretch = |(run, is_apart): (Range<usize>, bool)| {
+        let (first, mut commands) = (run.start as u32, commands[run].to_vec());
         for command in &mut commands {
             command.after.retain(|edge| edge.from >= first);
             command.after.iter_mut().for_each(|edge| edge.from -= first);
         }
-        first += run.len() as u32;
-        let mut nodes = Vec::from_iter(run.iter().flat_map(|command| &command.nodes).copied());
+        let mut nodes = Vec::from_iter(commands.iter().flat_map(|command| &command.nodes).copied());
         nodes.retain(|&node| placed.insert(node));
         nodes.sort_unstable();
-        Stretch { commands, nodes, is_apart: stands_apart(&run[0]), fuses: run.iter().any(is_generated) }
+        Stretch { fuses: commands.iter().any(is_generated), commands, nodes, is_apart }
     };
-    commands.chunk_by(|one, next| !stands_apart(one) && !stands_apart(next)).map(stretch).collect()
+    runs.into_iter().map(stretch).collect()
+}
+
+/// The runs of commands that work only together. Most are one command. But launches that rely on a table lie between
+/// two kernels that stand for no node: its check, and the launch that takes their place if that fails.
+fn units<K>(commands: &[Command<K>]) -> Vec<Range<usize>> {
+    let (mut units, mut start, mut is_open) = (Vec::new(), 0, false);
+    for (end, command) in (1..).zip(commands) {
+        is_open ^= command.nodes.is_empty() && matches!(command.work, Work::Kernel(_));
+        if !is_open || end == commands.len() {
+            units.push(std::mem::replace(&mut start, end)..end);
+        }
+    }
+    units
 }
 
 /// Whether running the stretches' nodes in turn is a run of the graph.
@@ -55,4 +75,15 @@ pub fn keep_order(graph: &FlatGraph, stretches: &[Stretch]) -> bool {
         }
     }
     true
+}
+
+#[test]
+fn a_check_is_never_parted_from_the_launches_that_rely_on_it() {
+    let command = |nodes: &[u32]| {
+        let (grid, block, args, attributes) = ([1; 3], [1; 3], Arc::default(), Default::default());
+        let launch = kernweld_graph::Launch { kernel: (), grid, block, shared_bytes: 0, args, attributes };
+        Command { work: Work::Kernel(launch), after: Default::default(), nodes: nodes.into() }
+    };
+    let commands = [&[0][..], &[], &[1], &[2], &[], &[3]].map(command);
+    assert_eq!(units(&commands), [0..1, 1..5, 5..6]);
 }
