@@ -2,7 +2,7 @@
 
 use crate::snapshot::Snapshot;
 use kernweld_graph::{FlatNode, KernelId, Work};
-use kernweld_inspect::explanation::Census;
+use kernweld_inspect::explanation::{Census, INDEX_CHECK};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -84,6 +84,9 @@ impl<'a> Names<'a> {
 
     /// The launch that stands for `nodes`, by their labels where they have them.
     pub fn launch(&self, nodes: &[u32]) -> String {
+        if nodes.is_empty() {
+            return INDEX_CHECK.into();
+        }
         let mut counts = indexmap::IndexMap::new();
         for &node in nodes.iter().filter(|&&node| !self.is_empty(node)) {
             *counts.entry(self.label(node).label.unwrap_or_else(|| self.title(node))).or_insert(0) += 1;

@@ -4,7 +4,7 @@ use super::edges;
 use super::names::Names;
 use kernweld_compiler::{Command, EdgeKind, Plan, SegmentBody};
 use kernweld_graph::{FlatGraph, FlatNode, Work};
-use kernweld_inspect::explanation::{Link, LinkKind, Picture, Tile, counted, listed};
+use kernweld_inspect::explanation::{INDEX_CHECK, Link, LinkKind, Picture, Tile, counted, listed};
 
 /// How many of a launch's nodes its details name.
 pub const MOST_NAMED: usize = 8;
@@ -70,7 +70,11 @@ pub fn both(
             let total = census.values().sum();
             let (members, size) = (names.numbers(&command.nodes, MOST_NAMED), size_of(&command.work));
             let tile = Tile {
-                title: if total == 0 { "empty".into() } else { Vec::from_iter(census.keys().cloned()).join(" + ") },
+                title: match total {
+                    0 if command.work == Work::Empty => "empty".into(),
+                    0 => INDEX_CHECK.into(),
+                    _ => Vec::from_iter(census.keys().cloned()).join(" + "),
+                },
                 note: if total > 1 { counted(total, "node", "nodes") + " fused" } else { String::new() },
                 detail: format!("{place}\n{size}\n{}\n{members}", listed(&census)),
                 group,

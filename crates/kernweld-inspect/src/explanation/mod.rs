@@ -9,7 +9,7 @@ mod svg;
 mod text;
 
 pub use picture::{Link, LinkKind, Picture, Tile};
-pub use text::{counted, listed};
+pub use text::{INDEX_CHECK, counted, listed};
 
 use serde::Serialize;
 use std::collections::BTreeMap;

@@ -11,6 +11,9 @@ pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
+/// What a launch that stands for no node is.
+pub const INDEX_CHECK: &str = "a check of indices, or its fallback";
+
 pub fn listed(nodes: &Census) -> String {
     nodes.iter().map(|(name, count)| format!("{count} × {name}")).collect::<Vec<_>>().join(", ")
 }
@@ -26,7 +29,8 @@ fn lines<T>(out: &mut Formatter, indent: &str, items: &[T], most: usize, line: i
 
 fn group(group: &Group) -> String {
     let how = if group.fused { "fused" } else { "as given" };
-    let what = format!("{}, {how}: {}", counted(group.launches, "launch", "launches"), listed(&group.nodes));
+    let nodes = if group.nodes.is_empty() { INDEX_CHECK.into() } else { listed(&group.nodes) };
+    let what = format!("{}, {how}: {nodes}", counted(group.launches, "launch", "launches"));
     let bound = if group.launches > 1 { "up to " } else { "" };
     match group.blocks as usize {
         0 => what,
