@@ -18,6 +18,8 @@ FIRST_STEPS = 20
 WARM_UP_STEPS = 200
 BATCHES = 15
 STEPS_IN_A_BATCH = 10
+UNTIMED_STEPS = 100
+UNTIMED_S = 10
 
 
 class Running(NamedTuple):
@@ -36,6 +38,8 @@ def main(applications: dict[str, SetUp]) -> None:
     if len(sys.argv) != 2 or sys.argv[1] not in applications:
         sys.exit(f"give one of: {', '.join(applications)}")
     name = sys.argv[1]
+    if os.environ.get("UNTIMED") == "1":
+        return exercise(applications[name]())
     # Applications may set up side by side, but only one is timed at once, and then none is starting or ending.
     lock = os.open(os.path.join(tempfile.gettempdir(), "applications.lock"), os.O_CREAT | os.O_RDWR)
     fcntl.flock(lock, fcntl.LOCK_SH)
@@ -45,7 +49,7 @@ def main(applications: dict[str, SetUp]) -> None:
     set_up_s = time.perf_counter() - start
     for _ in range(FIRST_STEPS):
         batch(running, 1)
-    time.sleep(float(os.environ.get("PAUSE_S", "3")))
+    pause()
     fcntl.flock(lock, fcntl.LOCK_UN)
     fcntl.flock(lock, fcntl.LOCK_EX)
     time.sleep(0.5)
@@ -54,6 +58,20 @@ def main(applications: dict[str, SetUp]) -> None:
         print(json.dumps({"census": name} | census(running)), flush=True)
         # The profiler can hang an orderly exit.
         os._exit(0)
+
+
+def pause() -> None:
+    time.sleep(float(os.environ.get("PAUSE_S", "3")))
+
+
+def exercise(running: Running) -> None:
+    """Takes a few steps, and waits for no other application."""
+    batch(running, 3)
+    pause()
+    deadline = time.perf_counter() + UNTIMED_S
+    for _ in range(UNTIMED_STEPS):
+        if time.perf_counter() < deadline:
+            batch(running, 1)
 
 
 def measure(running: Running) -> dict[str, object]:
