@@ -4,7 +4,7 @@ use crate::harness::{program, succeed};
 
 #[test]
 fn math_is_accurate() {
-    assert_eq!(succeed(&mut program("tests/suite/device/math.hip")), "103 checks\n");
+    assert_eq!(succeed(&mut program("tests/suite/device/math.hip")), "126 checks\n");
 }
 
 #[test]

@@ -33,11 +33,13 @@ template <class T, class F> __global__ void tabulate(T *out, F function) {
 
 constexpr int BLOCK = 64, COUNT = 4 * BLOCK;
 
-template <class T, class F> std::vector<T> on_device(F function) {
-  T *out = to_device(std::vector<T>(COUNT));
-  hipLaunchKernelGGL(HIP_KERNEL_NAME(tabulate<T, F>), COUNT / BLOCK, BLOCK, 0, 0, out, function);
+template <class T, class F> std::vector<T> on_device(F function, int count = COUNT) {
+  T *out = to_device(std::vector<T>(count));
+  hipLaunchKernelGGL(HIP_KERNEL_NAME(tabulate<T, F>), count / BLOCK, BLOCK, 0, 0, out, function);
   require(hipGetLastError());
-  return to_host(out, COUNT);
+  std::vector<T> results = to_host(out, count);
+  require(hipFree(out));
+  return results;
 }
 
 template <class T, class F> void compare(const char *name, const std::vector<T> &found, F wanted) {

@@ -1,58 +1,113 @@
-// Each math function, in float and double, against the host's long double. The bounds are OpenCL's, which libclc keeps.
+// Each math function, in float and double, against the host's long double, over the whole range. The bounds are those
+// that CUDA states: how many representable numbers a result may be from the correctly rounded one.
+//
+// An argument gives the number of inputs for each function, and has the worst of each printed.
 #include "check.h"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 
-// Inputs spread evenly over [low, high] and, if `everywhere`, each pair of special values and magnitudes of every size.
-template <class T> std::vector<T> inputs(T low, T high, bool everywhere, int salt) {
+using Exact = long double;
+static int sweep = 2048;
+static bool is_verbose = false;
+
+// Where functions change their method, overflow, underflow or cross zero.
+const double LANDMARKS[] = {0.5,     1,       1.4616321449683623, 2,       3,       M_PI_2,  M_PI,    9.19,    10.05,
+                            14.17,   26.55,   27.23,              35.04,   38.53,   44.85,   87.34,   88.72,   89.42,
+                            103.97,  126,     128,                149,     171.62,  177.5,   308.25,  323.3,   708.4,
+                            709.78,  710.48,  745.13,             1022,    1024,    1074,    4.08e36, 2.556e305};
+
+template <class T> T input(unsigned long long random, int kind, T low, T high) {
   using Limits = std::numeric_limits<T>;
-  std::vector<T> values;
-  T special[] = {0, -0., 1, -1, 0.5, Limits::max(), Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()};
-  for (int i = 0; everywhere && i < 81; i++) values.push_back(special[salt == 1 ? i % 9 : i / 9]);
-  while (values.size() < COUNT) {
-    auto random = bits(values.size() + salt * COUNT);
-    T unit = T(random >> 11) / T(1ull << 53);
-    int exponent = int(random % 1021) * (Limits::max_exponent - 8) / 510 - (Limits::max_exponent - 8);
-    values.push_back(everywhere && values.size() % 2 ? std::ldexp(2 * unit - 1, exponent) : low + (high - low) * unit);
+  unsigned long long more = bits(random);
+  T unit = T(random >> 11) / T(1ull << 53), sign = more & 1 ? -1 : 1;
+  int pick = int(more >> 40), exponents = Limits::max_exponent - Limits::min_exponent + Limits::digits;
+  switch (kind) {
+  case 0: return sign * std::ldexp((1 + unit) / 2, Limits::max_exponent - pick % exponents);
+  case 1: return sign * std::ldexp(unit, pick % 40 - 28);
+  case 2: return sign * T(LANDMARKS[pick % std::size(LANDMARKS)] *
+                          (1 + std::ldexp(2 * unit - 1, -(pick >> 8) % Limits::digits)));
+  case 3: return sign * (pick % 2 ? std::ldexp(unit, Limits::min_exponent + 2 - pick % 31)
+                                  : std::ldexp(unit, Limits::max_exponent - pick % 3));
+  case 4: return T(std::round(2 * (low + (high - low) * unit))) / 2 +
+                 (pick % 2 ? 0 : std::ldexp(sign * unit, -pick % 20));
+  default: return low + (high - low) * unit;
   }
+}
+
+// Each pair of special values, and then numbers of every size, with more of them in [low, high].
+template <class T> std::vector<T> inputs(T low, T high, int which) {
+  using Limits = std::numeric_limits<T>;
+  T special[] = {0, -0., 1, -1, 0.5, 2, -3, Limits::denorm_min(), -Limits::min(), Limits::max(), -Limits::max(),
+                 Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()};
+  std::vector<T> values;
+  for (int i = 0; i < 14 * 14; i++) values.push_back(special[which ? i / 14 : i % 14]);
+  for (int i = values.size(); i < sweep; i++)
+    values.push_back(input(bits(2 * i + which), (which ? i / 8 : i) % 8, low, high));
   return values;
 }
 
-template <class T> bool close(T found, long double exact, double ulps) {
-  T rounded = T(exact);
-  if (std::isnan(rounded)) return std::isnan(found);
-  // OpenCL lets a library flush what is subnormal.
-  if (std::fabs(rounded) < std::numeric_limits<T>::min()) return std::fabs(found) <= std::numeric_limits<T>::min();
-  long double ulp = std::ldexp(1.0L, std::ilogb(rounded) + 1 - std::numeric_limits<T>::digits);
-  return found == rounded || std::fabs(found - exact) <= ulps * ulp;
+// A zero of the wrong sign, or a NaN on one side, is as far as can be.
+template <class T> double distance(T found, T wanted) {
+  if (std::isnan(found) || std::isnan(wanted)) return std::isnan(found) && std::isnan(wanted) ? 0 : INFINITY;
+  if (std::signbit(found) != std::signbit(wanted)) return INFINITY;
+  unsigned long long a = 0, b = 0;
+  memcpy(&a, &found, sizeof(T)), memcpy(&b, &wanted, sizeof(T));
+  return a > b ? a - b : b - a;
 }
 
-template <class T, class Device, class Host>
-void accurate(const char *name, double ulps, T low, T high, bool everywhere, Device device, Host host) {
-  std::vector<T> xs = inputs(low, high, everywhere, 1), ys = inputs(low, high, everywhere, 2);
+// `host` may decline an input, by giving `ANY`.
+const Exact ANY = std::numeric_limits<Exact>::max();
+
+template <class T, class Device>
+void accurate(const char *name, double ulps, T low, T high, Device device, Exact (*host)(Exact, Exact)) {
+  std::vector<T> xs = inputs(low, high, 0), ys = inputs(low, high, 1);
   T *x = to_device(xs), *y = to_device(ys);
-  std::vector<T> found = on_device<T>([=] __device__(int i) { return device(x[i], y[i]); });
-  checks++;
-  for (int i = 0; i < COUNT; i++) {
-    long double exact = host((long double)xs[i], (long double)ys[i]);
-    if (close(found[i], exact, ulps)) continue;
-    fprintf(stderr, "%s in %zu bytes, of %.17g and %.17g: %.17g, not %.21Lg\n", name, sizeof(T), xs[i], ys[i], found[i], exact);
-    failures++;
-    return;
+  std::vector<T> found = on_device<T>([=] __device__(int i) { return device(x[i], y[i]); }, sweep);
+  require(hipFree(x)), require(hipFree(y));
+  int at = 0;
+  double worst = -1;
+  for (int i = 0; i < sweep; i++) {
+    Exact exact = host(xs[i], ys[i]);
+    if (double error = distance(found[i], T(exact)); exact != ANY && error > worst) worst = error, at = i;
   }
+  checks++, failures += worst > ulps;
+  if (worst > ulps || is_verbose)
+    fprintf(stderr, "%s in %zu bytes is off by %g of %g, for %.17g and %.17g: %.17g, not %.21Lg\n", name,
+            sizeof(T), worst,
+            ulps, xs[at], ys[at], found[at], host(xs[at], ys[at]));
 }
 
-#define AGAINST(T, device, host, ulps, low, high, everywhere)                                                          \
-  accurate<T>(#device, ulps, low, high, everywhere, [] __device__(T x, T y) { return device; },                        \
-              [](long double x, long double y) { return host; })
-#define BOTH(device, host, ...) (AGAINST(float, device, host, __VA_ARGS__), AGAINST(double, device, host, __VA_ARGS__))
-#define ALL(call, ulps, low, high) BOTH(std::call, std::call, ulps, low, high, true)
+#define AGAINST(T, device, host, ulps, low, high)                                                                      \
+  accurate<T>(#device, ulps, low, high, [] __device__(T x, T y) -> T { return device; },                               \
+              [](Exact x, Exact y) -> Exact { using Real [[maybe_unused]] = T; return host; })
+#define BOTH(device, host, floats, doubles, ...)                                                                       \
+  (AGAINST(float, device, host, floats, __VA_ARGS__), AGAINST(double, device, host, doubles, __VA_ARGS__))
+#define ALL(call, ...) BOTH(std::call, std::call, __VA_ARGS__)
+// Rounding to long double first would round twice.
+#define EXACT(call, ...) BOTH(call, [](Real x, Real y) { return call; }(x, y), 0, 0, __VA_ARGS__)
 
-template <class T> __host__ __device__ T split(T x) {
+template <class T> __host__ __device__ T split(T x, bool wants_exponent) {
   int exponent = 0;
-  T whole, fraction = std::frexp(x, &exponent);
-  return std::modf(x, &whole) == x - whole ? fraction + exponent : 0;
+  T fraction = std::frexp(x, &exponent);
+  return wants_exponent && std::isfinite(x) ? exponent : fraction;
+}
+
+template <class T> __host__ __device__ T part(T x, bool wants_whole) {
+  T whole, fraction = std::modf(x, &whole);
+  return wants_whole ? whole : fraction;
+}
+
+// Only the quotient's sign and last three bits are promised.
+template <class T> __host__ __device__ T divided(T x, T y, bool wants_quotient) {
+  int quotient = 0;
+  T rest = std::remquo(x, y, &quotient);
+  return wants_quotient && rest == rest ? quotient % 8 : rest;
+}
+
+template <class T> __host__ __device__ int whole(T y) {
+  return std::fabs(y) < 3000 ? int(y) : y < 0 ? INT_MIN : INT_MAX;
 }
 
 template <class T> __device__ T sine_or_cosine(T x, bool cosine) {
@@ -61,32 +116,63 @@ template <class T> __device__ T sine_or_cosine(T x, bool cosine) {
   return both[cosine];
 }
 
-int main() {
-  ALL(fabs(x), 0, -9, 9), ALL(floor(x), 0, -9, 9), ALL(ceil(x), 0, -9, 9), ALL(trunc(x), 0, -9, 9);
-  ALL(round(x), 0, -9, 9), ALL(rint(x), 0, -9, 9), ALL(sqrt(x), 0.5, 0, 9), ALL(logb(x), 0, -9, 9);
-  ALL(copysign(x, y), 0, -9, 9), ALL(fmin(x, y), 0, -9, 9), ALL(fmax(x, y), 0, -9, 9), ALL(fdim(x, y), 0.51, -9, 9);
-  ALL(fma(x, y, x), 0.51, -9, 9), ALL(fmod(x, y), 0, -9, 9), ALL(remainder(x, y), 0, -9, 9), ALL(ldexp(x, 5), 0, -9, 9);
-  ALL(sin(x), 4, -9, 9), ALL(cos(x), 4, -9, 9), ALL(tan(x), 5, -9, 9);
-  ALL(asin(x), 4, -1, 1), ALL(acos(x), 4, -1, 1), ALL(atan(x), 5, -9, 9), ALL(atan2(x, y), 6, -9, 9);
-  ALL(sinh(x), 4, -9, 9), ALL(cosh(x), 4, -9, 9), ALL(tanh(x), 5, -9, 9);
-  ALL(asinh(x), 4, -9, 9), ALL(acosh(x), 4, 1, 9), ALL(atanh(x), 5, -1, 1);
-  ALL(exp(x), 3, -80, 80), ALL(exp2(x), 3, -120, 120), ALL(expm1(x), 3, -9, 9), ALL(pow(x, y), 16, 0, 9);
-  ALL(log(x), 3, 0, 9), ALL(log2(x), 3, 0, 9), ALL(log10(x), 3, 0, 9), ALL(log1p(x), 2, -1, 9);
-  ALL(cbrt(x), 2, -9, 9), ALL(hypot(x, y), 4, -9, 9), ALL(erf(x), 16, -4, 4), ALL(erfc(x), 16, -4, 4);
-  BOTH(std::lgamma(x), std::lgamma(x), 16, 3, 30, false);
-  BOTH(std::tgamma(x), std::tgamma(x), 16, -4, 6, false);
-  BOTH(split(x), split(x), 0.5, -99, 99, false);
-  BOTH(rsqrt(x), 1 / std::sqrt(x), 2, 0, 9, true);
-  BOTH(exp10(x), std::pow(10, x), 3, -30, 30, true);
-  BOTH(sinpi(x), std::sin(x * M_PIl), 4, -0.9, 0.9, false);
-  BOTH(sine_or_cosine(x, y < 0), y < 0 ? std::cos(x) : std::sin(x), 4, -9, 9, true);
-  BOTH(min(x, y) + max(x, 1), std::fmin(x, y) + std::fmax(x, 1), 0.51, -9, 9, false);
-  AGAINST(float, expf(x) + sinf(y), std::exp(x) + std::sin(y), 4, 1, 3, false);
-  AGAINST(float, __expf(x) + __logf(y) + __sinf(x) + __powf(x, y), std::exp(x) + std::log(y) + std::sin(x) + std::pow(x, y), 32, 1, 3, false);
+// The reduction is exact, so this is accurate at the zeros too.
+Exact sine_of_half_turns(Exact x) {
+  Exact rest = std::remainder(x, 2.0L), folded = std::fabs(rest) > 0.5 ? std::copysign(1.0L, rest) - rest : rest;
+  return folded == 0 ? std::copysign(0.0L, x) : std::sin(folded * M_PIl);
+}
+
+Exact cosine_of_half_turns(Exact x) { return std::sin((0.5L - std::fabs(std::remainder(x, 2.0L))) * M_PIl); }
+
+// Far out, rounding the argument even to long double would show, so what that loses is put back.
+Exact normal_distribution(Exact x) {
+  Exact root = std::sqrt(0.5L), z = -x * root;
+  Exact lost = std::fma(-x, root, -z) - x * std::fma(-root, root, 0.5L) / (2 * root);
+  return std::fabs(x) < 40 ? std::erfc(z) / 2 - lost * std::exp(-z * z) / std::sqrt(M_PIl) : std::erfc(z) / 2;
+}
+
+// CUDA states no bound among the zeros on the left.
+template <class T> Exact log_gamma(Exact x) {
+  return x < -2.2637 && x > (sizeof(T) == 4 ? -10.001 : -23.0001) ? ANY : std::lgamma(x);
+}
+
+int main(int count, char **arguments) {
+  if (count > 1) sweep = atoi(arguments[1]) / BLOCK * BLOCK, is_verbose = true;
+  EXACT(std::fabs(x), -9, 9), EXACT(std::floor(x), -9, 9), EXACT(std::ceil(x), -9, 9), EXACT(std::trunc(x), -9, 9);
+  EXACT(std::round(x), -9, 9), EXACT(std::rint(x), -9, 9), EXACT(std::sqrt(x), 0, 9), EXACT(std::logb(x), -9, 9);
+  EXACT(std::copysign(x, y), -9, 9), EXACT(std::fmin(x, y) + 0, -9, 9), EXACT(std::fmax(x, y) + 0, -9, 9);
+  EXACT(std::fdim(x, y), -9, 9), EXACT(std::fma(x, y, x), -9, 9), EXACT(std::nextafter(x, y), -9, 9);
+  EXACT(std::fmod(x, y), -9, 9), EXACT(std::remainder(x, y), -9, 9);
+  EXACT(divided(x, y, false), -9, 9), EXACT(divided(x, y, true), -9, 9);
+  EXACT(std::ldexp(x, whole(y)), -1100, 1100), EXACT(split(x, y < 0), -9, 9), EXACT(part(x, y < 0), -9, 9);
+  EXACT(x != 0 && std::isfinite(x) ? std::ilogb(x) : 0, -9, 9);
+
+  ALL(sin(x), 2, 2, -9, 9), ALL(cos(x), 2, 2, -9, 9), ALL(tan(x), 4, 2, -9, 9);
+  BOTH(sine_or_cosine(x, y < 0), y < 0 ? std::cos(x) : std::sin(x), 2, 2, -9, 9);
+  BOTH(sinpi(x), sine_of_half_turns(x), 1, 2, -9, 9), BOTH(cospi(x), cosine_of_half_turns(x), 1, 2, -9, 9);
+  ALL(asin(x), 2, 2, -1, 1), ALL(acos(x), 2, 2, -1, 1), ALL(atan(x), 2, 2, -9, 9), ALL(atan2(x, y), 3, 2, -9, 9);
+  ALL(sinh(x), 3, 2, -9, 9), ALL(cosh(x), 2, 1, -9, 9), ALL(tanh(x), 2, 1, -3, 3);
+  ALL(asinh(x), 3, 3, -9, 9), ALL(acosh(x), 4, 3, 1, 9), ALL(atanh(x), 3, 2, -1, 1);
+  ALL(exp(x), 2, 1, -110, 90), ALL(exp2(x), 2, 1, -160, 130), ALL(expm1(x), 1, 1, -3, 3), ALL(pow(x, y), 4, 2, -60, 60);
+  BOTH(exp10(x), std::pow(10.0L, x), 2, 1, -46, 39);
+  ALL(log(x), 1, 1, 0, 3), ALL(log2(x), 1, 1, 0, 3), ALL(log10(x), 2, 1, 0, 3), ALL(log1p(x), 1, 1, -1, 3);
+  ALL(cbrt(x), 1, 1, -9, 9), ALL(hypot(x, y), 3, 2, -9, 9);
+  BOTH(rsqrt(x), 1 / std::sqrt(x), 2, 1, 0, 9), BOTH(rcbrt(x), 1 / std::cbrt(x), 1, 1, -9, 9);
+  BOTH(rhypot(x, y), 1 / std::hypot(x, y), 2, 1, -9, 9);
+  BOTH(norm3d(x, y, x), std::hypot(std::hypot(x, y), x), 3, 2, -9, 9);
+  BOTH(rnorm3d(y, y, x), 1 / std::hypot(std::hypot(y, y), x), 2, 1, -9, 9);
+  ALL(erf(x), 2, 2, -4, 4), ALL(erfc(x), 4, 5, -2, 28), BOTH(normcdf(x), normal_distribution(x), 5, 5, -39, 6);
+  BOTH(std::lgamma(x), log_gamma<Real>(x), 6, 4, -30, 30), ALL(tgamma(x), 5, 10, -190, 175);
+
+  BOTH(min(x, y) + 0, std::fmin(x, y) + 0, 0, 0, -9, 9), BOTH(max(x, 1), std::fmax(x, 1), 0, 0, -9, 9);
+  AGAINST(float, __expf(x) + __logf(y) + __sinf(x) + __powf(x, y),
+          x >= 1 && x <= 3 && y >= 1 && y <= 3 ? std::exp(x) + std::log(y) + std::sin(x) + std::pow(x, y) : ANY,
+          32, 1, 3);
 
   // Integers and mixed arguments are promoted to double.
   SAME(double, std::sqrt(i) + pow(2.f, i % 9) + std::floor(i), std::sqrt(i) + (1 << i % 9) + i);
-  SAME(long, lround(i / 2.f) + std::abs(5 - i) + isnan(i / 3.) + std::ilogb(i + 1.f), (i + 1) / 2 + std::abs(5 - i) + std::ilogb(i + 1.f));
-  SAME(float, nextafterf(i + 1, 0), std::nextafter(i + 1.f, 0.f));
+  SAME(long, lround(i / 2.f) + std::abs(5 - i) + isnan(i / 3.) + std::ilogb(i + 1.f),
+       (i + 1) / 2 + std::abs(5 - i) + std::ilogb(i + 1.f));
+  SAME(float, nextafterf(i + 1, 0) + expf(0), std::nextafter(i + 1.f, 0.f) + 1);
   return finish();
 }

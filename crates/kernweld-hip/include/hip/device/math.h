@@ -103,14 +103,17 @@ KW_STANDARD(fma, KW_REAL, KW_XYZ, KW_BUILTIN(fma, x, y, z))
 KW_STANDARD(ldexp, KW_REAL, KW_XN, KW_BUILTIN(ldexp, x, n))
 KW_STANDARD(frexp, KW_REAL, KW_X_INT, KW_BUILTIN(frexp, x, out))
 
-KW_UNARY(sin, 3) KW_UNARY(cos, 3) KW_UNARY(tan, 3) KW_UNARY(asin, 4) KW_UNARY(acos, 4) KW_UNARY(atan, 4)
-KW_UNARY(tanh, 4) KW_UNARY(asinh, 5) KW_UNARY(acosh, 5) KW_UNARY(atanh, 5)
-KW_UNARY(exp, 3) KW_UNARY(exp2, 4) KW_UNARY(expm1, 5) KW_UNARY(cbrt, 4)
+KW_UNARY(cos, 3) KW_UNARY(asin, 4) KW_UNARY(acos, 4)
+KW_UNARY(tanh, 4) KW_UNARY(asinh, 5) KW_UNARY(acosh, 5) KW_UNARY(atanh, 5) KW_UNARY(cbrt, 4)
 KW_UNARY(log, 3) KW_UNARY(log2, 4) KW_UNARY(log10, 5) KW_UNARY(log1p, 5) KW_UNARY(logb, 4)
-KW_UNARY(erf, 3) KW_UNARY(erfc, 4) KW_UNARY(lgamma, 6) KW_UNARY(tgamma, 6)
-KW_BINARY(pow, 3) KW_BINARY(hypot, 5) KW_BINARY(fmod, 4) KW_BINARY(remainder, 9)
-KW_BINARY(nextafter, 9)
-KW_EXTENSION(exp10, 5) KW_EXTENSION(sinpi, 5) KW_EXTENSION(cospi, 5)
+KW_BINARY(pow, 3) KW_BINARY(hypot, 5)
+KW_EXTENSION(exp10, 5)
+
+/* As doubles, these would lose a zero's sign. */
+#define KW_ODD(name, length)                                                                                           \
+  KW_LIBCLC(name, length, KW_REAL, KW_X, f, d)                                                                         \
+  KW_STANDARD(name, KW_REAL, KW_X, sizeof(Real) == 8 && x == 0 ? x : __kw_##name(x))
+KW_ODD(sin, 3) KW_ODD(tan, 3) KW_ODD(atan, 4) KW_ODD(expm1, 5) KW_ODD(erf, 3)
 
 /* Given a NaN, these would read outside their tables. */
 KW_LIBCLC(sinh, 4, KW_REAL, KW_X, f, d)
@@ -122,22 +125,44 @@ KW_STANDARD(atan2, KW_REAL, KW_XY, x != x || y != y ? x + y : __kw_atan2(x, y))
 
 KW_LIBCLC(ilogb, 5, KW_INT, KW_X, f, d)
 KW_LIBCLC(modf, 4, KW_REAL, KW_X_REAL, fPf, dPd)
-KW_LIBCLC(remquo, 6, KW_REAL, KW_XY_INT, ffPi, ddPi)
 KW_LIBCLC(sincos, 6, KW_REAL, KW_X_REAL, fPf, dPd)
 KW_STANDARD(ilogb, KW_INT, KW_X, __kw_ilogb(x))
 KW_STANDARD(scalbn, KW_REAL, KW_XN, ldexp(x, n))
 KW_STANDARD(scalbln, KW_REAL, KW_XL, ldexp(x, int(n < -4096 ? -4096 : n > 4096 ? 4096 : n)))
 KW_STANDARD(modf, KW_REAL, KW_X_REAL, __kw_modf(x, out))
-KW_STANDARD(remquo, KW_REAL, KW_XY_INT, __kw_remquo(x, y, out))
-
-KW_MATH(sincos, KW_VOID, KW_X_PAIR, void(*sine = __kw_sincos(x, cosine)))
-KW_MATH(sincospi, KW_VOID, KW_X_PAIR, void((*sine = sinpi(x), *cosine = cospi(x))))
+KW_MATH(sincos, KW_VOID, KW_X_PAIR,
+        void((*sine = __kw_sincos(x, cosine), *sine = sizeof(Real) == 8 && x == 0 ? x : *sine)))
 KW_MATH(rsqrt, KW_REAL, KW_X, 1 / sqrt(x))
 KW_MATH(rcbrt, KW_REAL, KW_X, 1 / cbrt(x))
-KW_MATH(rhypot, KW_REAL, KW_XY, 1 / hypot(x, y))
-KW_MATH(norm3d, KW_REAL, KW_XYZ, hypot(hypot(x, y), z))
-KW_MATH(rnorm3d, KW_REAL, KW_XYZ, 1 / norm3d(x, y, z))
-KW_MATH(normcdf, KW_REAL, KW_X, Real(__kw_erfc(x * -0.70710678118654752440) / 2))
+
+KW_LIBCLC(exp, 3, KW_REAL, KW_X, f, d)
+KW_LIBCLC(exp2, 4, KW_REAL, KW_X, f, d)
+KW_LIBCLC(erfc, 4, KW_REAL, KW_X, f, d)
+KW_LIBCLC(lgamma, 6, KW_REAL, KW_X, f, d)
+KW_LIBCLC(sinpi, 5, KW_REAL, KW_X, f, d)
+KW_LIBCLC(cospi, 5, KW_REAL, KW_X, f, d)
+KW_LIBCLC(nextafter, 9, KW_REAL, KW_XY, ff, dd)
+
+#include "whole_range.h"
+
+KW_STANDARD(exp, KW_REAL, KW_X, kernweld_detail::exp(x))
+KW_STANDARD(exp2, KW_REAL, KW_X, kernweld_detail::exp2(x))
+KW_STANDARD(erfc, KW_REAL, KW_X, Real(__kw_erfc(double(x))))
+KW_STANDARD(lgamma, KW_REAL, KW_X,
+            __builtin_isinf(x) ? fabs(x) : fabs(x) < Real(1e-18) ? -log(fabs(x)) : __kw_lgamma(x))
+KW_STANDARD(tgamma, KW_REAL, KW_X, Real(kernweld_detail::gamma(x)))
+KW_STANDARD(nextafter, KW_REAL, KW_XY, kernweld_detail::zero_signed_as(x == 0 ? y : x, __kw_nextafter(x, y)))
+KW_STANDARD(fmod, KW_REAL, KW_XY, kernweld_detail::divide(x, y, false))
+KW_STANDARD(remainder, KW_REAL, KW_XY, kernweld_detail::divide(x, y, true))
+KW_STANDARD(remquo, KW_REAL, KW_XY_INT, kernweld_detail::divide(x, y, true, out))
+
+KW_MATH(sinpi, KW_REAL, KW_X, kernweld_detail::zero_signed_as(x, Real(__kw_sinpi(double(x)))))
+KW_MATH(cospi, KW_REAL, KW_X, kernweld_detail::zero_signed_as(Real(1), Real(__kw_cospi(double(x)))))
+KW_MATH(sincospi, KW_VOID, KW_X_PAIR, void((*sine = sinpi(x), *cosine = cospi(x))))
+KW_MATH(rhypot, KW_REAL, KW_XY, kernweld_detail::length(x, y, Real(0), true))
+KW_MATH(norm3d, KW_REAL, KW_XYZ, kernweld_detail::length(x, y, z, false))
+KW_MATH(rnorm3d, KW_REAL, KW_XYZ, kernweld_detail::length(x, y, z, true))
+KW_MATH(normcdf, KW_REAL, KW_X, Real(kernweld_detail::normal_distribution(x)))
 
 KW_DEVICE float fdividef(float x, float y) { return x / y; }
 KW_DEVICE float nanf(const char *) { return __builtin_nanf(""); }
