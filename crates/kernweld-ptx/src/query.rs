@@ -190,6 +190,25 @@ impl Function {
         self.params.iter().map(place).collect()
     }
 
+    /// The bytes of the argument buffer that it may read. A parameter whose address is taken counts whole.
+    pub fn param_reads(&self) -> Vec<std::ops::Range<usize>> {
+        let (layout, mut reads) = (self.param_layout(), Vec::new());
+        for instruction in self.body.iter().flat_map(Body::instructions) {
+            instruction.visit_operands(&mut |operand| {
+                let Some(&Symbol::Param(index)) = operand.symbol() else { return };
+                let whole = layout[index as usize].clone();
+                reads.push(match (operand, instruction.ty()) {
+                    (&Operand::Address(_, offset), Some(ty)) if instruction.opcode == "ld" => {
+                        let start = whole.start.saturating_add_signed(offset as isize);
+                        start..start.saturating_add((ty.bytes() * instruction.lanes()) as usize)
+                    }
+                    _ => whole,
+                });
+            });
+        }
+        reads
+    }
+
     pub fn attribute(&self, name: &str) -> Option<&[u64]> {
         self.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.values[..])
     }

@@ -54,6 +54,8 @@ pub(crate) struct Entry {
     pub id: KernelId,
     pub loaded: LoadedKernel,
     pub parameters: Vec<Range<usize>>,
+    /// For each 8 bytes of the arguments, whether the kernel reads any of them.
+    pub reads_word: Vec<bool>,
     pub limits: LaunchLimits,
 }
 
@@ -171,7 +173,12 @@ impl Module {
         };
         let source = kernweld_compiler::Kernel::new(source.clone(), function.name.clone(), addresses.clone());
         let loaded = LoadedKernel { source: kernweld_exec::Source::Ptx(Arc::new(source)), code };
-        Ok(Entry { id: KernelId(unique_id()), loaded, parameters: function.param_layout(), limits })
+        let parameters = function.param_layout();
+        let mut reads_word = vec![false; parameters.last().map_or(0, |last| last.end / 8)];
+        for bytes in function.param_reads() {
+            reads_word.iter_mut().take(bytes.end.div_ceil(8)).skip(bytes.start / 8).for_each(|read| *read = true);
+        }
+        Ok(Entry { id: KernelId(unique_id()), loaded, parameters, reads_word, limits })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Stream capture.
 
 use super::node::{node_handle, nodes};
-use super::{get, handle_of, own};
+use super::{OWNED, get, handle_of, own};
 use crate::abi::*;
 use crate::call::call;
 use crate::error::{Result, check_flags, failure, invalid, require};
@@ -66,15 +66,18 @@ pub extern "C" fn hipStreamBeginCaptureToGraph(
 #[unsafe(no_mangle)]
 pub extern "C" fn hipStreamEndCapture(stream: hipStream_t, graph: Out<hipGraph_t>) -> hipError_t {
     call(|device| {
-        require!(!graph.is_null(), "`graph` is null");
         let stream = stream::get(device, stream)?;
-        let id = || internal::capture_info(&stream).ok().flatten().map(|capture| capture.id);
+        let capture = || internal::capture_info(&stream).ok().flatten();
+        let is_held = || capture().is_some_and(|capture| OWNED.find(handle_of(&capture.graph)).is_some());
+        require!(!graph.is_null() || is_held(), "`graph` is null, and the capture is not into a graph that you hold");
+        let id = || capture().map(|capture| capture.id);
         let (before, ended) = (id(), stream.end_capture());
         if let Some(over) = before.filter(|_| id().is_none()) {
             LENT.lock().retain(|&(capture, _), _| capture != over);
             graph.offer(0);
         }
-        graph.set("graph", own(ended?))
+        graph.offer(own(ended?));
+        Ok(())
     })
 }
 

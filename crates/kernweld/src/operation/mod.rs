@@ -207,7 +207,12 @@ impl Operation {
             }
             _ => (&[], [None, None]),
         };
-        arguments.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).chain(sides.into_iter().flatten())
+        let is_read = |index: usize| match self.action() {
+            Action::Kernel(kernel, _) => kernel.entry().reads_word.get(index) == Some(&true),
+            _ => true,
+        };
+        let words = arguments.as_chunks().0.iter().enumerate().filter(move |&(index, _)| is_read(index));
+        words.map(|(_, &word)| u64::from_ne_bytes(word)).chain(sides.into_iter().flatten())
     }
 
     /// Puts it on a queue by itself. Graphs and their memory need an executable, and the caller has refused them.

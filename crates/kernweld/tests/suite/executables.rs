@@ -206,6 +206,32 @@ fn a_node_over_freed_memory_can_be_disabled_or_mended() {
 }
 
 #[test]
+fn a_freed_address_matters_only_in_a_field_that_the_kernel_reads() {
+    const PTX: &str = "
+        .version 7.0 .target sm_70 .address_size 64
+        .entry mark(.param .align 8 .b8 fields[24]) {
+            .reg .b64 %to;
+            ld.param.u64 %to, [fields + 8];
+            st.global.u32 [%to], 7;
+            ret;
+        }";
+    at_every_level(|rig| {
+        let fields = [(); 3].map(|()| rig.zeros(1));
+        // SAFETY: it writes one word through the second field.
+        let mark = unsafe {
+            let kernel = rig.device.load_ptx(PTX).unwrap().kernel("mark").unwrap();
+            Operation::raw_kernel(&kernel, LaunchShape::linear(1, 1), &[bytemuck::bytes_of(&fields)]).unwrap()
+        };
+        let executable = rig.instantiate(&chain([mark]).0);
+        rig.free(fields[0]).and(rig.free(fields[2])).unwrap();
+        rig.launch(&executable);
+        assert_eq!(rig.word(fields[1]), 7);
+        rig.free(fields[1]).unwrap();
+        refused(executable.launch(&rig.stream), ErrorKind::FreedMemory, "kernel mark");
+    });
+}
+
+#[test]
 fn any_thread_may_build_update_and_launch() {
     at_every_level(|rig| {
         let (total, graph) = (rig.zeros(1), Graph::new());

@@ -82,6 +82,23 @@ CASE(a_capture_extends_a_graph_and_takes_nodes_added_by_hand) {
   EXPECT(ended == graph && value.holds({1234}));
 }
 
+CASE(only_a_capture_into_a_graph_may_end_without_giving_it) {
+  Buffer value({0});
+  Stream stream;
+  Graph graph;
+  OK(hipStreamBeginCaptureToGraph(stream, graph, nullptr, nullptr, 0, hipStreamCaptureModeGlobal));
+  append<<<1, 1, 0, stream>>>(value, 7);
+  OK(hipStreamEndCapture(stream, nullptr));
+  Exec(graph).run();
+  EXPECT(value.holds({7}));
+
+  hipGraph_t other;
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  GIVES(hipErrorInvalidValue, hipStreamEndCapture(stream, nullptr));
+  OK(hipStreamEndCapture(stream, &other));
+  OK(hipGraphDestroy(other));
+}
+
 CASE(an_illegal_call_invalidates_the_capture_and_the_stream_recovers) {
   Buffer value({0});
   Stream stream;
