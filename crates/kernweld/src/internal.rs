@@ -10,8 +10,9 @@ pub use crate::graph::{
     Kept, child_graph, graph_by_id, graph_id, graph_of, keep, node_bits, node_from_bits, release, share,
 };
 pub use crate::memory::{
-    Allocation, AllocationKind, GraphMemory, allocate_array, allocate_async, allocate_pitched, allocation_at,
-    free_async, graph_allocation, graph_free, graph_memory, register, reset_graph_memory_peak, unregister,
+    Allocation, AllocationKind, GraphAccount, GraphMemory, allocate_array, allocate_async, allocate_pitched,
+    allocation_at, free_async, graph_allocation, graph_allocation_after, graph_free, graph_memory, register,
+    reset_graph_memory_peak, unregister,
 };
 pub use crate::module::{kernel_id, kernel_names, parameters, resources};
 pub use crate::operation::{

@@ -58,7 +58,7 @@ pub extern "C" fn hipGraphAddNode(
         }
         Request::Allocate(allocation) => {
             let mut whole = params.read("params")?;
-            whole.of.alloc = add_allocation(device, allocation, |operation| add(node, graph, after, count, operation))?;
+            whole.of.alloc = add_allocation(device, allocation, node, graph, after, count)?;
             params.set("params", whole)
         }
         Request::Other(operation) => add(node, graph, after, count, operation),

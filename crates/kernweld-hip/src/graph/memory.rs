@@ -1,30 +1,35 @@
 //! Nodes that allocate and free, and the account of what they hold.
 #![allow(non_upper_case_globals)]
 
-use super::node::{add, note_on, operation};
+use super::get;
+use super::node::{add, nodes, note_on, operation};
 use crate::abi::*;
 use crate::call::call;
 use crate::device::check_ordinal;
 use crate::error::{Result, invalid, require};
 use crate::memory::{check_location, check_pool_properties};
-use kernweld::internal::{self, View};
+use kernweld::internal::{self, GraphAccount, View};
 use kernweld::{Device, Operation, OperationKind};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Gives `add` the node's operation, and returns `params` with the address filled in.
+/// Adds the node, and returns `params` with the address filled in.
 pub(super) fn add_allocation(
     device: &Device,
     params: hipMemAllocNodeParams,
-    add: impl FnOnce(Operation) -> Result,
+    node: Out<hipGraphNode_t>,
+    graph: hipGraph_t,
+    after: In<hipGraphNode_t>,
+    count: u64,
 ) -> Result<hipMemAllocNodeParams> {
     check_pool_properties(&params.poolProps)?;
     params
         .accessDescs
         .map::<(), ()>(params.accessDescCount, "accessDescs", |access| check_location(access.location))?;
-    let (operation, dptr) = internal::graph_allocation(device, params.bytesize)?;
+    let earlier = nodes(after, count, "dependencies")?;
+    let (operation, dptr) = internal::graph_allocation_after(device, &get(graph)?, &earlier, params.bytesize)?;
     let params = hipMemAllocNodeParams { dptr, ..params };
-    add(internal::annotate(operation, Arc::new(params))).and(Ok(params))
+    add(node, graph, after, count, internal::annotate(operation, Arc::new(params))).and(Ok(params))
 }
 
 fn memory_of(operation: &Operation) -> Result<Range<u64>> {
@@ -40,10 +45,7 @@ pub extern "C" fn hipGraphAddMemAllocNode(
     count: u64,
     params: Out<hipMemAllocNodeParams>,
 ) -> hipError_t {
-    call(|device| {
-        let add = |operation| add(node, graph, after, count, operation);
-        params.set("params", add_allocation(device, params.read("params")?, add)?)
-    })
+    call(|device| params.set("params", add_allocation(device, params.read("params")?, node, graph, after, count)?))
 }
 
 #[unsafe(no_mangle)]
@@ -95,6 +97,17 @@ pub extern "C" fn hipGraphMemFreeNodeGetParams(node: hipGraphNode_t, pointer: Ad
     call(|_| word(pointer).set("pointer", memory_of(&operation(node, OperationKind::Free)?)?.start))
 }
 
+/// What an attribute counts, and whether it is the high-water mark of that.
+fn meaning(attribute: hipGraphMemAttributeType) -> Result<(GraphAccount, bool)> {
+    match attribute {
+        hipGraphMemAttrUsedMemCurrent => Ok((GraphAccount::Allocated, false)),
+        hipGraphMemAttrUsedMemHigh => Ok((GraphAccount::Allocated, true)),
+        hipGraphMemAttrReservedMemCurrent => Ok((GraphAccount::Reserved, false)),
+        hipGraphMemAttrReservedMemHigh => Ok((GraphAccount::Reserved, true)),
+        _ => Err(invalid!("{attribute} is not a hipGraphMemAttributeType")),
+    }
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn hipDeviceGetGraphMemAttribute(
     ordinal: i32,
@@ -103,12 +116,9 @@ pub extern "C" fn hipDeviceGetGraphMemAttribute(
 ) -> hipError_t {
     call(|device| {
         check_ordinal(ordinal)?;
-        let memory = internal::graph_memory(device);
-        match attribute {
-            hipGraphMemAttrUsedMemCurrent | hipGraphMemAttrReservedMemCurrent => word(value).set("value", memory.used),
-            hipGraphMemAttrUsedMemHigh | hipGraphMemAttrReservedMemHigh => word(value).set("value", memory.peak),
-            _ => Err(invalid!("{attribute} is not a hipGraphMemAttributeType")),
-        }
+        let (account, is_mark) = meaning(attribute)?;
+        let memory = internal::graph_memory(device, account);
+        word(value).set("value", if is_mark { memory.peak } else { memory.used })
     })
 }
 
@@ -120,9 +130,9 @@ pub extern "C" fn hipDeviceSetGraphMemAttribute(
 ) -> hipError_t {
     call(|device| {
         check_ordinal(ordinal)?;
-        let is_mark = matches!(attribute, hipGraphMemAttrUsedMemHigh | hipGraphMemAttrReservedMemHigh);
+        let (account, is_mark) = meaning(attribute)?;
         require!(is_mark && word(value).read("value")? == 0, "only a high-water mark can be set, and only to 0");
-        internal::reset_graph_memory_peak(device);
+        internal::reset_graph_memory_peak(device, account);
         Ok(())
     })
 }

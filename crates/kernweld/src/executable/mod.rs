@@ -165,7 +165,7 @@ impl Executable {
         }
         if !state.memory_steps.is_empty() {
             self.device.0.captures.forbid_implicit(stream, call)?;
-            self.device.0.memory.graphs.lock().launch(&state.memory_steps, self.auto_free)?;
+            self.device.0.memory.graphs.ledger.lock().launch(&state.memory_steps, self.auto_free)?;
         }
         if state.last_lane.as_ref().is_none_or(|lane| lane.id != stream.lane.id) {
             self.device.0.captures.forbid_implicit(stream, call)?;

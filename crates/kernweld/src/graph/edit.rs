@@ -11,18 +11,20 @@ impl Graph {
     pub fn add(&self, operation: &Operation, after: &[Node]) -> Result<Node> {
         let after = after.iter().map(|&node| self.own(node)).collect::<Result<Vec<_>>>()?;
         let mut state = self.lock()?;
-        let step =
-            if let Action::Memory(step) = operation.action() { Some((step.address(), step.frees)) } else { None };
+        let step = if let Action::Memory(step) = operation.action() { Some(step) } else { None };
         if let Some(step) = step {
             if !self.site.path.is_empty() {
                 refuse!(Unsupported, "a child graph cannot allocate or free memory");
             }
-            if state.memory_steps.contains(&step) {
-                refuse!(InvalidValue, "the graph already has a node for the {} of {:#x}", operation.kind(), step.0);
+            if state.memory_steps.would_repeat(step) {
+                let (kind, address) = (operation.kind(), step.address());
+                refuse!(InvalidValue, "the graph already has a node for the {kind} of {address:#x}");
             }
         }
         let id = self.edit(&mut state, |mut dag| dag.add(Stored(operation.clone()), &after))?;
-        state.memory_steps.extend(step);
+        if let Some(step) = step {
+            state.memory_steps.note(id, step);
+        }
         Ok(self.node(id))
     }
 

@@ -3,6 +3,7 @@
 mod edit;
 mod handles;
 mod query;
+mod spares;
 
 pub use edit::{keep, release};
 pub(crate) use handles::{Origin, Site, site};
@@ -14,7 +15,6 @@ use crate::operation::Stored;
 use handles::Listing;
 use kernweld_graph::NodeId;
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashSet;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -53,8 +53,7 @@ struct State {
     dag: Arc<Dag>,
     /// The graphs in it that have handles, by path.
     sites: BTreeMap<Vec<NodeId>, Listing>,
-    /// Its allocation and free nodes, as (address, frees).
-    memory_steps: FxHashSet<(u64, bool)>,
+    memory_steps: spares::MemorySteps,
     /// Held by its executable, if it has memory nodes.
     claim: Weak<()>,
 }
@@ -113,7 +112,7 @@ impl Graph {
     }
 
     fn holding(dag: Arc<Dag>, origin: Option<Origin>) -> Graph {
-        let state = State { dag, sites: BTreeMap::new(), memory_steps: FxHashSet::default(), claim: Weak::new() };
+        let state = State { dag, sites: BTreeMap::new(), memory_steps: Default::default(), claim: Weak::new() };
         let state = Arc::new(Mutex::new(state));
         let listing = Listing::new(Arc::downgrade(&state), None, Vec::new(), origin);
         let site = listing.0.clone();

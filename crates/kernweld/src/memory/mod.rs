@@ -4,8 +4,11 @@ mod graph;
 mod ordered;
 mod table;
 
+pub use graph::{
+    GraphAccount, GraphMemory, graph_allocation, graph_allocation_after, graph_free, graph_memory,
+    reset_graph_memory_peak,
+};
 pub(crate) use graph::{GraphAllocation, Step};
-pub use graph::{GraphMemory, graph_allocation, graph_free, graph_memory, reset_graph_memory_peak};
 pub use ordered::{allocate_async, free_async};
 pub use table::{Allocation, AllocationKind};
 pub(crate) use table::{Block, Owner, Table};
@@ -131,7 +134,7 @@ impl Device {
         if let Some(Owner::Table(block)) = memory.remove(address, freeable) {
             return Ok(Disowned::Block(block));
         }
-        let Some(allocation) = memory.graphs.lock().free(address) else {
+        let Some(allocation) = memory.graphs.ledger.lock().free(address) else {
             refuse!(InvalidValue, "{address:#x} is not the start of a live allocation, so it cannot be freed");
         };
         Ok(Disowned::Graph { _allocation: allocation })

@@ -1,6 +1,6 @@
 //! Allocating and freeing in a stream's order.
 
-use super::{AllocationKind, Disowned, graph_allocation, graph_free};
+use super::{AllocationKind, Disowned, graph_allocation_after, graph_free};
 use crate::stream::capture_info;
 use crate::{Result, Stream};
 
@@ -13,8 +13,8 @@ pub fn allocate_async(stream: &Stream, bytes: u64) -> Result<u64> {
     if bytes == 0 {
         return Ok(0);
     }
-    if capture_info(stream)?.is_some() {
-        let (operation, address) = graph_allocation(device, bytes)?;
+    if let Some(capture) = capture_info(stream)? {
+        let (operation, address) = graph_allocation_after(device, &capture.graph, &capture.dependencies, bytes)?;
         return stream.submit(&operation).and(Ok(address));
     }
     // Whatever still uses a spare is ahead of us in the same stream.

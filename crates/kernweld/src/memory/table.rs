@@ -5,7 +5,7 @@ use crate::error::{Lift, refuse};
 use crate::{Device, Result};
 use kernweld_compiler::MemoryMap;
 use kernweld_device::MemoryKind;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -99,7 +99,7 @@ pub(crate) struct Table {
     state: RwLock<State>,
     /// How many allocations have been freed. It changes only under the lock.
     generation: AtomicU64,
-    pub graphs: Mutex<super::graph::Ledger>,
+    pub graphs: super::graph::Accounts,
 }
 
 #[derive(Default)]

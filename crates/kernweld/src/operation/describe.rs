@@ -64,7 +64,7 @@ impl Operation {
                 let digits = 2 + 2 * usize::from(fill.element_bytes);
                 format!("\n{} at {:#x} with {:#0digits$x}", size(fill.extent), fill.to.address, fill.value)
             }
-            Action::Memory(step) => format!("\n{} bytes at {:#x}", step.allocation.block.bytes(), step.address()),
+            Action::Memory(step) => format!("\n{} bytes at {:#x}", step.bytes, step.address()),
             Action::Conditional(conditional) => format!("\nthe word at {:#x} is not 0", conditional.condition.address),
             _ => String::new(),
         };

@@ -310,7 +310,7 @@ pub fn view(operation: &Operation) -> View<'_> {
         Action::Copy { transfer, .. } => View::Copy(transfer),
         Action::Fill(fill) => View::Fill(fill),
         Action::Record(event) | Action::Wait(event) => View::Event(event),
-        Action::Memory(step) => View::Memory(step.allocation.block.range.clone()),
+        Action::Memory(step) => View::Memory(step.address()..step.address() + step.bytes),
         Action::Empty | Action::Host(_) | Action::Child(_) | Action::Conditional(_) => View::Other,
     }
 }

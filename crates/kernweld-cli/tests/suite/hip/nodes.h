@@ -255,6 +255,23 @@ CASE(what_a_graph_allocates_lives_until_it_is_freed) {
   EXPECT(graph_memory(hipGraphMemAttrUsedMemHigh) == 0);
 }
 
+CASE(an_allocation_node_takes_over_what_was_freed_before_it) {
+  hipMemAllocNodeParams params{{hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}}};
+  params.bytesize = 1 << 20;
+  size_t zero = 0;
+  OK(hipDeviceSetGraphMemAttribute(0, hipGraphMemAttrReservedMemHigh, &zero));
+  size_t before = graph_memory(hipGraphMemAttrReservedMemHigh);
+  Graph graph;
+  Nodes last;
+  for (int round = 0; round < 8; round++) {
+    last = {graph.add(hipGraphAddMemAllocNode, last, &params)};
+    last = {graph.add(hipGraphAddMemFreeNode, last, params.dptr)};
+  }
+  EXPECT(graph_memory(hipGraphMemAttrReservedMemCurrent) >= 1 << 20);
+  EXPECT(graph_memory(hipGraphMemAttrReservedMemHigh) <= before + (1 << 20));
+  Exec(graph).run();
+}
+
 CASE(the_generic_calls_take_every_kind) {
   Graph graph, child;
   Nodes last;
