@@ -236,22 +236,42 @@ void mapped_twice() {
   pair.run("mapped twice", finish(graph, true));
 }
 
+CUmodule module_that_adds(int amount) {
+  std::string ptx = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry same(.param .u64 p) {\n"
+                    ".reg .u64 a; .reg .u32 v; ld.param.u64 a, [p]; cvta.to.global.u64 a, a; ld.global.u32 v, [a];\n"
+                    "mad.lo.u32 v, v, 3, " + std::to_string(amount) + "; st.global.u32 [a], v; ret; }\n";
+  CUmodule module;
+  CHECK(cuModuleLoadData(&module, ptx.c_str()));
+  return module;
+}
+
+void launch_from(CUmodule module, unsigned *word) {
+  CUfunction function;
+  void *args[] = {&word};
+  CHECK(cuModuleGetFunction(&function, module, "same"));
+  CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, args, nullptr));
+}
+
 void one_name_in_two_modules() {
   Pair pair;
-  CUfunction functions[2];
-  for (int which = 0; which < 2; which++) {
-    std::string ptx = ".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry same(.param .u64 p) {\n"
-                      ".reg .u64 a; .reg .u32 v; ld.param.u64 a, [p]; cvta.to.global.u64 a, a; ld.global.u32 v, [a];\n"
-                      "mad.lo.u32 v, v, 3, " + std::to_string(which + 1) + "; st.global.u32 [a], v; ret; }\n";
-    CUmodule module;
-    CHECK(cuModuleLoadData(&module, ptx.c_str()));
-    CHECK(cuModuleGetFunction(&functions[which], module, "same"));
-  }
+  CUmodule modules[] = {module_that_adds(1), module_that_adds(2)};
   cudaGraph_t graph = pair.around([&] {
-    void *args[] = {&pair.a};
-    for (CUfunction function : functions) CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, args, nullptr));
+    for (CUmodule module : modules) launch_from(module, pair.a);
   });
   pair.run("one name", finish(graph, true));
+}
+
+// A new module may get the handles of one that was unloaded.
+void repeats_between_graphs() {
+  Pair pair;
+  CUmodule module = module_that_adds(0);
+  pair.run("repeats", finish(pair.around([] {}), true), [&](int launch) {
+    launch_from(module, pair.a + launch % 2);
+    CHECK(cudaStreamSynchronize(stream));
+    if (launch % 50 != 49) return;
+    CHECK(cuModuleUnload(module));
+    module = module_that_adds(launch);
+  });
 }
 
 int main() {
@@ -259,6 +279,7 @@ int main() {
   variables(), special_launches(), host_and_events(), several_streams();
   for (int kind = 0; kind < 3; kind++) updates(kind);
   allocation_nodes(), conditional(), from_the_device(), stream_ordered_pool(), mapped_twice(), one_name_in_two_modules();
+  repeats_between_graphs();
   int status = cudaGraphLaunch(nullptr, stream);
   printf("no executable: %d\n", status);
 }

@@ -5,6 +5,7 @@
 use crate::import::import;
 use crate::left_alone;
 use crate::modules::MODULES;
+use crate::repeats::Repeats;
 use crate::report::Record;
 use crate::session::Session;
 use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags, CUresult, CUstream};
@@ -31,6 +32,8 @@ struct Lent {
     key: (usize, Option<ThreadId>),
     stream: Arc<Stream>,
     queue: Arc<dyn Queue>,
+    /// Whether a plan has settled on it.
+    has_settled: bool,
 }
 
 impl Deputy {
@@ -101,9 +104,17 @@ impl Deputy {
         if is_new {
             // SAFETY: the queue is used during launches, and to mark the last of them before its stream is destroyed.
             let stream = unsafe { self.gpu.lent_stream(stream) };
-            self.latest = Some(Lent { key, queue: stream.clone(), stream });
+            self.latest = Some(Lent { key, queue: stream.clone(), stream, has_settled: false });
         }
         Ok(())
+    }
+
+    /// Once a plan has settled on a stream that the program made, what follows that stream's plain launches.
+    pub fn newly_settled_stream(&mut self) -> Option<Repeats> {
+        let latest = self.latest.as_mut().filter(|latest| !latest.has_settled && latest.key.0 > PER_THREAD_STREAM)?;
+        latest.has_settled = self.executable.is_routine();
+        // SAFETY: the queue is used only during the program's launches on that stream.
+        latest.has_settled.then(|| Repeats::new(self.gpu.clone(), unsafe { self.gpu.lent_stream(latest.key.0 as _) }))
     }
 
     pub fn stop(&mut self, why: &str) {

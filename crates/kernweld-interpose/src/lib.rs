@@ -18,6 +18,7 @@ mod objects;
 mod origin;
 mod params;
 mod record;
+mod repeats;
 mod report;
 mod session;
 

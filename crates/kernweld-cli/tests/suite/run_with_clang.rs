@@ -76,6 +76,16 @@ fn a_long_run_of_launches_still_notices_a_move_an_update_and_a_free() {
 }
 
 #[test]
+fn a_repeated_kernel_becomes_a_graph_only_beside_a_settled_plan_and_only_while_nothing_changes() {
+    let as_graphs = |actions| run("with-ptx", actions, &[]).0.iter().filter(|line| *line == "launch: other;").count();
+    assert_eq!(as_graphs("burst repeat repeat"), 10);
+    assert_eq!(as_graphs("repeat repeat"), 0);
+    assert_eq!(as_graphs("burst repeat move repeat"), 1);
+    assert_eq!(as_graphs("burst repeat shift repeat"), 2);
+    assert_eq!(as_graphs("burst repeat configure repeat"), 2);
+}
+
+#[test]
 fn on_any_doubt_the_original_runs_and_the_report_says_why() {
     let whole = std::fs::read(FOLDER.join("with-ptx")).unwrap();
     std::fs::write(FOLDER.join("damaged"), [&whole[..24], &[0xff; 8], &whole[32..]].concat()).unwrap();

@@ -13,9 +13,11 @@ pub use visit::Visit;
 
 use crate::context::Relaxed;
 use crate::driver::Handle;
+use crate::graph::Graph;
 use crate::module::GpuKernel;
+use crate::prebuilt::{Form, GpuPrebuilt};
 use cudarc::driver::sys::{CUcontext, CUfunction, CUstream};
-use kernweld_device::{KernelRef, Result};
+use kernweld_device::{Command, KernelRef, Launch, Prebuilt, Result, Work};
 use std::sync::Arc;
 
 impl Gpu {
@@ -36,6 +38,13 @@ impl Gpu {
     /// Readies this thread for driver calls that disturb no capture.
     pub fn enter(&self) -> Result<Relaxed> {
         self.context.enter_relaxed()
+    }
+
+    /// A graph of one kernel, which is never launched without the graph.
+    pub fn graph_of(&self, launch: Launch<KernelRef>) -> Result<Arc<dyn Prebuilt>> {
+        self.context.enter()?;
+        let command = Command { work: Work::Kernel(launch), after: Default::default(), nodes: Default::default() };
+        Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::new(&self.context, &[command])?)))
     }
 
     /// A queue over one of the program's streams.

@@ -29,6 +29,11 @@ impl Epoch {
 }
 
 impl Executable {
+    /// Whether launches now just repeat one fused plan.
+    pub fn is_routine(&self) -> bool {
+        self.routine.is_some()
+    }
+
     /// Makes the launch if it is routine.
     ///
     /// # Safety

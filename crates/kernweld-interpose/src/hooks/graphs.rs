@@ -1,7 +1,7 @@
 //! The hooks that concern executables. One that is left alone is not in the table, and costs a launch only the look.
 
 use super::streams::{is_capturing, stream_of};
-use super::{Arguments, Hook, SETTINGS, guarded};
+use super::{Arguments, Hook, SETTINGS, guarded, kernels};
 use crate::deputy::Deputy;
 use crate::report::{self, Record};
 use crate::session::{self, Session, current_device};
@@ -43,6 +43,7 @@ enum Stage {
 
 pub fn disable(why: &'static str) {
     DISABLED.get_or_init(|| why);
+    kernels::stop();
 }
 
 fn find(handle: usize) -> Option<Arc<Followed>> {
@@ -88,6 +89,7 @@ pub fn flush_trace(device: i32) {
 /// The device's primary context is gone with all that we made in it, so none of that may be given back.
 pub fn abandon(device: i32) {
     session::end(device);
+    kernels::forget_all_streams();
     SESSIONS.lock().remove(&device);
     let lost: Vec<_> = EXECUTABLES.write().extract_if(.., |_, followed| followed.device == device).collect();
     for (_, followed) in lost {
@@ -186,6 +188,9 @@ impl Stage {
         DISABLED.get().inspect(|why| deputy.stop(why));
         // SAFETY: the caller's promise.
         let status = unsafe { deputy.launch(stream) };
+        if let Some(repeats) = deputy.newly_settled_stream() {
+            kernels::follow(stream.addr(), repeats);
+        }
         if status.is_none() || deputy.is_at_rest() {
             *self = Stage::LeftAlone;
         }

@@ -5,6 +5,7 @@
 
 mod contexts;
 mod graphs;
+mod kernels;
 mod streams;
 mod survey;
 
@@ -55,6 +56,9 @@ enum Kind {
     Launch,
     LaunchKernel,
     LaunchKernelEx,
+    ConfigureKernels,
+    /// State that plain launches obey, and graphs may not.
+    ConfigureLaunches,
     Update,
     DestroyExecutable,
 }
@@ -74,6 +78,15 @@ fn kind_of(symbol: &str) -> Option<Kind> {
         "cuGraphLaunch" => Kind::Launch,
         "cuLaunchKernel" => Kind::LaunchKernel,
         "cuLaunchKernelEx" => Kind::LaunchKernelEx,
+        "cuFuncSetAttribute"
+        | "cuFuncSetCacheConfig"
+        | "cuKernelSetAttribute"
+        | "cuKernelSetCacheConfig"
+        | "cuCtxSetCacheConfig"
+        | "cuCtxSetLimit" => Kind::ConfigureKernels,
+        "cuStreamSetAttribute" | "cuStreamCopyAttributes" | "cuModuleGetTexRef" | "cuModuleGetSurfRef" => {
+            Kind::ConfigureLaunches
+        }
         "cuGraphExecDestroy" => Kind::DestroyExecutable,
         "cuGraphNodeSetEnabled" => Kind::Update,
         // By prefix, to cover those of newer drivers.
@@ -124,7 +137,7 @@ pub fn entry_point(symbol: &CStr, settings: fn() -> Result<Settings, String>) ->
 
 fn wrap(symbol: &str, real: *mut c_void, per_thread: bool) -> *mut c_void {
     static ADDING: Mutex<()> = Mutex::new(());
-    let is_needed = |kind: &Kind| !matches!(kind, Kind::LaunchKernel | Kind::LaunchKernelEx) || *survey::IS_WANTED;
+    let is_needed = |kind: &Kind| *kind != Kind::LaunchKernelEx || *survey::IS_WANTED;
     let Some(kind) = kind_of(symbol).filter(|kind| !real.is_null() && is_needed(kind)) else { return real };
     // SAFETY: it is a function of the driver's, which `Entry` describes.
     let entry = unsafe { std::mem::transmute::<*mut c_void, Entry>(real) };
@@ -190,6 +203,7 @@ impl Hook {
                     let stream = streams::stream_of(self, second);
                     return record::around_launch(first, stream, || graphs::launch(self, arguments));
                 }
+                Kind::LaunchKernel if !*survey::IS_WANTED => return kernels::launch(self, arguments),
                 Kind::LaunchKernel | Kind::LaunchKernelEx => return survey::launch(self, arguments),
                 Kind::BeginCapture => return streams::begin_capture(self, arguments),
                 Kind::EndCapture => return streams::end_capture(self, arguments),
@@ -200,7 +214,13 @@ impl Hook {
                     graphs::disable("the program has kernweld's own runtime");
                     record::stand_aside();
                 }
-                Kind::Modules(event) => event.before(&arguments),
+                Kind::Modules(event) => {
+                    if event == modules::Event::Unload {
+                        kernels::note_change();
+                    }
+                    event.before(&arguments);
+                }
+                Kind::ConfigureLaunches => kernels::stop(),
                 _ => {}
             }
             let freeing = matches!(self.kind, Kind::Free | Kind::Unmap).then(memory::freeing);
@@ -228,6 +248,7 @@ impl Hook {
                 Kind::Free => memory::note_free(first as u64),
                 Kind::Retain => contexts::retained(second as i32),
                 Kind::Unmap => memory::note_change(),
+                Kind::ConfigureKernels => kernels::note_change(),
                 Kind::Instantiate => graphs::instantiated(result(), second as _),
                 Kind::Update => {
                     record::updated(first);

@@ -1,7 +1,7 @@
 //! The hooks that concern streams and their captures.
 
 use super::graphs::for_each_deputy;
-use super::{Arguments, Hook, SUCCESS, guarded};
+use super::{Arguments, Hook, SUCCESS, guarded, kernels};
 use crate::deputy::{Deputy, PER_THREAD_STREAM};
 use cudarc::driver::sys::CUstream;
 use kernweld_cuda::call;
@@ -20,6 +20,7 @@ pub unsafe fn is_capturing(stream: CUstream) -> bool {
 }
 
 pub fn before_destroying(stream: CUstream) {
+    kernels::forget_stream(stream.addr());
     for_each_deputy(|deputy| deputy.before_stream_is_destroyed(stream));
 }
 

@@ -216,6 +216,7 @@ CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node) REFUSE)
 CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
      printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
+CALL(cuFuncSetCacheConfig, (CUfunction, CUfunc_cache))
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
 CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());

@@ -1,0 +1,85 @@
+//! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
+
+use super::{Arguments, Hook, SUCCESS, guarded};
+use crate::repeats::{Call, Repeats};
+use kernweld_cuda::foreign::captures;
+use parking_lot::{Mutex, RwLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+/// Each stream's launches, and the count of changes that they have been told of.
+type Followed = Arc<Mutex<(Repeats, u64)>>;
+
+/// `None` for a stream that has proved not to be worth it.
+static STREAMS: RwLock<BTreeMap<usize, Option<Followed>>> = RwLock::new(BTreeMap::new());
+
+/// Whether any stream is followed, so that other programs' launches cost one load.
+static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
+static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+fn edit<T>(change: impl FnOnce(&mut BTreeMap<usize, Option<Followed>>) -> T) -> T {
+    let mut streams = STREAMS.write();
+    let result = change(&mut streams);
+    IS_FOLLOWING.store(streams.values().any(Option::is_some) && !IS_STOPPED.load(SeqCst), SeqCst);
+    result
+}
+
+/// `stream` is one that the program made.
+pub fn follow(stream: usize, repeats: Repeats) {
+    let followed = || Some(Arc::new(Mutex::new((repeats, CHANGES.load(SeqCst)))));
+    edit(|streams| _ = streams.entry(stream).or_insert_with(followed));
+}
+
+pub fn forget_stream(stream: usize) {
+    edit(|streams| streams.remove(&stream));
+}
+
+pub fn forget_all_streams() {
+    edit(std::mem::take);
+}
+
+/// Notes that some function is about to go, or to launch differently.
+pub fn note_change() {
+    CHANGES.fetch_add(1, SeqCst);
+}
+
+/// The program uses something that a launch obeys and a graph may not.
+pub fn stop() {
+    tracing::debug!("plain launches are left alone from now on");
+    edit(|_| IS_STOPPED.store(true, SeqCst));
+}
+
+/// # Safety
+/// The arguments suit `cuLaunchKernel`.
+#[inline]
+pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let is_made = IS_FOLLOWING.load(SeqCst) && !captures::any() && guarded(|| repeat(arguments)) == Some(true);
+        if is_made { SUCCESS } else { hook.call(arguments) }
+    }
+}
+
+/// Says whether it has made the launch.
+///
+/// # Safety
+/// As for `launch`, and no stream is being captured.
+unsafe fn repeat([function, shape @ .., stream, each, extra]: Arguments) -> bool {
+    let Some(followed) = STREAMS.read().get(&stream).cloned().flatten() else { return false };
+    let Some(mut followed) = followed.try_lock() else { return false };
+    let ((repeats, changes), now) = (&mut *followed, CHANGES.load(SeqCst));
+    if std::mem::replace(changes, now) != now {
+        repeats.forget();
+    }
+    let [x, y, z, width, height, depth, shared_bytes] = shape.map(|side| side as u32);
+    let (grid, block) = ([x, y, z], [width, height, depth]);
+    // SAFETY: the caller's promise.
+    let is_made =
+        unsafe { repeats.launch(&Call { function, grid, block, shared_bytes, each: each as _, extra: extra as _ }) };
+    if !repeats.is_worthwhile() {
+        edit(|streams| streams.get_mut(&stream).map(Option::take));
+    }
+    is_made
+}
