@@ -80,7 +80,7 @@ impl Machine<'_> {
         let mut was_done = self.ir.literal(Type::Bool, 1);
         if only_tells {
             let stored = self.ir.compare(Test::Equal, results[0], operands[1]);
-            results[0] = self.count(stored);
+            results[0] = self.ir.resize(stored, number.ty(), Sign::Unsigned);
             was_done = if has_result { was_done } else { stored };
         }
         flag.map_or(Ok(()), |flag| self.set(flag, was_done))?;

@@ -41,7 +41,7 @@ impl<'a> Machine<'a> {
             "" | "H1_H0" => [low, high],
             "H0_H0" => [low, low],
             "H1_H1" => [high, high],
-            "H0_NH1" if !operand.absolute => [low, self.ir.with_literal(Binary::Xor, high, NEGATIVE_ZERO)],
+            "H0_NH1" if !operand.absolute => [self.ir.with_literal(Binary::Xor, high, NEGATIVE_ZERO), low],
             "F32" if number == Number::F16 => {
                 [self.ir.pure(Op::Convert(number, Number::F32, Mode::rounded(Rounding::Zero)), Type::B16, &[word]); 2]
             }
