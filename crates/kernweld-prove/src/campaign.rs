@@ -32,8 +32,25 @@ pub fn random(seeds: Range<u64>, target: Target, route: Route, at_every_level: b
     modules
 }
 
+/// Adds probes of every step. What reaches most forms comes first, in case time runs out.
+pub fn with_probes(random: Vec<Module>) -> Vec<Module> {
+    let (native, newest) = (Target::NATIVE, Target::OTHERS[Target::OTHERS.len() - 1]);
+    let (mut early, foreign): (Vec<_>, Vec<_>) = random.into_iter().partition(|it| it.setting.target == native);
+    let late = early.split_off(early.len() / 5);
+
+    let mut modules: Vec<_> = probes(native, Style::Plain, 3).chain(probes(native, Style::Uniform, 3)).collect();
+    modules.extend(early);
+    modules.extend(Target::OTHERS.into_iter().flat_map(|other| probes(other, Style::Plain, 3)));
+    modules.extend(foreign);
+    // It has a uniform unit for floats too.
+    modules.extend(probes(newest, Style::Uniform, 3));
+    modules.extend(late);
+    modules.extend(probes(native, Style::Mixed, 3).chain(probes(native, Style::Plain, 0)));
+    modules
+}
+
 /// A probe of each subject. Its seed is its number.
-pub fn probes(target: Target, style: Style, level: u8) -> impl Iterator<Item = Module> {
+fn probes(target: Target, style: Style, level: u8) -> impl Iterator<Item = Module> {
     let setting = Setting { target, level, inputs_seed: PROBE_INPUTS, route: Route::AnyForm };
     let seeds = 0..Subject::all(target).len() as u64;
     pieces(seeds, PROBES_IN_MODULE).map(move |seeds| Module { setting, style: Some(style), seeds })

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use kernweld_prove::answers::Answers;
 use kernweld_prove::campaign::{self, Module, Outcome};
-use kernweld_prove::generate::{self, Style, Target};
+use kernweld_prove::generate::{self, Target};
 use kernweld_prove::gpu::{self, Gpu};
 use kernweld_prove::lifting::{self, Route};
 use kernweld_prove::{report, tools};
@@ -67,7 +67,9 @@ fn main() -> Result<ExitCode> {
     let mut is_success = true;
     match Task::parse() {
         Task::Random { kernels, every_level, route } => {
-            is_success = report::is_success(&kernels.conduct(&kernels.random(route, every_level))?.0);
+            let (outcome, _) = kernels.conduct(&kernels.random(route, every_level))?;
+            report::write(&mut io::stdout().lock(), &outcome)?;
+            is_success = report::is_success(&outcome);
         }
         Task::Record { folder, kernels } => record(&folder, &kernels)?,
         Task::Show { name, sm, level } => show(&name, Target { sm }, level)?,
@@ -78,13 +80,12 @@ fn main() -> Result<ExitCode> {
 
 impl Kernels {
     fn random(&self, route: Route, at_every_level: bool) -> Vec<Module> {
-        let counts = [(Target::NATIVE, self.count)].into_iter().chain(Target::OTHERS.map(|other| (other, self.others)));
-        counts
-            .flat_map(|(target, count)| campaign::random(self.seed..self.seed + count, target, route, at_every_level))
-            .collect()
+        let counts = Target::OTHERS.map(|other| (other, self.others)).into_iter().chain([(Target::NATIVE, self.count)]);
+        let modules = |(target, count)| campaign::random(self.seed..self.seed + count, target, route, at_every_level);
+        counts.flat_map(modules).collect()
     }
 
-    /// Prints the report, and also gives the GPU's name.
+    /// Also gives the GPU's name.
     fn conduct(&self, modules: &[Module]) -> Result<(Outcome, Option<String>)> {
         let start = Instant::now();
         let deadline = self.seconds.map(|seconds| start + Duration::from_secs(seconds));
@@ -92,26 +93,20 @@ impl Kernels {
         let outcome = campaign::conduct(modules, gpu.as_ref(), deadline);
         let name = gpu.map(|gpu| gpu.name);
         println!("{:.1} s, with {}", start.elapsed().as_secs_f64(), name.as_deref().unwrap_or("no GPU"));
-        report::write(&mut io::stdout().lock(), &outcome)?;
         Ok((outcome, name))
     }
 }
 
 fn record(folder: &Path, kernels: &Kernels) -> Result<()> {
-    let native = [(Style::Plain, 3), (Style::Uniform, 3), (Style::Mixed, 3), (Style::Plain, 0)];
-    let mut modules: Vec<_> =
-        native.into_iter().flat_map(|(style, level)| campaign::probes(Target::NATIVE, style, level)).collect();
-    modules.extend(kernels.random(Route::AnyForm, false));
-    for other in Target::OTHERS.into_iter().filter(|_| kernels.others > 0) {
-        modules.extend([Style::Plain, Style::Uniform].into_iter().flat_map(|style| campaign::probes(other, style, 3)));
+    let (outcome, gpu) = kernels.conduct(&campaign::with_probes(kernels.random(Route::AnyForm, false)))?;
+    if let Some(gpu) = gpu {
+        let (answers, forms) = Answers::choose(&gpu, &outcome.trials);
+        println!("{} probes test {} forms", answers.probes.len(), forms.len());
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join("forms.txt"), forms.iter().flat_map(|form| [form, "\n"]).collect::<String>())?;
+        fs::write(folder.join("answers"), answers.into_bytes()?)?;
     }
-
-    let (outcome, Some(gpu)) = kernels.conduct(&modules)? else { return Ok(()) };
-    let (answers, forms) = Answers::choose(&gpu, &outcome.trials);
-    println!("{} probes test {} forms", answers.probes.len(), forms.len());
-    fs::create_dir_all(folder)?;
-    fs::write(folder.join("forms.txt"), forms.iter().flat_map(|form| [form, "\n"]).collect::<String>())?;
-    Ok(fs::write(folder.join("answers"), answers.into_bytes()?)?)
+    Ok(report::write(&mut io::stdout().lock(), &outcome)?)
 }
 
 fn show(name: &str, target: Target, level: u8) -> Result<()> {

@@ -9,24 +9,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 /// Finding a step's machine code takes half a second.
-const MOST_TRACED: usize = 32;
+const MOST_TRACED: usize = 16;
 const EXAMPLES_IN_GROUP: usize = 6;
 const MOST_INSTRUCTIONS_SHOWN: usize = 24;
 const PERCENT_TO_LIFT: usize = 99;
 
-/// Whether enough were lifted, and nothing went wrong.
+/// Whether enough were lifted, and nothing went wrong but for the choice between `f64` NaNs.
 pub fn is_success(Outcome { trials, errors }: &Outcome) -> bool {
     let lifted = trials.iter().filter(|trial| trial.lifted.is_ok()).count();
-    let is_fine = |trial: &Trial| matches!(trial.verdict, Verdict::Equal(_) | Verdict::NotRun);
+    let is_fine = |trial: &Trial| matches!(trial.verdict, Verdict::Equal(_) | Verdict::OtherNan(_) | Verdict::NotRun);
     errors.is_empty() && 100 * lifted >= PERCENT_TO_LIFT * trials.len() && trials.iter().all(is_fine)
 }
 
 pub fn write(out: &mut impl Write, Outcome { trials, errors }: &Outcome) -> io::Result<()> {
     totals(out, trials)?;
-    let skipped = trials.iter().filter(|trial| matches!(trial.verdict, Verdict::Skipped)).count();
-    if skipped > 0 {
-        writeln!(out, "{skipped} were skipped, for lack of time or since a probe of the same step had failed")?;
-    }
     for (error, times) in grouped(errors.iter().map(|error| (error, ()))) {
         writeln!(out, "{} × {error}", times.len())?;
     }
@@ -49,24 +45,31 @@ fn commonest_first<K: Ord, V>(items: impl Iterator<Item = (K, V)>) -> Vec<(K, Ve
 }
 
 fn totals(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
-    writeln!(out, "assembled as   kernels   lifted            equal  differ    fail unsound")?;
+    writeln!(out, "assembled as   kernels   lifted            equal f64 NaN  differ    fail unsound skipped")?;
     let by_setting = grouped(trials.iter().map(|trial| ((trial.setting.target, trial.setting.level), trial)));
     let rows = by_setting.into_iter().map(|((Target { sm }, level), trials)| (format!("sm_{sm} -O{level}"), trials));
-    for (title, trials) in rows.chain([("all".to_owned(), trials.iter().collect())]) {
+    let random = |trial: &&Trial| trial.kernel.place.is_none() && trial.setting.target == Target::NATIVE;
+    let sums = [("random sm_90", trials.iter().filter(random).collect()), ("all", trials.iter().collect())];
+    for (title, trials) in rows.chain(sums.map(|(title, trials)| (title.to_owned(), trials))) {
         let lifted = trials.iter().filter(|trial| trial.lifted.is_ok()).count();
         let percent = 100.0 * lifted as f64 / trials.len().max(1) as f64;
-        let count = |is: fn(&Verdict) -> bool| trials.iter().filter(|trial| is(&trial.verdict)).count();
-        let (equal, differ) =
-            (count(|it| matches!(it, Verdict::Equal(_))), count(|it| matches!(it, Verdict::Differs(_))));
-        let (fail, unsound) =
-            (count(|it| matches!(it, Verdict::Fails(_))), count(|it| matches!(it, Verdict::Unsound(_))));
-        writeln!(
-            out,
-            "{title:14}{:8} {lifted:8} {percent:7.2}% {equal:7} {differ:7} {fail:7} {unsound:7}",
-            trials.len()
-        )?;
+        let count = |index| trials.iter().filter(|trial| column(&trial.verdict) == Some(index)).count();
+        let counts: String = (0..6).map(|index| format!("{:8}", count(index))).collect();
+        writeln!(out, "{title:14}{:8} {lifted:8} {percent:7.2}%{counts}", trials.len())?;
     }
     Ok(())
+}
+
+fn column(verdict: &Verdict) -> Option<usize> {
+    match verdict {
+        Verdict::NotRun => None,
+        Verdict::Equal(_) => Some(0),
+        Verdict::OtherNan(_) => Some(1),
+        Verdict::Differs(_) => Some(2),
+        Verdict::Fails(_) => Some(3),
+        Verdict::Unsound(_) => Some(4),
+        Verdict::Skipped => Some(5),
+    }
 }
 
 fn refusals(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
@@ -114,7 +117,9 @@ fn forms(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
 /// In groups by the line of steps.txt that is to blame, the simplest first in each.
 fn mismatches(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
     let found = trials.iter().flat_map(|trial| match &trial.verdict {
-        Verdict::Differs(mismatches) => mismatches.iter().map(|mismatch| (trial, mismatch)).collect(),
+        Verdict::Differs(mismatches) | Verdict::OtherNan(mismatches) => {
+            mismatches.iter().map(|mismatch| (trial, mismatch)).collect()
+        }
         _ => Vec::new(),
     });
     let mut groups = commonest_first(found.map(|it| ((it.1.line, it.1.only_nans), it)));

@@ -206,7 +206,7 @@ impl Subject {
         builder.kernel.place = Some(self.line.place);
         if style == Style::Uniform && self.line.place == Place::Anywhere {
             // Its operands change only from launch to launch, so it needs many.
-            (builder.kernel.shape.grid, builder.kernel.shape.block) = ([1, 1, 1], [2, 1, 1]);
+            (builder.kernel.shape.grid, builder.kernel.shape.block) = ([1, 1, 1], [8, 1, 1]);
         }
         builder.step(self.line, &self.line.variant(self.variant), style, None);
         builder.finish()

@@ -69,7 +69,9 @@ impl Builder {
     /// Puts a result in scope, and sees that it reaches the output.
     pub(super) fn publish(&mut self, result: usize) {
         self.pool.push(result);
-        if self.chance(25) { self.owed.push(result) } else { self.store(result) }
+        // Which of two `f64` NaNs wins can differ, and that must show where it happens.
+        let may_wait = self.kernel.values[result].kind != Kind::F64;
+        if may_wait && self.chance(25) { self.owed.push(result) } else { self.store(result) }
     }
 
     pub(super) fn store_owed(&mut self) {

@@ -1,8 +1,7 @@
 //! Runs kernels on the GPU, in other processes: a fault spoils a whole process, and only its end stops a hang.
 //!
 //! A worker reads jobs from its standard input and answers each launch on its standard output. After a launch that fails
-//! it says why and leaves, and the next one takes the rest of the job. Only one works at a time, since processes take
-//! long turns on a GPU.
+//! it says why and leaves, and the next one takes the rest of the job.
 
 mod worker;
 
@@ -13,15 +12,15 @@ use crate::generate::Shape;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
 use std::io::{BufReader, BufWriter};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 /// The argument that makes this program a worker.
 pub const WORKER: &str = "worker";
-/// They are started ahead, as that takes a second.
-const SPARE_WORKERS: usize = 4;
+/// Jobs that run at once. Loading code and launching it keep the host busier than the GPU.
+const CREWS: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
@@ -46,14 +45,13 @@ pub enum Output {
 pub struct Gpu {
     pub name: String,
     deadline: Option<Instant>,
-    crew: Mutex<Crew>,
+    crews: Vec<Mutex<Crew>>,
+    jobs: AtomicUsize,
+    failed_families: Mutex<Vec<usize>>,
 }
 
-struct Crew {
-    /// The first is at work.
-    workers: VecDeque<Worker>,
-    failed_families: Vec<usize>,
-}
+/// A worker, and the one that will follow it, which has a second's start.
+struct Crew([Worker; 2]);
 
 struct Worker {
     child: Child,
@@ -66,28 +64,29 @@ struct Worker {
 impl Gpu {
     /// Launches are skipped after the deadline.
     pub fn open(deadline: Option<Instant>) -> Result<Gpu> {
-        let mut workers = VecDeque::from([Worker::start()?]);
-        let name = workers[0].greeting()?;
-        for _ in 0..SPARE_WORKERS {
-            workers.push_back(Worker::start()?);
-        }
-        Ok(Gpu { name, deadline, crew: Mutex::new(Crew { workers, failed_families: Vec::new() }) })
+        let crew = |_| Ok(Mutex::new(Crew([Worker::start()?, Worker::start()?])));
+        let mut crews = (0..CREWS).map(crew).collect::<Result<Vec<_>>>()?;
+        let name = crews[0].get_mut().0[0].greeting()?;
+        Ok(Gpu { name, deadline, crews, jobs: AtomicUsize::new(0), failed_families: Mutex::default() })
     }
 
     pub fn run(&self, cubins: &[&[u8]], inputs: &[u8], launches: &[Launch]) -> Result<Vec<Output>> {
         let mut outputs = vec![Output::Skipped; launches.len()];
         let mut pending = Vec::from_iter(launches.iter().zip(&mut outputs));
-        let mut crew = self.crew.lock();
+        let next = || self.crews[self.jobs.fetch_add(1, Ordering::Relaxed) % CREWS].lock();
+        let mut crew = self.crews.iter().find_map(Mutex::try_lock).unwrap_or_else(next);
         while !pending.is_empty() && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            pending.retain(|(launch, _)| launch.family.is_none_or(|family| !crew.failed_families.contains(&family)));
-            let worker = &mut crew.workers[0];
+            let failed_families = self.failed_families.lock().clone();
+            pending.retain(|(launch, _)| launch.family.is_none_or(|family| !failed_families.contains(&family)));
+            let worker = &mut crew.0[0];
             worker.send(cubins, inputs, &Vec::from_iter(pending.iter().map(|&(launch, _)| launch)))?;
             let fails = |(_, output): &mut (_, &mut Output)| {
                 **output = worker.answer().map_or_else(Output::Failed, Output::Rows);
                 matches!(output, Output::Failed(_))
             };
             let Some(failed) = pending.iter_mut().position(fails) else { break };
-            crew.replace_worker(pending[failed].0)?;
+            self.failed_families.lock().extend(pending[failed].0.family);
+            crew.replace_worker()?;
             pending.drain(..=failed);
         }
         Ok(outputs)
@@ -95,12 +94,10 @@ impl Gpu {
 }
 
 impl Crew {
-    fn replace_worker(&mut self, failed: &Launch) -> Result<()> {
-        eprintln!("{} ended a worker", failed.kernel);
-        self.failed_families.extend(failed.family);
-        let spoilt = self.workers.pop_front();
+    fn replace_worker(&mut self) -> Result<()> {
+        let spoilt = std::mem::replace(&mut self.0[0], Worker::start()?);
+        self.0.swap(0, 1);
         std::thread::spawn(|| drop(spoilt));
-        self.workers.push_back(Worker::start()?);
         Ok(())
     }
 }
@@ -108,7 +105,9 @@ impl Crew {
 impl Worker {
     fn start() -> Result<Worker> {
         let mut command = Command::new(std::env::current_exe()?);
-        let mut child = command.arg(WORKER).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        // Every kernel of a module is launched, and loading them one by one is slower.
+        command.arg(WORKER).env("CUDA_MODULE_LOADING", "EAGER");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (jobs, answers) = (child.stdin.take().expect("it is piped"), child.stdout.take().expect("it is piped"));
         Ok(Worker { child, jobs: BufWriter::new(jobs), answers: BufReader::new(answers), name: None })
     }
