@@ -1,5 +1,6 @@
 //! Writes one copy of a kernel's instructions as PTX. What depends on the code around it is left to the caller.
 
+use super::compare::{may_lose_nan, nan_test};
 use super::divide::ByConstant;
 use super::writer::{Writer, at, int, vector};
 use crate::analysis::{Flow, Ranges};
@@ -140,7 +141,12 @@ impl<'a> Lowering<'a> {
                 return Some((format!("{}{}.{}", op.word(), mode.suffix(), number.word()), numbers(number)));
             }
             Op::FloatCompare(test, number, mode) => {
-                return Some((format!("setp.{}{}.{}", test.word(), mode.suffix(), number.word()), numbers(number)));
+                let (name, sides) =
+                    (format!("setp.{}{}.{}", test.word(), mode.suffix(), number.word()), numbers(number));
+                let doubted = (number == Number::F32).then(|| may_lose_nan(kernel, operands[0], operands[1])).flatten();
+                let Some(value) = doubted else { return Some((name, sides)) };
+                let (value, answer) = (self.register(code, value), code.compute(&name, 1, sides));
+                return Some((nan_test(test).into(), [value, value, answer].map(Operand::Reg).into()));
             }
             Op::Convert(to, from, mode) => {
                 return Some((format!("cvt{}.{}.{}", mode.suffix(), to.word(), from.word()), numbers(from)));

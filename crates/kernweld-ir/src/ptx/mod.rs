@@ -1,5 +1,6 @@
 //! From PTX, and back to it.
 
+mod compare;
 mod divide;
 mod export;
 mod import;

@@ -81,7 +81,7 @@ fn kernel(seed: u64) -> Kernel {
 /// The words of each store's address and value, if all are constants.
 fn stores(kernel: &Kernel, arguments: &[u64]) -> Option<Vec<u32>> {
     let argument = |offset: u32, ty: Type| Some(arguments[offset as usize / 8] >> (offset % 8 * 8) & ty.mask());
-    let folded = specialise(kernel, &Known { argument: &argument, grid: None, block: Some([1; 3]) });
+    let folded = specialise(kernel, &Known { argument: &argument, grid: None, block: Some([1; 3]), unrolls: false });
     let mut words = Vec::new();
     for value in folded.code().flat_map(Instruction::inputs) {
         let bits = folded.constant(value)?;

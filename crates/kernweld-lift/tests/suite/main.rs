@@ -4,6 +4,7 @@
 mod addresses;
 mod disassembler;
 mod listings;
+mod nans;
 mod recovery;
 
 use std::fs;

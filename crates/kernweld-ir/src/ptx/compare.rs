@@ -1,0 +1,38 @@
+//! Keeps the assembler from deciding a comparison that a NaN would decide the other way.
+//!
+//! ptxas knows the ranges of some `f32` results, follows them through choices, and forgets that they may be NaN. So it
+//! takes `|x| >= 0` and `sin(x) < 2` to be true. It does not fold an explicit test for NaN.
+
+use crate::*;
+use rustc_hash::FxHashSet;
+
+/// The operand of an `f32` comparison that must also be tested for NaN, if the other is a constant.
+pub(super) fn may_lose_nan(kernel: &Kernel, left: Value, right: Value) -> Option<Value> {
+    let (value, bits) = kernel.constant(right).map(|bits| (left, bits)).or(Some(right).zip(kernel.constant(left)))?;
+    // A size is known only to be at least zero, so most comparisons of one are safe.
+    let (mut has_range, mut may_exclude) = (false, f32::from_bits(bits as u32) < f32::MIN_POSITIVE);
+    let (mut pending, mut seen) = (vec![value], FxHashSet::default());
+    while let Some(next) = pending.pop() {
+        let Some(Instruction { op, operands, .. }) = kernel.source(next).filter(|_| seen.insert(next)) else {
+            continue;
+        };
+        match op {
+            Op::Float(FloatOp::Sin | FloatOp::Cos | FloatOp::Tanh, ..) => return Some(value),
+            Op::Float(FloatOp::Abs | FloatOp::Ex2, ..) => has_range = true,
+            Op::Float(FloatOp::Neg | FloatOp::Min | FloatOp::Max, ..) => may_exclude = true,
+            Op::Select => {}
+            _ => continue,
+        }
+        pending.extend(operands.iter().copied());
+    }
+    (has_range && may_exclude).then_some(value)
+}
+
+/// The test that joins `test` to give its answer for a NaN.
+pub(super) fn nan_test(test: FloatTest) -> &'static str {
+    use FloatTest::*;
+    match test {
+        Equal | NotEqual | Less | AtMost | Greater | AtLeast | Ordered => "setp.num.and.f32",
+        _ => "setp.nan.or.f32",
+    }
+}
