@@ -3,7 +3,9 @@
 /// A fused kernel's parameters start with the arena's address and with a zero that the assembler cannot see.
 pub const ARENA: u32 = 0;
 pub const ZERO: u32 = 8;
-pub const HEADER_BYTES: u32 = 16;
+/// Not zero if the next launch may start early.
+pub const RELEASES: u32 = 16;
+pub const HEADER_BYTES: u32 = 24;
 /// Each program's parameters start with its first block, and the offsets in the arena of its rows and its directory.
 pub const FIRST_BLOCK: u32 = 0;
 pub const ROWS: u32 = 4;

@@ -9,13 +9,13 @@ mod step;
 
 use crate::FusedKernel;
 use crate::program::Programs;
-use crate::slots::{FIRST_BLOCK, HEADER_BYTES, Layout};
+use crate::slots::{FIRST_BLOCK, HEADER_BYTES, Layout, RELEASES};
 use builder::Builder;
 use indexmap::IndexSet;
 use kernweld_graph::Dim3;
 use kernweld_ir::Header;
 use kernweld_ir::ptx::{bytes, declarations};
-use kernweld_ptx::{Attribute, Base, Function, Item, Linkage, Module, Operand, Space, Symbol};
+use kernweld_ptx::{Attribute, Base, Function, Guard, Item, Linkage, Module, Operand, Space, Symbol};
 use std::sync::Arc;
 
 /// The kernel's dynamic shared memory, which is all the shared memory that it has.
@@ -37,7 +37,7 @@ pub struct Signature {
     pub loads_late: bool,
 }
 
-/// Where a kernel waits for the launch before it, if it may start before that has finished. It lets the next do the same.
+/// Where a kernel waits for the launch before it, if it may start before that has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Wait {
     Never,
@@ -82,7 +82,9 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
         code.emit(None, "griddepcontrol.wait", []);
     }
     if waits {
-        code.emit(None, "griddepcontrol.launch_dependents", []);
+        let releases = Operand::Reg(code.compute("ld.param.u32", 32, [parameter(RELEASES)]));
+        let predicate = code.compute("setp.ne.u32", 1, [releases, builder::int(0)]);
+        code.emit(Some(Guard { predicate, negated: false }), "griddepcontrol.launch_dependents", []);
     }
     let mut start = HEADER_BYTES;
     for (position, &index) in signature.programs.iter().enumerate() {

@@ -7,12 +7,13 @@ use crate::emit::{self, Gate, Signature, Wait};
 use crate::footprint::Table;
 use crate::program::{Grid, Instance, Launch, Programs};
 use crate::segments::{self, Item};
-use crate::slots::Layout;
+use crate::slots::{Layout, RELEASES};
 use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
 use kernweld_graph::{Dim3, FlatNode, Work};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// More commands than this at a region's start or end are joined by an empty one.
 const MAX_FAN: usize = 4;
@@ -140,6 +141,15 @@ impl Linker<'_> {
         self.signatures[*index as usize].wait != Wait::Never
     }
 
+    /// Makes an edge a dependent launch. Only then does a fused kernel let its successors start before its blocks have ended:
+    /// the program's own kernels may rely on that.
+    fn overlap(&mut self, edge: &mut Edge) {
+        edge.kind = EdgeKind::Dependent;
+        if let Item::Command(Command { work: Work::Kernel(earlier), .. }) = &mut self.items[edge.from as usize] {
+            Arc::make_mut(&mut earlier.args)[RELEASES as usize] = 1;
+        }
+    }
+
     /// Adds a region that has tables: their check, its launches, and the launch that runs in their place if that fails.
     fn checked(
         &mut self,
@@ -161,7 +171,7 @@ impl Linker<'_> {
         if let [only] = &mut after[..]
             && matches!(&self.items[only.from as usize], Item::Command(last) if self.has_wait(&last.work))
         {
-            only.kind = EdgeKind::Dependent;
+            self.overlap(only);
         }
         Some(vec![self.unnamed(in_order, after)])
     }
@@ -206,7 +216,7 @@ impl Linker<'_> {
                 && may_overlap(only)
                 && self.has_wait(&work)
             {
-                only.kind = EdgeKind::Dependent;
+                self.overlap(only);
             }
             self.items.push(Item::Command(Command { work, after, nodes: nodes.into() }));
         }

@@ -84,7 +84,8 @@ pub enum EdgeKind {
     /// Start when `from` has finished.
     Full,
     /// From a fused kernel or one of the opaque computations, to a fused kernel. That may start once every block of
-    /// `from` has ended or run `griddepcontrol.launch_dependents`, and waits for the rest itself. Treating it as `Full` is always right.
+    /// `from` has ended or run `griddepcontrol.launch_dependents`, and waits for the rest itself. A fused kernel runs that only
+    /// if it has such an edge out. Treating it as `Full` is always right.
     Dependent,
 }
 

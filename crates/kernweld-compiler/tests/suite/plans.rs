@@ -1,7 +1,7 @@
 //! What is fused, and what is not.
 
 use super::sketch::*;
-use kernweld_compiler::{EdgeKind, Level, Plan, Strategy};
+use kernweld_compiler::{Command, EdgeKind, Level, Plan, Strategy};
 use kernweld_graph::{Extent, Fill, FlatNode, Pitched, Transfer, Work};
 
 fn text(plan: &Plan) -> String {
@@ -60,6 +60,8 @@ fn a_stencil_chain_folds_if_small_and_otherwise_overlaps_its_launches() {
         large.commands().skip(1).all(|command| matches!(command.after[..], [edge] if edge.kind == EdgeKind::Dependent))
     );
     assert!(!text(&large).contains(".nc"), "the launch before writes what it reads");
+    let releases = |command: &&Command| matches!(&command.work, Work::Kernel(launch) if launch.args[16] != 0);
+    assert_eq!(large.commands().take_while(releases).count(), 19, "nothing of the program's may overlap the last");
 }
 
 #[test]
