@@ -67,10 +67,10 @@ pub fn waits(instruction: &Instruction) -> bool {
     )
 }
 
-/// Whether a block's threads should take this access in step. Older code exchanges values within a warp through
-/// volatile shared memory and nothing else.
+/// Whether a warp's threads should take this access in step. Older code exchanges values within a warp through volatile
+/// memory and nothing else.
 pub fn keeps_step(instruction: &Instruction) -> bool {
-    instruction.has("volatile") && instruction.space() == Some(Space::Shared)
+    instruction.has("volatile") && instruction.space() != Some(Space::Local)
 }
 
 /// Whether a loop around this instruction may be waiting for another thread, the host or the clock.

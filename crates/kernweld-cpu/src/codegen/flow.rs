@@ -1,6 +1,5 @@
 //! A function as basic blocks, in the order of its text. Guards become branches, and a suspension ends its block.
 
-use super::effects;
 use super::program::Traits;
 use kernweld_ptx::{Body, Guard, Instruction, Label, Operand, Statement};
 use rustc_hash::FxHashMap;
@@ -34,6 +33,8 @@ pub enum End<'a> {
     Exit,
     /// Lets other threads run.
     Yield,
+    /// Waits for the lanes of the warp that are behind.
+    Step,
     /// Starts an instruction that the successor finishes.
     Begin(&'a Instruction),
 }
@@ -83,9 +84,10 @@ impl<'a> Builder<'a> {
         self.blocks.push(Block::default());
     }
 
-    fn suspend(&mut self, instruction: Option<&'a Instruction>) {
-        let next = self.label();
-        self.end(instruction.map_or(End::Yield, End::Begin), vec![next], next);
+    fn suspend(&mut self, end: End<'a>) {
+        let (next, instruction) =
+            (self.label(), if let End::Begin(instruction) = end { Some(instruction) } else { None });
+        self.end(end, vec![next], next);
         (self.current().resumes, self.current().finishes) = (true, instruction);
     }
 
@@ -121,11 +123,13 @@ impl<'a> Builder<'a> {
             let guarded = self.label();
             self.end(End::Branch(guard), vec![guarded, after], guarded);
         }
-        if spins || effects::keeps_step(instruction) {
-            self.suspend(None);
+        if spins {
+            self.suspend(End::Yield);
+        } else if traits.keeps_step {
+            self.suspend(End::Step);
         }
         match end {
-            None if traits.suspends => self.suspend(Some(instruction)),
+            None if traits.suspends => self.suspend(End::Begin(instruction)),
             None => self.current().instructions.push(instruction),
             Some(_) => {}
         }

@@ -81,7 +81,7 @@ impl Scan {
         match block.end {
             End::Branch(guard) => self.read(guard.predicate),
             End::Switch(instruction) | End::Begin(instruction) => self.sources(instruction),
-            End::Jump | End::Return | End::Exit | End::Yield => {}
+            End::Jump | End::Return | End::Exit | End::Yield | End::Step => {}
         }
         self.block += 1;
     }

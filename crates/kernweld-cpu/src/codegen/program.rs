@@ -43,11 +43,16 @@ pub struct Routine<'a> {
 pub struct Traits {
     pub suspends: bool,
     pub polls: bool,
+    pub keeps_step: bool,
 }
 
 impl Traits {
     fn or(self, other: Traits) -> Traits {
-        Traits { suspends: self.suspends || other.suspends, polls: self.polls || other.polls }
+        Traits {
+            suspends: self.suspends || other.suspends,
+            polls: self.polls || other.polls,
+            keeps_step: self.keeps_step || other.keeps_step,
+        }
     }
 }
 
@@ -170,7 +175,11 @@ fn registers_read(body: &Body) -> Vec<bool> {
 }
 
 fn own_traits(instruction: &Instruction, is_read: &[bool]) -> Traits {
-    Traits { suspends: effects::waits(instruction), polls: effects::polls(instruction, is_read) }
+    Traits {
+        suspends: effects::waits(instruction),
+        polls: effects::polls(instruction, is_read),
+        keeps_step: effects::keeps_step(instruction),
+    }
 }
 
 /// Each function's traits, with those of all that it calls.
@@ -179,7 +188,7 @@ fn traits(calls: &Calls, callees: &[Vec<usize>], is_read: &[Vec<bool>]) -> Vec<T
         body.instructions().fold(Traits::default(), |all, instruction| {
             // `exit` leaves a call as a suspension does, never to resume.
             let suspends = effects::keeps_step(instruction) || instruction.opcode == "exit";
-            all.or(own_traits(instruction, is_read)).or(Traits { suspends, polls: false })
+            all.or(own_traits(instruction, is_read)).or(Traits { suspends, ..Traits::default() })
         })
     };
     let mut traits: Vec<_> = calls.functions.iter().zip(is_read).map(own).collect();

@@ -50,26 +50,30 @@ impl Waits {
         self.warps.iter().map(|warp| warp.live.count_ones() as usize).sum()
     }
 
+    pub fn has_collectives(&self) -> bool {
+        self.warps.iter().any(|warp| warp.at_collective != 0)
+    }
+
     /// Takes note of why each running thread has stopped, and lets run all that can go on. `meet` hears who synchronises.
     pub fn settle(&mut self, threads: &mut [Lanes], meet: &mut impl FnMut(Meeting)) {
         let mut arrivals = 0;
         for (index, (warp, lanes)) in self.warps.iter_mut().zip(&mut *threads).enumerate() {
             let mut met = |lanes, all| meet(Meeting::Lanes { warp: index, lanes, all });
             let mut unseen = std::mem::take(&mut warp.running);
-            let (ran, mut is_converged) = (unseen != 0, false);
+            let (ran, mut is_converged, mut spins) = (unseen != 0, false, false);
             while let Some((request, group)) = first_group(unseen, lanes) {
                 unseen &= !group;
                 is_converged = group == warp.live;
                 match request.stop {
                     Stop::Exit => warp.live &= !group,
-                    Stop::Yield | Stop::Sleep => warp.running |= group,
+                    Stop::Yield | Stop::Sleep => (warp.running, spins) = (warp.running | group, true),
                     Stop::SyncAll | Stop::Barrier | Stop::Arrive | Stop::Reduce => warp.at_barrier |= group,
                     Stop::Collective if is_converged => warp.offer(request, group, lanes, &mut met),
                     Stop::Collective | Stop::Converge => warp.at_collective |= group,
                 }
             }
             if ran && warp.at_collective != 0 {
-                warp.collect(lanes, &mut met);
+                warp.collect(lanes, spins, &mut met);
             }
             let mut numbers = members(warp.live).map(|lane| barrier_of(&lanes[lane]).0);
             if warp.at_barrier == warp.live

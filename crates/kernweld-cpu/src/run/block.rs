@@ -136,7 +136,7 @@ impl Block {
             }
             turn -= u32::from(stops & Stop::Yield.bit() != 0);
             self.wake_at = (stops & Stop::Sleep.bit() != 0).then(|| Instant::now() + self.longest_sleep());
-            if stops == Stop::Yield.bit() {
+            if stops == Stop::Yield.bit() && !self.waits.has_collectives() {
                 continue;
             }
             if self.all_stopped(Stop::SyncAll) {

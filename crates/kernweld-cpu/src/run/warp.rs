@@ -24,14 +24,17 @@ pub fn first_group(among: u32, lanes: &Lanes) -> Option<(Request, u32)> {
 }
 
 impl Warp {
-    /// Performs the collectives whose lanes have all come, and lets those lanes run.
-    pub fn collect(&mut self, lanes: &mut Lanes, met: &mut impl FnMut(u32, bool)) {
+    /// Performs the collectives whose lanes have all come, and lets those lanes run. While some lane `spins`, none is
+    /// held back for being ahead, since it may be the one that is waited for.
+    pub fn collect(&mut self, lanes: &mut Lanes, spins: bool, met: &mut impl FnMut(u32, bool)) {
         let (before, mut unseen) = (self.at_collective, self.at_collective);
         let mut earliest: Option<(Request, u32)> = None;
         while let Some((request, group)) = first_group(unseen, lanes) {
             unseen &= !group;
             if request.stop == Stop::Collective {
                 self.offer(request, group, lanes, met);
+            } else if spins {
+                self.perform(request.collective, group, lanes);
             } else if earliest.is_none_or(|(other, _)| request.key < other.key) {
                 earliest = Some((request, group));
             }

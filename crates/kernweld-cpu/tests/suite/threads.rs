@@ -154,6 +154,35 @@ fn a_warp_takes_volatile_shared_accesses_in_step() {
 }
 
 #[test]
+fn lanes_that_skip_a_volatile_access_wait_for_the_rest_with_or_without_vectors() {
+    let step = |distance: u32| {
+        format!(
+            "setp.lt.u32 p0, t, {distance}; @p0 bra past{distance};
+             ld.volatile.u32 r0, [d0+-{}]; add.u32 x, x, r0; st.volatile.u32 [d0], x; past{distance}:",
+            4 * distance
+        )
+    };
+    let steps = [1, 2, 4, 8, 16].map(step).concat();
+    for (memory, call) in [("mov.u64 d1, extra;", ""), ("cvta.shared.u64 d1, tile;", "call idle;")] {
+        let body = format!(
+            "{memory} {call} mad.wide.u32 d0, t, 4, d1; mov.u32 x, t; st.volatile.u32 [d0], x; {steps}
+             ld.volatile.u32 x, [d1+124];"
+        );
+        let rigs = cpus().into_iter().chain([cpu_with(kernweld_cpu::Vectors::Off)]).collect();
+        check_on(rigs, &format!("{TILE} .func idle() {{ ret; }}"), &body, (1, 32), |_, _| 496);
+    }
+}
+
+#[test]
+fn spinners_that_take_turns_do_not_hold_back_a_lane_that_is_ahead() {
+    let body = "setp.eq.u32 p0, t, 31; @p0 bra ahead; and.b32 r0, t, 1; setp.eq.u32 p1, r0, 0; @p1 bra later;
+        first: ld.volatile.u32 x, [extra]; setp.eq.u32 p1, x, 0; @p1 bra first; bra done;
+        later: ld.volatile.u32 x, [extra]; setp.eq.u32 p1, x, 0; @p1 bra later; bra done;
+        ahead: st.volatile.u32 [extra+4], 1; st.volatile.u32 [extra], 3; mov.u32 x, 3; done:";
+    check("", body, (1, 32), |_, _| 3);
+}
+
+#[test]
 fn atomics_and_locks_lose_no_update() {
     let body = "red.global.add.u32 [out], 1; red.global.add.f32 [out+4], 1.0;
         setp.ge.u32 p0, t, 2; @p0 ret;

@@ -78,10 +78,14 @@ impl Lower<'_> {
                 }
                 End::Return if !self.routine.function.is_kernel => self.return_to_caller(false),
                 End::Return | End::Exit => self.stop(Stop::Exit),
-                End::Yield => {
+                End::Yield | End::Step => {
                     resume_points += 1;
                     self.save(block.successors[0], resume_points);
-                    self.stop(Stop::Yield);
+                    match block.end {
+                        End::Yield => self.stop(Stop::Yield),
+                        // A collective whose result is not read.
+                        _ => self.request(Stop::Converge, Collective::Or, self.constant(I32, self.site())),
+                    }
                 }
                 End::Begin(instruction) => {
                     // A source that dies here may share its slot with a register that is about to be saved.

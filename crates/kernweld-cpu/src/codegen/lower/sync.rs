@@ -88,7 +88,7 @@ impl Lower<'_> {
     }
 
     /// A number for the current place. It grows along a function, and is less in a callee, from which lanes have yet to return.
-    fn site(&self) -> u32 {
+    pub fn site(&self) -> u32 {
         let instructions = self.with(|at| at.func.dfg.num_insts()) as u32;
         (!(self.routine.index as u32) << 22).wrapping_add(instructions)
     }

@@ -22,6 +22,7 @@ use crate::run::team::{Geometry, Team, Warp};
 use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_module::Module;
 use ir::{End, Function, Op, Place};
+use kernweld_ptx::Space;
 use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use x86::Isa;
@@ -51,7 +52,8 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
     let mut program = Program::new(image, kernel, false)?;
     let [routine] = &mut program.routines[..] else { return Err("it calls functions".into()) };
     let sleeps = routine.body.instructions().any(|it| it.opcode == "nanosleep");
-    if sleeps || routine.flow.blocks.iter().any(|block| matches!(block.end, flow::End::Yield)) {
+    let exchanges = routine.body.instructions().any(|it| it.has("volatile") && it.space() == Some(Space::Shared));
+    if sleeps || exchanges || routine.flow.blocks.iter().any(|block| matches!(block.end, flow::End::Yield)) {
         return Err("its threads may wait for each other's stores".into());
     }
     // Waits stay inside their blocks, and still write their requests.
