@@ -51,6 +51,7 @@ fn a_graph_is_one_launch_unless_something_stands_in_the_way() {
     let hindered = [
         ("calls", 3, "loaded from memory"),
         ("recurses", 3, "recursive"),
+        ("through_float", 1, "has no bound"),
         ("local_array", 3, "loaded from memory"),
         ("returns_before_a_barrier", 3, "skip a barrier"),
         ("warps_return_one_by_one", 3, "skip a barrier"),
