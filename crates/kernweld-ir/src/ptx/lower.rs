@@ -215,7 +215,22 @@ impl<'a> Lowering<'a> {
                 format!("{}.{}", &op.word()[1..], signed(sign, ty))
             }
         };
-        (name, operands.iter().map(|&operand| self.operand(code, operand)).collect())
+        let is_extreme = matches!(op, Binary::Min(_) | Binary::Max(_)) && ty == Type::B32;
+        let source = |&value| if is_extreme { self.extreme_operand(code, value) } else { self.operand(code, value) };
+        (name, operands.iter().map(source).collect())
+    }
+
+    /// When ptxas joins two minima or maxima, it drops the sign of a negated uniform value. So `-x` is `!x + 1` here.
+    fn extreme_operand(&mut self, code: &mut Writer, value: Value) -> Operand {
+        let sides = |op| self.kernel.operands_of(value, &Op::Binary(op));
+        let negated = match (sides(Binary::Sub), sides(Binary::Mul)) {
+            (Some([zero, inner]), _) if self.kernel.constant(zero) == Some(0) => inner,
+            (_, Some([inner, factor])) if self.kernel.constant(factor) == Some(u32::MAX.into()) => inner,
+            _ => return self.operand(code, value),
+        };
+        let inner = self.operand(code, negated);
+        let complement = code.compute("not.b32", 32, [inner]);
+        Operand::Reg(code.compute("add.s32", 32, [Operand::Reg(complement), int(1)]))
     }
 
     /// The 32-bit factors of a 64-bit product. The second may be a small constant.

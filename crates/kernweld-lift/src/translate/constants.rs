@@ -11,8 +11,9 @@ const AXES: [Axis; 3] = [Axis::X, Axis::Y, Axis::Z];
 
 /// Where the driver puts things in bank 0.
 pub struct Layout {
-    /// The block's three sizes, and then the grid's.
-    shape: u32,
+    /// The block's three sizes, and the grid's.
+    block: u32,
+    grid: u32,
     stack_top: u32,
     /// The generic addresses at which shared and local memory start.
     pub shared_window: Option<u32>,
@@ -26,7 +27,8 @@ pub struct Layout {
 impl Layout {
     pub fn of(sm: u32) -> Layout {
         let old = Layout {
-            shape: 0,
+            block: 0,
+            grid: 0xc,
             stack_top: 0x28,
             shared_window: Some(0x18),
             local_window: 0x20,
@@ -37,7 +39,8 @@ impl Layout {
             ..90 => old,
             90..100 => Layout { shared_window: None, descriptor: 0x208, constants: 0xd0, ..old },
             100.. => Layout {
-                shape: 0x360,
+                block: 0x360,
+                grid: 0x370,
                 stack_top: 0x37c,
                 shared_window: None,
                 local_window: 0x2f8,
@@ -165,11 +168,12 @@ impl<'a> Machine<'a> {
         if let Some(address) = address {
             return Some(self.ir.halves(address)[at as usize / 4 % 2]);
         }
-        let special = match at.wrapping_sub(layout.shape) as usize / 4 {
+        let axis = |first: u32| AXES.get(at.wrapping_sub(first) as usize / 4).copied();
+        let special = match (axis(layout.block), axis(layout.grid)) {
             _ if at == layout.stack_top => return Some(self.literal(self.ir.header.local_bytes)),
             _ if at & !7 == layout.descriptor => return Some(self.literal(0)),
-            word @ 0..3 => Special::BlockSize(AXES[word]),
-            word @ 3..6 => Special::GridSize(AXES[word - 3]),
+            (Some(axis), _) => Special::BlockSize(axis),
+            (_, Some(axis)) => Special::GridSize(axis),
             _ => return None,
         };
         Some(self.ir.pure(Op::Special(special), B32, &[]))

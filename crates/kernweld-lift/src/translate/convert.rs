@@ -24,12 +24,14 @@ impl Machine<'_> {
     pub fn integer_to_float(&mut self) -> Outcome {
         let (float, integer) = (self.one_of(&FLOATS).unwrap_or(F32), self.one_of(&INTEGERS).unwrap_or(S32));
         let (mode, to, operand, ty) = (Mode::rounded(self.rounding()), self.register()?, self.operand()?, integer.ty());
-        // How an immediate with its top bit set is extended to 64 bits is not known.
-        let is_wide_immediate = ty == Type::B64 && matches!(operand.source, Source::Integer(..0 | 0x8000_0000..));
-        if is_wide_immediate || !(Operand { part: "", ..operand }).is_plain() {
+        if !(Operand { part: "", ..operand }).is_plain() {
             return Err(ODD_OPERAND.into());
         }
-        let whole = self.bits(operand.source, ty.max(Type::B32))?;
+        let whole = match operand.source {
+            // It is the high word, as a double's is.
+            Source::Integer(high) if ty == Type::B64 => self.ir.literal(ty, (high as u64) << 32),
+            source => self.bits(source, ty.max(Type::B32))?,
+        };
         let value = self.part(whole, operand.part, ty)?;
         let result = self.convert(float, integer, mode, &[value]);
         self.set(to, result)
@@ -152,6 +154,9 @@ impl Machine<'_> {
 
     /// `I2I d, a`
     pub fn saturate(&mut self) -> Outcome {
+        if self.instruction().opcode() == "UI2I" {
+            return Err("the disassembler does not show whether it takes its operand's size".into());
+        }
         let narrow = self.needs_one_of(&INTEGERS[..4])?;
         self.needs_all(&["S32", "SAT"])?;
         let (to, value, bits) = (self.register()?, self.word()?, narrow.ty().bits());

@@ -169,6 +169,9 @@ impl Machine<'_> {
 
     /// `SGXT d, a, width` extends the low bits of `a`.
     pub fn extend_field(&mut self) -> Outcome {
+        if self.operands.iter().any(|operand| matches!(operand.source, Source::Constant { .. })) {
+            return Err("the disassembler shows the wrong constant for it".into());
+        }
         let (sign, wraps) = (self.sign(), self.has("W"));
         let (to, value, width) = (self.register()?, self.word()?, self.word()?);
         let (width, all) = (self.limited(width, wraps), self.literal(32));

@@ -36,7 +36,13 @@ impl Machine<'_> {
         let (first, second, addend) = (first?, second?, addend?);
         let modifiers = format!("sync.aligned.m{m}n{n}k{k}.row.col{saturation}.{0}.{1}.{2}.{0}", sum.0, a.0, b.0);
         let shape = [&addend, &first, &second, &addend].map(|fragment| vector(fragment.len())).join("_");
-        let operands = [&first[..], &second, &addend].concat();
+        // ptxas writes a negative constant as a negated register, which for a pair of halves negates both.
+        let mut operands = [&first[..], &second, &addend].concat();
+        for operand in operands.iter_mut().take(first.len() + second.len()).filter(|_| opcode == "HMMA") {
+            if self.ir.source(*operand).is_none_or(|source| source.op.is_pure()) {
+                *operand = self.ir.opaque(*operand);
+            }
+        }
         let results = self.native(NativeOp::Mma, &modifiers, &shape, &vec![ty; addend.len()], &operands);
         self.set_row(to, &results)
     }

@@ -2,9 +2,9 @@
 //! bytes is `kernweld-prove`'s question.
 
 mod addresses;
+mod assembler;
 mod disassembler;
 mod listings;
-mod nans;
 mod recovery;
 
 use std::fs;
