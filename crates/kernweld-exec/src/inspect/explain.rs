@@ -84,7 +84,7 @@ pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Expl
 fn refusals(state: &Snapshot, names: &Names) -> Vec<Obstacle> {
     let mut nodes: IndexMap<String, Vec<u32>> = IndexMap::new();
     for kernel in state.kernel_summaries() {
-        if let Standing::Refused(why) = kernel.standing {
+        if let Standing::Refused(why) | Standing::Undecided(why) = kernel.standing {
             nodes.entry(why).or_default().extend(kernel.nodes);
         }
     }

@@ -35,6 +35,8 @@ pub struct Lifted {
 struct Record {
     verdict: Option<Verdict>,
     tries: u32,
+    /// Why the latest try decided nothing, while there is no verdict.
+    doubt: Option<Verdict>,
     /// Why the compiler may not have it. That lasts, even if it is proven later for the next process.
     objection: Option<String>,
     /// The objection came when the compiler may have had it already.
@@ -81,6 +83,12 @@ impl Lifted {
         self.record.lock().verdict.is_none()
     }
 
+    /// Why it has been tried and is neither proven nor refuted, if it is so.
+    pub fn doubt(&self) -> Option<String> {
+        let record = self.record.lock();
+        record.verdict.as_ref().or(record.doubt.as_ref()).filter(|it| matches!(it, Verdict::Undecided(_)))?.objection()
+    }
+
     pub(super) fn is_proven(&self) -> bool {
         self.record.lock().verdict == Some(Verdict::Proven)
     }
@@ -102,7 +110,7 @@ impl Lifted {
             (Finding::Differed(how), _) => Verdict::Refuted(how),
             (Finding::Matched, _) => Verdict::Proven,
             (Finding::Undecided(why), None) if record.tries >= MOST_TRIES => Verdict::Undecided(why),
-            (Finding::Undecided(_), _) => return,
+            (Finding::Undecided(why), _) => return record.doubt = Some(Verdict::Undecided(why)),
         };
         if let (None, Some(objection)) = (&record.objection, verdict.objection()) {
             self.announce(&objection, record.verdict.is_some());

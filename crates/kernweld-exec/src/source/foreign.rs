@@ -69,6 +69,9 @@ impl Foreign {
         let not_lifted = match self.lifted.get() {
             None => return Standing::Unread,
             Some(Err(why)) => why.clone(),
+            Some(Ok(lifted)) if let (Some(why), None | Some(Err(_))) = (lifted.doubt(), self.ptx.get()) => {
+                return Standing::Undecided(why);
+            }
             Some(Ok(lifted)) => match lifted.objection() {
                 Some(why) => why,
                 None if lifted.is_pending() => return Standing::Lifted,

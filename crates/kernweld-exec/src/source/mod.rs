@@ -28,6 +28,8 @@ pub enum Standing {
     Ptx(Option<String>),
     /// Its machine code is lifted, and waits for the first-use check.
     Lifted,
+    /// It is lifted, and its checks so far have shown nothing either way. The text says why, and it runs as it is.
+    Undecided(String),
     Proven,
     /// Why it runs as it is.
     Refused(String),

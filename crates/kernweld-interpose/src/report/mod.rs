@@ -69,7 +69,7 @@ pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
     nodes.kept.values().for_each(|why| *kept.entry(why).or_insert(0) += 1);
     let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node")));
     let refused = summary.kernels.iter().filter_map(|kernel| {
-        let Standing::Refused(why) = &kernel.standing else { return None };
+        let (Standing::Refused(why) | Standing::Undecided(why)) = &kernel.standing else { return None };
         Some(format!("{} left alone: {}: {why}", counted(kernel.nodes.len(), "node"), titles_of(nodes, &kernel.nodes)))
     });
     let obstacles = summary.obstacles.iter().filter(|(why, _)| !matches!(why, Obstacle::Opaque | Obstacle::NoCode));

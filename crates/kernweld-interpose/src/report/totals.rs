@@ -29,6 +29,7 @@ impl fmt::Display for Totals {
         write!(out, "kernweld: {all} besides NVIDIA's: {proven} lifted and proven")?;
         for (count, what) in [
             (count(|it| *it == Standing::Lifted), "lifted and not yet checked"),
+            (count(|it| matches!(it, Standing::Undecided(_))), "undecided"),
             (count(|it| matches!(it, Standing::Ptx(_))), "taken from PTX"),
             (count(|it| matches!(it, Standing::Refused(_))), "refused"),
             (count(|it| *it == Standing::Unread), "not yet read"),
@@ -41,6 +42,7 @@ impl fmt::Display for Totals {
         for (name, standing) in self.0.values() {
             match standing {
                 Standing::Refused(why) => by_reason.entry(("refused", why)).or_default().push(name),
+                Standing::Undecided(why) => by_reason.entry(("undecided", why)).or_default().push(name),
                 Standing::Ptx(Some(why)) => by_reason.entry(("taken from PTX", why)).or_default().push(name),
                 _ => {}
             }
