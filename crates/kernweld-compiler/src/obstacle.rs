@@ -19,7 +19,7 @@ pub enum Obstacle {
     Traps,
     #[error("it has launch attributes")]
     Attributes,
-    #[error("it has volatile or system-scope accesses, or sets a flag")]
+    #[error("it has volatile or system-scope accesses, fences, or sets a flag")]
     Observed,
     #[error("it can run beside a kernel that polls memory, and so may be watched")]
     Watched,
@@ -82,7 +82,7 @@ impl Obstacle {
             Obstacle::TooLarge => "split it, and write recursion as a loop",
             Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
             Obstacle::Attributes => "launch it without a priority, and not cooperatively",
-            Obstacle::Observed => "drop `volatile` and use device-scope atomics, unless the host really watches",
+            Obstacle::Observed => "drop `volatile` and fences, and use device-scope atomics, unless another kernel or the host really watches",
             Obstacle::Watched => "order it with that kernel by an edge",
             Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
             Obstacle::UnknownPointer => "pass the pointer as an argument",

@@ -63,6 +63,8 @@ fn a_graph_is_one_launch_unless_something_stands_in_the_way() {
         ("a loaded pointer", 3, "loaded from memory"),
         ("a volatile store", 3, "volatile"),
         ("a flag", 3, "sets a flag"),
+        ("a fence", 3, "fences"),
+        ("a ticket", 3, "fences"),
         ("a retry loop", 3, "polls"),
     ];
     assert!(hindered.iter().all(|(name, ..)| names.lines().any(|line| line == *name)), "{names}");

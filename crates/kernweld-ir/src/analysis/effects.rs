@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 pub struct Effects {
     /// It may wait, in a loop, for something that another kernel or the host writes.
     pub polls: bool,
-    /// It has volatile or system-scope accesses, or sets a flag, so others may watch its order with anything.
+    /// It has volatile or system-scope accesses, fences, or sets a flag, so others may watch its order with anything.
     pub is_observed: bool,
     /// Two runs may give different bytes: it has floating-point atomics, or uses what an atomic gives.
     pub depends_on_timing: bool,
@@ -124,19 +124,19 @@ impl Effects {
         // An atomic store has no use but to signal, perhaps to a kernel outside the graph.
         let signals = match *op {
             Op::Store(_) => is_strong,
-            Op::Atomic(atomic, _, access) => {
-                results.is_empty() && (atomic == Atomic::Exchange || access.order == Order::Release)
-            }
+            Op::Atomic(atomic, ..) => results.is_empty() && atomic == Atomic::Exchange,
             _ => false,
         };
         let is_watched = |access: Access| match access.order {
             Order::Weak => false,
             Order::Volatile => true,
-            _ => signals || access.scope == Scope::System,
+            Order::Relaxed => signals || access.scope == Scope::System,
+            // These are fences too.
+            _ => signals || access.scope != Scope::Block,
         };
         self.is_observed |= op.reaches_global() && op.access().is_some_and(is_watched);
         match *op {
-            Op::Fence(_, scope) => self.is_observed |= scope == Scope::System,
+            Op::Fence(_, scope) => self.is_observed |= scope != Scope::Block,
             Op::Atomic(_, number, _) => self.depends_on_timing |= number.is_float() || !results.is_empty(),
             Op::Barrier(kind, _) => {
                 self.has_barrier = true;

@@ -106,6 +106,7 @@ fn the_last_block_to_finish_sees_the_others_results_and_the_modules_own_variable
          atom.global.inc.u32 %y, [counter], 3; setp.ne.u32 %q, %y, 3; @%q ret; membar.gl;
          ld.global.u32 %x, [%base]; ld.global.u32 %y, [%base+12]; add.u32 %x, %x, %y; st.global.u32 [%base+16], %x;",
         "ld.global.u32 %x, [%base+16]; ld.global.u32 %y, [counter]; mad.lo.u32 %x, %x, %i, %y; st.global.u32 [%a], %x;",
+        "ld.global.u32 %x, [%a]; st.global.u32 [%b], %x;",
     ]);
 }
 

@@ -320,6 +320,10 @@ __global__ void follow_pointer(Word **slot, int n) {
 // Others may watch these, or be watched by them.
 __global__ void store_volatile(volatile Word *word) { *word = 1; }
 __global__ void set_flag(Word *flag) { atomicExch(flag, 1); }
+__global__ void count_after_a_fence(Word *count) { __threadfence(), atomicAdd(count, 1); }
+__global__ void take_a_ticket(Word *count) {
+  asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(count[1]) : "l"(count) : "memory");
+}
 __global__ void multiply_atomically(Word *product) {
   Word seen = 0, assumed;
   do assumed = seen;

@@ -214,6 +214,8 @@ void run_all_fixed() {
   between("a loaded pointer", [&] { follow_pointer<<<2, 64, 0, stream>>>(slot, 120); });
   between("a volatile store", [&] { store_volatile<<<1, 1, 0, stream>>>(d); });
   between("a flag", [&] { set_flag<<<1, 1, 0, stream>>>(d); });
+  between("a fence", [&] { count_after_a_fence<<<1, 1, 0, stream>>>(d); });
+  between("a ticket", [&] { take_a_ticket<<<1, 1, 0, stream>>>(d); });
   between("a retry loop", [&] { multiply_atomically<<<2, 64, 0, stream>>>(d); });
   between("an allocation", [&] {
     Word *scratch;
