@@ -154,9 +154,6 @@ impl Machine<'_> {
 
     /// `I2I d, a`
     pub fn saturate(&mut self) -> Outcome {
-        if self.instruction().opcode() == "UI2I" {
-            return Err("the disassembler does not show whether it takes its operand's size".into());
-        }
         let narrow = self.needs_one_of(&INTEGERS[..4])?;
         self.needs_all(&["S32", "SAT"])?;
         let (to, value, bits) = (self.register()?, self.word()?, narrow.ty().bits());
