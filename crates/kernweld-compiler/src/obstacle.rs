@@ -82,7 +82,9 @@ impl Obstacle {
             Obstacle::TooLarge => "split it, and write recursion as a loop",
             Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
             Obstacle::Attributes => "launch it without a priority, and not cooperatively",
-            Obstacle::Observed => "drop `volatile` and fences, and use device-scope atomics, unless another kernel or the host really watches",
+            Obstacle::Observed => {
+                "drop `volatile` and fences, and use device-scope atomics, unless another kernel or the host really watches"
+            }
             Obstacle::Watched => "order it with that kernel by an edge",
             Obstacle::HostMemory => "work in device memory, and copy once at the start and once at the end",
             Obstacle::UnknownPointer => "pass the pointer as an argument",
