@@ -70,12 +70,12 @@ impl Code {
 
 /// The checksum, and the scrambler.
 #[derive(Default)]
-pub struct Tools(OnceLock<[Code; 2]>);
+pub struct Tools(OnceLock<[Code; 3]>);
 
 impl Tools {
-    pub(super) fn all(&self) -> &[Code; 2] {
+    pub(super) fn all(&self) -> &[Code; 3] {
         let module = || kernweld_ptx::parse(include_str!("tools.ptx")).expect("the tools are valid PTX");
-        self.0.get_or_init(|| ["checksum", "scramble"].map(|name| Code::new(name, module())))
+        self.0.get_or_init(|| ["checksum", "scramble", "invent"].map(|name| Code::new(name, module())))
     }
 }
 
@@ -223,6 +223,12 @@ impl<'a> Bench<'a> {
     pub fn scramble(&self, layout: &Layout) -> Result<()> {
         let words = (layout.copies.end - layout.copies.start) / 4;
         self.run_tool(&self.engine.tools.all()[1], &[layout.copies.start, words, layout.marks])
+    }
+
+    /// Fills the copies with made-up numbers.
+    pub fn invent(&self, layout: &Layout) -> Result<()> {
+        let words = (layout.copies.end - layout.copies.start) / 4;
+        self.run_tool(&self.engine.tools.all()[2], &[layout.copies.start, words])
     }
 
     /// A checksum of each piece, at the address that `side` gives for it, or zero if it gives none. It waits for all work.

@@ -2,6 +2,7 @@
 
 use super::bench::Code;
 use super::leeway::Leeway;
+use super::oblivious::is_oblivious;
 use super::sandbox;
 use super::verdict::{Finding, Verdict};
 use crate::background::CHORES;
@@ -27,6 +28,7 @@ pub struct Lifted {
     pub(super) variables: Vec<Range<u64>>,
     pub(super) twin: Code,
     pub(super) leeway: Leeway,
+    pub(super) is_oblivious: bool,
     key: Hash,
     record: Mutex<Record>,
 }
@@ -65,6 +67,7 @@ impl Lifted {
         let record = Record { objection: verdict.as_ref().and_then(Verdict::objection), verdict, ..Record::default() };
         Ok(Lifted {
             leeway: Leeway::of(&code),
+            is_oblivious: is_oblivious(&code),
             kernel: Arc::new(Kernel::lifted(Arc::new(code), Arc::new(addresses.collect()))),
             header,
             variables,

@@ -7,6 +7,7 @@
 mod bench;
 mod leeway;
 mod lifted;
+mod oblivious;
 mod plant;
 mod reach;
 mod sandbox;

@@ -7,6 +7,9 @@
 //! with their pointers moved to copies, in which every word that the twin does not read is scrambled. That is safe for
 //! the original, which has no sandbox, because it has just run on these very inputs and changed nothing, and because the
 //! twin has shown that with those arguments all writes go to the copies.
+//!
+//! A kernel that adds zeros changes nothing even then. If data decides none of its addresses and branches, both run once
+//! more, on made-up numbers.
 
 use super::bench::{Bench, Layout};
 use super::lifted::Lifted;
@@ -151,7 +154,6 @@ impl Trial<'_, '_> {
 
     fn on_scrambled_copies(&self, layout: &Layout) -> Step<Finding> {
         let (bench, (pieces, args)) = (&*self.bench, moved_to_copies(&layout.pieces, &self.original.args));
-        let set_up = || bench.refresh(layout).and_then(|()| bench.scramble(layout));
         let sums = || bench.sums(layout, |piece| piece.copy);
         let run_twin = |marks_reads| match self.run_twin(layout, &pieces, &args, marks_reads)?.is_clean() {
             true => Ok(()),
@@ -161,19 +163,26 @@ impl Trial<'_, '_> {
         bench.clear_marks(layout)?;
         run_twin(true)?;
 
-        set_up()?;
-        let before = sums()?;
-        run_twin(false)?;
-        let foretold = sums()?;
+        // Gives nothing if neither changed a byte.
+        let compare = |set_up: &dyn Fn() -> Result<()>| -> Step<Option<Finding>> {
+            set_up()?;
+            let before = sums()?;
+            run_twin(false)?;
+            let foretold = sums()?;
 
-        set_up()?;
-        bench.submit(Work::Kernel(Launch { args: args.as_slice().into(), ..self.original.clone() }))?;
-        match sums()? {
-            found if found != foretold && !self.lifted.leeway.is_none() => undecided("it changed no byte"),
-            found if found != foretold => Ok(Finding::Differed("it gave other bytes in scrambled memory".into())),
-            found if found == before => undecided("it changed no byte"),
-            _ => Ok(Finding::Matched),
-        }
+            set_up()?;
+            bench.submit(Work::Kernel(Launch { args: args.as_slice().into(), ..self.original.clone() }))?;
+            match sums()? {
+                found if found == foretold => Ok((found != before).then_some(Finding::Matched)),
+                _ if !self.lifted.leeway.is_none() => undecided("it changed no byte"),
+                _ => Ok(Some(Finding::Differed("it gave other bytes in scrambled memory".into()))),
+            }
+        };
+        let finding = match compare(&|| bench.refresh(layout).and_then(|()| bench.scramble(layout)))? {
+            None if self.lifted.is_oblivious => compare(&|| bench.invent(layout))?,
+            finding => finding,
+        };
+        finding.map_or_else(|| undecided("it changed no byte"), Ok)
     }
 }
 

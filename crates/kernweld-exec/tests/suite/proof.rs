@@ -165,6 +165,19 @@ fn a_kernel_that_rewrites_the_same_bytes_is_judged_on_scrambled_copies() {
 }
 
 #[test]
+fn a_kernel_that_adds_zeros_is_judged_on_made_up_numbers() {
+    let on_zeros = |edit| {
+        let mut case = Setup { edit, ..setup("accumulate") }.build();
+        [case.to, case.from].into_iter().for_each(|buffer| case.rig.submit(&fill(buffer, WORDS, 0)));
+        let standing = case.launch(1);
+        assert_eq!(case.memory(), [[0; WORDS]; 2]);
+        standing
+    };
+    assert_eq!(on_zeros(("", "")), Standing::Proven);
+    assert_refused(on_zeros(("0f3F000000", "0f3F000100")), "in scrambled memory");
+}
+
+#[test]
 fn a_kernel_that_changes_nothing_is_never_proven() {
     let mut case = setup("idle").build();
     for launches in [1, ENOUGH_LAUNCHES] {
