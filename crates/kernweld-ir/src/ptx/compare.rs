@@ -1,9 +1,11 @@
-//! Keeps the assembler from deciding a comparison that a NaN would decide the other way.
+//! Keeps the assembler from deciding a comparison that a NaN or a subnormal would decide the other way.
 //!
 //! ptxas knows the ranges of some `f32` results, follows them through choices, and forgets that they may be NaN. So it
 //! takes `|x| >= 0` and `sin(x) < 2` to be true. It does not fold an explicit test for NaN.
 
+use super::writer::Writer;
 use crate::*;
+use kernweld_ptx::Operand;
 use rustc_hash::FxHashSet;
 
 /// The operand of an `f32` comparison that must also be tested for NaN, if the other is a constant.
@@ -34,5 +36,21 @@ pub(super) fn nan_test(test: FloatTest) -> &'static str {
     match test {
         Equal | NotEqual | Less | AtMost | Greater | AtLeast | Ordered => "setp.num.and.f32",
         _ => "setp.nan.or.f32",
+    }
+}
+
+/// ptxas can lose `.ftz` when it joins an `f32` comparison to another condition. So where a subnormal could change the
+/// answer, the sides are flushed beforehand.
+pub(super) fn flush_first(kernel: &Kernel, code: &mut Writer, values: &[Value], sides: &mut [Operand]) {
+    let literal = |value: Value| kernel.constant(value).map(|bits| f32::from_bits(bits as u32));
+    if values.iter().filter_map(|&value| literal(value)).any(|real| real != 0.0 && !real.is_subnormal()) {
+        return;
+    }
+    for (&value, side) in values.iter().zip(sides) {
+        let source = kernel.source(value).map(|source| &source.op);
+        if literal(value) != Some(0.0) && !matches!(source, Some(Op::Float(_, Number::F32, Mode { ftz: true, .. }))) {
+            let negative_zero = Operand::F32(1 << 31);
+            *side = Operand::Reg(code.compute("add.rn.ftz.f32", 32, [side.clone(), negative_zero]));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Writes one copy of a kernel's instructions as PTX. What depends on the code around it is left to the caller.
 
-use super::compare::{may_lose_nan, nan_test};
+use super::compare::{flush_first, may_lose_nan, nan_test};
 use super::divide::ByConstant;
 use super::writer::{Writer, at, int, vector};
 use crate::analysis::{Flow, Ranges};
@@ -141,8 +141,11 @@ impl<'a> Lowering<'a> {
                 return Some((format!("{}{}.{}", op.word(), mode.suffix(), number.word()), numbers(number)));
             }
             Op::FloatCompare(test, number, mode) => {
-                let (name, sides) =
+                let (name, mut sides) =
                     (format!("setp.{}{}.{}", test.word(), mode.suffix(), number.word()), numbers(number));
+                if number == Number::F32 && mode.ftz {
+                    flush_first(kernel, code, operands, &mut sides);
+                }
                 let doubted = (number == Number::F32).then(|| may_lose_nan(kernel, operands[0], operands[1])).flatten();
                 let Some(value) = doubted else { return Some((name, sides)) };
                 let (value, answer) = (self.register(code, value), code.compute(&name, 1, sides));
@@ -215,13 +218,15 @@ impl<'a> Lowering<'a> {
                 format!("{}.{}", &op.word()[1..], signed(sign, ty))
             }
         };
-        let is_extreme = matches!(op, Binary::Min(_) | Binary::Max(_)) && ty == Type::B32;
-        let source = |&value| if is_extreme { self.extreme_operand(code, value) } else { self.operand(code, value) };
+        let may_lose_sign = matches!(op, Binary::Min(_) | Binary::Max(_) | Binary::Shr(_)) && ty == Type::B32;
+        let source =
+            |&value| if may_lose_sign { self.without_negation(code, value) } else { self.operand(code, value) };
         (name, operands.iter().map(source).collect())
     }
 
-    /// When ptxas joins two minima or maxima, it drops the sign of a negated uniform value. So `-x` is `!x + 1` here.
-    fn extreme_operand(&mut self, code: &mut Writer, value: Value) -> Operand {
+    /// When ptxas joins two minima or maxima, it drops the sign of a negated uniform value, and when it joins a right
+    /// shift to an addition, it negates after the shift. So `-x` is `!x + 1` here.
+    fn without_negation(&mut self, code: &mut Writer, value: Value) -> Operand {
         let sides = |op| self.kernel.operands_of(value, &Op::Binary(op));
         let negated = match (sides(Binary::Sub), sides(Binary::Mul)) {
             (Some([zero, inner]), _) if self.kernel.constant(zero) == Some(0) => inner,

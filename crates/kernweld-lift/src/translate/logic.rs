@@ -162,6 +162,11 @@ impl Machine<'_> {
         let modes = [("F4E", "f4e"), ("B4E", "b4e"), ("RC8", "rc8"), ("ECL", "ecl"), ("ECR", "ecr"), ("RC16", "rc16")];
         let result = match self.one_of(&modes) {
             Some(mode) => self.native(NativeOp::Prmt, &format!("b32.{mode}"), "r_r_r_r", &[B32], &[a, b, selector])[0],
+            // Where only the lowest byte is used, and it is a sign, ptxas takes that from the wrong operand.
+            None if self.ir.constant(selector).is_some_and(|selector| selector & 8 != 0) => {
+                let selector = self.ir.opaque(selector);
+                self.ir.pure(Op::Permute, B32, &[a, b, selector])
+            }
             None => self.ir.pure(Op::Permute, B32, &[a, b, selector]),
         };
         self.set(to, result)

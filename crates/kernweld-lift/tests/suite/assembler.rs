@@ -46,3 +46,15 @@ fn the_greatest_of_three_keeps_a_negation() {
         .map(|negation| format!("{negation} max.s32 y, n, y; max.s32 x, y, x; setp.eq.s32 p, x, 5;"));
     check(&cases.each_ref().map(String::as_str), |op| matches!(op, Op::Binary(Binary::Sub | Binary::Xor)));
 }
+
+#[test]
+fn a_negation_stays_ahead_of_a_right_shift() {
+    let cases = ["neg.s32 x, x; shr.s32 x, x, 25; add.s32 x, x, y; setp.eq.s32 p, x, n;"];
+    check(&cases, |op| *op == Op::Binary(Binary::Xor));
+}
+
+#[test]
+fn a_comparison_that_a_subnormal_could_turn_has_flushed_sides() {
+    let cases = ["setp.eq.ftz.f32 p, x, y;", "setp.gt.ftz.f32 p, x, 0.0;"];
+    check(&cases, |op| matches!(op, Op::Float(_, _, mode) if mode.ftz));
+}
