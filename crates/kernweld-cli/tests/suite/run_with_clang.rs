@@ -83,6 +83,7 @@ fn a_repeated_kernel_becomes_a_graph_only_beside_a_settled_plan_and_only_while_n
     assert_eq!(as_graphs("burst repeat move repeat"), 1);
     assert_eq!(as_graphs("burst repeat shift repeat"), 2);
     assert_eq!(as_graphs("burst repeat configure repeat"), 2);
+    assert_eq!(as_graphs("burst repeat unload repeat"), 2, "a handle may now mean another kernel");
 }
 
 #[test]

@@ -65,6 +65,7 @@ int main(int count, char **arguments) {
     for (int launch = 0; action == "repeat" && launch < 9; launch++) CALL(cuLaunchKernel, other, 1, 1, 1, 1, 1, 1, 0, stream, &argument, nullptr);
     if (action == "shift") *static_cast<CUdeviceptr *>(argument) += 4;
     if (action == "configure") CALL(cuFuncSetCacheConfig, other, CU_FUNC_CACHE_PREFER_L1);
+    if (action == "unload") CALL(cuLibraryUnload, library);
     if (action == "update") CALL(cuGraphNodeSetEnabled, executable, last, 0);
     if (action == "bad-update") printf("status %d\n", TRY(cuGraphNodeSetEnabled, executable, nullptr, 0));
     if (action == "free") CALL(cuMemFree, cells);

@@ -167,6 +167,7 @@ CALL(cuLinkComplete, (CUlinkState, void **out, size_t *bytes), *out = const_cast
 CALL(cuLinkDestroy, (CUlinkState))
 CALL(cuModuleLoadDataEx, (CUmodule *out, const void *, unsigned, CUjit_option *, void **), *out = new CUmod_st{true})
 CALL(cuModuleLoad, (CUmodule *out, const char *), *out = new CUmod_st{})
+CALL(cuLibraryUnload, (CUlibrary))
 CALL(cuLibraryLoadData, (CUlibrary *out, const void *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned),
      *out = reinterpret_cast<CUlibrary>(new char))
 CALL(cuLibraryGetKernel, (CUkernel *out, CUlibrary, const char *name), *out = reinterpret_cast<CUkernel>(new CUfunc_st{new CUmod_st{}, name}))
