@@ -94,8 +94,11 @@ pub fn start() {
                 tracing::warn!("cannot start the thread {name}, so graphs may run node for node: {error}");
             }
         }
-        // SAFETY: `stop` takes no arguments and does not unwind.
-        unsafe { libc::atexit(stop) };
+        // SAFETY: the handlers take no arguments and do not unwind.
+        unsafe {
+            libc::atexit(stop);
+            libc::pthread_atfork(None, None, Some(forget_workers));
+        }
     });
     // The driver loads its assembler late, so that library's exit handlers run before ours. The main thread's
     // destructors run before them all.
@@ -174,4 +177,9 @@ extern "C" fn stop() {
     if !EXITING.swap(true, Ordering::Relaxed) {
         LEFT_DEVICE.wait_while_for(&mut AT_DEVICE.lock(), |count| *count > 0, EXIT_PATIENCE);
     }
+}
+
+/// A forked child has no workers to wait for, and one of them may have held the lock.
+extern "C" fn forget_workers() {
+    EXITING.store(true, Ordering::Relaxed);
 }

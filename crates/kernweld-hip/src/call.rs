@@ -8,8 +8,28 @@ use std::cell::Cell;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-static DEVICE: LazyLock<Result<Device>> = LazyLock::new(|| Ok(Device::from_env()?));
+static DEVICE: LazyLock<Result<Device>> = LazyLock::new(|| {
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    // SAFETY: the handler only stores a flag.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    Ok(Device::from_env()?)
+});
+
+/// A child has none of the runtime's threads, so whatever waited for one would hang.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+fn device() -> Result<&'static Device> {
+    if IS_FORKED.load(Relaxed) {
+        let failure = failure!(hipErrorNotInitialized, "this process was forked after its parent's first HIP call");
+        return Err(Failure { loud: true, ..failure });
+    }
+    DEVICE.as_ref().map_err(Failure::clone)
+}
 
 thread_local! {
     /// The latest failure that the thread has not read.
@@ -23,7 +43,7 @@ thread_local! {
 pub(crate) fn call<F: FnOnce(&'static Device) -> Result>(body: F) -> hipError_t {
     let name = enclosing_function::<F>();
     internal::name_call(name);
-    let code = match contain(hipErrorUnknown, || body(DEVICE.as_ref().map_err(Failure::clone)?)) {
+    let code = match contain(hipErrorUnknown, || body(device()?)) {
         Ok(()) => hipSuccess,
         Err(failure) => fail(name, &failure),
     };

@@ -99,7 +99,7 @@ fn describe(code: hipError_t) -> Option<&'static CStr> {
         hipSuccess => c"no error",
         hipErrorInvalidValue => c"invalid argument",
         hipErrorOutOfMemory => c"out of memory",
-        hipErrorNotInitialized => c"the runtime could not start: a setting is wrong",
+        hipErrorNotInitialized => c"the runtime could not start: a setting is wrong, or the process was forked",
         hipErrorInvalidConfiguration => c"the device cannot launch a grid or block of this size",
         hipErrorInvalidPitchValue => c"the pitch is less than the width",
         hipErrorInvalidSymbol => c"not a device variable",

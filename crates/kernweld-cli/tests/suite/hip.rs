@@ -31,6 +31,12 @@ fn c_programs_use_the_api_with_per_thread_streams() {
 }
 
 #[test]
+fn a_forked_child_gets_errors_unless_it_was_forked_before_the_first_call() {
+    assert!(messages(&mut case("forks")).contains("was forked"));
+    assert!(messages(case("forks").env_remove("KERNWELD_COMPILE")).contains("was forked"));
+}
+
+#[test]
 fn a_fault_on_the_cpu_names_its_node_and_the_process_lives() {
     for level in LEVELS {
         for (name, kernel) in [("wild_address", "store"), ("trap", "give_up")] {

@@ -1,6 +1,8 @@
 // Cases that need a process to themselves, or whose output the test reads.
 #include "case.h"
 #include <hip/hiprtc.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 __device__ int started = 7;
 
@@ -35,6 +37,29 @@ CASE(freed_buffer) {
   Exec exec(graph);
   OK(hipFree(value));
   INVALID(hipGraphLaunch(exec, nullptr));
+}
+
+template <class Work> static void in_a_fork(Work work) {
+  int status = -1;
+  if (pid_t child = fork()) waitpid(child, &status, 0);
+  else alarm(20), work(), exit(0);
+  EXPECT(status == 0);
+}
+
+CASE(forks) {
+  in_a_fork([] { OK(hipDeviceSynchronize()); });
+  Graph graph;
+  int *value;
+  OK(hipMalloc(&value, 4));
+  graph.append(value, 1);
+  Exec exec(graph);
+  OK(hipGraphLaunch(exec, nullptr));
+  in_a_fork([&] {
+    GIVES(hipErrorNotInitialized, hipGraphLaunch(exec, nullptr));
+    GIVES(hipErrorNotInitialized, hipDeviceSynchronize());
+  });
+  OK(hipGraphLaunch(exec, nullptr));
+  OK(hipDeviceSynchronize());
 }
 
 CASE(exit_with_work_pending) {
