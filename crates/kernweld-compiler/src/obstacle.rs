@@ -69,6 +69,11 @@ impl Obstacle {
         matches!(self, Obstacle::NoCode | Obstacle::NotUnderstood(_) | Obstacle::TooLarge | Obstacle::Polls)
     }
 
+    /// Whether a kernel with this obstacle may be held up by another, so that nothing is moved across it.
+    pub fn may_block(&self) -> bool {
+        self.may_poll() || *self == Obstacle::Attributes
+    }
+
     pub(crate) fn because_it(does: impl Into<String>) -> Obstacle {
         Obstacle::NotUnderstood(does.into())
     }

@@ -43,7 +43,7 @@ pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
 pub use proof::{Plant, SingleKernel};
 pub use settings::{Explain, MachineCode, Settings, TARGET_NAMES, target_named};
-pub use snapshot::pointers;
+pub use snapshot::{pointers, words};
 pub use source::{Cubin, Foreign, Origin, Skip, Source, Standing};
 pub use summary::{KernelSummary, Outcome, Summary};
 

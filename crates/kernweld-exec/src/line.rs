@@ -8,7 +8,7 @@
 
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
-use kernweld_compiler::{Command, Edge, EdgeKind, Obstacle, Plan, Segment, SegmentBody, Strategy};
+use kernweld_compiler::{Command, Edge, EdgeKind, Plan, Segment, SegmentBody, Strategy};
 use kernweld_graph::Work;
 
 /// The ways to lay out a plan, the most promising first.
@@ -17,18 +17,13 @@ pub fn choices(state: &Snapshot, strategy: Strategy, plan: &Plan) -> Vec<Choice>
     let was_line = (1..state.graph.nodes.len() as u32).all(|node| state.graph.dependencies(node).contains(&(node - 1)));
     let has_opaque = !state.callers.is_empty();
     let has_strangers = state.callers.iter().filter(|&&is_opaque| is_opaque).count() > state.library_calls.len();
-    let may_block = || has_strangers || plan.report.obstacles.iter().any(|(obstacle, _)| may_block(obstacle));
+    let may_block = || has_strangers || plan.report.obstacles.iter().any(|(obstacle, _)| obstacle.may_block());
     if state.original.is_none() || !was_line && may_block() || segments(state, plan, branched).0.iter().all(is_line) {
         return vec![branched];
     }
     let mut both = if was_line && has_opaque { vec![line, branched] } else { vec![branched, line] };
     both.truncate(if state.wants_all_plans() { 2 } else { 1 });
     both
-}
-
-pub fn may_block(obstacle: &Obstacle) -> bool {
-    use Obstacle::*;
-    matches!(obstacle, NoCode | NotUnderstood(_) | TooLarge | Polls | Attributes)
 }
 
 /// What is prebuilt for a choice, and how many queues that uses.

@@ -54,6 +54,14 @@ pub struct Transfer {
     pub extent: Extent,
 }
 
+impl Transfer {
+    /// Of one run of bytes.
+    pub fn linear(to: u64, from: u64, bytes: u64) -> Transfer {
+        let [to, from] = [to, from].map(|address| Pitched { address, row_pitch: bytes, slice_pitch: bytes });
+        Transfer { to, from, extent: Extent { row_bytes: bytes, rows: 1, slices: 1 } }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fill {
     pub to: Pitched,

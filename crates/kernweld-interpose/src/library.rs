@@ -4,6 +4,7 @@ use crate::function::Function;
 use crate::image::VENDOR_CODE;
 use crate::params::KernelNode;
 use cudarc::driver::sys::CUgraphNode;
+use kernweld_exec::words;
 
 /// What the names of the libraries that talk to other GPUs, processes or files hold, or those of their kernels.
 const COMMUNICATORS: [&str; 4] = ["nccl", "nvshmem", "mp.so", "cufile"];
@@ -23,5 +24,5 @@ pub unsafe fn computation(handle: CUgraphNode, why_kept: &str, sm: u32) -> Optio
         let function = Function::new(handle, node.function().ok()?, node.params.kern, sm).ok()?;
         node.arguments(&function.layout(None).ok()?)?
     };
-    Some(arguments.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect())
+    Some(words(&arguments).collect())
 }

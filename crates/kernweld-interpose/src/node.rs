@@ -8,8 +8,7 @@ use crate::report::shortened;
 use crate::session::Session;
 use cudarc::driver::sys::{CUfunction, CUgraphNode};
 use kernweld_device::{Device, Launch, LaunchAttributes, Result, Work};
-use kernweld_exec::LoadedKernel;
-use kernweld_exec::demangled;
+use kernweld_exec::{LoadedKernel, demangled, words};
 use kernweld_graph::KernelId;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -73,8 +72,7 @@ impl<'a, 'f> Reader<'a, 'f> {
 
     fn points_elsewhere(&mut self, args: &[u8]) -> bool {
         let is_elsewhere = |&word: &u64| matches!(self.session.memory.place(word), Place::OtherGpu);
-        let mut words = args.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-        words.any(|word| *self.is_elsewhere.entry(word).or_insert_with_key(is_elsewhere))
+        words(args).any(|word| *self.is_elsewhere.entry(word).or_insert_with_key(is_elsewhere))
     }
 
     fn function(&mut self, function: &Function) -> Result<Known> {

@@ -1,6 +1,6 @@
 //! Which of the user's edges the compiler found to order nothing.
 
-use kernweld_compiler::{Obstacle, Plan};
+use kernweld_compiler::Plan;
 use kernweld_graph::{FlatGraph, FlatNode, Work};
 use kernweld_inspect::explanation::{Link, LinkKind};
 
@@ -14,10 +14,7 @@ pub fn classified(graph: &FlatGraph, plan: &Plan) -> Vec<Link> {
     let mut fixed: Vec<_> =
         graph.nodes.iter().map(|node| matches!(node, FlatNode::Opaque | FlatNode::Work(Work::Empty))).collect();
     for (obstacle, nodes) in &plan.report.obstacles {
-        if matches!(
-            obstacle,
-            Obstacle::NoCode | Obstacle::NotUnderstood(_) | Obstacle::TooLarge | Obstacle::Polls | Obstacle::Attributes
-        ) {
+        if obstacle.may_block() {
             nodes.iter().for_each(|&node| fixed[node as usize] = true);
         }
     }

@@ -68,7 +68,7 @@ impl Code {
     }
 }
 
-/// The checksum, and the scrambler.
+/// The kernels of `tools.ptx`.
 #[derive(Default)]
 pub struct Tools(OnceLock<[Code; 3]>);
 
@@ -183,12 +183,12 @@ impl<'a> Bench<'a> {
     }
 
     fn copy(&self, to: u64, from: u64, bytes: u64) -> Result<()> {
-        let ((to, extent), (from, _)) = (row(to, bytes), row(from, bytes));
-        self.submit(Work::Copy(Transfer { to, from, extent }))
+        self.submit(Work::Copy(Transfer::linear(to, from, bytes)))
     }
 
     fn clear(&self, address: u64, bytes: u64) -> Result<()> {
-        let (to, extent) = row(address, bytes);
+        let to = Pitched { address, row_pitch: bytes, slice_pitch: bytes };
+        let extent = Extent { row_bytes: bytes, rows: 1, slices: 1 };
         self.submit(Work::Fill(Fill { to, extent, value: 0, element_bytes: 4 }))
     }
 
@@ -269,8 +269,4 @@ impl Drop for Bench<'_> {
             self.engine.device.between_work(walk::SHORT_WAIT, &mut || ());
         }
     }
-}
-
-fn row(address: u64, bytes: u64) -> (Pitched, Extent) {
-    (Pitched { address, row_pitch: bytes, slice_pitch: bytes }, Extent { row_bytes: bytes, rows: 1, slices: 1 })
 }

@@ -52,7 +52,7 @@ impl Lifted {
         if code.header.is_lifted && engine.device.info().target.sm.is_none() && !is_only_planned {
             return Err("it is lifted from machine code, which the CPU device never runs".into());
         }
-        let code = engine.settings.plant.map_or_else(|| code.clone(), |fault| fault.plant_in(&code));
+        let code = engine.settings.plant.map(|fault| fault.plant_in(&code)).unwrap_or(code);
         let header = code.header.clone();
         let locate = |(name, bytes): &(kernweld_ptx::Word, u64)| {
             let address = origin.variable(name).ok_or_else(|| format!("its variable {name} cannot be found"))?;

@@ -31,8 +31,7 @@ fn each_in_parallel<T: Sync, U: Send + Sync>(items: &[T], make: impl Fn(&T) -> U
 pub fn lift(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<(Kernel, Hash), String>> {
     let files: IndexMap<_, _> = kernels.iter().map(|&(file, _)| (file.as_ptr().addr(), file)).collect();
     let distinct: Vec<&[u8]> = files.values().copied().collect();
-    let read = |index: usize| (Cubin::parse(distinct[index]), blake3::hash(distinct[index]));
-    let cubins = in_parallel(distinct.len(), &|| true, read).expect("it is wanted to the end");
+    let cubins = each_in_parallel(&distinct, |&file| (Cubin::parse(file), blake3::hash(file)));
     let find = |&(file, name): &(&[u8], &str)| {
         let (cubin, hash) = &cubins[files.get_index_of(&file.as_ptr().addr()).expect("it was listed")];
         let function = cubin.as_ref().map_err(ToString::to_string)?.function(name).map_err(|why| why.to_string())?;

@@ -4,7 +4,7 @@
 
 use crate::Memory;
 use crate::snapshot::words;
-use kernweld_device::{Error, Extent, Pitched, Queue, Result, Transfer, Work};
+use kernweld_device::{Error, Queue, Result, Transfer, Work};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -101,9 +101,7 @@ impl Saved {
     }
 
     fn copy(&self, to: u64, from: u64, length: usize) -> Result<()> {
-        let row_bytes = length as u64;
-        let [to, from] = [to, from].map(|address| Pitched { address, row_pitch: row_bytes, slice_pitch: row_bytes });
-        let copy = Work::Copy(Transfer { to, from, extent: Extent { row_bytes, rows: 1, slices: 1 } });
+        let copy = Work::Copy(Transfer::linear(to, from, length as u64));
         // SAFETY: one side is the caller's page and the other is live memory, and the wait ends the page's borrow.
         unsafe { self.queue.submit(&copy) }.and(self.queue.synchronize())
     }

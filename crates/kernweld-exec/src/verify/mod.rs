@@ -127,7 +127,7 @@ impl Trial<'_, '_> {
         if obstacles.iter().any(|(obstacle, _)| *obstacle == Obstacle::Polls) {
             return refuse("a kernel polls memory, so the launch cannot wait for it");
         }
-        let is_seen = |obstacle: &Obstacle| crate::line::may_block(obstacle) || *obstacle == Obstacle::HostMemory;
+        let is_seen = |obstacle: &Obstacle| obstacle.may_block() || *obstacle == Obstacle::HostMemory;
         let seen = obstacles.iter().filter(|(obstacle, _)| is_seen(obstacle)).flat_map(|(_, nodes)| nodes);
         let seen: BTreeSet<_> = seen.copied().collect();
         let runs_once =

@@ -5,6 +5,7 @@ mod totals;
 use crate::import::Nodes;
 use kernweld_compiler::Obstacle;
 use kernweld_exec::{KernelSummary, Outcome, Standing, Summary};
+use kernweld_inspect::explanation::counted;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
@@ -59,22 +60,22 @@ impl Record {
     }
 }
 
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Why nodes are left alone, or limit fusion.
 pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
     let mut kept = BTreeMap::new();
     nodes.kept.values().for_each(|why| *kept.entry(why).or_insert(0) += 1);
-    let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node")));
+    let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node", "nodes")));
     let refused = summary.kernels.iter().filter_map(|kernel| {
         let (Standing::Refused(why) | Standing::Undecided(why)) = &kernel.standing else { return None };
-        Some(format!("{} left alone: {}: {why}", counted(kernel.nodes.len(), "node"), titles_of(nodes, &kernel.nodes)))
+        Some(format!(
+            "{} left alone: {}: {why}",
+            counted(kernel.nodes.len(), "node", "nodes"),
+            titles_of(nodes, &kernel.nodes)
+        ))
     });
     let obstacles = summary.obstacles.iter().filter(|(why, _)| !matches!(why, Obstacle::Opaque | Obstacle::NoCode));
     let obstacles = obstacles.map(|(why, at)| {
-        format!("{} fused less or not at all: {}: {why}", counted(at.len(), "node"), titles_of(nodes, at))
+        format!("{} fused less or not at all: {}: {why}", counted(at.len(), "node", "nodes"), titles_of(nodes, at))
     });
     kept.chain(refused).chain(obstacles).collect()
 }
@@ -111,7 +112,7 @@ impl fmt::Display for Entry {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Summary { outcome, times, runs, fused_runs, .. } = &self.summary;
         if let Some(nodes) = &self.nodes {
-            write!(out, "{} ", counted(nodes.count(), "node"))?;
+            write!(out, "{} ", counted(nodes.count(), "node", "nodes"))?;
         }
         let kept = self.nodes.as_ref().map_or(0, |nodes| nodes.kept.len());
         match outcome {

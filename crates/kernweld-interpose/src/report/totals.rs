@@ -1,7 +1,8 @@
 //! What became of the process's kernels. One that several graphs launch counts once.
 
-use super::{counted, some_of};
+use super::some_of;
 use kernweld_exec::{KernelSummary, Standing, demangled};
+use kernweld_inspect::explanation::counted;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -25,7 +26,7 @@ impl fmt::Display for Totals {
             return Ok(());
         }
         let count = |is_so: fn(&Standing) -> bool| self.0.values().filter(|(_, standing)| is_so(standing)).count();
-        let (all, proven) = (counted(self.0.len(), "kernel"), count(|it| *it == Standing::Proven));
+        let (all, proven) = (counted(self.0.len(), "kernel", "kernels"), count(|it| *it == Standing::Proven));
         write!(out, "kernweld: {all} besides NVIDIA's: {proven} lifted and proven")?;
         for (count, what) in [
             (count(|it| *it == Standing::Lifted), "lifted and not yet checked"),

@@ -69,10 +69,7 @@ impl Subject for Ours<'_> {
     }
 
     unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let length = bytes.len() as u64;
-        let side = |address| Pitched { address, row_pitch: length, slice_pitch: length };
-        let extent = Extent { row_bytes: length, rows: 1, slices: 1 };
-        let copy = Work::Copy(Transfer { to: side(bytes.as_mut_ptr() as u64), from: side(address), extent });
+        let copy = Work::Copy(Transfer::linear(bytes.as_mut_ptr() as u64, address, bytes.len() as u64));
         // SAFETY: the caller's promise, and the wait ends the borrow.
         unsafe { self.queue.submit(&copy) }.and(self.queue.synchronize())
     }
