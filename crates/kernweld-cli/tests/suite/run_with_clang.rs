@@ -145,6 +145,8 @@ fn a_line_stays_a_line_and_kept_kernels_keep_their_dependent_launches() {
     let (lines, report) = run("with-ptx", "launch", &[("LINE", "sso~ss~")]);
     let kernels = lines[0].split(';').filter_map(|kernel| kernel.trim_start_matches("launch:").split(' ').nth(1));
     assert_eq!(Vec::from_iter(kernels), ["fused", "other", "~other", "fused", "other", "fused"], "{report}");
+    let (lines, report) = run("with-ptx", "launch", &[("LINE", "ssos~")]);
+    assert!(lines[0].contains("~other"), "it follows a fused launch of one node: {lines:?}\n{report}");
 }
 
 #[test]

@@ -132,16 +132,15 @@ impl OriginalGraph {
 
     fn rewrite(&self, mut commands: Vec<Command<KernelRef>>) -> Result<Template> {
         let unchanged: Vec<_> = commands.iter().map(|command| self.unchanged(command)).collect();
-        // The node that each command stands for, if its successors can see no more of it than they could of that node.
-        let mut stands_for: Vec<_> =
+        let only_nodes: Vec<_> =
             commands.iter().map(|it| it.nodes.first().copied().filter(|_| it.nodes.len() == 1)).collect();
-        for edge in commands.iter().flat_map(|it| &it.after).filter(|edge| edge.kind == EdgeKind::Dependent) {
-            stands_for[edge.from as usize] = unchanged[edge.from as usize];
-        }
         for (command, node) in commands.iter_mut().zip(&unchanged) {
             let follows_other =
                 |edge: &&mut Edge| unchanged[edge.from as usize].is_some_and(|it| !self.layout.kernels.contains(&it));
             command.after.iter_mut().filter(follows_other).for_each(|edge| edge.kind = EdgeKind::Full);
+            // A fused kernel before an opaque node ends its region, so it lets nothing start early. Any other may.
+            let is_opaque = node.is_some_and(|node| self.layout.opaque.contains(&node));
+            let stands_for = if is_opaque { &only_nodes } else { &unchanged };
             if let Some(&overlapped) = node.and_then(|node| self.layout.overlaps.get(&node))
                 && let [edge] = &mut command.after[..]
                 && stands_for[edge.from as usize] == Some(overlapped)
