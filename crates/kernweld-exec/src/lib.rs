@@ -36,7 +36,7 @@ mod tuner;
 mod verify;
 mod version;
 
-pub use background::without_workers;
+pub use background::{is_worker, without_workers};
 pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
 pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};

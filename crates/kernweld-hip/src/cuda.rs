@@ -1,6 +1,6 @@
 //! The entry points for programs that use NVIDIA's runtime: `kernweld/cuda.h`, and the library of `kernweld run`.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::c_void;
 use std::panic::catch_unwind;
 
 /// # Safety
@@ -19,12 +19,8 @@ unsafe extern "C" fn kw_internal_compile_cuda_graph(
     compiled.unwrap_or(graph)
 }
 
-/// What to call in place of the driver's `symbol`.
-///
-/// # Safety
-/// `symbol` is a string.
+/// The stand-in for the driver calls this when it is loaded, to learn where its functions jump to.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn kw_internal_driver_entry(symbol: *const c_char) -> *mut c_void {
-    // SAFETY: the caller's promise.
-    kernweld::internal::driver_entry(unsafe { CStr::from_ptr(symbol) })
+extern "C" fn kw_internal_driver_entry(entry: &mut *mut c_void) {
+    *entry = kernweld::internal::driver_entry();
 }

@@ -23,7 +23,7 @@ mod report;
 mod session;
 
 pub use function::{Finder, Function};
-pub use hooks::{DRIVER_LINK, ask_stand_in_to_stand_aside, entry_point, is_hooked};
+pub use hooks::{DRIVER_LINK, SLOT_BYTES, ask_stand_in_to_stand_aside, entry_point};
 pub use image::{Cubin, Image};
 pub use objects::Objects;
 pub use report::REPORT_VARIABLE;

@@ -1,6 +1,7 @@
 //! Remembers what each of the program's modules and libraries was loaded from, since the driver does not say.
 
 use crate::function::Function;
+use crate::hooks::{Arguments, Hook, SUCCESS, guarded};
 use crate::image::{Image, vendor};
 use cudarc::driver::sys::CUjit_option::{CU_JIT_FAST_COMPILE, CU_JIT_GENERATE_DEBUG_INFO, CU_JIT_OPTIMIZATION_LEVEL};
 use kernweld_cuda::get;
@@ -15,7 +16,6 @@ use std::sync::Arc;
 pub enum Event {
     LoadData(Options),
     LoadFile(Options),
-    Unload,
     LibraryModule,
     LibraryKernel,
     LibraryKernels,
@@ -25,33 +25,23 @@ pub enum Event {
 type Options = Option<[usize; 3]>;
 
 impl Event {
-    /// `function` has no suffix, such as `_v2`.
-    pub fn of(function: &str) -> Option<Event> {
-        Some(match function {
-            "cuModuleLoadData" | "cuModuleLoadFatBinary" => Event::LoadData(None),
-            "cuModuleLoadDataEx" => Event::LoadData(Some([2, 3, 4])),
-            "cuLibraryLoadData" => Event::LoadData(Some([4, 2, 3])),
-            "cuModuleLoad" => Event::LoadFile(None),
-            "cuLibraryLoadFromFile" => Event::LoadFile(Some([4, 2, 3])),
-            "cuModuleUnload" | "cuLibraryUnload" => Event::Unload,
-            "cuLibraryGetModule" => Event::LibraryModule,
-            "cuLibraryGetKernel" => Event::LibraryKernel,
-            "cuLibraryEnumerateKernels" => Event::LibraryKernels,
-            _ => return None,
-        })
-    }
-
-    /// Called before the driver's function. An unloading is noted then, as its handle may be given out again at once.
-    pub fn before(self, arguments: &[usize]) {
-        if self == Event::Unload {
-            MODULES.lock().unloaded(arguments[0]);
+    /// # Safety
+    /// The hook is this event's, and the arguments suit its function.
+    pub unsafe fn around(self, hook: &Hook, arguments: &Arguments) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let status = hook.call(arguments);
+            if status == SUCCESS {
+                guarded(|| self.after(arguments));
+            }
+            status
         }
     }
 
     /// # Safety
-    /// The driver's function has just succeeded with these arguments, of which there are at least five.
-    pub unsafe fn after(self, arguments: &[usize]) {
-        let [first, second, third, ..] = *arguments else { return };
+    /// The driver's function has just succeeded with these arguments.
+    unsafe fn after(self, arguments: &Arguments) {
+        let [first, second, third, ..] = *arguments;
         // SAFETY: the caller's promise: a result has been stored, and what was taken as a string or an image is one.
         unsafe {
             let (result, text) = (|| *(first as *const usize), |address: usize| CStr::from_ptr(address as _));
@@ -66,7 +56,6 @@ impl Event {
                 Event::LibraryModule => MODULES.lock().module_of_library(result(), second),
                 Event::LibraryKernel => MODULES.lock().kernel_of_library(result(), second, text(third)),
                 Event::LibraryKernels => enumerated(first as _, second as u32, third),
-                Event::Unload => {}
             }
         }
     }
@@ -131,7 +120,7 @@ impl Modules {
         self.kernels.entry(name.to_string_lossy().into()).or_default().insert(kernel, library);
     }
 
-    fn unloaded(&mut self, handle: usize) {
+    pub fn unloaded(&mut self, handle: usize) {
         if let Some(image) = self.images.remove(&handle) {
             *image.is_unloaded.write() = true;
             self.images.retain(|_, other| !Arc::ptr_eq(other, &image));

@@ -3,7 +3,7 @@
 use crate::error::{Lift, refuse};
 use crate::{Result, Settings};
 use kernweld_interpose::{Finder, Image, Objects};
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 /// Turns a `CUgraph` into a new, ordinary `CUgraph` that gives the same bytes in fewer launches. The caller instantiates
@@ -63,9 +63,9 @@ unsafe fn compile(graph: *mut c_void, settings: &Settings, find: &mut Finder) ->
     unsafe { kernweld_interpose::compile_graph(graph.cast(), settings.for_engine(), find) }.map(<*mut _>::cast).lift()
 }
 
-/// What a program under `kernweld run` calls in place of the driver's `symbol`.
-pub fn driver_entry(symbol: &CStr) -> *mut c_void {
-    kernweld_interpose::entry_point(symbol, || {
+/// Where the functions of `kernweld run`'s stand-in for the driver jump to.
+pub fn driver_entry() -> *mut c_void {
+    kernweld_interpose::entry_point(|| {
         Settings::from_env().map(|settings| settings.for_engine()).map_err(|why| why.to_string())
     })
 }

@@ -29,4 +29,4 @@ pub use kernweld_device::{Info, Resources};
 pub use kernweld_exec::{Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};
-pub use kernweld_interpose::{DRIVER_LINK, REPORT_VARIABLE, is_hooked};
+pub use kernweld_interpose::{DRIVER_LINK, REPORT_VARIABLE, SLOT_BYTES};

@@ -1,13 +1,30 @@
-//! The hooks that may end a primary context, which we use without keeping it alive.
+//! The hooks that may end a primary context, which we use without keeping it alive, and what a fork does.
 
-use super::{Arguments, Hook, Kind, SUCCESS, graphs, guarded};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded};
 use kernweld_cuda::call;
 use kernweld_exec::without_workers;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// For each device, the retains that we have seen and that are not yet released. There may be others.
 static RETAINS: Mutex<BTreeMap<i32, usize>> = Mutex::new(BTreeMap::new());
+
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// From now on a forked child cannot use the GPU. Our locks may be held there for ever, so it gets the driver's errors.
+pub fn initialised() {
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    static ASKED: Once = Once::new();
+    // SAFETY: the handler takes no arguments and does not unwind.
+    ASKED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+}
+
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
+}
 
 pub fn retained(device: i32) {
     *RETAINS.lock().entry(device).or_default() += 1;
@@ -22,13 +39,23 @@ fn is_still_retained(device: i32) -> bool {
 }
 
 /// # Safety
-/// The arguments suit `cuDevicePrimaryCtxRelease` and `cuDevicePrimaryCtxReset`.
-pub unsafe fn release(hook: &Hook, arguments: Arguments) -> u32 {
+/// The arguments suit `cuDevicePrimaryCtxRelease`.
+pub unsafe fn release(hook: &Hook, arguments: &Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { if is_still_retained(arguments[0] as i32) { hook.call(arguments) } else { end(hook, arguments, false) } }
+}
+
+/// # Safety
+/// The arguments suit `cuDevicePrimaryCtxReset`.
+pub unsafe fn reset(hook: &Hook, arguments: &Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { end(hook, arguments, true) }
+}
+
+/// # Safety
+/// As for either of those.
+unsafe fn end(hook: &Hook, arguments: &Arguments, is_reset: bool) -> u32 {
     let device = arguments[0] as i32;
-    if hook.kind == Kind::Release && is_still_retained(device) {
-        // SAFETY: the caller's promise.
-        return unsafe { hook.call(arguments) };
-    }
     guarded(|| graphs::flush_trace(device));
     // Only afterwards does the driver say whether a release was the last.
     without_workers(|| {
@@ -38,7 +65,7 @@ pub unsafe fn release(hook: &Hook, arguments: Arguments) -> u32 {
         guarded(|| {
             // SAFETY: it only reads. A context that cannot be asked about is as good as gone.
             let _ = unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_active)) };
-            if status == SUCCESS && (hook.kind == Kind::Reset || is_active == 0) {
+            if status == SUCCESS && (is_reset || is_active == 0) {
                 graphs::abandon(device);
             }
         });

@@ -200,8 +200,16 @@ impl Stage {
 
 /// # Safety
 /// The arguments suit `cuGraphLaunch`.
-pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
+pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     let (handle, stream) = (arguments[0], stream_of(hook, arguments[1]));
+    // SAFETY: the caller's promise.
+    unsafe { record::around_launch(handle, stream, || launch_or_deputise(hook, arguments, stream)) }
+}
+
+/// # Safety
+/// As for `launch`, on this stream.
+unsafe fn launch_or_deputise(hook: &Hook, arguments: &Arguments, stream: CUstream) -> u32 {
+    let handle = arguments[0];
     // SAFETY: the caller's promise, and a deputy does what the original does.
     unsafe {
         let Some(followed) = find(handle).filter(|_| !captures::any() || !is_capturing(stream)) else {

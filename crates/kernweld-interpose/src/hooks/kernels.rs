@@ -1,6 +1,7 @@
 //! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
 
-use super::{Arguments, Hook, SUCCESS, guarded};
+use super::{Arguments, Hook, SUCCESS, guarded, survey};
+use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
 use kernweld_cuda::foreign::captures;
 use parking_lot::{Mutex, RwLock};
@@ -45,6 +46,12 @@ pub fn note_change() {
     CHANGES.fetch_add(1, SeqCst);
 }
 
+/// It is noted beforehand, as the handle may be given out again at once.
+pub fn before_unloading(handle: usize) {
+    note_change();
+    MODULES.lock().unloaded(handle);
+}
+
 /// The program uses something that a launch obeys and a graph may not.
 pub fn stop() {
     tracing::debug!("plain launches are left alone from now on");
@@ -54,9 +61,12 @@ pub fn stop() {
 /// # Safety
 /// The arguments suit `cuLaunchKernel`.
 #[inline]
-pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
+pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     // SAFETY: the caller's promise.
     unsafe {
+        if *survey::IS_WANTED {
+            return survey::launch(hook, arguments);
+        }
         let is_made = IS_FOLLOWING.load(SeqCst) && !captures::any() && guarded(|| repeat(arguments)) == Some(true);
         if is_made { SUCCESS } else { hook.call(arguments) }
     }
@@ -66,7 +76,7 @@ pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
 ///
 /// # Safety
 /// As for `launch`, and no stream is being captured.
-unsafe fn repeat([function, shape @ .., stream, each, extra]: Arguments) -> bool {
+unsafe fn repeat(&[function, ref shape @ .., stream, each, extra, _, _, _]: &Arguments) -> bool {
     let Some(followed) = STREAMS.read().get(&stream).cloned().flatten() else { return false };
     let Some(mut followed) = followed.try_lock() else { return false };
     let ((repeats, changes), now) = (&mut *followed, CHANGES.load(SeqCst));

@@ -26,7 +26,7 @@ pub fn before_destroying(stream: CUstream) {
 
 /// # Safety
 /// The arguments suit `cuStreamBeginCapture`.
-pub unsafe fn begin_capture(hook: &Hook, arguments: Arguments) -> u32 {
+pub unsafe fn begin_capture(hook: &Hook, arguments: &Arguments) -> u32 {
     // Any other stream may join the capture later, or be forbidden during it. So launches so far are marked now, and
     // later ones mark themselves.
     captures::begin();
@@ -41,7 +41,7 @@ pub unsafe fn begin_capture(hook: &Hook, arguments: Arguments) -> u32 {
 
 /// # Safety
 /// The arguments suit `cuStreamEndCapture`.
-pub unsafe fn end_capture(hook: &Hook, arguments: Arguments) -> u32 {
+pub unsafe fn end_capture(hook: &Hook, arguments: &Arguments) -> u32 {
     let stream = stream_of(hook, arguments[0]);
     // SAFETY: the caller's promise.
     unsafe {

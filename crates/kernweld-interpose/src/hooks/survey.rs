@@ -1,8 +1,9 @@
 //! Serves `KERNWELD_SURVEY`, which puts the kernels of plain launches through the first-use check too, and counts them in
 //! the report. It measures the lifter on programs whose kernels are not in graphs that can be fused.
 
+use super::effect::{Effect, On};
 use super::streams::{is_capturing, stream_of};
-use super::{Arguments, Hook, Kind, SUCCESS, graphs, guarded};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded};
 use crate::function::Function;
 use crate::image::Image;
 use crate::modules::MODULES;
@@ -50,17 +51,17 @@ impl Call {
     ///
     /// # Safety
     /// The arguments suit the hook's function.
-    unsafe fn read(hook: &Hook, arguments: Arguments) -> Option<Call> {
+    unsafe fn read(hook: &Hook, arguments: &Arguments) -> Option<Call> {
         let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
             let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
             let launch = Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::new([]), attributes };
             Call { function, launch, stream: stream_of(hook, stream), each, extra }
         };
-        if hook.kind == Kind::LaunchKernel {
-            let [function, shape @ .., stream, each, extra] = arguments;
+        if !matches!(hook.row.effect, Effect::Submits(On::Configured, _)) {
+            let [function, shape @ .., stream, each, extra, _, _, _] = *arguments;
             return Some(call(function, shape.map(|side| side as u32), stream, each, extra));
         }
-        let [config, function, each, extra, ..] = arguments;
+        let [config, function, each, extra, ..] = *arguments;
         // SAFETY: the caller's promise. An attribute's id is read as a number, since a newer driver has more of them.
         let (it, is_plain) = unsafe {
             let it = (config as *const CUlaunchConfig).as_ref()?;
@@ -75,8 +76,15 @@ impl Call {
 }
 
 /// # Safety
-/// The arguments suit `cuLaunchKernel` or `cuLaunchKernelEx`, as the hook's kind says.
-pub unsafe fn launch(hook: &Hook, arguments: Arguments) -> u32 {
+/// The arguments suit `cuLaunchKernelEx`.
+pub unsafe fn launch_configured(hook: &Hook, arguments: &Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { if *IS_WANTED { launch(hook, arguments) } else { hook.call(arguments) } }
+}
+
+/// # Safety
+/// The arguments suit `cuLaunchKernel` or `cuLaunchKernelEx`, whichever the hook is for.
+pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     graphs::report_at_exit();
     // SAFETY: the caller's promise.
     unsafe {

@@ -3,6 +3,8 @@
 //! The stand-in is made for the driver at hand, so that it defines no symbol that the driver lacks. It is kept in the
 //! user's cache, in a folder with links to the two libraries that it depends on.
 
+mod stand_in;
+
 use std::ffi::{CStr, OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{BufRead, BufReader};
@@ -14,9 +16,7 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use elf::ElfBytes;
-use elf::endian::LittleEndian;
-use kernweld::internal::{DRIVER_LINK, REPORT_VARIABLE, is_hooked};
+use kernweld::internal::{DRIVER_LINK, REPORT_VARIABLE};
 use kernweld_inspect::verification::Verdict;
 
 use crate::program::exit_code;
@@ -33,17 +33,6 @@ pub struct Options {
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
-
-const STAND_IN: &str = "
-typedef unsigned long word;
-typedef unsigned (*entry)(word, word, word, word, word, word, word, word, word, word, word);
-entry kw_internal_driver_entry(const char *);
-#define HOOK(name) unsigned name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k) { \\
-  static entry _Atomic hook; \\
-  if (!hook) hook = kw_internal_driver_entry(#name); \\
-  return hook(a, b, c, d, e, f, g, h, i, j, k); \\
-}
-";
 
 /// Becomes the program, so that its output, signals and exit status are its own. Only to verify does it stay
 /// and wait.
@@ -123,19 +112,8 @@ fn stand_in() -> Result<Option<PathBuf>> {
 }
 
 fn build(folder: &Path, driver: &Path, command: &Path) -> Result<()> {
-    let bytes = fs::read(driver)?;
-    let (symbols, names) = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?
-        .dynamic_symbol_table()?
-        .context("the driver has no symbols")?;
-    let defined = symbols
-        .iter()
-        .filter(|symbol| !symbol.is_undefined())
-        .filter_map(|symbol| names.get(symbol.st_name as usize).ok());
-    let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let hooks: String =
-        defined.filter(is_name).filter(|name| is_hooked(name)).map(|name| format!("HOOK({name})\n")).collect();
-    fs::write(folder.join("stand-in.c"), [STAND_IN, &hooks].concat())?;
-
+    let library = stand_in::library(&fs::read(driver)?).with_context(|| format!("cannot read {}", driver.display()))?;
+    fs::write(folder.join("libcuda.so.1"), library)?;
     // An installation that has the runtime beside the command need not link it again.
     match command.ancestors().nth(2).map(|root| root.join("lib/libkernweld.so")).filter(|installed| installed.exists())
     {
@@ -145,19 +123,6 @@ fn build(folder: &Path, driver: &Path, command: &Path) -> Result<()> {
             fs::remove_file(folder.join("libkernweld.a"))?;
         }
     }
-    let cc = |arguments: &[&OsStr]| {
-        let status = Command::new("cc").current_dir(folder).args(["-shared", "-fPIC", "-O1"]).args(arguments).status();
-        ensure!(
-            status.context("cannot run cc: install a C compiler")?.success(),
-            "cc cannot build the driver's stand-in"
-        );
-        Ok(())
-    };
-    // The driver calls itself libcuda.so.1, as the stand-in does. So an empty library lends the link's name.
-    cc(&["-xc".as_ref(), "/dev/null".as_ref(), "-o".as_ref(), driver_link()])?;
-    let flags = "stand-in.c -o libcuda.so.1 -Wl,-soname,libcuda.so.1,-rpath,$ORIGIN,-z,nodelete,-z,defs,--no-as-needed -L. -lkernweld-driver -lkernweld";
-    cc(&Vec::from_iter(flags.split(' ').map(OsStr::new)))?;
-    fs::remove_file(folder.join(driver_link()))?;
     symlink(driver, folder.join(driver_link()))?;
     Ok(symlink("libcuda.so.1", folder.join("libcuda.so"))?)
 }
