@@ -37,6 +37,8 @@ const MAX_GAP: u64 = 1 << 16;
 #[derive(Clone, Debug, Default)]
 pub struct MemoryMap {
     by_start: BTreeMap<u64, Allocation>,
+    /// Whoever made these allocations has given no page two addresses, so an index that leaves one finds no alias.
+    pub is_mapped_once: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

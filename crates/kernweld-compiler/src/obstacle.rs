@@ -35,6 +35,8 @@ pub enum Obstacle {
     Contraction,
     #[error("the assembler may have folded one of its approximate instructions")]
     Folding,
+    #[error("the assembler may have decided a comparison that only a NaN would fail")]
+    Comparison,
     #[error("it needs all of the shared memory")]
     SharedMemory,
     #[error("it uses numbered barriers, or polls shared memory")]
@@ -59,7 +61,11 @@ impl From<Refusal> for Obstacle {
 
 impl From<Doubt> for Obstacle {
     fn from(doubt: Doubt) -> Obstacle {
-        if doubt == Doubt::Contraction { Obstacle::Contraction } else { Obstacle::Folding }
+        match doubt {
+            Doubt::Contraction => Obstacle::Contraction,
+            Doubt::Folding => Obstacle::Folding,
+            Doubt::Comparison => Obstacle::Comparison,
+        }
     }
 }
 
@@ -100,6 +106,7 @@ impl Obstacle {
             Obstacle::Folding => {
                 "use the accurate function for constants, and for dividing by a fast exponential or reciprocal"
             }
+            Obstacle::Comparison => "test for a NaN with isnan",
             Obstacle::OwnBlock => "use __syncthreads",
             Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
             Obstacle::PartialWarp => "round its block size up to a multiple of 32",

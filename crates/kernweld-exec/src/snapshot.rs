@@ -170,6 +170,7 @@ impl Snapshot {
             pointers.iter().flat_map(|&pointer| live.around(pointer)).map(|found| (found.range.start, found)).collect();
         // The compiler is shown only what is guarded.
         let mut map = MemoryMap::default();
+        map.is_mapped_once = live.is_mapped_once;
         named.values().for_each(|&allocation| map.insert(allocation.clone()));
         (map, MemoryGuard { generation, allocations: named.into_values().cloned().collect() })
     }

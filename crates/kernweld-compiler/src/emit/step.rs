@@ -3,7 +3,7 @@
 use super::builder::{at, int};
 use super::memory::Visit;
 use super::program::{Emitter, Seat};
-use crate::program::Step;
+use crate::program::{Step, Treatment};
 use kernweld_ir::ptx::{Lowering, local_frame};
 use kernweld_ir::{Block, Exit, Inst, Kernel, Op, Region, Special, Spelled};
 use kernweld_ptx::{Guard, Instruction, Label, Operand, Symbol};
@@ -188,6 +188,9 @@ impl Paster<'_, '_> {
         let lowered = lowered.expect("what depends on the surroundings has been written");
         match analysis.site_at(inst) {
             Some(site) => {
+                if let Some(Treatment::Hoisted { .. } | Treatment::Cell(_)) = self.step.sites.get(&site) {
+                    self.lowering.moved.extend(&analysis.code[inst].results);
+                }
                 self.emitter.access(lowered, Visit { step: self.step, first_word: self.first_word, site, iteration })
             }
             None if matches!(analysis.code[inst].op, Op::Barrier(..)) => self.barrier(lowered),

@@ -40,7 +40,7 @@ pub fn analyse<'a>(
     let mut nodes = understand(graph, kernels, &memory, options, lowering)?;
     enumerate::loose(&mut nodes, &memory);
     let arguments = calls::place_indexed_arguments(&mut nodes);
-    roles::assign(&mut nodes, &options.target);
+    roles::assign(&mut nodes, &memory, &options.target);
     let mut regions = regions::cut(graph, &nodes);
     watched::keep_order(&mut nodes, &mut regions);
     let (mut needs, mut unrefined) = dependencies::find(graph, &nodes, &regions, options.level);

@@ -2,10 +2,10 @@
 
 use crate::compilation::{Call, Node, Role};
 use crate::cost::Cost;
-use crate::{Obstacle, Target};
+use crate::{MemoryMap, Obstacle, Target};
 use kernweld_ir::analysis::Convergence;
 
-pub fn assign(nodes: &mut [Node], target: &Target) {
+pub fn assign(nodes: &mut [Node], memory: &MemoryMap, target: &Target) {
     for node in nodes {
         let Some(footprint) = node.footprint.clone() else { continue };
         if let Some(why) = &footprint.everything {
@@ -13,9 +13,14 @@ pub fn assign(nodes: &mut [Node], target: &Target) {
             let is_seen = matches!(why, Obstacle::Observed | Obstacle::HostMemory);
             node.limit(if is_seen { Role::InWaves } else { Role::InChains }, why.clone());
         }
-        // Its memory may be mapped twice, and within one kernel the two mappings are not coherent.
-        if footprint.accesses.iter().any(|access| access.doubt == Some(Obstacle::UnknownPointer)) {
-            node.limit(Role::InWaves, Obstacle::UnknownPointer);
+        // Within one kernel, two mappings of a page are not coherent.
+        let may_alias = |why: &&Obstacle| match why {
+            Obstacle::UnknownPointer => true,
+            Obstacle::UnknownIndex => !memory.is_mapped_once,
+            _ => false,
+        };
+        if let Some(why) = footprint.accesses.iter().flat_map(|access| &access.doubt).filter(may_alias).min() {
+            node.limit(Role::InWaves, why.clone());
         }
         let Some(call) = &mut node.call else {
             node.limit(Role::AsItIs, Obstacle::LargeTransfer);

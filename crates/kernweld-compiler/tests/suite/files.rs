@@ -3,7 +3,7 @@
 //! A graph's kernels are those of `kernels.kir`. Its lines are settings, which hold from there on, and nodes:
 //!
 //! ```text
-//! strategy chains | level fuse | target cpu | varying NODE OFFSET
+//! strategy chains | level fuse | target cpu | mapped twice | varying NODE OFFSET
 //! [N x] KERNEL GRID BLOCK ARGUMENT... [after NODE...] [| another node, in turn]
 //! opaque | copy TO FROM BYTES | fill TO BYTES
 //! ```
@@ -83,6 +83,7 @@ fn compile(text: &str) -> (Sketch, Plan) {
             ["strategy", "waves"] => strategy = Strategy::Waves,
             ["strategy", "chains"] => strategy = Strategy::Chains,
             ["level", "fuse"] => sketch.options.level = Level::Fuse,
+            ["mapped", "twice"] => sketch.memory.is_mapped_once = false,
             ["target", "cpu"] => (sketch.options.target.sm, sketch.options.target.processors) = (None, 4),
             ["varying", node, offset] => {
                 _ = sketch.options.varying.insert((node.parse().unwrap(), offset.parse().unwrap()))

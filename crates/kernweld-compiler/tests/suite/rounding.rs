@@ -91,3 +91,21 @@ fn approximations(body: &str) -> usize {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).matches("MUFU").count()
 }
+
+#[test]
+fn a_kernel_is_not_rewritten_if_the_assembler_may_decide_a_comparison_that_a_nan_fails() {
+    for (comparison, is_decided) in [
+        ("abs.f32 %f, %f; setp.ge.f32 %c, %f, 0.0", true),
+        ("abs.f32 %f, %f; neg.f32 %f, %f; setp.gt.f32 %c, 2.0, %f", true),
+        ("tanh.approx.f32 %f, %f; setp.lt.f32 %c, %f, 2.0", true),
+        ("abs.f32 %f, %f; setp.gt.f32 %c, %f, 0.0", false),
+        ("abs.f32 %f, %f; setp.geu.f32 %c, %f, 0.0", false),
+        ("abs.f32 %f, %f; max.f32 %f, %f, %g; setp.gt.f32 %c, %f, 0.5", false),
+        ("sin.approx.f32 %f, %f; setp.eq.f32 %c, %f, 0.5", false),
+    ] {
+        let body = format!("ld.global.v2.f32 {{%f, %g}}, [%b]; {comparison}; @%c st.global.f32 [%a], %g;");
+        let plan = Sketch::line(&[&body], [node(0, 1, (A, B, 0)), node(0, 1, (C, B, 0))]).plan(Strategy::Balanced);
+        let wanted = Vec::from_iter(is_decided.then(|| (Obstacle::Comparison, vec![0, 1])));
+        assert_eq!(plan.report.obstacles, wanted, "{comparison}");
+    }
+}

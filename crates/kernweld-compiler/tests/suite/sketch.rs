@@ -36,6 +36,7 @@ pub fn kernel(body: &str) -> Kernel {
 
 pub fn memory() -> MemoryMap {
     let mut memory = MemoryMap::default();
+    memory.is_mapped_once = true;
     for start in [A, B, C, PINNED] {
         memory.insert(Allocation { range: start..start + BYTES, host_visible: start == PINNED });
     }
@@ -60,13 +61,14 @@ pub struct Sketch {
     pub graph: FlatGraph,
     pub kernels: Kernels,
     pub options: Options,
+    pub memory: MemoryMap,
 }
 
 impl Sketch {
     pub fn new(bodies: &[&str]) -> Sketch {
         let kernels = (0..).map(KernelId).zip(bodies.iter().map(|body| Arc::new(kernel(body)))).collect();
         let target = Target { sm: Some(90), processors: 132, shared_bytes: 227 << 10 };
-        Sketch { graph: FlatGraph::default(), kernels, options: Options::new(Level::Full, target) }
+        Sketch { graph: FlatGraph::default(), kernels, options: Options::new(Level::Full, target), memory: memory() }
     }
 
     /// Each node after the one before, as a capture of one stream gives.
@@ -77,8 +79,7 @@ impl Sketch {
     }
 
     pub fn plans(&self, strategies: &[Strategy]) -> Result<Vec<Plan>, String> {
-        let memory = memory();
-        let plans = kernweld_compiler::compile(&self.graph, &self.kernels, &memory, &self.options, strategies);
+        let plans = kernweld_compiler::compile(&self.graph, &self.kernels, &self.memory, &self.options, strategies);
         Ok(plans.map_err(|why| why.to_string())?.map(|(_, plan)| plan).collect())
     }
 

@@ -114,6 +114,7 @@ struct RecordedMemory(MemoryMap);
 impl RecordedMemory {
     fn of(description: &Description) -> RecordedMemory {
         let mut map = MemoryMap::default();
+        map.is_mapped_once = description.regions.iter().all(|region| !region.mapped);
         for region in description.regions.iter().filter(|region| !region.mapped) {
             map.insert(Allocation { range: region.address..region.end(), host_visible: region.host });
         }

@@ -54,3 +54,53 @@ pub(super) fn flush_first(kernel: &Kernel, code: &mut Writer, values: &[Value], 
         }
     }
 }
+
+/// Whether ptxas may have decided a comparison from the range of a result that can be a NaN. What it did to the original
+/// kernel cannot then be told from its PTX.
+pub(super) fn may_be_decided(kernel: &Kernel, comparison: &Instruction) -> bool {
+    let (&Op::FloatCompare(test, Number::F32, _), &[left, right]) = (&comparison.op, &comparison.operands[..]) else {
+        return false;
+    };
+    let Some(value) = may_lose_nan(kernel, left, right) else { return false };
+    let limit =
+        kernel.constant(if value == left { right } else { left }).map_or(0.0, |bits| f32::from_bits(bits as u32));
+    // Each value, and whether it is negated on its way to the comparison.
+    let (mut pending, mut seen) = (vec![(value, false)], FxHashSet::default());
+    while let Some(next @ (part, is_negated)) = pending.pop() {
+        let Some(Instruction { op, operands, .. }) = kernel.source(part).filter(|_| seen.insert(next)) else {
+            continue;
+        };
+        let ends = match op {
+            Op::Float(FloatOp::Sin | FloatOp::Cos | FloatOp::Tanh, ..) => [-1.0, 1.0],
+            Op::Float(FloatOp::Abs | FloatOp::Ex2, ..) => [0.0, f32::INFINITY],
+            Op::Float(FloatOp::Neg | FloatOp::Min | FloatOp::Max, ..) | Op::Select => {
+                let negates = matches!(op, Op::Float(FloatOp::Neg, ..));
+                pending.extend(operands.iter().map(|&operand| (operand, is_negated != negates)));
+                continue;
+            }
+            _ => continue,
+        };
+        let ends = ends.map(|end| if is_negated { -end } else { end });
+        let nearest = limit.clamp(ends[0].min(ends[1]), ends[0].max(ends[1]));
+        let answers = [ends[0], nearest, ends[1]]
+            .map(|it| if value == left { holds(test, it, limit) } else { holds(test, limit, it) });
+        if answers == [!holds(test, f32::NAN, limit); 3] && !matches!(test, FloatTest::Ordered | FloatTest::Unordered) {
+            return true;
+        }
+    }
+    false
+}
+
+fn holds(test: FloatTest, left: f32, right: f32) -> bool {
+    use FloatTest::*;
+    let Some(order) = left.partial_cmp(&right) else { return test > Ordered };
+    match test {
+        Equal | EqualOrNan => order.is_eq(),
+        NotEqual | NotEqualOrNan => order.is_ne(),
+        Less | LessOrNan => order.is_lt(),
+        AtMost | AtMostOrNan => order.is_le(),
+        Greater | GreaterOrNan => order.is_gt(),
+        AtLeast | AtLeastOrNan => order.is_ge(),
+        Ordered | Unordered => test == Ordered,
+    }
+}

@@ -6,10 +6,12 @@ use super::writer::{Writer, at, int, vector};
 use crate::analysis::{Flow, Ranges};
 use crate::*;
 use kernweld_ptx::{self as ptx, Base, Guard, Operand, Reg, Symbol};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Lowering<'a> {
-    kernel: &'a Kernel,
+    pub(super) kernel: &'a Kernel,
+    /// The loaded values that the caller has fetched ahead of their place in the code.
+    pub moved: FxHashSet<Value>,
     registers: FxHashMap<Value, Reg>,
     /// Edges write these, and a block copies them to its parameters. So no copy can clobber a value still in use.
     incoming: FxHashMap<Value, Reg>,
@@ -34,7 +36,8 @@ fn held(ty: Type) -> &'static str {
 
 impl<'a> Lowering<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
-        Lowering { kernel, registers: FxHashMap::default(), incoming: FxHashMap::default(), ranges: None }
+        let (moved, registers, incoming) = Default::default();
+        Lowering { kernel, moved, registers, incoming, ranges: None }
     }
 
     /// The register that holds a value. A constant is put into a new one.
@@ -62,7 +65,7 @@ impl<'a> Lowering<'a> {
         literal.unwrap_or_else(|| Operand::Reg(self.register(code, value)))
     }
 
-    fn number(&mut self, code: &mut Writer, value: Value, number: Number) -> Operand {
+    pub(super) fn number(&mut self, code: &mut Writer, value: Value, number: Number) -> Operand {
         match (self.kernel.constant(value), number) {
             (Some(bits), Number::F32) => Operand::F32(bits as u32),
             (Some(bits), Number::F64) => Operand::F64(bits),
@@ -136,6 +139,10 @@ impl<'a> Lowering<'a> {
             Op::Address(Region::Table(index)) => {
                 let symbol = Symbol::Global(table_name(&kernel.header.tables[index as usize]));
                 return Some(("mov.u64".into(), vec![Operand::Symbol(symbol, 0)]));
+            }
+            Op::Float(op, Number::F64, mode) if kernel.header.is_lifted => {
+                let (op, sources) = self.in_order(code, op, operands);
+                return Some((format!("{}{}.f64", op.word(), mode.suffix()), sources));
             }
             Op::Float(op, number, mode) => {
                 return Some((format!("{}{}.{}", op.word(), mode.suffix(), number.word()), numbers(number)));

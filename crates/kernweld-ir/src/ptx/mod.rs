@@ -5,6 +5,7 @@ mod divide;
 mod export;
 mod import;
 mod lower;
+mod order;
 mod writer;
 
 pub use export::{bytes, declarations, export, local_frame, variable_offset};

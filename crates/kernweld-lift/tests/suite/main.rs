@@ -5,6 +5,7 @@ mod addresses;
 mod assembler;
 mod disassembler;
 mod listings;
+mod order;
 mod recovery;
 
 use std::fs;

@@ -163,6 +163,7 @@ impl kernweld_exec::Memory for Table {
 
     fn around(&self, pointers: &[u64]) -> MemoryMap {
         let mut map = MemoryMap::default();
+        map.is_mapped_once = true;
         // Short turns at the lock, since a large graph has millions of pointers and the program may be allocating.
         for pointers in pointers.chunks(1024) {
             let state = self.state.read();

@@ -5,12 +5,15 @@
 //! give. A kernel in which either may already have happened is in doubt. (The contractions that are certain have been
 //! written down by then.) In any other, naming the rounding and hiding the operands keeps either from starting to.
 
+use crate::ptx::compare::may_be_decided;
 use crate::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
     Contraction,
     Folding,
+    /// Of a comparison that only a NaN would decide the other way.
+    Comparison,
 }
 
 /// The kernel with every rounding named and every unknown operand of an approximate instruction hidden.
@@ -35,6 +38,7 @@ pub(super) fn settle(kernel: &Kernel) -> (Kernel, Option<Doubt>) {
     };
     let doubt = match () {
         _ if may_contract(kernel) => Some(Doubt::Contraction),
+        _ if kernel.code().any(|it| may_be_decided(kernel, it)) => Some(Doubt::Comparison),
         _ => may_fold(kernel, &is_unknown).then_some(Doubt::Folding),
     };
     (rewrite(kernel, instruction, |code, _, exit| code.close(exit)), doubt)
