@@ -2,7 +2,8 @@
 //!
 //! ptxas puts a constant or a value that the whole warp shares second, and otherwise the operand that was defined later.
 //! It leaves an `fma`'s addend where it is, so a sum is written as `a * 1 + b`, which costs nothing. Any other second
-//! operand is made the later one, by a permutation that names the first and takes none of its bytes.
+//! operand is made the later one, by a permutation that names the first and takes none of its bytes. A first
+//! operand that has no one definition is copied beforehand in the same way.
 
 use super::lower::Lowering;
 use super::writer::{Writer, int, vector};
@@ -22,54 +23,55 @@ impl Lowering<'_> {
         if !order_matters(kernel, op, operands) {
             return (op, sources);
         }
-        let is_shared = is_shared(kernel, operands[0], MAX_DEPTH);
-        if is_shared {
+        let (first, second) = (operands[0], operands[1]);
+        let is_copied = if op == FloatOp::Add { is_shared(kernel, first, MAX_DEPTH) } else { !self.is_in_place(first) };
+        let mut earlier = self.register(code, unsigned(kernel, first));
+        if is_copied {
             let thread = code.compute("mov.u32", 32, [Operand::Special("tid.x".into())]);
-            sources[0] = self.defined_after(code, operands[0], thread);
+            earlier = copy_after(code, earlier, thread);
+            sources[0] = Operand::Reg(signed_as(kernel, code, first, earlier));
         }
         if op == FloatOp::Add {
             sources.insert(1, Operand::F64(1f64.to_bits()));
             return (FloatOp::Fma, sources);
         }
-        if is_shared || !self.is_defined_later(operands[1], operands[0]) {
-            let first = match sources[0] {
-                Operand::Reg(pinned) if is_shared => pinned,
-                _ => self.register(code, unsigned(kernel, operands[0])),
-            };
-            let [low, _] = halves(code, first);
-            sources[1] = self.defined_after(code, operands[1], low);
+        if is_copied || !self.is_in_place(second) || !is_defined_later(kernel, second, first) {
+            let (later, [_, word]) = (self.register(code, unsigned(kernel, second)), halves(code, earlier));
+            let later = copy_after(code, later, word);
+            sources[1] = Operand::Reg(signed_as(kernel, code, second, later));
         }
         (op, sources)
     }
 
-    /// Whether ptxas is sure to see `second` defined after `first`. It may or may not look through their signs.
-    fn is_defined_later(&self, second: Value, first: Value) -> bool {
-        let (kernel, second) = (self.kernel, unsigned(self.kernel, second));
-        let Some(source) = kernel.source(second) else { return false };
-        let stays = match source.op {
-            Op::Load(_) => !self.moved.contains(&second),
+    /// Whether one instruction defines the value, where the kernel has it. Any other has no place that can be told.
+    fn is_in_place(&self, value: Value) -> bool {
+        let value = unsigned(self.kernel, value);
+        self.kernel.source(value).is_some_and(|source| match source.op {
+            Op::Load(_) => source.guard.is_none() && !self.moved.contains(&value),
             Op::Float(op, ..) => matches!(op, FloatOp::Add | FloatOp::Mul | FloatOp::Fma),
             _ => false,
-        };
-        // Values are numbered as they are made, and a block's parameters before any instruction.
-        let is_later = match kernel.home(first) {
-            Some(home) if home == source.block => first < second,
-            home => home < Some(source.block),
-        };
-        stays && is_later
+        })
     }
+}
 
-    /// A copy of a double that ptxas takes to depend on `word`. Its sign is applied last, so that it stays free.
-    fn defined_after(&mut self, code: &mut Writer, value: Value, word: Reg) -> Operand {
-        if let Some((op, inner)) = signing(self.kernel, value) {
-            let inner = self.defined_after(code, inner, word);
-            return Operand::Reg(code.compute(&format!("{}.f64", op.word()), 64, [inner]));
-        }
-        let whole = self.register(code, value);
-        let [low, high] = halves(code, whole);
-        let high = code.compute("prmt.b32", 32, [Operand::Reg(high), Operand::Reg(word), int(FIRST_WORD)]);
-        Operand::Reg(code.compute("mov.b64", 64, [vector(&[low, high])]))
-    }
+/// A copy of a double that ptxas takes to depend on `word`.
+fn copy_after(code: &mut Writer, whole: Reg, word: Reg) -> Reg {
+    let [low, high] = halves(code, whole);
+    let high = code.compute("prmt.b32", 32, [Operand::Reg(high), Operand::Reg(word), int(FIRST_WORD)]);
+    code.compute("mov.b64", 64, [vector(&[low, high])])
+}
+
+/// Applies the negations and sizes of `value` to a copy of what they were applied to. Last, they cost nothing.
+fn signed_as(kernel: &Kernel, code: &mut Writer, value: Value, copy: Reg) -> Reg {
+    let Some((op, inner)) = signing(kernel, value) else { return copy };
+    let inner = signed_as(kernel, code, inner, copy);
+    code.compute(&format!("{}.f64", op.word()), 64, [Operand::Reg(inner)])
+}
+
+/// ptxas may or may not look through signs, so both ways must agree. Values are numbered as they are made.
+fn is_defined_later(kernel: &Kernel, second: Value, first: Value) -> bool {
+    let place = |value: Value| (kernel.home(value), value);
+    place(first) < place(unsigned(kernel, second))
 }
 
 /// Whether swapping the first two operands could let another NaN win.
