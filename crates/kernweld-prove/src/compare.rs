@@ -3,7 +3,7 @@
 //! A wrong value makes others wrong. So of the outputs that differ, only those are blamed whose operands did not.
 
 use crate::generate::{Kernel, Origin, Step};
-use crate::values::{Kind, ROW_BYTES, ROWS};
+use crate::values::{ROW_BYTES, ROWS};
 use std::collections::BTreeSet;
 
 pub struct Comparison<'a> {
@@ -26,7 +26,6 @@ pub struct Mismatch {
     pub rows: usize,
     /// Whether the two only ever differ in which NaN they are.
     pub only_nans: bool,
-    pub is_f64: bool,
 }
 
 impl Comparison<'_> {
@@ -93,14 +92,7 @@ impl Comparison<'_> {
         let &(row, [original, lifted]) = telling.unwrap_or(&pairs[0]);
         let example =
             format!("row {row}: v{value} = {original:#x}, but lifted {lifted:#x}; {}", self.operands(step, row));
-        Mismatch {
-            line: step.line,
-            code: self.code(step),
-            example,
-            rows: rows.len(),
-            only_nans: telling.is_none(),
-            is_f64: kind == Kind::F64,
-        }
+        Mismatch { line: step.line, code: self.code(step), example, rows: rows.len(), only_nans: telling.is_none() }
     }
 
     fn of_bytes(&self, offset: usize, length: usize, step: Option<&Step>) -> Option<Mismatch> {
@@ -113,7 +105,7 @@ impl Comparison<'_> {
         let example =
             format!("row {row}: bytes from {offset} are {original:02x?}, but lifted {lifted:02x?}; {operands}");
         let (line, code) = (step.and_then(|step| step.line), step.map(|step| self.code(step)).unwrap_or_default());
-        Some(Mismatch { line, code, example, rows: rows.len(), only_nans: false, is_f64: false })
+        Some(Mismatch { line, code, example, rows: rows.len(), only_nans: false })
     }
 
     fn code(&self, step: &Step) -> Vec<String> {

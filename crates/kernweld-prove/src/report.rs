@@ -14,10 +14,10 @@ const EXAMPLES_IN_GROUP: usize = 6;
 const MOST_INSTRUCTIONS_SHOWN: usize = 24;
 const PERCENT_TO_LIFT: usize = 99;
 
-/// Whether enough were lifted, and nothing went wrong but for the choice between `f64` NaNs.
+/// Whether enough were lifted, and nothing went wrong.
 pub fn is_success(Outcome { trials, errors }: &Outcome) -> bool {
     let lifted = trials.iter().filter(|trial| trial.lifted.is_ok()).count();
-    let is_fine = |trial: &Trial| matches!(trial.verdict, Verdict::Equal(_) | Verdict::OtherNan(_) | Verdict::NotRun);
+    let is_fine = |trial: &Trial| matches!(trial.verdict, Verdict::Equal(_) | Verdict::NotRun);
     errors.is_empty() && 100 * lifted >= PERCENT_TO_LIFT * trials.len() && trials.iter().all(is_fine)
 }
 
@@ -45,7 +45,7 @@ fn commonest_first<K: Ord, V>(items: impl Iterator<Item = (K, V)>) -> Vec<(K, Ve
 }
 
 fn totals(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
-    writeln!(out, "assembled as   kernels   lifted            equal f64 NaN  differ    fail unsound skipped")?;
+    writeln!(out, "assembled as   kernels   lifted            equal  differ    fail unsound skipped")?;
     let by_setting = grouped(trials.iter().map(|trial| ((trial.setting.target, trial.setting.level), trial)));
     let rows = by_setting.into_iter().map(|((Target { sm }, level), trials)| (format!("sm_{sm} -O{level}"), trials));
     let random = |trial: &&Trial| trial.kernel.place.is_none() && trial.setting.target == Target::NATIVE;
@@ -54,7 +54,7 @@ fn totals(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
         let lifted = trials.iter().filter(|trial| trial.lifted.is_ok()).count();
         let percent = 100.0 * lifted as f64 / trials.len().max(1) as f64;
         let count = |index| trials.iter().filter(|trial| column(&trial.verdict) == Some(index)).count();
-        let counts: String = (0..6).map(|index| format!("{:8}", count(index))).collect();
+        let counts: String = (0..5).map(|index| format!("{:8}", count(index))).collect();
         writeln!(out, "{title:14}{:8} {lifted:8} {percent:7.2}%{counts}", trials.len())?;
     }
     Ok(())
@@ -64,11 +64,10 @@ fn column(verdict: &Verdict) -> Option<usize> {
     match verdict {
         Verdict::NotRun => None,
         Verdict::Equal(_) => Some(0),
-        Verdict::OtherNan(_) => Some(1),
-        Verdict::Differs(_) => Some(2),
-        Verdict::Fails(_) => Some(3),
-        Verdict::Unsound(_) => Some(4),
-        Verdict::Skipped => Some(5),
+        Verdict::Differs(_) => Some(1),
+        Verdict::Fails(_) => Some(2),
+        Verdict::Unsound(_) => Some(3),
+        Verdict::Skipped => Some(4),
     }
 }
 
@@ -117,9 +116,7 @@ fn forms(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
 /// In groups by the line of steps.txt that is to blame, the simplest first in each.
 fn mismatches(out: &mut impl Write, trials: &[Trial]) -> io::Result<()> {
     let found = trials.iter().flat_map(|trial| match &trial.verdict {
-        Verdict::Differs(mismatches) | Verdict::OtherNan(mismatches) => {
-            mismatches.iter().map(|mismatch| (trial, mismatch)).collect()
-        }
+        Verdict::Differs(mismatches) => mismatches.iter().map(|mismatch| (trial, mismatch)).collect(),
         _ => Vec::new(),
     });
     let mut groups = commonest_first(found.map(|it| ((it.1.line, it.1.only_nans), it)));

@@ -32,8 +32,6 @@ pub enum Verdict {
     Skipped,
     /// With the original's outputs.
     Equal(Vec<u8>),
-    /// Only in which `f64` NaN came out. Where two meet, that depends on the order that `ptxas` gives the operands.
-    OtherNan(Vec<Mismatch>),
     Differs(Vec<Mismatch>),
     /// The lifted kernel is invalid, or does not assemble, or faults or hangs.
     Fails(String),
@@ -155,11 +153,5 @@ fn judge(trial: &Trial, inputs: &[u8], outputs: &[Output; 2]) -> Verdict {
     };
     let any_nan_will_do = trial.setting.target != Target::NATIVE;
     let mismatches = Comparison { kernel: &trial.kernel, inputs, original, lifted, any_nan_will_do }.mismatches();
-    if mismatches.is_empty() {
-        Verdict::Equal(original.clone())
-    } else if mismatches.iter().all(|mismatch| mismatch.only_nans && mismatch.is_f64) {
-        Verdict::OtherNan(mismatches)
-    } else {
-        Verdict::Differs(mismatches)
-    }
+    if mismatches.is_empty() { Verdict::Equal(original.clone()) } else { Verdict::Differs(mismatches) }
 }
