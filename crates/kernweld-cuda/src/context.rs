@@ -1,12 +1,16 @@
 //! A GPU's primary context. It is either retained for good, or borrowed from the CUDA program that we are a guest of.
 
+use crate::debts::Debts;
 use crate::driver::{Driver, Handle, call, get};
 use crate::foreign::Loan;
 use crate::garbage::Garbage;
 use crate::traffic::Traffic;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
 use kernweld_device::{Error, Result};
+use parking_lot::Mutex;
 use std::cell::Cell;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
 
 thread_local! {
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -19,17 +23,35 @@ pub struct Context {
     pub shared_bytes: u32,
     pub garbage: Garbage,
     pub traffic: Traffic,
+    /// The records that are owed on the program's own streams.
+    pub lent_debts: Arc<Debts>,
     /// Set if the context is borrowed. The program then has streams that we cannot see.
     pub loan: Option<Loan>,
 }
 
 impl Context {
-    pub fn new(device: CUdevice, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Result<Context> {
-        // SAFETY: the driver is initialised and gave out `device`.
-        let handle = Handle(unsafe {
-            if loan.is_some() { get!(cuCtxGetCurrent())? } else { get!(cuDevicePrimaryCtxRetain(device))? }
-        });
-        Ok(Context { handle, driver, shared_bytes, garbage: Garbage::default(), traffic: Traffic::default(), loan })
+    /// All who open a GPU share it, since freeing and loading wait for the streams of them all.
+    pub fn primary(device: CUdevice, driver: Driver, shared_bytes: u32) -> Result<Arc<Context>> {
+        static RETAINED: Mutex<BTreeMap<CUdevice, Arc<Context>>> = Mutex::new(BTreeMap::new());
+        match RETAINED.lock().entry(device) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(entry) => {
+                // SAFETY: the driver is initialised and gave out `device`.
+                let handle = unsafe { get!(cuDevicePrimaryCtxRetain(device))? };
+                Ok(entry.insert(Context::new(Handle(handle), driver, shared_bytes, None)).clone())
+            }
+        }
+    }
+
+    /// The thread's current context.
+    pub fn borrowed(driver: Driver, shared_bytes: u32, loan: Loan) -> Result<Arc<Context>> {
+        // SAFETY: the driver is initialised.
+        Ok(Context::new(Handle(unsafe { get!(cuCtxGetCurrent())? }), driver, shared_bytes, Some(loan)))
+    }
+
+    fn new(handle: Handle<CUctx_st>, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Arc<Context> {
+        let (garbage, traffic, lent_debts) = Default::default();
+        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, lent_debts, loan })
     }
 
     /// Readies this thread for driver calls.

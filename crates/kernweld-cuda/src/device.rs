@@ -41,7 +41,10 @@ impl Gpu {
             let device = get!(cuDeviceGet(ordinal as i32))?;
             let read = |attribute| get!(cuDeviceGetAttribute(attribute, device)).map(|value| value as u32);
             let target = target_of(device)?;
-            let context = Arc::new(Context::new(device, driver, target.shared_bytes, loan)?);
+            let context = match loan {
+                Some(loan) => Context::borrowed(driver, target.shared_bytes, loan)?,
+                None => Context::primary(device, driver, target.shared_bytes)?,
+            };
             context.enter()?;
             let mut name = [0u8; 256];
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;

@@ -7,10 +7,13 @@ use cudarc::driver::sys::{self, CUevent_flags, CUevent_st};
 use kernweld_device::{Event, Result};
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub struct GpuEvent {
     context: Arc<Context>,
     handle: Handle<CUevent_st>,
+    /// Whether some stream has put off a record of it.
+    pub is_owed: AtomicBool,
 }
 
 impl GpuEvent {
@@ -18,11 +21,16 @@ impl GpuEvent {
         context.enter()?;
         let flags = if timing { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
         // SAFETY: the context is current.
-        Ok(GpuEvent { context: context.clone(), handle: Handle(unsafe { get!(cuEventCreate(flags as u32))? }) })
+        let handle = Handle(unsafe { get!(cuEventCreate(flags as u32))? });
+        Ok(GpuEvent { context: context.clone(), handle, is_owed: false.into() })
     }
 
     pub fn of(event: &dyn Event) -> sys::CUevent {
-        (event as &dyn Any).downcast_ref::<GpuEvent>().expect("a GPU waits only for a GPU's events").handle.0
+        GpuEvent::downcast(event).handle.0
+    }
+
+    pub fn downcast(event: &dyn Event) -> &GpuEvent {
+        (event as &dyn Any).downcast_ref().expect("a GPU waits only for a GPU's events")
     }
 }
 
@@ -35,7 +43,7 @@ impl Drop for GpuEvent {
 
 impl Event for GpuEvent {
     fn is_complete(&self) -> Result<bool> {
-        self.context.enter()?;
+        let _relaxed = self.context.enter_relaxed()?;
         // SAFETY: the event is live.
         is_ready("cuEventQuery", unsafe { sys::cuEventQuery(self.handle.0) })
     }

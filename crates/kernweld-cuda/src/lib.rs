@@ -4,6 +4,7 @@
 
 mod conditional;
 mod context;
+mod debts;
 mod device;
 pub mod driver;
 mod event;

@@ -1,10 +1,12 @@
 //! Streams, and the host callbacks on them.
 
 use crate::context::{Context, as_callback};
+use crate::debts::Debts;
 use crate::driver::{Handle, call, get, is_ready};
 use crate::event::GpuEvent;
 use crate::garbage::{Object, Owner};
 use crate::prebuilt::{GpuPrebuilt, Suspects};
+use crate::traffic::is_idle;
 use crate::{launch, memory_ops, pieces};
 use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags, CUstream_st};
 use kernweld_device::{EdgeKind, Error, Event, Fault, FaultKind, HostCall, KernelRef, Prebuilt, Queue, Result, Work};
@@ -18,6 +20,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// Up to this much unpinned memory travels inside the stream's own commands, so the copy waits for nothing.
 const INLINE_COPY_BYTES: usize = 64 << 10;
 
+/// The handle that means another stream on each thread.
+pub const PER_THREAD_STREAM: usize = 2;
+
 pub struct Stream {
     context: Arc<Context>,
     handle: Handle<CUstream_st>,
@@ -25,6 +30,7 @@ pub struct Stream {
     priority: i32,
     trouble: Arc<Mutex<Trouble>>,
     branches: Mutex<Vec<Arc<dyn Queue>>>,
+    debts: Arc<Debts>,
 }
 
 enum Tenure {
@@ -88,14 +94,26 @@ impl Stream {
         priority: i32,
         trouble: Arc<Mutex<Trouble>>,
     ) -> Stream {
-        if !matches!(tenure, Tenure::Lent(_)) {
+        let debts = if let Tenure::Lent(_) = tenure {
+            context.lent_debts.clone()
+        } else {
             context.traffic.add(handle);
-        }
-        Stream { context: context.clone(), handle, tenure, priority, trouble, branches: Mutex::default() }
+            Arc::default()
+        };
+        Stream { context: context.clone(), handle, tenure, priority, trouble, branches: Mutex::default(), debts }
     }
 
     fn enter(&self) -> Result<CUstream> {
         self.context.enter().map(|()| self.handle.0)
+    }
+
+    /// Like `enter`, before work is enqueued. Whoever lent a stream sees more of its work, and settles its debts.
+    fn enter_for_work(&self) -> Result<CUstream> {
+        let stream = self.enter()?;
+        if let Tenure::Own = self.tenure {
+            self.debts.settle().map_err(|error| self.blame(error))?;
+        }
+        Ok(stream)
     }
 
     /// Names the suspects of a fault.
@@ -161,7 +179,7 @@ unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_vo
 
 impl Queue for Stream {
     unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
-        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
+        let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         // SAFETY: the caller's promise, and the stream is live and its context current.
         let submitted = unsafe {
             match work {
@@ -187,7 +205,7 @@ impl Queue for Stream {
             // SAFETY: the caller's promise. The thread is as the program readied it for a launch on this stream.
             return unsafe { commands.enqueue(self.handle.0) }.inspect(|()| self.note_use());
         }
-        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
+        let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         // SAFETY: as in `submit`.
         unsafe { commands.enqueue(stream).map_err(|error| self.blame(error))? };
         self.suspect(Some(commands.suspects.clone()));
@@ -195,7 +213,7 @@ impl Queue for Stream {
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
+        let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         (address..).step_by(INLINE_COPY_BYTES).zip(bytes.chunks(INLINE_COPY_BYTES)).try_for_each(|(to, chunk)| {
             // SAFETY: the caller keeps the destination live, and the driver stages unpinned memory before it returns.
             unsafe { call!(cuMemcpyHtoDAsync_v2(to, chunk.as_ptr().cast(), chunk.len(), stream)) }
@@ -203,7 +221,7 @@ impl Queue for Stream {
     }
 
     fn call(&self, call: HostCall) -> Result<()> {
-        let (stream, _pass) = (self.enter()?, self.context.traffic.pass());
+        let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         let data = Box::into_raw(Box::new(Callback { call, trouble: self.trouble.clone() }));
         // SAFETY: the driver calls back exactly once, even after a fault, unless this fails. `cuLaunchHostFunc` would not.
         unsafe {
@@ -217,9 +235,29 @@ impl Queue for Stream {
         unsafe { call!(cuEventRecord(GpuEvent::of(&**event), self.enter()?)).map_err(|error| self.blame(error)) }
     }
 
+    fn record_lazily(&self, event: &Arc<dyn Event>) -> Result<()> {
+        // Others give an adopted stream work that we do not see, and no other thread can name this thread's stream.
+        if matches!(self.tenure, Tenure::Adopted(_)) || self.handle.0.addr() == PER_THREAD_STREAM {
+            return self.record(event);
+        }
+        self.debts.promise(self.handle, event);
+        Ok(())
+    }
+
+    fn cancel_record(&self, event: &Arc<dyn Event>) {
+        if let Tenure::Own = self.tenure {
+            self.debts.cancel(event);
+        }
+    }
+
+    fn settle_records(&self) -> Result<()> {
+        if self.debts.are_owed() { self.enter().and_then(|_| self.debts.settle()) } else { Ok(()) }
+    }
+
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()> {
+        let stream = self.enter_for_work()?;
         // SAFETY: both handles are live.
-        unsafe { call!(cuStreamWaitEvent(self.enter()?, GpuEvent::of(&**event), 0)).map_err(|error| self.blame(error)) }
+        unsafe { call!(cuStreamWaitEvent(stream, GpuEvent::of(&**event), 0)).map_err(|error| self.blame(error)) }
     }
 
     fn branch(&self, index: usize) -> Result<Arc<dyn Queue>> {
@@ -230,9 +268,18 @@ impl Queue for Stream {
         Ok(branches[index].clone())
     }
 
+    fn has_room(&self) -> bool {
+        // SAFETY: the stream is live.
+        self.enter().is_ok() && unsafe { is_idle(self.handle) }
+    }
+
     fn synchronize(&self) -> Result<()> {
+        let moment = self.debts.now();
         // SAFETY: the stream is live.
         unsafe { call!(cuStreamSynchronize(self.enter()?)).map_err(|error| self.blame(error))? };
+        if let Tenure::Own = self.tenure {
+            self.debts.forgive(moment);
+        }
         self.report()
     }
 

@@ -225,6 +225,20 @@ pub trait Queue: Any + Send + Sync {
 
     fn record(&self, event: &Arc<dyn Event>) -> Result<()>;
 
+    /// Like `record`, but the queue may put it off until it is given other work, or drop it once it has run dry. The event
+    /// means nothing until `settle_records` has been called.
+    fn record_lazily(&self, event: &Arc<dyn Event>) -> Result<()> {
+        self.record(event)
+    }
+
+    /// Says that a record of this event, if it has been put off, is no longer wanted.
+    fn cancel_record(&self, _event: &Arc<dyn Event>) {}
+
+    /// Makes the records that have been put off.
+    fn settle_records(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits for the event's latest record at the time of this call, if it has one.
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()>;
 
@@ -239,6 +253,11 @@ pub trait Queue: Any + Send + Sync {
     /// A helper queue, made on first use and then kept. It is ordered with no other, but has this queue's priority and
     /// shares its faults. A plan's side queues are branches of the stream that it is launched on.
     fn branch(&self, index: usize) -> Result<Arc<dyn Queue>>;
+
+    /// Whether any amount of work can be submitted without waiting for work that is queued already.
+    fn has_room(&self) -> bool {
+        true
+    }
 
     fn synchronize(&self) -> Result<()>;
 

@@ -100,13 +100,30 @@ pub fn start() {
             libc::pthread_atfork(None, None, Some(forget_workers));
         }
     });
-    // The driver loads its assembler late, so that library's exit handlers run before ours. The main thread's
-    // destructors run before them all.
+    // For a library that another thread has loaded.
+    stop_with_main_thread();
+}
+
+/// The driver loads its assembler late, so that library's exit handlers run before ours. The main thread's destructors run
+/// before them all, and this gives it one whichever thread opens a device.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = stop_with_main_thread;
+
+extern "C" fn stop_with_main_thread() {
     // SAFETY: neither call has a precondition.
     #[cfg(target_os = "linux")]
     if unsafe { libc::gettid() == libc::getpid() } {
         let _ = STOP_WITH_THREAD.try_with(|_| ());
     }
+}
+
+/// Runs `work`, which may call a device, on a background thread that is no worker. It never returns once the process is
+/// exiting.
+pub fn unless_exiting<T>(work: impl FnOnce() -> T) -> T {
+    let _pass = Pass::take();
+    work()
 }
 
 pub fn is_worker() -> bool {

@@ -28,7 +28,7 @@ pub fn choices(state: &Snapshot, strategy: Strategy, plan: &Plan) -> Vec<Choice>
 
 /// What is prebuilt for a choice, and how many queues that uses.
 pub fn segments(state: &Snapshot, plan: &Plan, choice: Choice) -> (Vec<Segment>, u32) {
-    let (mut segments, queues) = match state.callers.is_empty() {
+    let (mut segments, queues) = match plan.uncut.is_empty() {
         true => (plan.segments.clone(), plan.queues),
         false => state.cut(plan.uncut.clone()),
     };

@@ -1,14 +1,10 @@
-//! Makes each launch of an executable wait for the one before it, on whichever queue that ran.
+//! Makes each launch of an executable wait for the one before it, on whichever queue that ran, and for nothing else.
 //!
-//! Recording an event after every launch would cost a tenth of a small graph's time. So after a run of launches on one
-//! queue, the event is recorded only when the queue changes. That launch then also waits for whatever else the old
-//! queue has been given since, which is why a program that does change queues goes back to recording at once.
+//! Recording an event after every launch would cost a tenth of a small graph's time on a GPU. So the record is only
+//! promised: the queue makes it if other work follows, and the next launch on the same queue takes the promise back.
 
 use kernweld_device::{Device, Event, Queue, Result};
 use std::sync::Arc;
-
-const RECORDS_AT_FIRST: u32 = 8;
-const RECORDS_AFTER_A_MOVE: u32 = 1024;
 
 #[derive(Default)]
 pub struct Order(Option<Previous>);
@@ -16,58 +12,68 @@ pub struct Order(Option<Previous>);
 struct Previous {
     queue: Arc<dyn Queue>,
     finished: Arc<dyn Event>,
-    /// Whether `finished` has been recorded since the launch.
-    recorded: bool,
-    records_left: u32,
+    record: Record,
+}
+
+/// Where the record of a launch's end stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Record {
+    /// The launch is being enqueued, or failed part way.
+    Missing,
+    Promised,
+    Made,
 }
 
 impl Order {
     pub fn begin(&mut self, device: &dyn Device, queue: &Arc<dyn Queue>) -> Result<()> {
         match &mut self.0 {
-            Some(previous) if Arc::ptr_eq(&previous.queue, queue) => previous.recorded = false,
+            Some(previous) if Arc::ptr_eq(&previous.queue, queue) => {
+                queue.cancel_record(&previous.finished);
+                previous.record = Record::Missing;
+            }
             Some(previous) => {
-                if !previous.recorded {
-                    previous.queue.record(&previous.finished)?;
-                }
+                previous.mark()?;
                 queue.wait(&previous.finished)?;
-                (previous.queue, previous.recorded, previous.records_left) =
-                    (queue.clone(), false, RECORDS_AFTER_A_MOVE);
+                (previous.queue, previous.record) = (queue.clone(), Record::Missing);
             }
             None => {
-                let finished = device.event(false)?;
                 self.0 =
-                    Some(Previous { queue: queue.clone(), finished, recorded: false, records_left: RECORDS_AT_FIRST });
+                    Some(Previous { queue: queue.clone(), finished: device.event(false)?, record: Record::Missing })
             }
         }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn end(&mut self) -> Result<()> {
+        let Some(previous) = &mut self.0 else { return Ok(()) };
+        previous.queue.record_lazily(&previous.finished)?;
+        previous.record = Record::Promised;
         Ok(())
     }
 
     /// Records the end of the last launch now, so that its queue is never used for that later.
     pub fn mark(&mut self) -> Result<()> {
-        if let Some(previous) = self.0.as_mut().filter(|previous| !previous.recorded) {
-            previous.recorded = true;
-            previous.queue.record(&previous.finished)?;
-        }
-        Ok(())
+        self.0.iter_mut().try_for_each(Previous::mark)
     }
 
-    /// Whether another launch on the same queue would need nothing of this.
-    pub fn is_quiet(&self) -> bool {
-        self.0.as_ref().is_some_and(|previous| !previous.recorded && previous.records_left == 0)
+    /// The end of the last launch, if there has been one.
+    pub fn ending(&mut self) -> Result<Option<&Arc<dyn Event>>> {
+        self.mark().map(|()| self.0.as_ref().map(|previous| &previous.finished))
     }
 
     /// Waits for the last launch.
     pub fn finish(&mut self) -> Result<()> {
-        self.mark()?;
-        self.0.iter().try_for_each(|previous| previous.finished.synchronize())
+        self.ending()?.map_or(Ok(()), |end| end.synchronize())
     }
+}
 
-    pub fn end(&mut self) -> Result<()> {
-        if let Some(previous) = self.0.as_mut().filter(|previous| previous.records_left > 0) {
-            previous.queue.record(&previous.finished)?;
-            previous.recorded = true;
-            previous.records_left -= 1;
+impl Previous {
+    fn mark(&mut self) -> Result<()> {
+        match std::mem::replace(&mut self.record, Record::Made) {
+            Record::Missing => self.queue.record(&self.finished),
+            Record::Promised => self.queue.settle_records(),
+            Record::Made => Ok(()),
         }
-        Ok(())
     }
 }

@@ -6,11 +6,12 @@ use crate::node_set::NodeSet;
 use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
 use crate::{Opaque, RunOpaque};
-use kernweld_compiler::segments::{Item, cut};
+use kernweld_compiler::segments::{Blocks, Item, cut_around};
 use kernweld_compiler::{Code, Edge, EdgeKind, SegmentBody};
 use kernweld_device::{Queue, Result};
 use kernweld_graph::{FlatNode, Work};
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// Prebuilding fewer nodes than this takes no longer than handing the job to another thread.
@@ -40,11 +41,14 @@ struct Prebuilt {
     built: Built,
     /// Each node's segment, and its index there.
     places: Vec<(u32, u32)>,
+    /// The nodes that others may wait for without depending on them.
+    never_blocking: FxHashSet<u32>,
 }
 
 impl Prebuilt {
     fn new(state: &Snapshot) -> Result<Prebuilt> {
-        let (segments, queues) = state.cut(kernweld_compiler::plain_items(&state.graph));
+        let (items, mut never_blocking) = (kernweld_compiler::plain_items(&state.graph), FxHashSet::default());
+        let (segments, queues) = state.cut_noting(items, |node| _ = never_blocking.insert(node));
         let mut places = vec![(0, 0); state.graph.nodes.len()];
         for (at, segment) in (0..).zip(&segments) {
             if let SegmentBody::Commands(commands) = &segment.body {
@@ -55,12 +59,15 @@ impl Prebuilt {
             Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
             Code::Fused(_) => unreachable!("a plain plan generates no code"),
         })?;
-        Ok(Prebuilt { built, places })
+        Ok(Prebuilt { built, places, never_blocking })
     }
 
     /// Whether the device could change every one of `nodes` in place.
     fn update(&self, state: &Snapshot, nodes: &[u32]) -> Result<bool> {
         for &node in nodes {
+            if self.never_blocking.contains(&node) && state.node_blocks(node) != Blocks::Never {
+                return Ok(false);
+            }
             let (segment, command) = self.places[node as usize];
             if let FlatNode::Work(work) = &state.graph.nodes[node as usize]
                 && !self.built.update(segment, command, &state.on_device(work)?)?
@@ -92,6 +99,7 @@ impl Plain {
 
     pub fn note_changes(&mut self, nodes: &[u32]) {
         self.stale.extend(nodes);
+        self.streamed.take_if(|_| !nodes.is_empty());
     }
 
     /// Whether the background build has yet to finish.
@@ -116,14 +124,11 @@ impl Plain {
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
     pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
-        // Streams would make host nodes wait for each other, which prebuilt ones do not.
-        let can_stream =
-            || state.callers.is_empty() && state.graph.nodes.len() <= MOST_STREAMED && !copies_unpinned_memory(state);
         // SAFETY: the caller's promise.
         unsafe {
             if let Some(original) = &state.original {
                 stream.run(original.whole())
-            } else if state.audits() || self.is_building() && can_stream() {
+            } else if state.audits() || self.is_building() && can_stream(state, &**stream) {
                 self.stream(state, stream, opaque.enqueue)
             } else {
                 self.prepare(state)?.run(stream, opaque)
@@ -140,8 +145,8 @@ impl Plain {
                 let after =
                     |node| state.graph.dependencies(node).iter().map(|&from| Edge { from, kind: EdgeKind::Full });
                 let nodes = 0..state.graph.nodes.len() as u32;
-                let (segments, queues) =
-                    cut(nodes.map(|node| Item::Single { node, after: after(node).collect() }).collect());
+                let items = nodes.map(|node| Item::Single { node, after: after(node).collect() }).collect();
+                let (segments, queues) = cut_around(items, |item| state.item_blocks(item));
                 Schedule::new(&*state.engine.device, &segments, queues)?
             }
         };
@@ -160,6 +165,16 @@ impl Plain {
             unsafe { queue.submit(&state.on_device(work)?) }
         })
     }
+}
+
+/// A queue holds only so much, and then submitting waits. So nothing may block, in the graph or ahead of it: it could be
+/// waiting for the program's next call.
+fn can_stream(state: &Snapshot, stream: &dyn Queue) -> bool {
+    // To tell, each kernel is read, which takes about as long as prebuilding so many nodes.
+    (WORTH_STREAMING * state.kernels.len()..=MOST_STREAMED).contains(&state.graph.nodes.len())
+        && stream.has_room()
+        && !copies_unpinned_memory(state)
+        && !state.may_block()
 }
 
 /// Such a copy, submitted to a queue, may block the launch, or read its source before earlier nodes have written it.

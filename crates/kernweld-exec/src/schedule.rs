@@ -1,7 +1,7 @@
 //! The records and waits that order a plan's segments across queues, worked out once.
 
 use kernweld_compiler::Segment;
-use kernweld_compiler::segments::MAX_QUEUES;
+use kernweld_compiler::segments::USUAL_QUEUES;
 use kernweld_device::{Device, Event, Queue, Result};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -76,7 +76,7 @@ impl Schedule {
         mut enqueue: impl FnMut(usize, &Arc<dyn Queue>) -> Result<()>,
     ) -> Result<()> {
         let branches = (1..self.queues as usize).map(|queue| stream.branch(queue - 1));
-        let branches: SmallVec<[Arc<dyn Queue>; MAX_QUEUES]> = branches.collect::<Result<_>>()?;
+        let branches: SmallVec<[Arc<dyn Queue>; USUAL_QUEUES]> = branches.collect::<Result<_>>()?;
         let mut outcome = Ok(());
         for &(queue, step) in &self.steps {
             let queue = queue.checked_sub(1).map_or(stream, |branch| &branches[branch as usize]);

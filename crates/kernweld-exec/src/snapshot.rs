@@ -3,8 +3,8 @@
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
 use crate::{Engine, KernelSummary, LibraryCalls, LoadedKernel};
-use kernweld_compiler::segments::{self, Item};
-use kernweld_compiler::{Allocation, Command, Kernels, MemoryMap, Segment, Strategy};
+use kernweld_compiler::segments::Blocks;
+use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use rustc_hash::FxHashSet;
@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub flow: Option<Arc<Flow>>,
     /// For each node, whether it is an opaque one that is prebuilt with the rest. Empty if none is.
     pub callers: Arc<[bool]>,
+    /// For each node that is opaque, whether it may block. Empty if all may.
+    pub opaque_blocks: Arc<[Blocks]>,
     /// Set if another runtime has instantiated the graph.
     pub original: Option<Arc<dyn Original>>,
     pub library_calls: Arc<LibraryCalls>,
@@ -65,6 +67,7 @@ impl Snapshot {
             labeller: None,
             flow,
             callers: Arc::default(),
+            opaque_blocks: Arc::default(),
             original: None,
             library_calls: Arc::default(),
         }
@@ -105,17 +108,6 @@ impl Snapshot {
 
     pub fn is_caller(&self, node: u32) -> bool {
         self.callers.get(node as usize) == Some(&true)
-    }
-
-    /// Cuts a plan into segments. An opaque node that is prebuilt becomes an empty command that stands for it.
-    pub fn cut(&self, items: Vec<Item>) -> (Vec<Segment>, u32) {
-        let absorb = |item| match item {
-            Item::Single { node, after } if self.is_caller(node) => {
-                Item::Command(Command { work: Work::Empty, after, nodes: [node].into_iter().collect() })
-            }
-            item => item,
-        };
-        segments::cut(items.into_iter().map(absorb).collect())
     }
 
     pub fn work(&self) -> impl Iterator<Item = &Work> {

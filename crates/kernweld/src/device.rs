@@ -119,7 +119,7 @@ impl Device {
             settings: settings.clone(),
             engine: Engine::new(backend.clone(), memory.clone(), settings.for_engine()),
             memory,
-            lanes: Lanes::new(&*backend)?,
+            lanes: Lanes::new(&backend)?,
             captures: Captures::default(),
             checker,
             backend,

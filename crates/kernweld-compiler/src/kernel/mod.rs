@@ -23,6 +23,7 @@ pub struct Kernel {
     pub variables: Arc<Variables>,
     source: Source,
     code: OnceLock<Result<Code, Obstacle>>,
+    may_wait: OnceLock<bool>,
 }
 
 #[derive(Debug)]
@@ -42,11 +43,17 @@ pub struct Code {
 
 impl Kernel {
     pub fn new(module: Arc<Module>, name: Word, variables: Arc<Variables>) -> Kernel {
-        Kernel { name, variables, source: Source::Ptx(module), code: OnceLock::new() }
+        Kernel { name, variables, source: Source::Ptx(module), code: OnceLock::new(), may_wait: OnceLock::new() }
     }
 
     pub fn lifted(code: Arc<ir::Kernel>, variables: Arc<Variables>) -> Kernel {
-        Kernel { name: code.header.name.clone(), variables, source: Source::Lifted(code), code: OnceLock::new() }
+        Kernel {
+            name: code.header.name.clone(),
+            variables,
+            source: Source::Lifted(code),
+            code: OnceLock::new(),
+            may_wait: OnceLock::new(),
+        }
     }
 
     pub fn module(&self) -> Option<&Arc<Module>> {
@@ -67,6 +74,15 @@ impl Kernel {
         let Ok(code) = self.ir() else { return false };
         let flow = Flow::new(code);
         Loops::new(code, &flow).is_ok_and(|loops| Effects::of(code, &flow, &loops).depends_on_timing)
+    }
+
+    /// Whether some launch of it may wait for another kernel or the host. One that cannot be read may.
+    pub fn may_wait(&self) -> bool {
+        let polls = |code: &Arc<ir::Kernel>| {
+            let flow = Flow::new(code);
+            Loops::new(code, &flow).map_or(true, |loops| Effects::of(code, &flow, &loops).polls)
+        };
+        *self.may_wait.get_or_init(|| self.ir().map_or(true, polls))
     }
 
     /// Its code, or why it must run as it is and keep its edges.

@@ -21,8 +21,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-/// How many blocks one worker keeps going at once.
+/// How many blocks one worker keeps going at once, whatever their size.
 pub const MAX_RESIDENT_BLOCKS: usize = 1024;
+/// It keeps more, if they are small: as many threads as the largest GPUs do.
+const RESIDENT_THREADS: usize = 1 << 19;
+/// A GPU counts a smaller block as this many threads.
+const SMALLEST_BLOCK: usize = 64;
+/// How long blocks spin before they offer their core, perhaps to what they are waiting for.
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const WORTH_SHARING: Duration = Duration::from_micros(10);
 /// How long a launch may be expected to take one worker, for a guest to help. Zero is no estimate.
 const SHORT: Range<Duration> = Duration::from_nanos(1)..Duration::from_millis(1);
@@ -40,6 +46,8 @@ pub struct Scratch {
     crew: Option<Arc<Crew>>,
     /// Which share of the last launch it had.
     share: usize,
+    /// Counts the times that its blocks have spun for long. The watchdog reads it.
+    pub spins: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy)]
@@ -209,6 +217,9 @@ impl Grid<'_> {
     ) -> Result<(), Escaped> {
         // The first `resident` of the worker's blocks are running, and the first `fitted` are set up for this launch.
         let (mut resident, mut fitted, mut wanted) = (0, 0, 1);
+        let threads = self.launch.block.iter().product::<u32>() as usize;
+        let most = MAX_RESIDENT_BLOCKS.max(RESIDENT_THREADS / threads.max(SMALLEST_BLOCK));
+        let mut spinning_since: Option<Instant> = None;
         while self.fault.get().is_none() {
             while resident < wanted
                 && let Some(index) = numbers.next()
@@ -239,11 +250,18 @@ impl Grid<'_> {
                 }
             }
             wanted = resident.max(1);
-            if resident == before {
-                wanted = (resident + resident.div_ceil(4)).min(MAX_RESIDENT_BLOCKS);
-                if all_asleep {
-                    std::thread::sleep(Duration::from_micros(1));
-                }
+            if resident < before {
+                spinning_since = None;
+                continue;
+            }
+            wanted = (resident + resident.div_ceil(4)).min(most);
+            if all_asleep {
+                std::thread::sleep(Duration::from_micros(1));
+            }
+            if spinning_since.get_or_insert_with(Instant::now).elapsed() >= LONGEST_SPIN {
+                scratch.spins.fetch_add(1, Relaxed);
+                std::thread::yield_now();
+                spinning_since = None;
             }
         }
         Ok(())

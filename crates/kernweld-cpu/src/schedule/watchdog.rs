@@ -1,9 +1,9 @@
 //! Keeps work from waiting for ever behind work that waits for it.
 //!
 //! Saying that it may block would cost a host node more than calling it does, so this thread looks instead. A worker
-//! that has begun nothing since the last look, and is asleep in the system, is set aside until it moves, and the roster
-//! replaces it. One that spins cannot be told from one that computes, so work that lies unmoved gets a thread over the
-//! limit, and each such thread is admitted more slowly than the last.
+//! that has begun nothing since the last look, and is asleep in the system or in a kernel that polls, is set aside until it
+//! moves, and the roster replaces it. A host function that spins cannot be told from one that computes, so work that lies
+//! unmoved gets a thread over the limit, and each such thread is admitted more slowly than the last.
 
 use super::pool::Pool;
 use super::roster::Staff;
@@ -23,6 +23,7 @@ struct Watched {
     seat: Arc<Seat>,
     /// Its beat and the length of its deque.
     last_seen: Option<(u64, usize)>,
+    spins: u64,
 }
 
 pub fn watch(pool: &Arc<Pool>) {
@@ -33,7 +34,11 @@ pub fn watch(pool: &Arc<Pool>) {
         let seats = pool.seats.read();
         if !seats.iter().map(Arc::as_ptr).eq(watched.iter().map(|it| Arc::as_ptr(&it.seat))) {
             watched.clear();
-            watched.extend(seats.iter().map(|seat| Watched { seat: seat.clone(), last_seen: None }));
+            watched.extend(seats.iter().map(|seat| Watched {
+                seat: seat.clone(),
+                last_seen: None,
+                spins: seat.spins.load(Relaxed),
+            }));
         }
         drop(seats);
 
@@ -63,9 +68,11 @@ impl Watched {
         let (beat, lying) = (self.seat.beat.load(Relaxed), self.seat.ready.len());
         let before = self.last_seen.replace((beat, lying));
         let is_still = before.is_some_and(|(earlier, _)| earlier == beat);
+        let spins = self.seat.spins.load(Relaxed);
+        let has_spun = std::mem::replace(&mut self.spins, spins) != spins;
         match *duty {
             Duty::Aside(since) if since != beat => duty.change(Duty::Working, pool),
-            Duty::Working if is_still && has_work && is_asleep(self.seat.thread) == Some(true) => {
+            Duty::Working if is_still && has_work && (has_spun || is_asleep(self.seat.thread) == Some(true)) => {
                 duty.change(Duty::Aside(beat), pool)
             }
             _ => {}

@@ -35,6 +35,8 @@ pub(super) struct Seat {
     pub ready: Arc<Deque<Flight>>,
     /// Counts the steps and commands that it has begun.
     pub beat: AtomicU64,
+    /// Counts the times that a kernel of its has spun for long.
+    pub spins: Arc<AtomicU64>,
     /// Locked before the roster, which it mirrors.
     pub duty: Mutex<Duty>,
 }
@@ -68,10 +70,11 @@ impl Worker {
         crate::run::unblock_signals();
         // SAFETY: it takes nothing and cannot fail.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
-        let (ready, duty) = (Owner::new(DEQUE_ROOM), Mutex::new(Duty::Off));
-        let seat = Arc::new(Seat { thread, ready: ready.deque.clone(), beat: AtomicU64::new(0), duty });
+        let (ready, duty, scratch) = (Owner::new(DEQUE_ROOM), Mutex::new(Duty::Off), Scratch::default());
+        let (beat, spins) = (AtomicU64::new(0), scratch.spins.clone());
+        let seat = Arc::new(Seat { thread, ready: ready.deque.clone(), beat, spins, duty });
         pool.seats.write().push(seat.clone());
-        Worker { pool, random, scratch: Scratch::default(), ready, seat }
+        Worker { pool, random, scratch, ready, seat }
     }
 
     pub(super) fn work(mut self) {

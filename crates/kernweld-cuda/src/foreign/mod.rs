@@ -6,7 +6,7 @@ mod original;
 mod visit;
 
 pub use crate::device::Gpu;
-pub use crate::queue::Stream;
+pub use crate::queue::{PER_THREAD_STREAM, Stream};
 pub(crate) use loan::Loan;
 pub use original::{Layout, OriginalGraph, OwnedGraph, edges};
 pub use visit::Visit;
@@ -38,6 +38,13 @@ impl Gpu {
     /// Readies this thread for driver calls that disturb no capture.
     pub fn enter(&self) -> Result<Relaxed> {
         self.context.enter_relaxed()
+    }
+
+    /// Marks the ends of our launches on the program's streams. It comes before the program's own work on those.
+    #[inline]
+    pub fn settle_records(&self) -> Result<()> {
+        let debts = &self.context.lent_debts;
+        if debts.are_owed() { self.context.enter().and_then(|()| debts.settle()) } else { Ok(()) }
     }
 
     /// A graph of one kernel, which is never launched without the graph.

@@ -88,7 +88,7 @@ impl Executable {
     }
 
     /// With the paths and labels that explanations, traces and recordings give its nodes. `calls` says for each
-    /// node what it calls if it is a host node.
+    /// node what it calls if it is a host node, and `opaque_blocks` whether it may block if it is opaque.
     pub fn labelled(
         engine: &Arc<Engine>,
         graph: FlatGraph,
@@ -96,12 +96,13 @@ impl Executable {
         namer: Namer,
         labeller: Labeller,
         calls: impl Iterator<Item = Option<HostCall>> + Clone,
+        opaque_blocks: Arc<[crate::Blocks]>,
     ) -> Result<Executable> {
         let is_prebuilt = engine.device.prebuilds_calls() && calls.clone().any(|call| call.is_some());
         let calls: Option<HostCalls> = is_prebuilt.then(|| Arc::new(calls.collect()));
         let callers = calls.iter().flat_map(|calls| calls.iter().map(Option::is_some)).collect();
-        let state =
-            Snapshot { labeller: Some(labeller), callers, ..Snapshot::new(engine, graph, kernels, namer, None) };
+        let state = Snapshot::new(engine, graph, kernels, namer, None);
+        let state = Snapshot { labeller: Some(labeller), callers, opaque_blocks, ..state };
         Ok(Executable { calls, ..Executable::of(state)? })
     }
 

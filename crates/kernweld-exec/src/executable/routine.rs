@@ -46,14 +46,14 @@ impl Executable {
         self.prover.iter_mut().for_each(Prover::count_launch);
         (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + 1);
         // SAFETY: the caller's promise.
-        Some(unsafe { queue.run(&routine.commands) })
+        Some(unsafe { queue.run(&routine.commands) }.and_then(|()| self.order.end()))
     }
 
     /// Makes a routine of the launch that has just run `candidate`, if it can be one. `epoch` is from before it.
     pub(super) fn begin_routine(&mut self, candidate: usize, queue: &Arc<dyn Queue>, epoch: Epoch) {
         let state = &self.state;
         let is_watched = state.verifies() || state.trace().is_some();
-        if is_watched || !self.versions[0].is_settled(state) || !self.order.is_quiet() {
+        if is_watched || !self.versions[0].is_settled(state) {
             return;
         }
         self.routine = self.versions[0].candidate(candidate).only_commands().map(|commands| {

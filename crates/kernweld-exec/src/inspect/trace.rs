@@ -8,8 +8,10 @@ use crate::RunOpaque;
 use crate::built::{bound, with_kernel};
 use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
+use kernweld_compiler::segments::{Blocks, Item, cut_around};
 use kernweld_compiler::{Code, Plan, SegmentBody};
 use kernweld_device::{Error, Event, KernelRef, Launch, Queue, Result, Work};
+use kernweld_graph::FlatNode;
 use kernweld_inspect::timeline::{Span, Timeline};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -174,6 +176,16 @@ pub struct Tracer {
     segments: Vec<Vec<(Arc<Caption>, Step)>>,
 }
 
+/// A traced segment's commands run one after another, so those that may block are cut out as opaque nodes are.
+fn with_blockers_apart(state: &Snapshot, plan: &Plan) -> Vec<Item> {
+    let whole = plan.commands().filter(|_| plan.uncut.is_empty()).cloned().map(Item::Command);
+    let apart = |item| match (state.item_blocks(&item), item) {
+        (Blocks::Maybe, Item::Command(command)) => Item::Single { node: command.nodes[0], after: command.after },
+        (_, item) => item,
+    };
+    whole.chain(plan.uncut.iter().cloned()).map(apart).collect()
+}
+
 impl Tracer {
     pub fn new(
         state: &Snapshot,
@@ -181,15 +193,19 @@ impl Tracer {
         bind: impl Fn(&Launch<Code>) -> Result<Launch<KernelRef>>,
     ) -> Result<Tracer> {
         let names = Names::new(state);
+        let (cut, queues) = cut_around(with_blockers_apart(state, plan), |item| state.item_blocks(item));
         let mut segments = Vec::new();
-        for segment in &plan.segments {
+        for segment in &cut {
             let caption = |nodes: &[u32], size: String| {
                 let details =
                     json!({"nodes": names.numbers(nodes, MOST_NAMED), "kernels": names.census(nodes), "size": size});
                 Arc::new(Caption { queue: Some(segment.queue), name: names.launch(nodes), details })
             };
             segments.push(match &segment.body {
-                SegmentBody::Single(node) => vec![(caption(&[*node], String::new()), Step::Opaque(*node))],
+                SegmentBody::Single(node) => vec![match &state.graph.nodes[*node as usize] {
+                    FlatNode::Opaque => (caption(&[*node], String::new()), Step::Opaque(*node)),
+                    FlatNode::Work(work) => (caption(&[*node], size_of(work)), Step::Work(state.on_device(work)?)),
+                }],
                 SegmentBody::Commands(commands) => (commands.iter().filter(|command| command.work != Work::Empty))
                     .map(|command| {
                         Ok((caption(&command.nodes, size_of(&command.work)), Step::Work(bound(&command.work, &bind)?)))
@@ -199,12 +215,14 @@ impl Tracer {
         }
         let details = json!({"nodes": state.graph.nodes.len(), "launches": plan.launches()});
         let whole = Arc::new(Caption { queue: None, name: format!("graph {}", state.number), details });
-        Ok(Tracer { schedule: Schedule::new(&*state.engine.device, &plan.segments, plan.queues)?, whole, segments })
+        Ok(Tracer { schedule: Schedule::new(&*state.engine.device, &cut, queues)?, whole, segments })
     }
 
     /// For the graph as it now is, node for node.
     pub fn plain(state: &Snapshot) -> Result<Tracer> {
-        Tracer::new(state, &kernweld_compiler::plain(&state.graph), |launch| match launch.kernel {
+        let mut plan = kernweld_compiler::plain(&state.graph);
+        plan.uncut = kernweld_compiler::plain_items(&state.graph);
+        Tracer::new(state, &plan, |launch| match launch.kernel {
             Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
             Code::Fused(_) => unreachable!("a plain plan fuses nothing"),
         })

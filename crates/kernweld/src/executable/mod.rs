@@ -116,7 +116,8 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
     let labeller = nodes::labeller(expansion.clone(), Arc::downgrade(&slots));
     let listed = slots.read();
     let calls = listed.iter().map(|slot| slot.call().cloned());
-    let plans = kernweld_exec::Executable::labelled(&device.0.engine, flat, kernels, namer, labeller, calls).lift()?;
+    let (engine, blocks) = (&device.0.engine, listed.iter().map(|slot| slot.blocks(device)).collect());
+    let plans = kernweld_exec::Executable::labelled(engine, flat, kernels, namer, labeller, calls, blocks).lift()?;
     drop(listed);
 
     let mut kept = Vec::new();

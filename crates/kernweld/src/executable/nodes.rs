@@ -3,8 +3,9 @@
 use crate::error::error;
 use crate::graph::Dag;
 use crate::operation::Action;
-use crate::{ErrorKind, Graph, Operation, Result};
+use crate::{Device, ErrorKind, Graph, Operation, Result};
 use kernweld_device::{HostCall, Namer};
+use kernweld_exec::Blocks;
 use kernweld_graph::{Expansion, FlatGraph, FlatNode, NodeId, Work};
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
@@ -21,6 +22,16 @@ pub(crate) struct Slot {
 impl Slot {
     pub fn call(&self) -> Option<&HostCall> {
         if let Action::Host(call) = self.operation.action() { Some(call) } else { None }
+    }
+
+    /// Whether it may block, if it is opaque.
+    pub fn blocks(&self, device: &Device) -> Blocks {
+        match self.operation.action() {
+            // NVIDIA's driver has one thread for host functions.
+            Action::Host(_) if device.0.backend.info().target.sm.is_some() => Blocks::InTurn,
+            Action::Host(_) | Action::Wait(_) | Action::Conditional(_) => Blocks::Maybe,
+            _ => Blocks::Never,
+        }
     }
 
     pub fn lower(&self) -> FlatNode {

@@ -5,10 +5,10 @@
 
 use crate::device::unique_id;
 use crate::error::Lift;
-use crate::janitor::{Parcel, later};
+use crate::janitor::{Parcel, drop_after, later};
 use crate::memory::Block;
 use crate::{Error, Result, StreamOptions};
-use kernweld_device::{Device, Event, HostCall, Queue};
+use kernweld_device::{Device, Event, Queue};
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -19,6 +19,7 @@ pub(crate) struct Lane {
     pub id: u64,
     pub options: StreamOptions,
     pub queue: Arc<dyn Queue>,
+    backend: Arc<dyn Device>,
     /// Recorded when another lane must follow this one. A later record by another thread only waits for more.
     marker: Arc<dyn Event>,
     /// Raised after work is queued, so whoever sees a count can wait for that work.
@@ -36,10 +37,10 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    fn new(backend: &dyn Device, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
-        let marker = backend.event(false).lift()?;
+    fn new(backend: &Arc<dyn Device>, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
+        let (id, marker, backend) = (unique_id(), backend.event(false).lift()?, backend.clone());
         let (given, done, followed, follows, closed, spares) = Default::default();
-        Ok(Arc::new(Lane { id: unique_id(), options, queue, marker, given, done, followed, follows, closed, spares }))
+        Ok(Arc::new(Lane { id, options, queue, backend, marker, given, done, followed, follows, closed, spares }))
     }
 
     pub fn count_work(&self) {
@@ -83,16 +84,22 @@ impl Lane {
         }
         let parcel = Parcel::new(thing);
         let handle = Arc::downgrade(&parcel);
-        let post = move || {
-            parcel.post();
-            Ok(())
-        };
-        let post: HostCall = Arc::new(post);
-        // A GPU refuses calls from its callback thread, so the janitor asks again. A queue that refuses for any other
-        // reason has lost its context, and runs nothing more.
-        if let Err(kernweld_device::Error::Unsupported(_)) = self.queue.call(post.clone()) {
-            let queue = self.queue.clone();
-            later(move || drop(queue.call(post)));
+        // A GPU has one thread for callbacks, so one of ours could hold the queue up behind another queue's.
+        if self.backend.info().target.sm.is_none() {
+            let post = move || {
+                parcel.post();
+                Ok(())
+            };
+            let _ = self.queue.call(Arc::new(post));
+        } else {
+            let (backend, queue, lane) = (self.backend.clone(), self.queue.clone(), self.id);
+            let mark = move || backend.event(false).and_then(|end| queue.record(&end).map(|()| end));
+            // It refuses calls from that thread, so the janitor asks again. A queue that refuses for any other reason has
+            // lost its context, and runs nothing more.
+            match mark() {
+                Ok(end) => drop_after(lane, end, parcel),
+                Err(_) => later(move || mark().map_or((), |end| drop_after(lane, end, parcel))),
+            }
         }
         self.count_work();
         handle
@@ -109,13 +116,13 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    pub fn new(backend: &dyn Device) -> Result<Lanes> {
+    pub fn new(backend: &Arc<dyn Device>) -> Result<Lanes> {
         let default = Lane::new(backend, backend.queue(0).lift()?, StreamOptions::default())?;
         Ok(Lanes { default, others: RwLock::default(), transfers: OnceLock::new(), unreported: Mutex::default() })
     }
 
     /// A lane for work that is always waited for, and so needs no listing.
-    pub fn transfers(&self, backend: &dyn Device) -> Result<Arc<Lane>> {
+    pub fn transfers(&self, backend: &Arc<dyn Device>) -> Result<Arc<Lane>> {
         if let Some(lane) = self.transfers.get() {
             return Ok(lane.clone());
         }
@@ -123,7 +130,7 @@ impl Lanes {
         Ok(self.transfers.get_or_init(|| lane).clone())
     }
 
-    pub fn open(&self, backend: &dyn Device, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
+    pub fn open(&self, backend: &Arc<dyn Device>, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
         let lane = Lane::new(backend, queue, options)?;
         let listed = self.others();
         let finished: Vec<_> = listed.iter().filter(|lane| self.is_finished(lane)).map(|lane| lane.id).collect();

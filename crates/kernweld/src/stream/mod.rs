@@ -98,7 +98,7 @@ impl Device {
     }
 
     pub(crate) fn stream_on(&self, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Stream> {
-        let lane = self.0.lanes.open(&*self.0.backend, queue, options)?;
+        let lane = self.0.lanes.open(&self.0.backend, queue, options)?;
         let stream = Stream { device: self.clone(), lane, _closer: None };
         Ok(Stream { _closer: Some(Arc::new(Closer(stream.clone()))), ..stream })
     }
@@ -106,7 +106,7 @@ impl Device {
     /// The stream for the host's copies to and from buffers. Unlike the default stream, it offends no other thread's
     /// capture.
     pub(crate) fn transfer_stream(&self) -> Result<Stream> {
-        Ok(Stream { device: self.clone(), lane: self.0.lanes.transfers(&*self.0.backend)?, _closer: None })
+        Ok(Stream { device: self.clone(), lane: self.0.lanes.transfers(&self.0.backend)?, _closer: None })
     }
 
     /// HIP's null stream. Its work waits for the earlier work of all [blocking](StreamOptions::blocking) streams, and

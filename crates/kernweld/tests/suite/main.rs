@@ -14,6 +14,7 @@ mod inspect;
 mod memory;
 mod nodes;
 mod pipelines;
+mod progress;
 mod random;
 mod scheduling;
 mod settings;
