@@ -4,8 +4,7 @@ use crate::cost::Cost;
 use crate::footprint::{Footprint, Reach, Table, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
-use crate::lower::Lowering;
-use crate::{Obstacle, Options};
+use crate::{Kernels, MemoryMap, Obstacle, Options};
 use kernweld_graph::{FlatGraph, Launch};
 use smallvec::SmallVec;
 use std::borrow::Cow;
@@ -15,8 +14,10 @@ use std::sync::Arc;
 /// A graph, analysed. It holds for every strategy.
 pub struct Compilation<'a> {
     pub graph: &'a FlatGraph,
+    pub kernels: &'a Kernels,
+    /// As it was given, without the modules' variables.
+    pub memory: &'a MemoryMap,
     pub options: &'a Options,
-    pub lowering: Lowering,
     pub nodes: Vec<Node<'a>>,
     /// The start of the arena: the arguments of the nodes that index theirs.
     pub arguments: Vec<u8>,

@@ -1,7 +1,7 @@
 //! Everything that a plan depends on, besides the graph.
 
-use crate::Obstacle;
 use crate::kernel::Piece;
+use crate::{Lessons, Obstacle};
 use kernweld_graph::KernelId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -129,24 +129,22 @@ impl Strategy {
 pub struct Options {
     pub level: Level,
     pub target: Target,
-    /// Values that updates have changed before, as (node, byte offset of a 4-byte word of its arguments); a fill's
-    /// value is word 0. They get a place of their own in the arena, so that the plan survives the next change.
-    pub varying: BTreeSet<(u32, u32)>,
+    pub lessons: Lessons,
     /// The opaque nodes that are computations on the device which wait for nothing, such as a library's matrix product.
     pub computations: BTreeSet<u32>,
 }
 
 impl Options {
     pub fn new(level: Level, target: Target) -> Options {
-        Options { level, target, varying: BTreeSet::new(), computations: BTreeSet::new() }
+        Options { level, target, lessons: Lessons::default(), computations: BTreeSet::new() }
     }
 
     pub(crate) fn is_updated(&self, node: u32) -> bool {
-        self.varying.range((node, 0)..=(node, u32::MAX)).next().is_some()
+        self.lessons.varying.range((node, 0)..=(node, u32::MAX)).next().is_some()
     }
 
     pub(crate) fn varies(&self, node: u32, piece: Piece) -> bool {
         let Piece::Argument { offset, bytes } = piece else { return false };
-        self.varying.range((node, offset.saturating_sub(3))..(node, offset + bytes)).next().is_some()
+        self.lessons.varying.range((node, offset.saturating_sub(3))..(node, offset + bytes)).next().is_some()
     }
 }

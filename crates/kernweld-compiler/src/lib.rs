@@ -18,7 +18,7 @@ pub mod segments;
 mod slots;
 mod tidy;
 
-pub use guards::Guards;
+pub use guards::{Binding, Blame, Guards, Lessons, Locate, Patched};
 pub use input::*;
 pub use obstacle::Obstacle;
 pub use plan::*;

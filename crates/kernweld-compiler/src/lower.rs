@@ -5,13 +5,18 @@
 
 use crate::footprint::Shape;
 use crate::{Kernel, Kernels};
-use kernweld_graph::{Extent, FlatGraph, FlatNode, KernelId, Launch, Pitched, Work};
+use kernweld_graph::{Extent, Fill, FlatGraph, FlatNode, KernelId, Launch, Pitched, Work};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 /// Larger copies and fills stay with the copy engines.
 const MAX_BYTES: u64 = 1 << 20;
+
+/// Where our kernels' arguments have a fill's pattern, the destination and a copy's source.
+pub const VALUE: u32 = 0;
+pub const TO: u32 = 16;
+pub const FROM: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lowering {
@@ -58,7 +63,7 @@ impl Builtin {
         let split = "ld.param.u32 %t, [p+8]; div.u32 %y, %x, %t; rem.u32 %x, %x, %t;
                      ld.param.u32 %t, [p+12]; div.u32 %z, %y, %t; rem.u32 %y, %y, %t;";
         let fetch = match self.is_copy {
-            true => format!("{} ld.global.{ty} {data}, [%from];", address("%from", 32)),
+            true => format!("{} ld.global.{ty} {data}, [%from];", address("%from", FROM)),
             false => "ld.param.u32 %a, [p]; mov.u32 %b, %a; mov.u32 %c, %a; mov.u32 %d, %a;".into(),
         };
         format!(
@@ -71,7 +76,7 @@ impl Builtin {
              }}",
             self.name(),
             if self.is_box { split } else { "" },
-            address("%to", 16),
+            address("%to", TO),
         )
     }
 
@@ -128,11 +133,7 @@ impl Lowering {
                     to.end <= from.start || from.end <= to.start || rows_apart(copy.to, copy.from, copy.extent);
                 self.lower(&[copy.to, copy.from], copy.extent, 0, 1).filter(|_| is_apart)
             }
-            Work::Fill(fill) => {
-                let element = u32::from(fill.element_bytes);
-                let ones = u32::MAX >> (32 - 8 * element);
-                self.lower(&[fill.to], fill.extent, (fill.value & ones) * (u32::MAX / ones), element)
-            }
+            Work::Fill(fill) => self.lower(&[fill.to], fill.extent, pattern(fill), fill.element_bytes.into()),
             Work::Empty => None,
         };
         lowered.map(Cow::Owned)
@@ -166,6 +167,12 @@ impl Lowering {
             attributes: Default::default(),
         })
     }
+}
+
+/// A fill's value, repeated to fill 32 bits.
+pub fn pattern(fill: &Fill) -> u32 {
+    let ones = u32::MAX >> (32 - 8 * u32::from(fill.element_bytes));
+    (fill.value & ones) * (u32::MAX / ones)
 }
 
 /// Whether two boxes are different columns of one matrix.

@@ -19,6 +19,8 @@ pub enum Obstacle {
     Traps,
     #[error("it has launch attributes")]
     Attributes,
+    #[error("updates keep changing its shape")]
+    Reshaped,
     #[error("it has volatile or system-scope accesses, fences, or sets a flag")]
     Observed,
     #[error("it can run beside a kernel that polls memory, and so may be watched")]
@@ -93,6 +95,7 @@ impl Obstacle {
             Obstacle::TooLarge => "split it, and write recursion as a loop",
             Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
             Obstacle::Attributes => "launch it without a priority, and not cooperatively",
+            Obstacle::Reshaped => "launch it with its largest grid, and let the threads that are not needed return",
             Obstacle::Observed => {
                 "drop `volatile` and fences, and use device-scope atomics, unless another kernel or the host really watches"
             }

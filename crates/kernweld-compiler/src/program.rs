@@ -186,24 +186,52 @@ pub struct Word {
     pub bits: u32,
     /// It may be written into the code.
     pub is_bakeable: bool,
-    /// The node and the piece of its arguments that updates may change.
-    pub varies: Option<(u32, Piece)>,
+    /// Updates are expected to change it, so it shares its place with no other.
+    pub varies: bool,
+    pub origin: Origin,
 }
 
-/// A word's value in each iteration of its run, or just one if they are all the same.
+/// What a word follows when the graph is updated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Constant,
+    /// It is this piece of a node's arguments.
+    Argument {
+        node: u32,
+        offset: u32,
+        bytes: u8,
+    },
+    /// It moves with the accessed byte at `address`, and may do so only by multiples of `alignment`.
+    Near {
+        address: u64,
+        alignment: u8,
+    },
+}
+
+impl Origin {
+    pub fn of(node: u32, piece: Piece) -> Origin {
+        match piece {
+            Piece::Argument { offset, bytes } => Origin::Argument { node, offset, bytes: bytes as u8 },
+            Piece::Variable { .. } => Origin::Constant,
+        }
+    }
+}
+
+/// A word's value in each iteration of its run.
 pub type Series = SmallVec<[Word; 1]>;
 
 impl Word {
     pub fn number(value: u32) -> Word {
-        Word { value: value.into(), bits: 32, is_bakeable: true, varies: None }
+        Word { value: value.into(), bits: 32, is_bakeable: true, varies: false, origin: Origin::Constant }
     }
 
     pub fn offset(value: u32) -> Word {
         Word { is_bakeable: false, ..Word::number(value) }
     }
 
-    pub fn pointer(value: u64) -> Word {
-        Word { value, bits: 64, is_bakeable: false, varies: None }
+    /// An address from which the byte at `address` is reached. The code needs its remainder by `alignment` to stay.
+    pub fn pointer(value: u64, address: u64, alignment: u8) -> Word {
+        Word { value, bits: 64, is_bakeable: false, varies: false, origin: Origin::Near { address, alignment } }
     }
 }
 
@@ -211,7 +239,7 @@ impl Place {
     /// Adds the place's words to `words`. `hull` covers all that is really accessed there, `bytes` at a time.
     pub fn new(location: &Location, hull: &Range<u64>, bytes: u32, words: &mut Vec<Word>) -> Place {
         let (first_word, is_checked) = (words.len(), !location.is_always_inside);
-        words.extend([Word::pointer(location.root), Word::number(location.offset as u32)]);
+        words.extend([Word::pointer(location.root, hull.start, 1), Word::number(location.offset as u32)]);
         if is_checked {
             let (least, span) = (hull.start.wrapping_sub(location.root), hull.end - hull.start - u64::from(bytes));
             words.extend([least, span].map(|value| Word::number(value as u32)));

@@ -5,6 +5,8 @@ pub const ARENA: u32 = 0;
 pub const ZERO: u32 = 8;
 /// Not zero if the next launch may start early.
 pub const RELEASES: u32 = 16;
+/// The launch's number, by which updates find it. No code reads it.
+pub const LAUNCH: u32 = 20;
 pub const HEADER_BYTES: u32 = 24;
 /// Each program's parameters start with its first block, and the offsets in the arena of its rows and its directory.
 pub const FIRST_BLOCK: u32 = 0;

@@ -5,21 +5,18 @@
 
 use crate::background::{CHORES, GRACE};
 use kernweld_device::{Device, Event, MemoryKind, Queue, Result};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-/// The unit in which changes are found.
-const LINE: usize = 256;
-
 pub struct Arena {
     block: Option<Block>,
     /// What the next launch must find.
     wanted: Vec<u8>,
-    /// What the device has been sent, kept only once `wanted` has been edited.
-    sent: Vec<u8>,
-    is_sent: bool,
+    /// Covers all of that which the device has not been sent.
+    unsent: Option<Range<usize>>,
     last_user: Option<Arc<dyn Queue>>,
     remembers_user: bool,
 }
@@ -35,7 +32,7 @@ impl Arena {
         let bytes = contents.len() as u64;
         let address = (bytes > 0).then(|| device.allocate(bytes, MemoryKind::Device)).transpose()?;
         let block = address.map(|address| Block { device: device.clone(), address, bytes });
-        Ok(Arena { block, wanted: contents, sent: Vec::new(), is_sent: false, last_user: None, remembers_user: true })
+        Ok(Arena { block, unsent: Some(0..contents.len()), wanted: contents, last_user: None, remembers_user: true })
     }
 
     pub fn address(&self) -> u64 {
@@ -47,11 +44,14 @@ impl Arena {
         self.remembers_user = false;
     }
 
-    pub fn edit(&mut self) -> &mut [u8] {
-        if std::mem::take(&mut self.is_sent) && self.sent.is_empty() {
-            self.sent.clone_from(&self.wanted);
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let place = offset..offset + bytes.len();
+        if self.wanted[place.clone()] != *bytes {
+            self.wanted[place.clone()].copy_from_slice(bytes);
+            let unsent = self.unsent.get_or_insert(place.clone());
+            *unsent = unsent.start.min(place.start)..unsent.end.max(place.end);
         }
-        &mut self.wanted
     }
 
     /// Readies the tables for a launch on `queue`, which already waits for the executable's previous launch.
@@ -60,24 +60,11 @@ impl Arena {
         if self.remembers_user && !self.last_user.as_ref().is_some_and(|last| Arc::ptr_eq(last, queue)) {
             self.last_user = Some(queue.clone());
         }
-        if self.is_sent {
-            return Ok(());
-        }
-        let range = if self.sent.is_empty() {
-            0..self.wanted.len()
-        } else {
-            let differs = || self.wanted.chunks(LINE).zip(self.sent.chunks(LINE)).map(|(new, old)| new != old);
-            let lines = differs().position(|differs| differs).zip(differs().rposition(|differs| differs));
-            lines.map_or(0..0, |(first, last)| first * LINE..self.wanted.len().min((last + 1) * LINE))
-        };
-        if !range.is_empty() {
+        if let Some(range) = self.unsent.clone() {
             // SAFETY: the range is inside the block, which is freed only after all that `last_user` has been given.
-            unsafe { queue.upload(block.address + range.start as u64, &self.wanted[range.clone()])? };
+            unsafe { queue.upload(block.address + range.start as u64, &self.wanted[range])? };
         }
-        if let Some(sent) = self.sent.get_mut(range.clone()) {
-            sent.copy_from_slice(&self.wanted[range]);
-        }
-        self.is_sent = true;
+        self.unsent = None;
         Ok(())
     }
 }

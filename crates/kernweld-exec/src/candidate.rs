@@ -3,45 +3,122 @@
 use crate::arena::Arena;
 use crate::built::{Built, bound, with_kernel};
 use crate::flow::Part;
+use crate::follower::{Compiled, Follower};
 use crate::inspect::Tracer;
+use crate::node_set::NodeSet;
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
 use crate::{Opaque, line};
-use kernweld_compiler::{Code, Plan, SegmentBody};
+use kernweld_compiler::{Code, Patched, Plan, SegmentBody};
 use kernweld_device::{Command, Error, KernelRef, Launch, Prebuilt, Queue, Result};
-use kernweld_graph::FlatGraph;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub struct Candidate {
     pub choice: Choice,
+    /// As it was compiled.
     pub plan: Arc<Plan>,
-    built: Built,
+    pub follower: Follower,
+    /// `None` until the plan first holds, since a driver may refuse a command that names freed memory.
+    built: Option<Built>,
     tracer: Option<Tracer>,
     fused: Vec<KernelRef>,
     arena: Arena,
-    /// The nodes whose present state the plan's guards refuse.
-    refused: FxHashSet<u32>,
+    /// Found at the first update.
+    places: Option<Places>,
+    /// How long the latest updates took to follow, if that was asked.
+    pub following: Duration,
+}
+
+/// The prebuilt commands that updates can change.
+#[derive(Default)]
+struct Places {
+    /// Each with its segment, and its index there.
+    commands: Vec<(kernweld_compiler::Command, u32, u32)>,
+    /// These are indices into `commands`.
+    of: FxHashMap<Patched, u32>,
+    stale: NodeSet,
+}
+
+impl Places {
+    fn new(state: &Snapshot, plan: &Plan, choice: Choice) -> Places {
+        let mut places = Places::default();
+        for (segment, body) in (0..).zip(line::segments(state, plan, choice).0) {
+            let SegmentBody::Commands(commands) = body.body else { continue };
+            for (index, command) in (0..).zip(commands) {
+                let Some(name) = Patched::of(&command) else { continue };
+                places.of.insert(name, places.commands.len() as u32);
+                places.commands.push((command, segment, index));
+            }
+        }
+        places
+    }
+
+    fn mark(&mut self, name: Patched) {
+        self.of.get(&name).into_iter().for_each(|&place| self.stale.insert(place));
+    }
 }
 
 impl Candidate {
-    /// `fused` holds the plan's kernels, loaded.
-    pub fn new(state: &Snapshot, choice: Choice, plan: Arc<Plan>, fused: Vec<KernelRef>) -> Result<Candidate> {
+    /// `fused` holds the plan's kernels, loaded. `state` may be a later one than was compiled.
+    pub fn new(state: &Snapshot, choice: Choice, compiled: Compiled, fused: Vec<KernelRef>) -> Result<Candidate> {
+        let (plan, follower) = (compiled.plan.clone(), Follower::new(compiled));
         let mut arena = Arena::new(&state.engine.device, plan.arena.clone())?;
         if state.original.is_some() {
             arena.forget_users();
         }
-        let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
-        let (segments, queues) = line::segments(state, &plan, choice);
-        let built = Built::new(&around, segments, queues, |launch| bind(state, &fused, &arena, launch))?;
-        let traced = || Tracer::new(state, &plan, |launch| bind(state, &fused, &arena, launch));
-        let tracer = state.trace().map(|_| traced()).transpose()?;
-        Ok(Candidate { choice, plan, built, tracer, fused, arena, refused: FxHashSet::default() })
+        let (built, tracer, places, following) = Default::default();
+        let mut candidate = Candidate { choice, plan, follower, built, tracer, fused, arena, places, following };
+        candidate.follower.note_differences(&state.graph);
+        if candidate.follow(state, false) {
+            candidate.refresh(state)?;
+        }
+        Ok(candidate)
+    }
+
+    /// Takes in the changes that have been noted, and says whether the plan holds. It calls no device.
+    pub fn follow(&mut self, state: &Snapshot, is_timed: bool) -> bool {
+        self.following = Duration::ZERO;
+        if self.follower.is_behind(state) {
+            let places = self.places.get_or_insert_with(|| Places::new(state, &self.plan, self.choice));
+            let started = is_timed.then(Instant::now);
+            self.follower.untold().iter().for_each(|&node| places.mark(Patched::Node(node)));
+            self.follower.follow(state, |offset, bytes| self.arena.write(offset, bytes));
+            self.follower.take_stale(|launch| places.mark(launch));
+            self.following = started.map_or(Duration::ZERO, |started| started.elapsed());
+            self.tracer = None;
+        }
+        self.follower.holds()
+    }
+
+    /// Brings the prebuilt commands up to date, in place if the device can. The plan holds.
+    fn refresh(&mut self, state: &Snapshot) -> Result<()> {
+        let bind = |launch: &Launch<Code>| bind(state, &self.fused, &self.arena, launch);
+        if let Some(places) = &mut self.places {
+            for (command, segment, index) in places.stale.as_slice().iter().map(|&it| &places.commands[it as usize]) {
+                let Some(built) = &self.built else { break };
+                if !built.update(*segment, *index, &bound(&self.follower.work(command, state), bind)?)? {
+                    self.built = None;
+                }
+            }
+            places.stale.clear();
+        }
+        if self.built.is_none() {
+            let plan = self.follower.present_plan(state);
+            let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
+            let (segments, queues) = line::segments(state, &plan, self.choice);
+            self.built = Some(Built::new(&around, segments, queues, bind)?);
+        }
+        if self.tracer.is_none() && state.trace().is_some() {
+            self.tracer = Some(Tracer::new(state, &self.follower.present_plan(state), bind)?);
+        }
+        Ok(())
     }
 
     /// The commands of a plan for another runtime's graph. They need [`Candidate::send_tables`].
     pub fn commands(&self, state: &Snapshot) -> Result<Vec<Command<KernelRef>>> {
-        let (mut segments, _) = line::segments(state, &self.plan, self.choice);
+        let (mut segments, _) = line::segments(state, &self.follower.present_plan(state), self.choice);
         let Some(SegmentBody::Commands(commands)) = segments.pop().map(|segment| segment.body) else {
             unreachable!("opaque nodes are prebuilt, so there is one segment")
         };
@@ -63,37 +140,26 @@ impl Candidate {
         Ok((self.commands(state)?, self.arena))
     }
 
-    /// Follows changes to `nodes` of a graph that was `compiled` when the plan was made.
-    pub fn rebind(&mut self, compiled: &FlatGraph, now: &FlatGraph, nodes: &[u32]) {
-        for &node in nodes {
-            let (compiled, now) = (&compiled.nodes[node as usize], &now.nodes[node as usize]);
-            if !self.plan.guards.rebind(node, compiled, now, self.arena.edit()) {
-                self.refused.insert(node);
-            } else if !self.refused.is_empty() {
-                self.refused.remove(&node);
-            }
-        }
-    }
-
     /// What a launch runs, if that is one set of prebuilt commands.
     pub fn only_commands(&self) -> Option<&Arc<dyn Prebuilt>> {
-        let Built::Segments(_, parts) = &self.built else { return None };
+        let Some(Built::Segments(_, parts)) = &self.built else { return None };
         if let [Part::Commands(commands)] = &parts[..] { Some(commands) } else { None }
     }
 
     pub fn is_valid(&self) -> bool {
-        self.refused.is_empty()
+        self.follower.holds()
     }
 
     /// # Safety
     /// The memory that the graph touches stays live until it has run, and `stream` waits for the previous launch.
     pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
+        self.refresh(state)?;
         self.arena.send(stream)?;
         // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
         unsafe {
             match self.tracer.as_ref().zip(state.trace()) {
                 Some((tracer, trace)) => tracer.launch(state, trace, stream, opaque.enqueue),
-                None => self.built.run(stream, opaque),
+                None => self.built.as_ref().expect("it has just been built").run(stream, opaque),
             }
         }
     }

@@ -1,18 +1,17 @@
 //! A plan whose kernels are assembled, and not yet loaded.
 
 use crate::candidate::Candidate;
+use crate::follower::Compiled;
 use crate::loader::Assembled;
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
-use kernweld_compiler::Plan;
 use kernweld_device::{KernelRef, Result};
-use std::sync::Arc;
 use std::time::Instant;
 
 pub struct Draft {
     /// The ways in which it is to be laid out.
     pub choices: Vec<Choice>,
-    pub plan: Arc<Plan>,
+    pub compiled: Compiled,
     pub assembled: Assembled,
 }
 
@@ -27,7 +26,7 @@ impl Draft {
         let candidates = kernels.and_then(|kernels| {
             self.choices
                 .iter()
-                .map(|&choice| Candidate::new(state, choice, self.plan.clone(), kernels.clone()))
+                .map(|&choice| Candidate::new(state, choice, self.compiled.clone(), kernels.clone()))
                 .collect()
         });
         tracing::debug!("graph {}: {name} plan: prebuilt in {:.1?}", state.number, started.elapsed());

@@ -3,6 +3,7 @@
 use crate::Engine;
 use crate::snapshot::{Snapshot, words};
 use blake3::Hash;
+use indexmap::IndexSet;
 use kernweld_compiler::{FusedKernel, MemoryMap, Options, Plan};
 use kernweld_graph::{FlatNode, KernelId, Pitched, Work};
 use rustc_hash::FxHashMap;
@@ -51,46 +52,54 @@ pub fn of_verdict(engine: &Engine, cubin: Hash, twin: &str) -> Hash {
     key.0.finalize()
 }
 
-/// The key of the plan that was fastest for a graph. `first` is its first strategy's plan, and stands for the compiler.
+/// Hashes what no update changes: the edges, each node's kind and each kernel's name. Returns the kernels, as they appear.
+fn hash_shape(state: &Snapshot, key: &mut Key) -> IndexSet<KernelId> {
+    let mut kernels = IndexSet::new();
+    for (index, node) in (0..).zip(&state.graph.nodes) {
+        (state.graph.dependencies(index), std::mem::discriminant(node)).hash(key);
+        let FlatNode::Work(work) = node else { continue };
+        std::mem::discriminant(work).hash(key);
+        if let Work::Kernel(launch) = work {
+            (kernels.insert_full(launch.kernel).0, launch.args.len()).hash(key);
+        }
+    }
+    let sources = state.sources();
+    kernels.iter().for_each(|kernel| sources.get(kernel).map(|source| &source.name).hash(key));
+    kernels
+}
+
+/// The key of what updates have changed in graphs of this shape.
+pub fn of_lessons(state: &Snapshot) -> Hash {
+    let mut key = Key::new("lessons", &state.engine);
+    hash_shape(state, &mut key);
+    key.0.finalize()
+}
+
+/// The key of the plan that was fastest for a graph. `first` is its first strategy's plan, and stands for the compiler and
+/// for how the buffers lie.
 pub fn of_choice(state: &Snapshot, memory: &MemoryMap, options: &Options, first: &Plan) -> Hash {
-    let mut key = Key::new("choice", &state.engine);
-    (&state.engine.device.info().name, options.level, &options.target, &options.varying).hash(&mut key);
+    let (mut key, lessons) = (Key::new("choice", &state.engine), &options.lessons);
+    (&state.engine.device.info().name, options.level, &options.target, lessons).hash(&mut key);
     (first.launches(), first.arena.len()).hash(&mut key);
     first.kernels.iter().for_each(|kernel| kernel.text.hash(&mut key));
 
-    // Allocations and kernels are numbered as they first appear.
-    let mut allocations = FxHashMap::default();
-    let mut place = |pointer: u64| {
-        let allocation = memory.around(pointer).next()?;
-        let (count, range) = (allocations.len(), &allocation.range);
-        let number = *allocations.entry(range.start).or_insert(count);
-        Some((number, pointer - range.start, range.end - range.start, allocation.host_visible))
-    };
-    let mut kernels: Vec<KernelId> = Vec::new();
-    let mut numbers = FxHashMap::default();
-    for (index, node) in (0..).zip(&state.graph.nodes) {
-        state.graph.dependencies(index).hash(&mut key);
-        std::mem::discriminant(node).hash(&mut key);
-        let FlatNode::Work(work) = node else { continue };
-        std::mem::discriminant(work).hash(&mut key);
-        let mut boxed = |at: &Pitched| (place(at.address), at.row_pitch, at.slice_pitch);
-        match work {
-            Work::Copy(copy) => (boxed(&copy.to), boxed(&copy.from), copy.extent).hash(&mut key),
-            Work::Fill(fill) => (boxed(&fill.to), fill.extent, fill.element_bytes).hash(&mut key),
-            Work::Empty => {}
-            Work::Kernel(launch) => {
-                let number = *numbers.entry(launch.kernel).or_insert_with(|| {
-                    kernels.push(launch.kernel);
-                    kernels.len()
-                });
-                (number, launch.grid, launch.block, launch.shared_bytes, launch.attributes).hash(&mut key);
+    let kernels = hash_shape(state, &mut key);
+    let kind = |pointer: u64| memory.around(pointer).next().map(|allocation| allocation.host_visible);
+    let boxed = |at: &Pitched| (kind(at.address), at.row_pitch, at.slice_pitch);
+    for (index, node) in (0..).zip(&state.graph.nodes).filter(|(index, _)| !lessons.reshaped.contains(index)) {
+        match node {
+            FlatNode::Work(Work::Copy(copy)) => (boxed(&copy.to), boxed(&copy.from), copy.extent).hash(&mut key),
+            FlatNode::Work(Work::Fill(fill)) => (boxed(&fill.to), fill.extent, fill.element_bytes).hash(&mut key),
+            FlatNode::Work(Work::Kernel(launch)) => {
+                (launch.grid, launch.block, launch.shared_bytes, launch.attributes).hash(&mut key);
                 let mut args = launch.args.to_vec();
-                for &(_, offset) in options.varying.range((index, 0)..=(index, u32::MAX)) {
+                for &(_, offset) in lessons.varying.range((index, 0)..=(index, u32::MAX)) {
                     args.iter_mut().skip(offset as usize).take(4).for_each(|byte| *byte = 0);
                 }
-                words(&args).for_each(|word| place(word).ok_or(word).hash(&mut key));
+                words(&args).for_each(|word| kind(word).ok_or(word).hash(&mut key));
                 args.as_chunks::<8>().1.hash(&mut key);
             }
+            FlatNode::Work(Work::Empty) | FlatNode::Opaque => {}
         }
     }
 

@@ -3,14 +3,15 @@
 use crate::background::{self, COMPILES, GRACE};
 use crate::candidate::Candidate;
 use crate::draft::Draft;
+use crate::follower::{Compiled, Follower};
 use crate::loader::{Assembled, IsWanted};
-use crate::snapshot::{MemoryGuard, Snapshot};
+use crate::recompile::Legacy;
+use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
 use crate::{fingerprint, line};
 use blake3::Hash;
-use kernweld_compiler::{Command, Obstacle, Options, Plan, SegmentBody};
+use kernweld_compiler::{Blame, Command, Lessons, Obstacle, Options, Plan, SegmentBody, Strategy};
 use parking_lot::Mutex;
-use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,11 +23,9 @@ const LARGE_GRAPH: usize = 1 << 14;
 
 /// What a job reports, in this order.
 pub enum News {
-    /// What every plan of the job takes for granted.
-    Memory(MemoryGuard),
     /// What limits the fusion of another runtime's graph.
     Obstacles(Vec<(Obstacle, Vec<u32>)>),
-    /// An earlier run timed this graph's plans, and found the plain plan fastest, or else the only one that follows.
+    /// An earlier run or compile timed this graph's plans, and found the plain plan fastest, or else the only one that follows.
     Remembered(Choice),
     /// Where the tuner's choice is to be kept.
     ChoiceKey(Hash),
@@ -45,12 +44,18 @@ pub enum News {
 pub struct Job {
     unstarted: Arc<Mutex<Option<Compile>>>,
     cancelled: Arc<AtomicBool>,
+    latest: Latest,
     news: Receiver<News>,
 }
 
+/// The graph as it now is, for as long as a job may yet turn to that. An executable's first state is often a transient one,
+/// and the program may make no launch between the end of its compile and the launches that matter.
+type Latest = Arc<Mutex<Option<Snapshot>>>;
+
 struct Compile {
     state: Snapshot,
-    options: Options,
+    legacy: Legacy,
+    latest: Latest,
     cancelled: Arc<AtomicBool>,
     news: Sender<News>,
     stalled: AtomicBool,
@@ -58,14 +63,14 @@ struct Compile {
 
 impl Job {
     /// Unless the settings say to wait, the job starts by itself in the background.
-    pub fn new(state: &Snapshot, varying: BTreeSet<(u32, u32)>) -> Job {
+    pub fn new(state: &Snapshot, legacy: Legacy) -> Job {
         let engine = &state.engine;
-        let computations = state.library_calls.keys().copied().collect();
-        let options = Options { level: engine.settings.level, target: engine.target().clone(), varying, computations };
+        let latest = Arc::new(Mutex::new(legacy.is_first.then(|| state.clone())));
         let ((sender, news), cancelled) = (channel(), Arc::new(AtomicBool::new(false)));
         let compile = Compile {
             state: state.clone(),
-            options,
+            legacy,
+            latest: latest.clone(),
             cancelled: cancelled.clone(),
             news: sender,
             stalled: false.into(),
@@ -79,7 +84,11 @@ impl Job {
                 }
             });
         }
-        Job { unstarted, cancelled, news }
+        Job { unstarted, cancelled, latest, news }
+    }
+
+    pub fn note_state(&self, state: &Snapshot) {
+        self.latest.lock().iter_mut().for_each(|latest| *latest = state.clone());
     }
 
     pub fn poll(&self) -> Option<News> {
@@ -109,10 +118,19 @@ impl Drop for Job {
 }
 
 impl Compile {
-    fn run(self) {
+    fn run(mut self) {
         let in_background = background::is_worker();
-        let is_wanted = || !(self.cancelled.load(Ordering::Relaxed) || in_background && background::is_exiting());
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.compile(&is_wanted))) {
+        let cancelled = self.cancelled.clone();
+        let is_wanted = || !(cancelled.load(Ordering::Relaxed) || in_background && background::is_exiting());
+        let compile = || {
+            self.learn();
+            if let Some((lost, latest)) = self.compile(&is_wanted) {
+                (self.legacy.lost, self.state) = (Some(lost), latest);
+                self.learn();
+                self.compile(&is_wanted);
+            }
+        };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(compile)) {
             let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
             self.fail(format!("the compiler panicked: {}", text.unwrap_or("no message")));
         }
@@ -141,40 +159,93 @@ impl Compile {
         self.tell(News::Failed(why));
     }
 
-    fn compile(&self, is_wanted: IsWanted) {
-        let (state, engine) = (&self.state, &self.state.engine);
-        let mut started = Instant::now();
-        let ((memory, guard), sources) = (state.memory(), state.sources());
-        self.tell(News::Memory(guard));
-        let compile = || kernweld_compiler::compile(&state.graph, &sources, &memory, &self.options, state.strategies());
-        let mut plans = match background::away_from_device(compile) {
-            Ok(plans) => plans,
-            Err(why) => return self.fail(format!("the compiler gave up: {why}")),
-        };
-        let mut next = || is_wanted().then(|| background::away_from_device(|| plans.next())).flatten();
-        let Some(first) = next() else { return };
+    /// Adds to the lessons those of the plan that was lost, or those that the cache has for graphs of this shape.
+    fn learn(&mut self) {
+        let (state, cache) = (&self.state, &self.state.engine.cache);
+        let (mut lessons, uses_cache) = (self.legacy.lessons.lock(), state.tunes() && cache.is_on());
+        if let Some(lost) = self.legacy.lost.take() {
+            let before = lessons.clone();
+            lost.teach(&mut lessons, state, self.legacy.blame);
+            // What is given up strictly would cost other graphs of the shape too much.
+            if uses_cache && *lessons != before && self.legacy.blame == Blame::Lenient {
+                let text = serde_json::to_vec(&(&lessons.varying, &lessons.reshaped)).expect("they are plain data");
+                cache.put(fingerprint::of_lessons(state), &text);
+            }
+        } else if uses_cache
+            && self.legacy.is_first
+            && let Some(text) = cache.get(fingerprint::of_lessons(state))
+            && let Ok((varying, reshaped)) = serde_json::from_slice(&text)
+        {
+            *lessons = Lessons { varying, reshaped };
+        }
+    }
 
+    /// Hands over the plans of `self.state`. If updates have already broken the first, gives that and the latest state.
+    fn compile(&self, is_wanted: IsWanted) -> Option<(Compiled, Snapshot)> {
+        let (state, engine) = (&self.state, &self.state.engine);
+        let started = Instant::now();
+        let ((memory, generation), sources) = (state.memory(), state.sources());
+        let options = Options {
+            lessons: self.legacy.lessons.lock().clone(),
+            computations: state.library_calls.keys().copied().collect(),
+            ..Options::new(engine.settings.level, engine.target().clone())
+        };
+        let inherited = self.legacy.choice.filter(|_| !state.verifies());
+        let only = inherited.and_then(Choice::strategy);
+        let strategies = if only.is_some() { only.as_slice() } else { state.strategies() };
+        let compile = || kernweld_compiler::compile(&state.graph, &sources, &memory, &options, strategies);
+        let plans = background::away_from_device(compile);
+        let mut plans = plans.map_err(|why| self.fail(format!("the compiler gave up: {why}"))).ok()?;
+        let mut next = || {
+            let (strategy, mut plan) = is_wanted().then(|| background::away_from_device(|| plans.next()))??;
+            // A round of a GPU's own while node costs several launches' worth.
+            if let Some(address) = state.flow.as_ref().and_then(|flow| flow.simple_loop())
+                && options.target.sm.is_some()
+            {
+                plan.repeat_while(address);
+            }
+            let (plan, graph) = (Arc::new(plan), state.graph.clone());
+            Some((strategy, Compiled { plan, graph, generation, is_mapped_once: memory.is_mapped_once }))
+        };
+        let first = next()?;
+        let latest = self.latest.lock().take();
+        if let Some(latest) = latest.filter(|latest| !holds(&first.1, latest)) {
+            return Some((first.1, latest));
+        }
         if state.original.is_some() {
-            self.tell(News::Obstacles(first.1.report.obstacles.clone()));
+            self.tell(News::Obstacles(first.1.plan.report.obstacles.clone()));
         }
 
-        let mut remembered = None;
-        if state.tunes() && engine.cache.is_on() {
-            let key = fingerprint::of_choice(state, &memory, &self.options, &first.1);
+        let mut remembered = inherited;
+        if inherited.is_none() && state.tunes() && engine.cache.is_on() {
+            let key = fingerprint::of_choice(state, &memory, &options, &first.1.plan);
             remembered = engine.cache.get(key).and_then(|name| Choice::named(&name));
             self.tell(News::ChoiceKey(key));
         }
+        self.offer(std::iter::once(first).chain(std::iter::from_fn(next)), remembered, started, is_wanted);
+        None
+    }
+
+    /// Hands over the plan that is `remembered` to be fastest, or else all that are worth timing.
+    fn offer(
+        &self,
+        plans: impl Iterator<Item = (Strategy, Compiled)>,
+        mut remembered: Option<Choice>,
+        mut started: Instant,
+        is_wanted: IsWanted,
+    ) {
+        let state = &self.state;
         let mut passed_over = Vec::new();
-        for (strategy, plan) in std::iter::once(first).chain(std::iter::from_fn(next)) {
+        for (strategy, compiled) in plans {
             match remembered {
                 Some(Choice::Plain) => return self.tell(News::Remembered(Choice::Plain)),
-                Some(chosen) if chosen.strategy() != Some(strategy) => passed_over.push((strategy, plan)),
-                _ if is_pointless(&plan, state) => {}
+                Some(chosen) if chosen.strategy() != Some(strategy) => passed_over.push((strategy, compiled)),
+                _ if is_pointless(&compiled.plan, state) => {}
                 _ => {
-                    let mut choices = line::choices(state, strategy, &plan);
+                    let mut choices = line::choices(state, strategy, &compiled.plan);
                     remembered = remembered.filter(|chosen| choices.contains(chosen));
                     choices.retain(|&choice| remembered.is_none_or(|chosen| chosen == choice));
-                    if let Some(news) = self.prepare(choices, plan, started, is_wanted) {
+                    if let Some(news) = self.prepare(choices, compiled, started, is_wanted) {
                         if let Some(choice) = remembered {
                             self.tell(News::Remembered(choice));
                             return self.tell(news);
@@ -186,27 +257,22 @@ impl Compile {
             }
         }
         // The remembered plan was not to be had, so the others compete after all.
-        for (strategy, plan) in passed_over.into_iter().filter(|(_, plan)| !is_pointless(plan, state)) {
-            let news = self.prepare(line::choices(state, strategy, &plan), plan, Instant::now(), is_wanted);
+        for (strategy, compiled) in passed_over.into_iter().filter(|(_, it)| !is_pointless(&it.plan, state)) {
+            let news =
+                self.prepare(line::choices(state, strategy, &compiled.plan), compiled, Instant::now(), is_wanted);
             news.into_iter().for_each(|news| self.tell(news));
         }
     }
 
     /// Takes a plan as far as this thread may.
-    fn prepare(&self, choices: Vec<Choice>, mut plan: Plan, started: Instant, is_wanted: IsWanted) -> Option<News> {
+    fn prepare(&self, choices: Vec<Choice>, compiled: Compiled, started: Instant, is_wanted: IsWanted) -> Option<News> {
         let state = &self.state;
-        // A round of a GPU's own while node costs several launches' worth.
-        if let Some(address) = state.flow.as_ref().and_then(|flow| flow.simple_loop())
-            && self.options.target.sm.is_some()
-        {
-            plan.repeat_while(address);
-        }
         let (name, compiling) = (choices[0], started.elapsed());
-        let assembled = Assembled::new(&state.engine, &plan.kernels, is_wanted)?;
+        let assembled = Assembled::new(&state.engine, &compiled.plan.kernels, is_wanted)?;
         let assembled =
             assembled.inspect_err(|why| self.fail(format!("the {name} plan cannot be loaded: {why}"))).ok()?;
-        let draft = Draft { choices, plan: Arc::new(plan), assembled };
-        let (launches, kernels) = (draft.plan.launches(), draft.plan.kernels.len());
+        let draft = Draft { choices, compiled, assembled };
+        let (launches, kernels) = (draft.compiled.plan.launches(), draft.compiled.plan.kernels.len());
         // Nothing here can hold back another runtime's work, so its own launches load the code.
         let news = if state.original.is_some() { News::Drafted(draft) } else { self.load(&draft, is_wanted)? };
         tracing::info!(
@@ -220,11 +286,17 @@ impl Compile {
     }
 
     fn load(&self, draft: &Draft, is_wanted: IsWanted) -> Option<News> {
-        let kernels = draft.assembled.load(&self.state.engine, &draft.plan.kernels, is_wanted);
+        let kernels = draft.assembled.load(&self.state.engine, &draft.compiled.plan.kernels, is_wanted);
         self.stalled.store(kernels.is_none() && is_wanted(), Ordering::Relaxed);
         let kernels = kernels.filter(|_| is_wanted())?;
         draft.prebuild(&self.state, kernels).map_err(|why| self.fail(why)).ok().map(News::Ready)
     }
+}
+
+fn holds(compiled: &Compiled, state: &Snapshot) -> bool {
+    let mut follower = Follower::new(compiled.clone());
+    follower.note_differences(&state.graph);
+    !follower.is_behind(state) || follower.follow(state, |_, _| {})
 }
 
 /// The allocator would keep the compiler's small allocations for a thread that may never need them again.

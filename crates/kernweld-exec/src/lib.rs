@@ -17,6 +17,7 @@ mod engine;
 mod executable;
 mod fingerprint;
 mod flow;
+mod follower;
 mod inspect;
 mod job;
 mod line;

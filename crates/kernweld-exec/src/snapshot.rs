@@ -148,8 +148,8 @@ impl Snapshot {
         nodes.into_iter().filter_map(summary).collect()
     }
 
-    /// The allocations that the graph can name, as they now are.
-    pub fn memory(&self) -> (MemoryMap, MemoryGuard) {
+    /// The allocations that the graph can name, as they now are, and their generation.
+    pub fn memory(&self) -> (MemoryMap, u64) {
         let mut pointers: FxHashSet<u64> = self.work().flat_map(pointers).collect();
         pointers.extend(self.sources().values().flat_map(|kernel| kernel.variables.values()));
         let mut pointers = Vec::from_iter(pointers);
@@ -160,32 +160,10 @@ impl Snapshot {
         let live = self.engine.memory.around(&pointers);
         let named: BTreeMap<u64, &Allocation> =
             pointers.iter().flat_map(|&pointer| live.around(pointer)).map(|found| (found.range.start, found)).collect();
-        // The compiler is shown only what is guarded.
+        // The compiler is shown only what the graph names, so that a plan does not depend on the rest.
         let mut map = MemoryMap::default();
         map.is_mapped_once = live.is_mapped_once;
         named.values().for_each(|&allocation| map.insert(allocation.clone()));
-        (map, MemoryGuard { generation, allocations: named.into_values().cloned().collect() })
-    }
-}
-
-/// The allocations that a plan takes to be live.
-pub struct MemoryGuard {
-    generation: u64,
-    /// In order of address.
-    allocations: Vec<Allocation>,
-}
-
-impl MemoryGuard {
-    pub fn holds(&mut self, engine: &Engine) -> bool {
-        let generation = engine.memory.generation();
-        if generation != self.generation {
-            let starts: Vec<u64> = self.allocations.iter().map(|allocation| allocation.range.start).collect();
-            let live = engine.memory.around(&starts);
-            if !self.allocations.iter().all(|old| live.around(old.range.start).any(|new| new == old)) {
-                return false;
-            }
-            self.generation = generation;
-        }
-        true
+        (map, generation)
     }
 }

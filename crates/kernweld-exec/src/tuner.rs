@@ -63,6 +63,14 @@ pub struct Sample {
     pub end: Arc<dyn Event>,
     /// How long the launch took the host.
     pub host: Duration,
+    /// And how long the plan took to follow the updates before it. No event covers that, so it counts in full.
+    pub following: Duration,
+}
+
+impl Sample {
+    pub fn new(start: Arc<dyn Event>, end: Arc<dyn Event>) -> Sample {
+        Sample { start, end, host: Duration::ZERO, following: Duration::ZERO }
+    }
 }
 
 pub struct Tuner {
@@ -128,7 +136,7 @@ impl Tuner {
 
     /// Whether all have been read. One from a launch that failed is discarded.
     fn read_samples(&mut self) -> bool {
-        while let Some((choice, Sample { start, end, host })) = self.unread.front() {
+        while let Some((choice, Sample { start, end, host, following })) = self.unread.front() {
             let seconds = match end.is_complete() {
                 Ok(false) => return false,
                 complete => complete.and_then(|_| end.seconds_since(&**start)),
@@ -136,7 +144,7 @@ impl Tuner {
             if let (Ok(seconds), Some((_, times))) =
                 (seconds, self.entrants.iter_mut().find(|(entrant, _)| entrant == choice))
             {
-                let seconds = seconds + HOST_WEIGHT * host.as_secs_f64();
+                let seconds = seconds + HOST_WEIGHT * host.as_secs_f64() + following.as_secs_f64();
                 times.insert(times.partition_point(|&time| time < seconds), seconds);
             }
             self.unread.pop_front();
@@ -202,7 +210,7 @@ mod tests {
                 Turn::Untimed(_) => None,
                 Turn::Timed(choice) => {
                     let plan = PLANS.iter().position(|&plan| plan == choice).unwrap();
-                    Some(Sample { start: stamp(0.0), end: stamp(seconds(plan, launch)), host: Duration::ZERO })
+                    Some(Sample::new(stamp(0.0), stamp(seconds(plan, launch))))
                 }
             };
             tuner.launched(sample);

@@ -3,30 +3,22 @@
 use crate::background::CHORES;
 use crate::candidate::Candidate;
 use crate::draft::Draft;
+use crate::follower::Compiled;
 use crate::job::{Job, News};
-use crate::node_set::NodeSet;
 use crate::patience::Patience;
-use crate::snapshot::{MemoryGuard, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::tuner::{Choice, Sample, Tuner, Turn};
 use blake3::Hash;
 use kernweld_compiler::Obstacle;
-use kernweld_graph::FlatGraph;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub struct Version {
-    compiled: Arc<FlatGraph>,
     job: Option<Job>,
     is_stalled: bool,
-    memory: Option<MemoryGuard>,
     drafts: Vec<Draft>,
     patience: Patience,
     candidates: Vec<Candidate>,
-    /// The nodes that have ever changed since `compiled`, which a plan that arrives later must be told of.
-    changed: NodeSet,
-    /// The nodes that have changed since the plans were last told.
-    untold: NodeSet,
     stage: Stage,
     choice_key: Option<Hash>,
     pub failure: Option<String>,
@@ -45,15 +37,11 @@ enum Stage {
 impl Version {
     pub fn new(state: &Snapshot, job: Job) -> Version {
         Version {
-            compiled: state.graph.clone(),
             job: Some(job),
             is_stalled: false,
-            memory: None,
             drafts: Vec::new(),
             patience: Patience::new(state.engine.settings.waits()),
             candidates: Vec::new(),
-            changed: NodeSet::default(),
-            untold: NodeSet::default(),
             stage: Stage::Untimed,
             choice_key: None,
             failure: None,
@@ -75,11 +63,9 @@ impl Version {
         !self.is_compiling() && (matches!(self.stage, Stage::Chosen(_)) || !state.tunes())
     }
 
-    pub fn note_changes(&mut self, nodes: &[u32]) {
-        self.untold.extend(nodes);
-        if self.is_compiling() {
-            self.changed.extend(nodes);
-        }
+    pub fn note_changes(&mut self, state: &Snapshot, nodes: &[u32]) {
+        self.candidates.iter_mut().for_each(|candidate| candidate.follower.note_changes(nodes));
+        self.job.iter().for_each(|job| job.note_state(state));
     }
 
     /// Takes in what the job has finished, or with `wait` all that it will.
@@ -88,29 +74,21 @@ impl Version {
             self.job.as_ref().and_then(|job| if wait && !self.is_stalled { Some(job.wait()) } else { job.poll() })
         {
             match news {
-                News::Memory(guard) => self.memory = Some(guard),
                 News::ChoiceKey(key) => self.choice_key = Some(key),
                 News::Remembered(choice) => {
-                    tracing::info!("graph {}: the cache says that the {choice} plan is fastest", state.number);
+                    tracing::info!("graph {}: the {choice} plan has been found fastest before", state.number);
                     self.stage = Stage::Chosen(choice);
                 }
                 News::Obstacles(obstacles) => self.obstacles = obstacles,
-                News::Ready(candidates) => self.admit(state, candidates),
+                News::Ready(mut candidates) => {
+                    candidates.iter_mut().for_each(|candidate| candidate.follower.note_differences(&state.graph));
+                    self.candidates.extend(candidates);
+                }
                 News::Drafted(draft) => self.drafts.push(draft),
                 News::Failed(why) => self.failure = Some(why),
                 News::Stalled => self.is_stalled = true,
                 News::Finished => self.job = None,
             }
-        }
-        if !self.is_compiling() {
-            self.changed = NodeSet::default();
-        }
-    }
-
-    fn admit(&mut self, state: &Snapshot, candidates: Vec<Candidate>) {
-        for mut candidate in candidates {
-            candidate.rebind(&self.compiled, &state.graph, self.changed.as_slice());
-            self.candidates.push(candidate);
         }
     }
 
@@ -120,14 +98,14 @@ impl Version {
             return;
         }
         let (engine, drafts, mut loaded) = (&state.engine, &mut self.drafts, Vec::new());
-        let load = |draft: Draft| draft.prebuild(state, draft.assembled.load_now(engine, &draft.plan.kernels));
+        let load = |draft: Draft| draft.prebuild(state, draft.assembled.load_now(engine, &draft.compiled.plan.kernels));
         let started = Instant::now();
         if self.patience.attempt(&*engine.device, &mut || loaded.extend(drafts.drain(..).map(load))) {
             tracing::info!("graph {}: {} plans loaded in {:.1?}", state.number, loaded.len(), started.elapsed());
         }
         for outcome in loaded {
             match outcome {
-                Ok(candidates) => self.admit(state, candidates),
+                Ok(candidates) => self.candidates.extend(candidates),
                 Err(why) => tracing::warn!("graph {}: {}", state.number, self.failure.insert(why)),
             }
         }
@@ -150,18 +128,16 @@ impl Version {
         self.candidates.into_iter().next()
     }
 
-    /// Whether the allocations that the plans name are as they were.
-    pub fn memory_holds(&mut self, state: &Snapshot) -> bool {
-        self.memory.as_mut().is_none_or(|guard| guard.holds(&state.engine))
+    /// One of its plans, and the tuner's choice if that has been made.
+    pub fn legacy(&self) -> Option<(&Compiled, Option<Choice>)> {
+        let choice = if let Stage::Chosen(choice) = self.stage { Some(choice) } else { None };
+        Some((&self.candidates.first()?.follower.compiled, choice))
     }
 
     /// Whether some plan is right for the graph as it now is.
     pub fn fits(&mut self, state: &Snapshot) -> bool {
-        for candidate in &mut self.candidates {
-            candidate.rebind(&self.compiled, &state.graph, self.untold.as_slice());
-        }
-        self.untold.clear();
-        self.candidates.iter().any(Candidate::is_valid)
+        let is_timed = matches!(self.stage, Stage::Tuning(_));
+        self.candidates.iter_mut().fold(false, |any, candidate| candidate.follow(state, is_timed) | any)
     }
 
     /// The plan for the next launch, or `None` for the plain one, and whether to time it. The version fits.
@@ -203,12 +179,19 @@ impl Version {
         &mut self.candidates[index]
     }
 
+    /// Those that are right for the graph.
     pub fn candidates(&mut self) -> &mut [Candidate] {
-        &mut self.candidates
+        self.candidates.sort_by_key(|candidate| !candidate.is_valid());
+        let valid = self.candidates.partition_point(Candidate::is_valid);
+        &mut self.candidates[..valid]
     }
 
-    pub fn launched(&mut self, sample: Option<Sample>) {
+    /// `candidate` is the plan that ran.
+    pub fn launched(&mut self, candidate: Option<usize>, mut sample: Option<Sample>) {
         if let Stage::Tuning(tuner) = &mut self.stage {
+            if let Some((sample, index)) = sample.as_mut().zip(candidate) {
+                sample.following = self.candidates[index].following;
+            }
             tuner.launched(sample);
         }
     }

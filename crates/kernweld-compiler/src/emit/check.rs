@@ -1,6 +1,8 @@
 //! The kernel that checks a region's tables, and sets its flag if an index is out of bounds. Each block takes one slice.
 
 use crate::footprint::Table;
+use crate::guards::{Gatherer, Home};
+use crate::program::Word;
 use crate::slots::{ARENA, HEADER_BYTES};
 use kernweld_ptx::Module;
 
@@ -10,13 +12,14 @@ pub const THREADS: u32 = 256;
 const SLICE_BYTES: usize = 32;
 
 /// Adds the tables' slices to the arena. Returns the launch's arguments and its count of blocks.
-pub fn launch(tables: &[Table], flag: u32, arena: &mut Vec<u8>) -> (Vec<u8>, u32) {
+pub fn launch(tables: &[Table], flag: u32, arena: &mut Vec<u8>, guards: &mut Gatherer) -> (Vec<u8>, u32) {
     let first = arena.len().next_multiple_of(SLICE_BYTES);
     arena.resize(first, 0);
     for &Table { ref bytes, element_bytes, least, greatest } in tables {
         for start in bytes.clone().step_by((THREADS * element_bytes) as usize) {
             let count = ((bytes.end - start) / u64::from(element_bytes)).min(THREADS.into());
             let words = [start, count | u64::from(element_bytes) << 32, least as u64, greatest as u64];
+            guards.slot(Home::Arena, arena.len(), &Word::pointer(start, start, element_bytes as u8));
             arena.extend(words.into_iter().flat_map(u64::to_le_bytes));
         }
     }

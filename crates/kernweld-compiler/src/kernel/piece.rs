@@ -16,8 +16,13 @@ pub enum Piece {
 }
 
 impl Piece {
+    #[inline]
     pub fn value(self, args: &[u8]) -> u64 {
         match self {
+            // Following an update reads every pointer of the nodes that changed.
+            Piece::Argument { offset, bytes } if let Some(word) = args.get(offset as usize..offset as usize + 8) => {
+                u64::from_le_bytes(word.try_into().expect("it has 8 bytes")) & u64::MAX >> (64 - 8 * bytes)
+            }
             Piece::Argument { offset, bytes } => {
                 let bytes = args.iter().skip(offset as usize).take(bytes as usize);
                 bytes.rev().fold(0, |value, &byte| value << 8 | u64::from(byte))

@@ -42,9 +42,12 @@ pub fn nodes<'a>(
     options: &Options,
 ) -> Vec<Node<'a>> {
     let node = |(index, (launch, variant)): (u32, (Option<Cow<'a, Launch>>, _))| match (launch, variant) {
-        (None, _) => match graph.nodes[index as usize] {
+        (None, _) => match &graph.nodes[index as usize] {
             FlatNode::Opaque => Node::new(Role::Fence, Some(Obstacle::Opaque)),
             FlatNode::Work(Work::Empty) => Node::new(Role::Empty, None),
+            FlatNode::Work(work) if options.lessons.reshaped.contains(&index) => {
+                Node::new(Role::Fence, Some(why_reshaped_is_a_fence(work, kernels)))
+            }
             FlatNode::Work(_) => Node::new(Role::AsItIs, None),
         },
         (Some(_), Err(why)) => Node::new(Role::Fence, Some(why)),
@@ -60,6 +63,18 @@ pub fn nodes<'a>(
     (0..).zip(launches.into_iter().zip(variants)).map(node).collect()
 }
 
+/// Whatever its shape and its arguments come to be.
+fn why_reshaped_is_a_fence(work: &Work, kernels: &Kernels) -> Obstacle {
+    let Work::Kernel(launch) = work else { return Obstacle::Reshaped };
+    let Some(kernel) = kernels.get(&launch.kernel) else { return Obstacle::NoCode };
+    match kernel.code() {
+        Err(why) => why.clone(),
+        Ok(_) if kernel.may_wait() => Obstacle::Polls,
+        Ok(_) if launch.attributes != LaunchAttributes::default() => Obstacle::Attributes,
+        Ok(_) => Obstacle::Reshaped,
+    }
+}
+
 fn call<'a>(
     index: u32,
     launch: Cow<'a, Launch>,
@@ -69,9 +84,8 @@ fn call<'a>(
 ) -> Call<'a> {
     let is_updated = options.is_updated(index) && !analysis.pieces.are_indexed;
     let classify = |(piece, steers): (Piece, bool)| match () {
-        // A pointer that an access goes through decides the dependencies.
-        _ if steers && memory.may_be_address(piece, &launch.args) => Use::Data,
         _ if is_updated && options.varies(index, piece) => Use::Varies,
+        _ if steers && memory.may_be_address(piece, &launch.args) => Use::Data,
         _ if steers => Use::Shapes,
         _ => Use::Data,
     };

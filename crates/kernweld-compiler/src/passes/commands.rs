@@ -1,13 +1,14 @@
 //! Turns launches into commands, and links them with as few edges as keep their nodes' order.
 
 use super::slots;
-use crate::compilation::{Compilation, Use};
+use crate::compilation::Compilation;
 use crate::cost;
 use crate::emit::{self, Gate, Signature, Wait};
 use crate::footprint::Table;
+use crate::guards::Gatherer;
 use crate::program::{Grid, Instance, Launch, Programs};
 use crate::segments::{self, Item};
-use crate::slots::{Layout, RELEASES};
+use crate::slots::{LAUNCH, Layout, RELEASES};
 use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
 use kernweld_graph::{Dim3, FlatNode, Work};
@@ -29,13 +30,14 @@ pub fn link(
     layouts: &[Layout],
     launches: &[Vec<Launch>],
 ) -> Option<Plan> {
-    let mut plan = Plan { arena: compilation.arguments.clone(), ..Plan::default() };
-    plan.guards.lowering = compilation.lowering;
+    let plan = Plan { arena: compilation.arguments.clone(), ..Plan::default() };
     let mut linker = Linker {
         compilation,
         programs,
         layouts,
         plan,
+        guards: Gatherer::default(),
+        launches: 0,
         signatures: IndexSet::new(),
         items: Vec::new(),
         item_of: vec![0; compilation.nodes.len()],
@@ -57,7 +59,7 @@ pub fn link(
         };
         ends.push(if is_awaited { linker.join(end) } else { end });
     }
-    let Linker { mut plan, signatures, items, .. } = linker;
+    let Linker { mut plan, guards, signatures, items, .. } = linker;
     let parts = signatures.iter().flat_map(|signature| &signature.programs);
     if parts.map(|&program| programs[program].instructions()).sum::<usize>() > MAX_INSTRUCTIONS {
         return None;
@@ -68,6 +70,7 @@ pub fn link(
     }
     (plan.segments, plan.queues) = segments::cut(items);
 
+    plan.guards = guards.finish(compilation);
     plan.report = report(compilation);
     Some(plan)
 }
@@ -98,6 +101,9 @@ struct Linker<'a> {
     programs: &'a Programs<'a>,
     layouts: &'a [Layout],
     plan: Plan,
+    guards: Gatherer,
+    /// How many fused launches there are so far.
+    launches: u32,
     signatures: IndexSet<Signature>,
     items: Vec<Item>,
     item_of: Vec<u32>,
@@ -160,7 +166,7 @@ impl Linker<'_> {
     ) -> Option<Vec<u32>> {
         let flag = self.plan.arena.len() as u32;
         self.plan.arena.extend([0; 8]);
-        let (args, blocks) = emit::check::launch(tables, flag, &mut self.plan.arena);
+        let (args, blocks) = emit::check::launch(tables, flag, &mut self.plan.arena, &mut self.guards);
         let wait = if self.compilation.options.target.has_dependent_launch() { Wait::Late } else { Wait::Never };
         let check = self.launch(Signature::of_check(wait), [blocks, 1, 1], 0, args)?;
         let check = self.unnamed(check, start.into_iter().map(full).collect());
@@ -201,7 +207,10 @@ impl Linker<'_> {
                     self.wave(launch.parts(), is_root && follows == Start::Stranger, gate)?
                 }
                 Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
-                    FlatNode::Work(work) => as_it_is(work),
+                    FlatNode::Work(work) => {
+                        self.guards.as_it_is(*node);
+                        as_it_is(work)
+                    }
                     FlatNode::Opaque => {
                         self.items.push(Item::Single { node: *node, after });
                         continue;
@@ -226,15 +235,7 @@ impl Linker<'_> {
 
     fn wave(&mut self, parts: &[(usize, Vec<Instance>)], follows_stranger: bool, gate: Gate) -> Option<Work<Code>> {
         let instances = || parts.iter().flat_map(|part| &part.1);
-        for &node in instances().flat_map(|instance| &instance.nodes) {
-            let Some(fusable) = self.compilation.nodes[node as usize].fusable().filter(|it| it.is_updated) else {
-                continue;
-            };
-            let pieces = fusable.analysis.pieces.all.iter().zip(&fusable.uses);
-            let fixed = pieces.filter(|it| *it.1 != Use::Varies).map(|it| it.0).chain(&fusable.analysis.folded);
-            self.plan.guards.nodes.entry(node).or_default().fixed = fixed.copied().collect();
-        }
-        let args = slots::fill(parts, self.layouts, &mut self.plan.arena, &mut self.plan.guards);
+        let args = slots::fill(parts, self.layouts, self.launches, &mut self.plan.arena, &mut self.guards);
         let all = self.programs;
         let programs = || parts.iter().map(|part| &all[part.0]);
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
@@ -258,7 +259,9 @@ impl Linker<'_> {
         self.launch(signature, grid, programs().map(|program| program.shared_bytes()).max()?, args)
     }
 
-    fn launch(&mut self, signature: Signature, grid: Dim3, shared_bytes: u32, args: Vec<u8>) -> Option<Work<Code>> {
+    fn launch(&mut self, signature: Signature, grid: Dim3, shared_bytes: u32, mut args: Vec<u8>) -> Option<Work<Code>> {
+        args[LAUNCH as usize..][..4].copy_from_slice(&self.launches.to_le_bytes());
+        self.launches += 1;
         let (block, kernel) = (signature.block, Code::Fused(self.signatures.insert_full(signature).0 as u32));
         let launch = kernweld_graph::Launch {
             kernel,

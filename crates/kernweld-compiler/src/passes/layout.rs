@@ -58,11 +58,7 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
         let drafts = &drafts[span.start..span.start + span.period * span.count];
         for (phase, first) in drafts[..span.period].iter().enumerate() {
             for word in 0..first.words.len() {
-                let mut series: Series = drafts[phase..].iter().step_by(span.period).map(|it| it.words[word]).collect();
-                if series.iter().all(|word| *word == series[0]) {
-                    series = Series::from([series[0]]);
-                }
-                instance.words.push(series);
+                instance.words.push(drafts[phase..].iter().step_by(span.period).map(|it| it.words[word]).collect());
             }
         }
         let steps = drafts[..span.period].iter().map(|draft| Step { words: draft.words.len(), ..draft.step.clone() });
@@ -78,7 +74,7 @@ pub fn in_order<'a>(compilation: &'a Compilation, nodes: Vec<u32>) -> Option<(Pr
     for (round, &index) in nodes.iter().enumerate() {
         let node = &compilation.nodes[index as usize];
         let Draft { step, mut words, .. } = draft(index, node.fusable()?, node.footprint.as_ref()?, true);
-        let unused = |word: &Word| Series::from_elem(Word { varies: None, ..*word }, nodes.len());
+        let unused = |word: &Word| Series::from_elem(*word, nodes.len());
         words.push(Word::number(0));
         let step = Step { has_barrier: true, is_optional: true, words: words.len(), ..step };
         let series = steps.entry(step).or_insert_with(|| words.iter().map(unused).collect());
@@ -98,7 +94,8 @@ fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: boo
         value: piece.value(&launch.args),
         bits: piece.bits(),
         is_bakeable: usage == Use::Shapes,
-        varies: (usage == Use::Varies).then_some((node, piece)),
+        varies: usage == Use::Varies,
+        origin: Origin::of(node, piece),
     };
     let abreast = if is_folded { call.cost.abreast } else { 1 };
     let step = Step {

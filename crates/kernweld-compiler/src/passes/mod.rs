@@ -28,15 +28,15 @@ const MAX_NODES: usize = 1 << 18;
 /// What holds for every strategy.
 pub fn analyse<'a>(
     graph: &'a FlatGraph,
-    kernels: &Kernels,
-    memory: &MemoryMap,
+    kernels: &'a Kernels,
+    given: &'a MemoryMap,
     options: &'a Options,
 ) -> Result<Compilation<'a>, GaveUp> {
     if graph.nodes.len() > MAX_NODES {
         return Err(GaveUp(format!("it has {} nodes, and the compiler takes at most {MAX_NODES}", graph.nodes.len())));
     }
     let lowering = Lowering::suiting(graph, kernels);
-    let memory = calls::with_variables(memory, kernels);
+    let memory = calls::with_variables(given, kernels);
     let mut nodes = understand(graph, kernels, &memory, options, lowering)?;
     enumerate::loose(&mut nodes, &memory);
     let arguments = calls::place_indexed_arguments(&mut nodes);
@@ -50,7 +50,7 @@ pub fn analyse<'a>(
     if enumerate::unowned(&mut nodes, &needs, &memory) {
         (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     }
-    Ok(Compilation { graph, options, lowering, nodes, arguments, regions, needs, unrefined })
+    Ok(Compilation { graph, kernels, memory: given, options, nodes, arguments, regions, needs, unrefined })
 }
 
 /// The nodes of a graph, each with the footprint that it could be given at best.
@@ -73,7 +73,8 @@ fn understand<'a>(
     options: &Options,
     lowering: Lowering,
 ) -> Result<Vec<Node<'a>>, GaveUp> {
-    let launches = calls::lower(graph, memory, lowering);
+    let mut launches = calls::lower(graph, memory, lowering);
+    options.lessons.reshaped.iter().for_each(|&node| launches[node as usize] = None);
     let variants = specialise::run(&launches, kernels, memory, options);
     let mut nodes = calls::nodes(graph, launches, variants, kernels, memory, options);
     footprints::find(graph, &mut nodes, memory)?;

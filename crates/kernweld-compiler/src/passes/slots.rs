@@ -2,7 +2,7 @@
 //!
 //! The choice is made once for all the launches of a program, so that they share its code.
 
-use crate::guards::Guards;
+use crate::guards::{Gatherer, Home};
 use crate::program::{Grid, Instance, Launch, Programs, Series};
 use crate::slots::*;
 use rustc_hash::FxHashMap;
@@ -28,14 +28,19 @@ pub fn assign(programs: &Programs, launches: &[Vec<Launch>]) -> Vec<Layout> {
     (0..programs.len()).map(layout).collect()
 }
 
+/// How many places a word needs: one for each iteration, unless it is the same in all.
+fn places(series: &Series) -> usize {
+    if series.iter().all(|word| word.value == series[0].value && !word.varies) { 1 } else { series.len() }
+}
+
 fn layout(uses: &[&[Instance]], parameter_room: u32) -> Layout {
     let mut layout =
         Layout { words: Vec::new(), parameter_bytes: PART_HEADER_BYTES, row_bytes: 0, has_directory: false };
     let mut columns: FxHashMap<(u32, Vec<u64>), Source> = FxHashMap::default();
     for word in 0..uses[0][0].words.len() {
         let column = || uses.iter().copied().flatten().map(|instance| &instance.words[word]);
-        let (first, count) = (uses[0][0].words[word][0], column().map(Series::len).max().unwrap_or(1) as u32);
-        let (varies, bytes) = (column().flatten().any(|word| word.varies.is_some()), first.bits / 8);
+        let (first, count) = (uses[0][0].words[word][0], column().map(places).max().unwrap_or(1) as u32);
+        let (varies, bytes) = (column().flatten().any(|word| word.varies), first.bits / 8);
         let mut place = || {
             let agree = |instances: &&[Instance]| {
                 instances.iter().all(|it| it.words[word][0].value == instances[0].words[word][0].value)
@@ -64,8 +69,14 @@ fn layout(uses: &[&[Instance]], parameter_room: u32) -> Layout {
     layout
 }
 
-/// A wave's parameters. Its tables are added to the arena, and the places of its varying words to the guards.
-pub fn fill(parts: &[(usize, Vec<Instance>)], layouts: &[Layout], arena: &mut Vec<u8>, guards: &mut Guards) -> Vec<u8> {
+/// The parameters of the wave that is launch `number`. Its tables are added to the arena, and its words to the guards.
+pub fn fill(
+    parts: &[(usize, Vec<Instance>)],
+    layouts: &[Layout],
+    number: u32,
+    arena: &mut Vec<u8>,
+    guards: &mut Gatherer,
+) -> Vec<u8> {
     let put = |to: &mut [u8], at: usize, value: u64, bits: u32| {
         to[at..at + bits as usize / 8].copy_from_slice(&value.to_le_bytes()[..bits as usize / 8]);
     };
@@ -77,21 +88,16 @@ pub fn fill(parts: &[(usize, Vec<Instance>)], layouts: &[Layout], arena: &mut Ve
             let row = arena.len();
             arena.resize(row + layout.row_bytes as usize, 0);
             for (series, &(source, bits)) in instance.words.iter().zip(&layout.words) {
-                let (offset, count) = match source {
+                let (home, bytes, first, stride) = match source {
                     Source::Baked(_) => continue,
-                    Source::Parameter(offset) => {
-                        put(&mut parameters, start + offset as usize, series[0].value, bits);
-                        continue;
-                    }
-                    Source::Row(offset) => (offset, 1),
-                    Source::Iterated { offset, count } => (offset, count),
+                    Source::Parameter(offset) => (Home::Launch(number), &mut parameters, start + offset as usize, 0),
+                    Source::Row(offset) => (Home::Arena, &mut *arena, row + offset as usize, 0),
+                    Source::Iterated { offset, .. } => (Home::Arena, &mut *arena, row + offset as usize, bits / 8),
                 };
-                for (iteration, word) in (0..count).zip(series.iter().cycle()) {
-                    let at = row + (offset + iteration * bits / 8) as usize;
-                    put(arena, at, word.value, bits);
-                    if let Some((node, piece)) = word.varies {
-                        guards.nodes.entry(node).or_default().slots.push((piece, at));
-                    }
+                for (iteration, word) in series.iter().enumerate() {
+                    let at = first + iteration * stride as usize;
+                    put(bytes, at, word.value, bits);
+                    guards.slot(home, at, word);
                 }
             }
         }

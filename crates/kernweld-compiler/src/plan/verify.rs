@@ -60,9 +60,7 @@ impl Plan {
             let is_kept = homes[earlier as usize].zip(homes[later as usize]).is_none_or(|(a, b)| self.orders(a, b));
             require(is_kept, || format!("node {later} does not wait for node {earlier}"))?;
         }
-        let mut slots = self.guards.nodes.values().flat_map(|guard| &guard.slots);
-        let is_inside = slots.all(|(piece, offset)| offset + piece.bits() as usize / 8 <= self.arena.len());
-        require(is_inside, || "a varying value lies outside the arena".into())
+        require(self.guards.arena_bytes() <= self.arena.len(), || "a slot lies outside the arena".into())
     }
 
     fn verify_command(&self, graph: &FlatGraph, commands: &[Command], at: u32) -> Result<(), String> {

@@ -40,6 +40,6 @@ pub fn run(program: &mut Program, words: &mut Vec<Word>, drafts: &mut [Draft], c
             drafts[member.step].step.sites.insert(member.access.site, Treatment::Staged(program.stages.len()));
         }
         program.stages.push(Stage { word: words.len(), offset, bytes, unit });
-        words.push(Word::pointer(start));
+        words.push(Word::pointer(start, start, 16));
     }
 }

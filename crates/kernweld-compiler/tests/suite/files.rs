@@ -86,7 +86,7 @@ fn compile(text: &str) -> (Sketch, Plan) {
             ["mapped", "twice"] => sketch.memory.is_mapped_once = false,
             ["target", "cpu"] => (sketch.options.target.sm, sketch.options.target.processors) = (None, 4),
             ["varying", node, offset] => {
-                _ = sketch.options.varying.insert((node.parse().unwrap(), offset.parse().unwrap()))
+                _ = sketch.options.lessons.varying.insert((node.parse().unwrap(), offset.parse().unwrap()))
             }
             _ => add_nodes(&mut sketch, line),
         }

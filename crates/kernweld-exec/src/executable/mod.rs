@@ -228,7 +228,7 @@ impl Executable {
         let device = &*self.state.engine.device;
         self.order.begin(device, queue)?;
         let mut sample = match pick.timed {
-            true => Some(Sample { start: device.event(true)?, end: device.event(true)?, host: Duration::ZERO }),
+            true => Some(Sample::new(device.event(true)?, device.event(true)?)),
             false => None,
         };
         sample.iter().try_for_each(|sample| queue.record(&sample.start))?;
@@ -266,7 +266,7 @@ impl Executable {
             queue.record(&sample.end)?;
         }
         if pick.fits {
-            self.versions[0].launched(sample);
+            self.versions[0].launched(pick.candidate, sample);
         }
         if let Some(recompile) = &mut self.recompile {
             recompile.count_launch(pick.fits);
@@ -323,9 +323,11 @@ impl Executable {
 
     /// Brings a version that fits the graph to the front. Failing that, sees to it that one is compiled.
     fn find_version(&mut self, wait: bool) -> bool {
-        self.plain.note_changes(self.changed.as_slice());
-        self.versions.iter_mut().for_each(|version| version.note_changes(self.changed.as_slice()));
-        self.changed.clear();
+        if let changed @ [_, ..] = self.changed.as_slice() {
+            self.plain.note_changes(changed);
+            self.versions.iter_mut().for_each(|version| version.note_changes(&self.state, changed));
+            self.changed.clear();
+        }
         if self.choose_version(wait) {
             return true;
         }
@@ -337,10 +339,18 @@ impl Executable {
             self.recompile = None;
         }
         let Some(recompile) = &mut self.recompile else { return false };
+        if let Some((plan, choice)) = self.versions.first().and_then(Version::legacy) {
+            recompile.note_loss(plan, choice);
+        }
         if !wait && !recompile.is_due(Instant::now()) {
+            if recompile.is_futile() && self.state.original.is_some() {
+                self.stop_fusing("its updates never let a plan last");
+            } else if recompile.are_plans_a_burden() {
+                self.versions.drain(..).for_each(|version| discard(Some(version)));
+            }
             return false;
         }
-        let job = Job::new(&self.state, recompile.begin(&self.state.graph));
+        let job = Job::new(&self.state, recompile.begin());
         self.versions.insert(0, Version::new(&self.state, job));
         if self.versions.len() > MOST_VERSIONS {
             discard(self.versions.pop());
@@ -354,23 +364,8 @@ impl Executable {
             version.receive(state, wait);
             version.load_drafts(state);
         }
-        let mut index = 0;
-        while let Some(version) = self.versions.get_mut(index) {
-            if !version.fits(state) {
-                index += 1;
-            } else if version.memory_holds(state) {
-                self.versions[..=index].rotate_right(1);
-                return true;
-            } else if state.original.is_some() {
-                // Which of its nodes could be read depended on what kind of memory they name.
-                self.stop_fusing("memory that it names was freed");
-                return false;
-            } else {
-                tracing::info!("graph {}: an allocation that its plan names has changed", state.number);
-                discard(Some(self.versions.remove(index)));
-            }
-        }
-        false
+        let fitting = self.versions.iter_mut().position(|version| version.fits(state));
+        fitting.inspect(|&index| self.versions[..=index].rotate_right(1)).is_some()
     }
 }
 
