@@ -32,7 +32,7 @@ pub struct Case {
 }
 
 /// The bytes that a job reads and writes.
-struct Touched([FixedBitSet; 2]);
+pub struct Touched(pub [FixedBitSet; 2]);
 
 fn shape(rng: &mut Rng) -> LaunchShape {
     let blocks = [
@@ -141,7 +141,7 @@ impl Case {
     }
 
     /// `None` if the job would leave a buffer, be misaligned, or race with itself.
-    fn touched(&self, job: &Job) -> Option<Touched> {
+    pub fn touched(&self, job: &Job) -> Option<Touched> {
         let mut sets = [(); 2].map(|()| FixedBitSet::with_capacity(BUFFERS * BUFFER_BYTES as usize));
         let mut touch = |set: usize, view: View, offset: u64, bytes: u32| {
             let start = (u64::from(view) + offset) as usize;

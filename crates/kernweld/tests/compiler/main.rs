@@ -7,6 +7,7 @@ mod graphs;
 mod hazards;
 mod index;
 mod kernels;
+mod moves;
 mod properties;
 mod rig;
 mod sabotage;
