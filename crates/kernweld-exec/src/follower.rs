@@ -4,7 +4,7 @@ use crate::Engine;
 use crate::node_set::NodeSet;
 use crate::snapshot::Snapshot;
 use kernweld_compiler::{Allocation, Binding, Blame, Code, Command, Lessons, Plan, segments::Item};
-use kernweld_compiler::{Patched, SegmentBody};
+use kernweld_compiler::{Exposure, Patched, SegmentBody};
 use kernweld_graph::{FlatGraph, Work};
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,6 +29,8 @@ pub struct Follower {
     allocations: Allocations,
     has_aliases: bool,
     holds: bool,
+    /// The plan's own, until some node is updated.
+    pub exposure: Arc<Exposure>,
 }
 
 /// Some of the live allocations, in order of address, so that a buffer which moves among them costs no question.
@@ -62,8 +64,8 @@ impl Compiled {
 impl Follower {
     pub fn new(compiled: Compiled) -> Follower {
         let (binding, untold, allocations) = Default::default();
-        let generation = compiled.generation;
-        Follower { compiled, binding, untold, generation, allocations, has_aliases: false, holds: true }
+        let (generation, exposure) = (compiled.generation, compiled.plan.exposure.clone());
+        Follower { compiled, binding, untold, generation, allocations, has_aliases: false, holds: true, exposure }
     }
 
     pub fn note_changes(&mut self, nodes: &[u32]) {
@@ -104,6 +106,9 @@ impl Follower {
         }
         for &node in self.untold.as_slice() {
             binding.note(&plan.guards, node, &graph.nodes[node as usize], &state.graph.nodes[node as usize]);
+        }
+        if !self.untold.as_slice().is_empty() {
+            self.exposure = self.exposure.anywhere();
         }
         self.untold.clear();
         let locate = &mut |bytes: &Range<u64>| self.allocations.holding(engine, bytes);

@@ -20,6 +20,7 @@ mod flow;
 mod follower;
 mod inspect;
 mod job;
+mod ledger;
 mod line;
 mod loader;
 mod node_set;
@@ -44,6 +45,9 @@ pub use executable::{Executable, Status};
 pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
 pub use kernweld_compiler::segments::Blocks;
+pub use ledger::{
+    Admission, Blocking, Cause, Conduct, Home, Item, Kin, Launches, Ledger, Line, Moment, Ticket, Touches, Track,
+};
 pub use proof::{Plant, SingleKernel};
 pub use settings::{Explain, MachineCode, Settings, TARGET_NAMES, target_named};
 pub use snapshot::{pointers, words};

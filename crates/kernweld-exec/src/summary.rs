@@ -1,7 +1,8 @@
 //! What has become of an executable so far, for a report.
 
-use crate::Standing;
+use crate::{Cause, Standing};
 use kernweld_compiler::Obstacle;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
@@ -13,6 +14,8 @@ pub struct Summary {
     pub kernels: Vec<KernelSummary>,
     pub runs: u64,
     pub fused_runs: u64,
+    /// How many launches ran the plain plan in place of one that reorders, for each cause.
+    pub kept_order: BTreeMap<Cause, u64>,
 }
 
 #[derive(Clone, Debug)]

@@ -9,15 +9,12 @@ use crate::repeats::Repeats;
 use crate::report::Record;
 use crate::session::Session;
 use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags, CUresult, CUstream};
-use kernweld_cuda::foreign::{Gpu, OwnedGraph, Stream, captures};
+use kernweld_cuda::foreign::{Gpu, OwnedGraph, PER_THREAD_STREAM, Stream, captures};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Queue, Result};
-use kernweld_exec::Executable;
+use kernweld_exec::{Admission, Executable};
 use std::sync::Arc;
 use std::thread::ThreadId;
-
-/// The stream that means another one on each thread. Handles up to this one belong to whichever context is current.
-pub const PER_THREAD_STREAM: usize = 2;
 
 pub struct Deputy {
     gpu: Arc<Gpu>,
@@ -60,12 +57,12 @@ impl Deputy {
     ///
     /// # Safety
     /// The program is launching its executable on `stream`, which is not being captured.
-    pub unsafe fn launch(&mut self, stream: CUstream) -> Option<u32> {
+    pub unsafe fn launch(&mut self, stream: CUstream, admission: Option<&Admission>) -> Option<u32> {
         // SAFETY: the caller's promise.
         let launched = unsafe { self.lend(stream) }.and_then(|()| {
             let latest = self.latest.as_ref().expect("a stream has just been lent");
             // SAFETY: the program keeps its graph's memory live.
-            unsafe { self.executable.launch_foreign(&latest.queue) }
+            unsafe { self.executable.launch_foreign(&latest.queue, admission) }
         });
         let has_begun = self.latest.as_ref().is_some_and(|latest| latest.stream.take_was_used());
         // Another thread cannot reach this one's stream, and any stream may join a capture.

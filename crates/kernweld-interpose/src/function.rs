@@ -1,6 +1,7 @@
 //! What the driver says of a kernel's code, and where that came from.
 
 use crate::image::{Image, VENDOR_CODE, vendor};
+use crate::modules::MODULES;
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute::*, CUgraphNode, CUkernel, CUmodule, CUresult};
 use kernweld_cuda::get;
 use kernweld_device::Result;
@@ -8,6 +9,7 @@ use kernweld_ptx::{Module, Space, Word};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::ops::Range;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 /// The first driver that says where a kernel's parameters lie.
@@ -50,6 +52,17 @@ impl Function {
                 handle,
                 kernel,
             })
+        }
+    }
+
+    /// # Safety
+    /// The program is launching this function, or this kernel of a library.
+    pub(crate) unsafe fn of_launch(handle: usize, sm: u32) -> Result<Function> {
+        let kernel: CUkernel = if MODULES.lock().is_kernel(handle) { handle as _ } else { null_mut() };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let function = if kernel.is_null() { handle as _ } else { get!(cuKernelGetFunction(kernel))? };
+            Function::new(null_mut(), function, kernel, sm)
         }
     }
 

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUgraphNode;
 use kernweld_exec::words;
 
 /// What the names of the libraries that talk to other GPUs, processes or files hold, or those of their kernels.
-const COMMUNICATORS: [&str; 4] = ["nccl", "nvshmem", "mp.so", "cufile"];
+pub const COMMUNICATORS: [&str; 4] = ["nccl", "nvshmem", "mp.so", "cufile"];
 
 /// The words of such a kernel's arguments, given why its node is kept. `None` for any other.
 ///

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The first driver that names a function, and gives the kinds of a graph's edges.
-const OLDEST_VERSION: i32 = 12_030;
+pub const OLDEST_VERSION: i32 = 12_030;
 
 #[derive(Clone)]
 pub struct Session {

@@ -4,6 +4,7 @@ use crate::error::{Lift, refuse};
 use crate::stream::Mark;
 use crate::{Device, Result};
 use kernweld_device::Queue;
+use kernweld_exec::Moment;
 use parking_lot::Mutex;
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub(crate) struct State {
     pub raw: Arc<dyn kernweld_device::Event>,
     timing: bool,
     pub last: Mutex<Record>,
+    /// What its latest record in a queue comes after.
+    moment: Mutex<Moment>,
 }
 
 /// Where an event was last recorded.
@@ -55,19 +58,27 @@ impl Device {
 impl Event {
     fn new(device: &Device, timing: bool) -> Result<Event> {
         let raw = device.0.backend.event(timing).lift()?;
-        Ok(Event(Arc::new(State { device: device.clone(), raw, timing, last: Mutex::new(Record::Never) })))
+        Ok(Event(Arc::new(State {
+            device: device.clone(),
+            raw,
+            timing,
+            last: Mutex::new(Record::Never),
+            moment: Mutex::default(),
+        })))
     }
 
     /// Whether the work before its latest record has finished.
     pub fn is_complete(&self) -> Result<bool> {
         self.may_observe("querying an event")?;
-        self.0.raw.is_complete().lift()
+        let moment = self.moment();
+        self.0.raw.is_complete().lift().inspect(|&is_complete| _ = is_complete.then(|| self.note_reached(&moment)))
     }
 
     /// Waits until it is complete.
     pub fn synchronize(&self) -> Result<()> {
         self.may_observe("synchronising an event")?;
-        self.0.raw.synchronize().lift()
+        let moment = self.moment();
+        self.0.raw.synchronize().lift().inspect(|()| self.note_reached(&moment))
     }
 
     /// Seconds from `start` to this event, negative if this one came first. Both are complete timing events.
@@ -88,8 +99,22 @@ impl Event {
         self.0.raw.seconds_since(&*start.0.raw).lift()
     }
 
+    pub(crate) fn moment(&self) -> Moment {
+        self.0.moment.lock().clone()
+    }
+
+    fn note_reached(&self, moment: &Moment) {
+        self.0.device.0.lanes.ledger().reached(moment);
+    }
+
+    /// As a graph's node does, at a point that the ledger does not know.
     pub(crate) fn record_on(&self, queue: &dyn Queue) -> kernweld_device::Result<()> {
+        self.record_at(queue, Moment::unknown)
+    }
+
+    pub(crate) fn record_at(&self, queue: &dyn Queue, moment: impl FnOnce() -> Moment) -> kernweld_device::Result<()> {
         queue.record(&self.0.raw)?;
+        *self.0.moment.lock() = moment();
         *self.0.last.lock() = Record::Queued;
         Ok(())
     }

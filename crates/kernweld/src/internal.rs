@@ -5,7 +5,7 @@
 pub use crate::cuda_graph::{compile_registered_cuda_graph, driver_entry};
 pub use crate::device::{backend_info, free_memory};
 pub use crate::error::error;
-pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate};
+pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate, launch_counts};
 pub use crate::graph::{
     Kept, child_graph, graph_by_id, graph_id, graph_of, keep, node_bits, node_from_bits, release, share,
 };
@@ -22,11 +22,11 @@ pub use crate::pipeline::cached_ranges;
 pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
 pub use crate::stream::{
     CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, name_call,
-    per_thread_stream, run_now, stream_id, stream_options, update_capture_dependencies,
+    per_thread_stream, run_now, set_watching, stream_id, stream_options, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
 pub use kernweld_device::{Info, Resources};
-pub use kernweld_exec::{Explain, TARGET_NAMES, target_named};
+pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};
 pub use kernweld_interpose::{DRIVER_LINK, REPORT_VARIABLE, SLOT_BYTES};

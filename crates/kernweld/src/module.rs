@@ -53,6 +53,7 @@ pub struct Kernel {
 pub(crate) struct Entry {
     pub id: KernelId,
     pub loaded: LoadedKernel,
+    pub conduct: Arc<kernweld_exec::Conduct>,
     pub parameters: Vec<Range<usize>>,
     /// For each 8 bytes of the arguments, whether the kernel reads any of them.
     pub reads_word: Vec<bool>,
@@ -172,13 +173,15 @@ impl Module {
             dynamic_shared_bytes: info.target.shared_bytes.saturating_sub(resources.static_shared_bytes),
         };
         let source = kernweld_compiler::Kernel::new(source.clone(), function.name.clone(), addresses.clone());
-        let loaded = LoadedKernel { source: kernweld_exec::Source::Ptx(Arc::new(source)), code };
+        let source = Arc::new(source);
+        let conduct = kernweld_exec::Conduct::of_ptx(source.clone());
+        let loaded = LoadedKernel { source: kernweld_exec::Source::Ptx(source), code };
         let parameters = function.param_layout();
         let mut reads_word = vec![false; parameters.last().map_or(0, |last| last.end / 8)];
         for bytes in function.param_reads() {
             reads_word.iter_mut().take(bytes.end.div_ceil(8)).skip(bytes.start / 8).for_each(|read| *read = true);
         }
-        Ok(Entry { id: KernelId(unique_id()), loaded, parameters, reads_word, limits })
+        Ok(Entry { id: KernelId(unique_id()), loaded, conduct, parameters, reads_word, limits })
     }
 }
 

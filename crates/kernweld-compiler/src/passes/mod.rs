@@ -5,6 +5,7 @@ mod chains;
 mod commands;
 mod dependencies;
 mod enumerate;
+mod exposure;
 mod footprints;
 mod layout;
 mod packing;
@@ -92,7 +93,8 @@ pub fn plan(compilation: &Compilation, windows: &[Vec<Window>]) -> Option<Plan> 
     let regions = compilation.regions.iter().zip(windows);
     let launches: Vec<_> = regions.map(|(region, it)| waves::gather(compilation, region, it, &mut programs)).collect();
     let layouts = slots::assign(&programs, &launches);
-    let plan = commands::link(compilation, &programs, &layouts, &launches)?;
+    let mut plan = commands::link(compilation, &programs, &layouts, &launches)?;
+    plan.exposure = exposure::find(compilation, &launches).into();
     debug_assert_eq!(plan.verify(compilation.graph), Ok(()));
     Some(plan)
 }

@@ -3,11 +3,11 @@
 mod text;
 mod verify;
 
-use crate::{Guards, Obstacle};
+use crate::{Guards, Obstacle, Prediction};
 use kernweld_graph::{KernelId, Launch, Work};
 use kernweld_ptx::Module;
 use smallvec::SmallVec;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -24,11 +24,44 @@ pub struct Plan {
     pub arena: Vec<u8>,
     /// Which updates the plan survives, and where their values go.
     pub guards: Guards,
+    pub exposure: Arc<Exposure>,
     pub report: Report,
     /// Its one launch is a whole while loop: see [`Plan::repeat_while`].
     pub repeats: bool,
     /// Whether some launch has a chain of several nodes folded into a block.
     pub(crate) has_folded_chain: bool,
+}
+
+/// What decides whether a fused plan can be watched, or can watch another.
+#[derive(Clone, Debug, Default)]
+pub struct Exposure {
+    /// All that the graph may touch.
+    pub touched: Prediction,
+    /// Where its accesses may come in another order than the graph's, or not at all.
+    pub reordered: Prediction,
+}
+
+impl Exposure {
+    pub fn everything() -> Arc<Exposure> {
+        static IT: LazyLock<Arc<Exposure>> = LazyLock::new(|| {
+            let all =
+                Prediction { reads: Vec::from_iter(Some(0..u64::MAX)), writes: Vec::from_iter(Some(0..u64::MAX)) };
+            Arc::new(Exposure { touched: all.clone(), reordered: all })
+        });
+        IT.clone()
+    }
+
+    /// The same plan's, wherever its buffers are.
+    pub fn anywhere(&self) -> Arc<Exposure> {
+        static IN_ORDER: LazyLock<Arc<Exposure>> = LazyLock::new(|| {
+            Arc::new(Exposure { touched: Exposure::everything().touched.clone(), ..Exposure::default() })
+        });
+        if self.reorders() { Exposure::everything() } else { IN_ORDER.clone() }
+    }
+
+    pub fn reorders(&self) -> bool {
+        !self.reordered.reads.is_empty()
+    }
 }
 
 #[derive(Clone, Debug)]

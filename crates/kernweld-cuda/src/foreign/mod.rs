@@ -68,3 +68,8 @@ impl Gpu {
 pub fn kernel(function: CUfunction, name: &str, offsets: Vec<usize>) -> KernelRef {
     Arc::new(GpuKernel::foreign(Handle(function), name, offsets))
 }
+
+/// The driver's handle for one of our events.
+pub fn event(event: &dyn kernweld_device::Event) -> cudarc::driver::sys::CUevent {
+    crate::event::GpuEvent::of(event)
+}

@@ -5,7 +5,7 @@ use super::{Executable, discard};
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Engine, Labeller, LibraryCalls, LoadedKernel};
+use crate::{Admission, Engine, Labeller, LibraryCalls, LoadedKernel};
 use kernweld_device::{Command, Error, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
@@ -32,15 +32,16 @@ impl Executable {
     ///
     /// # Safety
     /// As for that.
-    pub unsafe fn launch_foreign(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
+    pub unsafe fn launch_foreign(&mut self, queue: &Arc<dyn Queue>, admission: Option<&Admission>) -> Result<()> {
         let epoch = Epoch::now(&self.state.engine);
         // SAFETY: the caller's promise.
-        if let Some(launched) = unsafe { self.repeat(queue, epoch) } {
+        if let Some(launched) = unsafe { self.repeat(queue, admission, epoch) } {
             return launched;
         }
         let original = self.state.original.clone().expect("the executable is foreign");
         // SAFETY: the caller's promise.
-        let ran = unsafe { self.choose_and_launch(queue, &mut |node, queue| queue.run(&original.alone(node)?))? };
+        let ran =
+            unsafe { self.choose_and_launch(queue, admission, &mut |node, queue| queue.run(&original.alone(node)?))? };
         ran.into_iter().for_each(|candidate| self.begin_routine(candidate, queue, epoch));
         Ok(())
     }
@@ -83,7 +84,13 @@ impl Executable {
             version.summary()
         });
         let summary = self.stopped.clone().or(latest).unwrap_or_default();
-        Summary { kernels: self.state.kernel_summaries(), runs: self.runs, fused_runs: self.fused_runs, ..summary }
+        Summary {
+            kernels: self.state.kernel_summaries(),
+            runs: self.runs,
+            fused_runs: self.fused_runs,
+            kept_order: self.kept_order.clone(),
+            ..summary
+        }
     }
 
     /// The first plan's commands, for the original's runtime to own, and the tables that must outlive their launches.

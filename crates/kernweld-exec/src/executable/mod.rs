@@ -1,5 +1,6 @@
 //! An instantiated graph.
 
+mod admit;
 mod foreign;
 mod routine;
 
@@ -17,7 +18,7 @@ use crate::summary::Summary;
 use crate::tuner::Sample;
 use crate::verify::Verifier;
 use crate::version::Version;
-use crate::{Engine, LoadedKernel, Opaque, RunOpaque, Source};
+use crate::{Admission, Cause, Engine, LoadedKernel, Opaque, RunOpaque, Source};
 use kernweld_compiler::{Plan, Strategy};
 use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
@@ -52,6 +53,7 @@ pub struct Executable {
     unfused_since: Option<Instant>,
     runs: u64,
     fused_runs: u64,
+    kept_order: BTreeMap<Cause, u64>,
     /// Whether the latest launch ran a fused plan, or anything else that the original would not wait for.
     was_fused: bool,
     /// Set once fusing has been stopped for good.
@@ -135,6 +137,7 @@ impl Executable {
             unfused_since: Some(Instant::now()),
             runs: 0,
             fused_runs: 0,
+            kept_order: BTreeMap::new(),
             was_fused: false,
             stopped: None,
         };
@@ -203,20 +206,31 @@ impl Executable {
         Ok(())
     }
 
-    /// Enqueues one run of the graph on `queue`, after the executable's previous launch.
+    /// Enqueues one run of the graph on `queue`, after the executable's previous launch. With no `admission`, nothing can
+    /// watch it.
     ///
     /// # Safety
     /// The memory that the graph touches stays live until it has run.
-    pub unsafe fn launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
+    pub unsafe fn launch(
+        &mut self,
+        queue: &Arc<dyn Queue>,
+        admission: Option<&Admission>,
+        opaque: &mut RunOpaque,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.choose_and_launch(queue, opaque) }.map(drop)
+        unsafe { self.choose_and_launch(queue, admission, opaque) }.map(drop)
     }
 
     /// Gives the candidate that it ran.
     ///
     /// # Safety
     /// As for `launch`.
-    unsafe fn choose_and_launch(&mut self, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<Option<usize>> {
+    unsafe fn choose_and_launch(
+        &mut self,
+        queue: &Arc<dyn Queue>,
+        admission: Option<&Admission>,
+        opaque: &mut RunOpaque,
+    ) -> Result<Option<usize>> {
         self.routine = None;
         let (is_permitted, is_check) = self.consult_prover();
         let pick = if is_permitted && !is_check {
@@ -225,6 +239,8 @@ impl Executable {
             self.find_version(self.state.engine.settings.waits());
             Pick::default()
         };
+        let is_admitted = admission.is_none_or(|admission| self.admit(pick, admission, queue));
+        let pick = if is_admitted { pick } else { Pick { candidate: None, timed: false, ..pick } };
         let device = &*self.state.engine.device;
         self.order.begin(device, queue)?;
         let mut sample = match pick.timed {
@@ -265,7 +281,7 @@ impl Executable {
             sample.host = started.elapsed();
             queue.record(&sample.end)?;
         }
-        if pick.fits {
+        if pick.fits && is_admitted {
             self.versions[0].launched(pick.candidate, sample);
         }
         if let Some(recompile) = &mut self.recompile {

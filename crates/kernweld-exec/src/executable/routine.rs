@@ -4,8 +4,10 @@
 //! left to decide, a launch only asks whether any of the few things that could reopen the choice has happened.
 
 use super::Executable;
-use crate::Engine;
+use crate::ledger::Offer;
 use crate::proof::Prover;
+use crate::{Admission, Engine};
+use kernweld_compiler::Exposure;
 use kernweld_device::{Prebuilt, Queue, Result};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,6 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 /// Whoever changes the graph, its plans or the order of its launches ends this.
 pub struct Routine {
     commands: Arc<dyn Prebuilt>,
+    exposure: Arc<Exposure>,
     queue: Arc<dyn Queue>,
     launches_left: u64,
     epoch: Epoch,
@@ -39,9 +42,18 @@ impl Executable {
     /// # Safety
     /// As for [`Executable::launch`].
     #[inline]
-    pub(super) unsafe fn repeat(&mut self, queue: &Arc<dyn Queue>, epoch: Epoch) -> Option<Result<()>> {
+    pub(super) unsafe fn repeat(
+        &mut self,
+        queue: &Arc<dyn Queue>,
+        admission: Option<&Admission>,
+        epoch: Epoch,
+    ) -> Option<Result<()>> {
         let holds = |it: &&mut Routine| it.launches_left > 0 && it.epoch == epoch && Arc::ptr_eq(&it.queue, queue);
         let routine = self.routine.as_mut().filter(holds)?;
+        let offer = Offer { exposure: &routine.exposure, engine: &self.state.engine, queue, is_wanted: true };
+        if admission.is_some_and(|admission| admission.refusal(offer).is_some()) {
+            return None;
+        }
         routine.launches_left -= 1;
         self.prover.iter_mut().for_each(Prover::count_launch);
         (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + 1);
@@ -56,9 +68,10 @@ impl Executable {
         if is_watched || !self.versions[0].is_settled(state) {
             return;
         }
+        let exposure = self.versions[0].candidate(candidate).follower.exposure.clone();
         self.routine = self.versions[0].candidate(candidate).only_commands().map(|commands| {
             let launches_left = self.prover.as_ref().map_or(u64::MAX, Prover::quiet_launches);
-            Routine { commands: commands.clone(), queue: queue.clone(), launches_left, epoch }
+            Routine { commands: commands.clone(), exposure, queue: queue.clone(), launches_left, epoch }
         });
     }
 }

@@ -29,6 +29,18 @@ fn each_in_parallel<T: Sync, U: Send + Sync>(items: &[T], make: impl Fn(&T) -> U
 
 /// Each kernel is given by its cubin and its name, and comes back with its cubin's hash.
 pub fn lift(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<(Kernel, Hash), String>> {
+    with_listings(cache, kernels, |function, listing, hash| {
+        let lifted = lift_listing(function, listing, Options::default()).map_err(|why| why.to_string())?;
+        Ok((lifted.kernel, hash))
+    })
+}
+
+/// What `read` makes of each kernel, given its listing and its cubin's hash.
+pub fn with_listings<T: Send + Sync>(
+    cache: &Cache,
+    kernels: &[(&[u8], &str)],
+    read: impl Fn(&Function, &str, Hash) -> Result<T, String> + Sync,
+) -> Vec<Result<T, String>> {
     let files: IndexMap<_, _> = kernels.iter().map(|&(file, _)| (file.as_ptr().addr(), file)).collect();
     let distinct: Vec<&[u8]> = files.values().copied().collect();
     let cubins = each_in_parallel(&distinct, |&file| (Cubin::parse(file), blake3::hash(file)));
@@ -43,8 +55,7 @@ pub fn lift(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<(Kernel, Has
     each_in_parallel(&functions, |found| {
         let (function, hash) = found.as_ref()?;
         let listing = listings[&fingerprint::of_listing(function)].as_ref()?;
-        let lifted = contained(|| lift_listing(function, listing, Options::default()).map_err(|why| why.to_string()))?;
-        Ok((lifted.kernel, *hash))
+        contained(|| read(function, listing, *hash))
     })
 }
 

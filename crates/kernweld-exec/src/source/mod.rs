@@ -1,10 +1,12 @@
 //! Where the compiler gets a kernel's code: from PTX that we loaded, or from whatever another runtime loaded.
 
+mod blocking;
 mod disassembly;
 mod foreign;
 mod lifting;
 mod skip;
 
+pub(crate) use blocking::{Code, blocking_of};
 pub use foreign::{Cubin, Foreign, Origin};
 pub(crate) use lifting::Lifting;
 pub use skip::Skip;

@@ -92,7 +92,7 @@ fn verify(middle: Middle, is_faulty: bool) -> Outcome {
         Executable::foreign(&engine, graph, rig.kernels.clone(), Arc::new(|_| None), stranger.clone(), calls).unwrap();
     for _ in 0..LAUNCHES {
         // SAFETY: the rig's memory is never freed.
-        unsafe { executable.launch_foreign(&rig.queue).unwrap() };
+        unsafe { executable.launch_foreign(&rig.queue, None).unwrap() };
         steps(theirs).iter().for_each(|work| rig.submit(work));
     }
     assert_eq!(ours.map(|buffer| rig.read(buffer)), theirs.map(|buffer| rig.read(buffer)));

@@ -167,7 +167,7 @@ pub fn launch_on(
     mut opaque: impl FnMut(u32, &Arc<dyn Queue>) -> Result<()>,
 ) {
     // SAFETY: as in `Rig::submit`.
-    unsafe { executable.launch(queue, &mut opaque).unwrap() };
+    unsafe { executable.launch(queue, None, &mut opaque).unwrap() };
 }
 
 pub fn namer() -> Namer {

@@ -1,14 +1,14 @@
 //! The hooks that may end a primary context, which we use without keeping it alive, and what a fork does.
 
-use super::{Arguments, Hook, SUCCESS, graphs, guarded};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded, work};
 use kernweld_cuda::call;
 use kernweld_exec::without_workers;
 use parking_lot::{Mutex, Once};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// For each device, the retains that we have seen and that are not yet released. There may be others.
-static RETAINS: Mutex<BTreeMap<i32, usize>> = Mutex::new(BTreeMap::new());
+/// For each device, its context, and the retains that we have seen and that are not yet released. There may be others.
+static RETAINS: Mutex<BTreeMap<i32, (usize, usize)>> = Mutex::new(BTreeMap::new());
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -26,14 +26,19 @@ pub fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }
 
-pub fn retained(device: i32) {
-    *RETAINS.lock().entry(device).or_default() += 1;
+/// # Safety
+/// `cuDevicePrimaryCtxRetain` has just succeeded with these arguments.
+pub unsafe fn retained(arguments: &Arguments) {
+    let mut all = RETAINS.lock();
+    let (context, retains) = all.entry(arguments[1] as i32).or_default();
+    // SAFETY: the caller's promise.
+    (*context, *retains) = (unsafe { *(arguments[0] as *const usize) }, *retains + 1);
 }
 
 /// Counts a release, and says whether the context certainly outlasts it.
 fn is_still_retained(device: i32) -> bool {
     let mut all = RETAINS.lock();
-    let retains = all.entry(device).or_default();
+    let (_, retains) = all.entry(device).or_default();
     *retains = retains.saturating_sub(1);
     *retains > 0
 }
@@ -67,6 +72,7 @@ unsafe fn end(hook: &Hook, arguments: &Arguments, is_reset: bool) -> u32 {
             let _ = unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_active)) };
             if status == SUCCESS && (is_reset || is_active == 0) {
                 graphs::abandon(device);
+                RETAINS.lock().get(&device).iter().for_each(|&&(context, _)| work::abandon(context));
             }
         });
         status

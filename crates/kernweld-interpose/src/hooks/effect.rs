@@ -19,6 +19,15 @@ pub enum Effect {
     SharesEvent(Place),
     /// It lets something that we do not see reach memory.
     Shares(Shared),
+    Maps(Mapping),
+    /// It makes a stream.
+    Opens,
+    /// It makes an executable of the graph that comes second.
+    Instantiates,
+    /// It gives the executable that comes first other code to run.
+    Changes(Change),
+    /// It destroys or frees what comes first.
+    Ends(Object),
     /// It lets one GPU's kernels reach another's memory.
     Peers,
     /// It may do any of these, on any stream.
@@ -53,7 +62,9 @@ pub enum Job {
     /// It writes, or waits for, this many bytes at the address that follows the stream.
     WriteValue(u8),
     WaitValue(u8),
-    /// It waits for the host or another program, and touches no memory of the GPU's.
+    /// It calls a function on the host.
+    Calls,
+    /// It waits for another program, and touches no memory.
     Waits,
     /// It waits for nothing, and touches no memory that is in use.
     Passes,
@@ -84,6 +95,35 @@ pub enum Place {
 pub enum Shared {
     /// The allocation that holds this address.
     Address(Place),
+    /// The range with the start at this place, and the length at the next.
+    Range(usize),
     /// Wherever this handle of `cuMemCreate`'s is mapped.
     Handle(Place),
+}
+
+/// The calls with which a program maps memory itself.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Mapping {
+    Create,
+    Map,
+    Unmap,
+    Grant,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Change {
+    /// To that of the graph at this place.
+    Graph(usize),
+    /// To what the parameters that come third say, of a kernel node or of any kind.
+    Kernel,
+    Node,
+}
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Object {
+    Stream,
+    Event,
+    Executable,
+    Context,
+    Allocation,
 }

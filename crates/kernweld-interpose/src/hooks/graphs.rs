@@ -1,7 +1,7 @@
 //! The hooks that concern executables. One that is left alone is not in the table, and costs a launch only the look.
 
 use super::streams::{is_capturing, stream_of};
-use super::{Arguments, Hook, SETTINGS, guarded, kernels};
+use super::{Arguments, Hook, SETTINGS, guarded, kernels, work};
 use crate::deputy::Deputy;
 use crate::report::{self, Record};
 use crate::session::{self, Session, current_device};
@@ -9,7 +9,7 @@ use crate::{left_alone, record};
 use cudarc::driver::sys::{CUgraph, CUstream};
 use kernweld_cuda::foreign::{OwnedGraph, captures};
 use kernweld_device::Result;
-use kernweld_exec::{MachineCode, Settings};
+use kernweld_exec::{Admission, MachineCode, Settings};
 use parking_lot::{Mutex, Once, RwLock};
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -80,6 +80,19 @@ pub fn give_up(handle: usize, why: &str) {
     }
     *stage = Stage::LeftAlone;
     forget(handle);
+}
+
+/// Whether the settings and the driver allow any.
+pub fn may_have_plans() -> bool {
+    // SAFETY: it only reads, and does not start the driver.
+    let version = unsafe { kernweld_cuda::get!(cuDriverGetVersion()) };
+    version.is_ok_and(|version| version >= session::OLDEST_VERSION)
+        && READ_SETTINGS.as_ref().is_ok_and(|settings| settings.level != kernweld_compiler::Level::Plain)
+}
+
+/// Marks the ends of our launches, before their streams are given work that may block.
+pub fn settle_records() {
+    SESSIONS.lock().values().for_each(|session| _ = session.gpu.settle_records());
 }
 
 pub fn flush_trace(device: i32) {
@@ -176,7 +189,13 @@ impl Stage {
     ///
     /// # Safety
     /// The program is launching `handle` on `stream`, which is not being captured.
-    unsafe fn launch(&mut self, handle: usize, device: i32, stream: CUstream) -> Option<u32> {
+    unsafe fn launch(
+        &mut self,
+        handle: usize,
+        device: i32,
+        stream: CUstream,
+        admission: Option<&Admission>,
+    ) -> Option<u32> {
         if let Stage::Unread { launches, .. } = self {
             *launches = launches.saturating_add(1);
             if *launches >= READ_AT_LAUNCH && current_device().is_ok_and(|current| current == device) {
@@ -187,7 +206,7 @@ impl Stage {
         let Stage::Read(deputy) = self else { return None };
         DISABLED.get().inspect(|why| deputy.stop(why));
         // SAFETY: the caller's promise.
-        let status = unsafe { deputy.launch(stream) };
+        let status = unsafe { deputy.launch(stream, admission) };
         if let Some(repeats) = deputy.newly_settled_stream() {
             kernels::follow(stream.addr(), repeats);
         }
@@ -203,26 +222,39 @@ impl Stage {
 pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     let (handle, stream) = (arguments[0], stream_of(hook, arguments[1]));
     // SAFETY: the caller's promise.
-    unsafe { record::around_launch(handle, stream, || launch_or_deputise(hook, arguments, stream)) }
+    unsafe {
+        let launch = |admission: Option<&Admission>| launch_or_deputise(hook, arguments, stream, admission);
+        record::around_launch(handle, stream, || work::launch(handle, stream, launch))
+    }
 }
 
 /// # Safety
 /// As for `launch`, on this stream.
-unsafe fn launch_or_deputise(hook: &Hook, arguments: &Arguments, stream: CUstream) -> u32 {
+unsafe fn launch_or_deputise(
+    hook: &Hook,
+    arguments: &Arguments,
+    stream: CUstream,
+    admission: Option<&Admission>,
+) -> u32 {
     let handle = arguments[0];
+    let as_it_is = || {
+        admission.map(|admission| guarded(|| admission.keep_order()));
+        // SAFETY: the caller's promise.
+        unsafe { hook.call(arguments) }
+    };
     // SAFETY: the caller's promise, and a deputy does what the original does.
     unsafe {
         let Some(followed) = find(handle).filter(|_| !captures::any() || !is_capturing(stream)) else {
-            return hook.call(arguments);
+            return as_it_is();
         };
         let mut stage = followed.stage.lock();
-        let launched = guarded(|| stage.launch(handle, followed.device, stream));
+        let launched = guarded(|| stage.launch(handle, followed.device, stream, admission));
         if launched.is_none() {
             guarded(|| *stage = Stage::LeftAlone);
         }
         if matches!(*stage, Stage::LeftAlone) {
             forget(handle);
         }
-        launched.flatten().unwrap_or_else(|| hook.call(arguments))
+        launched.flatten().unwrap_or_else(as_it_is)
     }
 }

@@ -1,6 +1,6 @@
 //! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
 
-use super::{Arguments, Hook, SUCCESS, guarded, survey};
+use super::{Arguments, Hook, SUCCESS, guarded, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
 use kernweld_cuda::foreign::captures;
@@ -50,6 +50,7 @@ pub fn note_change() {
 pub fn before_unloading(handle: usize) {
     note_change();
     MODULES.lock().unloaded(handle);
+    work::forget_unloaded();
 }
 
 /// The program uses something that a launch obeys and a graph may not.

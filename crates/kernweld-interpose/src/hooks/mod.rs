@@ -12,6 +12,7 @@ mod streams;
 mod survey;
 mod table;
 mod trampoline;
+mod work;
 
 pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
 
@@ -22,7 +23,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use table::Row;
 use trampoline::{Route, Slot};
 
@@ -70,7 +71,9 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     }
     IS_INSIDE.set(true);
     let route = if hook.row.effect == Effect::Unknown {
-        tracing::info!("the program calls {}, which kernweld does not know", hook.name);
+        work::lose_sight(&hook.name);
+        // SAFETY: the caller's promise.
+        unsafe { &*slot }.straight.store(hook.real, Release);
         onward
     } else {
         // SAFETY: the caller's promise.
@@ -104,7 +107,7 @@ impl Hook {
         // SAFETY: the caller's promise, and each part is written for its row's functions.
         unsafe {
             before.map(|before| guarded(|| before(arguments)));
-            let status = instead.unwrap_or(Hook::call)(self, arguments);
+            let status = work::around(self, arguments, || instead.unwrap_or(Hook::call)(self, arguments));
             after.filter(|_| status == SUCCESS).map(|after| guarded(|| after(arguments)));
             status
         }

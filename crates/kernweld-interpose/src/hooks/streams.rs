@@ -1,11 +1,11 @@
 //! The hooks that concern streams and their captures.
 
-use super::graphs::for_each_deputy;
-use super::{Arguments, Hook, SUCCESS, guarded, kernels};
-use crate::deputy::{Deputy, PER_THREAD_STREAM};
+use super::graphs::{for_each_deputy, settle_records};
+use super::{Arguments, Hook, SUCCESS, guarded, kernels, work};
+use crate::deputy::Deputy;
 use cudarc::driver::sys::CUstream;
 use kernweld_cuda::call;
-use kernweld_cuda::foreign::captures;
+use kernweld_cuda::foreign::{PER_THREAD_STREAM, captures};
 
 pub fn stream_of(hook: &Hook, argument: usize) -> CUstream {
     (if argument == 0 && hook.per_thread { PER_THREAD_STREAM } else { argument }) as CUstream
@@ -21,6 +21,7 @@ pub unsafe fn is_capturing(stream: CUstream) -> bool {
 
 pub fn before_destroying(stream: CUstream) {
     kernels::forget_stream(stream.addr());
+    settle_records();
     for_each_deputy(|deputy| deputy.before_stream_is_destroyed(stream));
 }
 
@@ -30,7 +31,11 @@ pub unsafe fn begin_capture(hook: &Hook, arguments: &Arguments) -> u32 {
     // Any other stream may join the capture later, or be forbidden during it. So launches so far are marked now, and
     // later ones mark themselves.
     captures::begin();
-    guarded(|| for_each_deputy(Deputy::mark_last_launch));
+    guarded(|| {
+        for_each_deputy(Deputy::mark_last_launch);
+        settle_records();
+        work::mark_launches();
+    });
     // SAFETY: the caller's promise.
     let status = unsafe { hook.call(arguments) };
     if status != SUCCESS {

@@ -9,15 +9,13 @@ use crate::image::Image;
 use crate::modules::MODULES;
 use crate::session::{Session, current_device};
 use crate::{left_alone, params};
-use cudarc::driver::sys::{self, CUlaunchAttributeID, CUlaunchConfig, CUstream};
+use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
-use kernweld_cuda::get;
 use kernweld_device::{Device, Launch, LaunchAttributes, Queue, Result};
 use kernweld_exec::{KernelSummary, SingleKernel};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -126,12 +124,8 @@ unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> 
 /// The program is launching this function, or this kernel of a library.
 unsafe fn follow(handle: usize) -> Result<Followed> {
     let session = graphs::session(current_device()?)?;
-    let kernel: sys::CUkernel = if MODULES.lock().is_kernel(handle) { handle as _ } else { null_mut() };
     // SAFETY: the caller's promise.
-    let function = unsafe {
-        let function = if kernel.is_null() { handle as _ } else { get!(cuKernelGetFunction(kernel))? };
-        Function::new(null_mut(), function, kernel, session.gpu.info().target.sm.unwrap_or(0))?
-    };
+    let function = unsafe { Function::of_launch(handle, session.gpu.info().target.sm.unwrap_or(0))? };
     let image = function.image(&mut |function| MODULES.lock().find(function)).map_err(left_alone)?;
     let (kernel, layout) = session.kernels.get(&session, &function, image.clone()).map_err(left_alone)?;
     Ok(Followed { kernel: SingleKernel::new(&session.engine, kernel), session, image, layout })

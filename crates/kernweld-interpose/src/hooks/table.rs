@@ -3,7 +3,7 @@
 //! A function that is not here is taken to do anything. A name stands for its per-thread form too. If nothing of ours
 //! reads a function's arguments, its name stands for all its revisions; otherwise each is listed, as in `_v2`.
 
-use super::effect::{Effect, Effect::*, Finished, Job, Job::*, On, Place::*, Shared};
+use super::effect::{Change, Effect, Effect::*, Finished, Job, Job::*, Mapping, Object, On, Place::*, Shared};
 use super::{Arguments, Hook, contexts, graphs, kernels, lookup, streams, survey};
 use crate::modules::Event::{LibraryKernel, LibraryKernels, LibraryModule, LoadData, LoadFile};
 use crate::{memory, record};
@@ -104,7 +104,7 @@ static WORK: &[Row] = &[
     on_default("cuLaunch cuLaunchGrid", Kernel(0)),
     row("cuGraphLaunch", Launches).instead(graphs::launch),
     on("cuGraphUpload", 1, Passes),
-    on("cuLaunchHostFunc cuStreamAddCallback", 0, Waits),
+    on("cuLaunchHostFunc cuStreamAddCallback", 0, Calls),
 
     on_default("cuMemcpy cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoD_v2", LINEAR),
     on("cuMemcpyAsync cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2", 3, LINEAR),
@@ -167,12 +167,14 @@ static ORDER: &[Row] = &[
     row("cuCtxSynchronize_v2", Finds(Finished::Context(Some(0)))),
     row("cuIpcGetEventHandle cuCtxRecordEvent cuGreenCtxRecordEvent", SharesEvent(Argument(1))),
     row("cuIpcOpenEventHandle cuEventCreateFromEGLSync", SharesEvent(Result)),
-    row("cuEventElapsedTime cuEventDestroy", Observes),
+    row("cuEventElapsedTime", Observes),
+    row("cuEventDestroy cuEventDestroy_v2", Ends(Object::Event)),
 
+    row("cuStreamCreate cuStreamCreateWithPriority", Opens),
     row("cuStreamBeginCapture cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph", Observes)
         .instead(streams::begin_capture),
     row("cuStreamEndCapture", Observes).instead(streams::end_capture),
-    row("cuStreamDestroy cuStreamDestroy_v2", Observes).before(|it| streams::before_destroying(it[0] as _)),
+    row("cuStreamDestroy cuStreamDestroy_v2", Ends(Object::Stream)).before(|it| streams::before_destroying(it[0] as _)),
     // A plain launch obeys these, and a graph may not.
     row("cuStreamSetAttribute cuStreamCopyAttributes cuModuleGetTexRef cuModuleGetSurfRef", Observes)
         .before(|_| kernels::stop()),
@@ -180,23 +182,26 @@ static ORDER: &[Row] = &[
 
 #[rustfmt::skip]
 static MEMORY: &[Row] = &[
-    row("cuMemFree cuMemFree_v2", Observes).instead(free).after(|it| memory::note_free(it[0] as u64)),
+    row("cuMemFree cuMemFree_v2", Ends(Object::Allocation)).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemFreeAsync", 1, Passes).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemAllocAsync", 2, Passes),
     on("cuMemAllocFromPoolAsync", 3, Passes),
-    row("cuMemFreeHost cuMemHostUnregister cuIpcCloseMemHandle", Observes).instead(free).after(|_| memory::note_change()),
-    row("cuMemUnmap", Observes).instead(free).after(|_| memory::note_change()),
-    row("cuMemCreate", Nothing),
-    row("cuMemMap", Observes),
+    row("cuMemFreeHost cuMemHostUnregister cuIpcCloseMemHandle", Ends(Object::Allocation))
+        .instead(free).after(|_| memory::note_change()),
+    row("cuMemUnmap", Maps(Mapping::Unmap)).instead(free).after(|_| memory::note_change()),
+    row("cuMemCreate", Maps(Mapping::Create)),
+    row("cuMemMap", Maps(Mapping::Map)),
     row("cuMemRelease", Observes),
-    row("cuMemSetAccess", Observes),
+    row("cuMemSetAccess", Maps(Mapping::Grant)),
     row("cuMemPoolSetAccess cuCtxEnablePeerAccess", Peers),
 
-    row("cuIpcGetMemHandle cuMemPoolExportPointer cuMemGetHandleForAddressRange", Shares(Shared::Address(Argument(1)))),
+    row("cuIpcGetMemHandle cuMemPoolExportPointer", Shares(Shared::Address(Argument(1)))),
+    row("cuMemGetHandleForAddressRange", Shares(Shared::Range(1))),
     row("cuIpcOpenMemHandle cuIpcOpenMemHandle_v2 cuMemPoolImportPointer cuExternalMemoryGetMappedBuffer",
         Shares(Shared::Address(Result))),
     // Its one attribute is for memory that a network card or the host is about to map.
-    row("cuPointerSetAttribute cuMulticastBindAddr", Shares(Shared::Address(Argument(2)))),
+    row("cuPointerSetAttribute", Shares(Shared::Address(Argument(2)))),
+    row("cuMulticastBindAddr", Shares(Shared::Range(2))),
     row("cuMemExportToShareableHandle", Shares(Shared::Handle(Argument(1)))),
     row("cuMulticastBindMem", Shares(Shared::Handle(Argument(2)))),
     row("cuMemImportFromShareableHandle cuMulticastCreate", Shares(Shared::Handle(Result))),
@@ -204,13 +209,13 @@ static MEMORY: &[Row] = &[
 
 #[rustfmt::skip]
 static GRAPHS: &[Row] = &[
-    row("cuGraphInstantiate cuGraphInstantiate_v2 cuGraphInstantiateWithFlags cuGraphInstantiateWithParams", Observes)
+    row("cuGraphInstantiate cuGraphInstantiate_v2 cuGraphInstantiateWithFlags cuGraphInstantiateWithParams", Instantiates)
         .after(instantiated),
-    row("cuGraphExecDestroy", Observes).before(|it| graphs::destroyed(it[0])),
-    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Observes).after(updated),
-    row("cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2", Observes).after(updated),
-    row("cuGraphExecNodeSetParams", Observes).after(updated),
-    row("cuGraphExecChildGraphNodeSetParams", Observes).after(updated),
+    row("cuGraphExecDestroy", Ends(Object::Executable)).before(|it| graphs::destroyed(it[0])),
+    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Changes(Change::Graph(1))).after(updated),
+    row("cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).after(updated),
+    row("cuGraphExecNodeSetParams", Changes(Change::Node)).after(updated),
+    row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).after(updated),
     row("cuGraphExecMemcpyNodeSetParams", Observes).after(updated),
     row("cuGraphExecMemsetNodeSetParams", Observes).after(updated),
     row("cuGraphExecEventRecordNodeSetEvent", SharesEvent(Argument(2))).after(updated),
@@ -227,10 +232,10 @@ static GRAPHS: &[Row] = &[
 static CODE_AND_CONTEXTS: &[Row] = &[
     row("cuGetProcAddress cuGetProcAddress_v2", Nothing).instead(lookup::get_proc_address),
     row("cuInit", Nothing).after(|_| contexts::initialised()),
-    row("cuDevicePrimaryCtxRetain", Nothing).after(|it| contexts::retained(it[1] as i32)),
+    row("cuDevicePrimaryCtxRetain", Nothing).after(contexts::retained),
     row("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2", Observes).instead(contexts::release),
     row("cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2", Observes).instead(contexts::reset),
-    row("cuCtxDestroy cuCtxDetach cuGreenCtxDestroy", Observes),
+    row("cuCtxDestroy cuCtxDestroy_v2 cuCtxDetach", Ends(Object::Context)),
 
     row("cuModuleLoadData cuModuleLoadFatBinary", Observes).instead(code!(LoadData(None))),
     row("cuModuleLoadDataEx", Observes).instead(code!(LoadData(Some([2, 3, 4])))),

@@ -127,6 +127,9 @@ impl fmt::Display for Entry {
         if *runs > 0 {
             write!(out, "; {fused_runs} of {runs} runs fused")?;
         }
+        for (cause, count) in &self.summary.kept_order {
+            write!(out, "\n  {} kept the graph's order, as {cause}", counted(*count as usize, "run", "runs"))?;
+        }
         let reasons = self.nodes.iter().flat_map(|nodes| reasons(nodes, &self.summary));
         reasons.into_iter().try_for_each(|why| write!(out, "\n  {why}"))
     }

@@ -87,3 +87,9 @@ pub fn generated_ptx(executable: &Executable) -> Vec<Arc<str>> {
 pub fn finish_compiling(executable: &Executable) {
     executable.state.lock().all_plans().for_each(|plans| plans.finish_compiling());
 }
+
+/// How many launches have run a fused plan, and how many have kept their order in its place for each cause.
+pub fn launch_counts(executable: &Executable) -> (u64, Vec<(kernweld_exec::Cause, u64)>) {
+    let summary = executable.state.lock().plans.summary();
+    (summary.fused_runs, summary.kept_order.into_iter().collect())
+}

@@ -9,7 +9,7 @@ mod stale;
 mod update;
 
 pub use explanation::Explanation;
-pub use inspect::{executable_operation, finish_compiling, generated_ptx};
+pub use inspect::{executable_operation, finish_compiling, generated_ptx, launch_counts};
 pub(crate) use nodes::{Slot, Slots, expand};
 pub(crate) use stale::{Cleared, check_not_stale};
 
@@ -19,6 +19,7 @@ use crate::memory::Step;
 use crate::operation::{Action, Name, Side, Stored};
 use crate::stream::{Lane, check_may_await};
 use crate::{Completion, Device, ErrorKind, Graph, Operation, Result, Stream};
+use kernweld_exec::{Admission, Launches};
 use kernweld_graph::{Expansion, Payload, Scope};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -76,6 +77,7 @@ struct State {
     /// How many nodes copy to ordinary host memory.
     pageable_results: usize,
     last_lane: Option<Arc<Lane>>,
+    launches: Arc<Launches>,
 }
 
 impl State {
@@ -96,9 +98,11 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
     let (claim, shape) = (graph.claim()?, graph.dag()?);
     let (flat, expansion, slots) = expand(graph, &shape)?;
     let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
+    let launches = Launches::new();
     for (node, Slot { operation, .. }) in (0..).zip(&slots) {
         operation.check_device(device)?;
         watch.include(node, operation);
+        operation.add_conduct(&launches.conduct);
         if let Action::Kernel(kernel, launch) = operation.action() {
             kernels.entry(launch.kernel).or_insert_with(|| kernel.entry().loaded.clone());
         }
@@ -122,8 +126,17 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
 
     let mut kept = Vec::new();
     gather_kept(&shape, Scope::WHOLE, &mut kept);
-    let state =
-        Mutex::new(State { plans, bodies, users: None, watch, memory_steps, kept, pageable_results, last_lane: None });
+    let state = Mutex::new(State {
+        plans,
+        bodies,
+        users: None,
+        watch,
+        memory_steps,
+        kept,
+        pageable_results,
+        last_lane: None,
+        launches,
+    });
     let (device, source) = (device.clone(), graph.site.clone());
     let executable = Executable { device, source, shape, expansion, slots, state, auto_free, _claim: claim };
     executable.draw_if_asked();
@@ -173,16 +186,22 @@ impl Executable {
             state.last_lane = Some(stream.lane.clone());
         }
         let checked = self.device.0.checker.as_ref().map(|checker| (checker, state.plans.namer().clone()));
-        stream.enqueue(call, |queue| {
+        stream.enqueue_unseen(call, |queue| {
+            let admission = &Admission::new(&stream.lane.track, &state.launches);
+            if !state.bodies.is_empty() {
+                state.plans.admit_with_bodies(admission, queue);
+            }
             // SAFETY: the operations keep their memory alive, or whoever made them promised that it is.
             unsafe {
-                state.plans.launch(queue, &mut |node, queue| {
+                state.plans.launch(queue, Some(admission), &mut |node, queue| {
                     let (operation, body) = (&slots[node as usize].operation, state.bodies.get_mut(&node));
                     if let Some((checker, namer)) = &checked {
                         crate::check::announce(checker, &**queue, (namer, node), operation, body.as_deref())?;
                     }
                     match body {
-                        Some(body) => body.launch(queue, &mut |_, _| unreachable!("a body has no host or event nodes")),
+                        Some(body) => body.launch(queue, Some(admission), &mut |_, _| {
+                            unreachable!("a body has no host or event nodes")
+                        }),
                         None => operation.enqueue(&**queue),
                     }
                 })

@@ -38,7 +38,7 @@ pub unsafe fn free_async(stream: &Stream, address: u64) -> Result<()> {
     if capture_info(stream)?.is_some() {
         return stream.submit(&graph_free(device, address)?);
     }
-    stream.enqueue("freeing memory", |_| Ok(()))?;
+    stream.enqueue_unseen("freeing memory", |_| Ok(()))?;
     let disowned = device.disown(address)?;
     crate::check::freed_in_order(stream, address)?;
     match disowned {

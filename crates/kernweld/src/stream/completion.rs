@@ -29,7 +29,7 @@ pub(crate) fn when_reached(stream: &Stream, then: impl FnOnce(bool) + Send + 'st
         once.call(true);
         Ok(())
     };
-    stream.enqueue("awaiting a stream", |queue| queue.call(Arc::new(callback)))
+    stream.enqueue_unseen("awaiting a stream", |queue| queue.call(Arc::new(callback)))
 }
 
 pub(crate) fn check_may_await(stream: &Stream) -> Result<()> {

@@ -3,12 +3,14 @@
 //! Each lane counts what it is given. Comparing counts shows when an ordering is needed, so a program that stays on one
 //! stream pays a few atomic loads for it, and no driver call.
 
+use super::watch::QueueLine;
 use crate::device::unique_id;
 use crate::error::Lift;
 use crate::janitor::{Parcel, drop_after, later};
 use crate::memory::Block;
 use crate::{Error, Result, StreamOptions};
 use kernweld_device::{Device, Event, Queue};
+use kernweld_exec::{Home, Kin, Ledger, Track};
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -19,6 +21,7 @@ pub(crate) struct Lane {
     pub id: u64,
     pub options: StreamOptions,
     pub queue: Arc<dyn Queue>,
+    pub track: Track,
     backend: Arc<dyn Device>,
     /// Recorded when another lane must follow this one. A later record by another thread only waits for more.
     marker: Arc<dyn Event>,
@@ -37,10 +40,31 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    fn new(backend: &Arc<dyn Device>, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
+    fn new(
+        backend: &Arc<dyn Device>,
+        ledger: &Arc<Ledger>,
+        queue: Arc<dyn Queue>,
+        options: StreamOptions,
+        kin: Kin,
+    ) -> Result<Arc<Lane>> {
+        let line = QueueLine { backend: backend.clone(), queue: queue.clone(), probe: Mutex::default() };
+        let track = ledger.open(line, Home::default(), kin);
         let (id, marker, backend) = (unique_id(), backend.event(false).lift()?, backend.clone());
         let (given, done, followed, follows, closed, spares) = Default::default();
-        Ok(Arc::new(Lane { id, options, queue, backend, marker, given, done, followed, follows, closed, spares }))
+        Ok(Arc::new(Lane {
+            id,
+            options,
+            queue,
+            track,
+            backend,
+            marker,
+            given,
+            done,
+            followed,
+            follows,
+            closed,
+            spares,
+        }))
     }
 
     pub fn count_work(&self) {
@@ -52,16 +76,18 @@ impl Lane {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        let given = self.given.load(Acquire);
+        let (given, now) = (self.given.load(Acquire), self.track.now());
         self.queue.synchronize().lift()?;
         self.done.fetch_max(given, AcqRel);
+        self.track.ledger().reached(&now);
         Ok(())
     }
 
     fn is_idle(&self) -> Result<bool> {
-        let given = self.given.load(Acquire);
+        let (given, now) = (self.given.load(Acquire), self.track.now());
         let idle = self.queue.is_idle().lift()?;
         if idle {
+            self.track.ledger().reached(&now);
             self.done.fetch_max(given, AcqRel);
         }
         Ok(idle)
@@ -117,8 +143,13 @@ pub(crate) struct Lanes {
 
 impl Lanes {
     pub fn new(backend: &Arc<dyn Device>) -> Result<Lanes> {
-        let default = Lane::new(backend, backend.queue(0).lift()?, StreamOptions::default())?;
+        let default =
+            Lane::new(backend, &Arc::default(), backend.queue(0).lift()?, StreamOptions::default(), Kin::Default)?;
         Ok(Lanes { default, others: RwLock::default(), transfers: OnceLock::new(), unreported: Mutex::default() })
+    }
+
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        self.default.track.ledger()
     }
 
     /// A lane for work that is always waited for, and so needs no listing.
@@ -126,12 +157,19 @@ impl Lanes {
         if let Some(lane) = self.transfers.get() {
             return Ok(lane.clone());
         }
-        let lane = Lane::new(backend, backend.queue(0).lift()?, StreamOptions { blocking: false, priority: 0 })?;
+        let lane = Lane::new(
+            backend,
+            self.ledger(),
+            backend.queue(0).lift()?,
+            StreamOptions { blocking: false, priority: 0 },
+            Kin::Private,
+        )?;
         Ok(self.transfers.get_or_init(|| lane).clone())
     }
 
     pub fn open(&self, backend: &Arc<dyn Device>, queue: Arc<dyn Queue>, options: StreamOptions) -> Result<Arc<Lane>> {
-        let lane = Lane::new(backend, queue, options)?;
+        let kin = if options.blocking { Kin::Blocking } else { Kin::None };
+        let lane = Lane::new(backend, self.ledger(), queue, options, kin)?;
         let listed = self.others();
         let finished: Vec<_> = listed.iter().filter(|lane| self.is_finished(lane)).map(|lane| lane.id).collect();
         let mut others = self.others.write();

@@ -4,6 +4,7 @@ mod capture;
 mod completion;
 mod lanes;
 mod rules;
+mod watch;
 
 pub use capture::{CaptureInfo, CaptureMode, begin_capture_into, capture_info, update_capture_dependencies};
 pub(crate) use capture::{Captures, Mark};
@@ -17,6 +18,7 @@ use crate::executable::check_not_stale;
 use crate::operation::{Action, Side};
 use crate::{Device, Event, Operation, Result};
 use kernweld_device::Queue;
+use kernweld_exec::Item;
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -133,6 +135,9 @@ impl Stream {
         check_not_stale(&self.device, operation)?;
         let call = "submitting work";
         match *operation.action() {
+            Action::Record(ref event) => self.queue_record(call, event),
+            Action::Wait(ref event) => self.queue_wait(call, event),
+            Action::Empty => self.enqueue_unseen(call, |_| Ok(())),
             Action::Child(_) | Action::Memory(_) | Action::Conditional(_) => {
                 refuse!(Unsupported, "`{}` runs only in a graph: add it to one, or capture it", operation.kind())
             }
@@ -143,15 +148,15 @@ impl Stream {
             {
                 let (from, bytes) = (transfer.from.address as *const u8, transfer.extent.row_bytes as usize);
                 // SAFETY: whoever made the operation promised that both sides are live when it runs.
-                self.enqueue(call, |queue| unsafe {
+                self.enqueue(call, operation.item(), |queue| unsafe {
                     queue.upload(transfer.to.address, std::slice::from_raw_parts(from, bytes))
                 })
             }
             Action::Copy { to: Side::Pageable, .. } | Action::Copy { from: Side::Pageable, .. } => {
-                self.enqueue(call, |queue| operation.enqueue(&**queue))?;
+                self.enqueue(call, operation.item(), |queue| operation.enqueue(&**queue))?;
                 self.wait_for_own_work()
             }
-            _ => self.enqueue(call, |queue| operation.enqueue(&**queue)),
+            _ => self.enqueue(call, operation.item(), |queue| operation.enqueue(&**queue)),
         }
     }
 
@@ -161,7 +166,14 @@ impl Stream {
         if self.device.0.captures.record(self, event)? {
             return Ok(());
         }
-        self.enqueue("recording an event", |queue| event.record_on(&**queue))
+        self.queue_record("recording an event", event)
+    }
+
+    fn queue_record(&self, call: &str, event: &Event) -> Result<()> {
+        self.enqueue_unseen(call, |queue| {
+            let ticket = self.lane.track.begin(Item::default());
+            event.record_at(&**queue, || ticket.end())
+        })
     }
 
     /// Makes later work wait for the latest record of `event`. If that was in a capture, this stream joins it.
@@ -170,7 +182,12 @@ impl Stream {
         if self.device.0.captures.wait(self, event)? {
             return Ok(());
         }
-        self.enqueue("waiting for an event", |queue| queue.wait(&event.0.raw))
+        self.queue_wait("waiting for an event", event)
+    }
+
+    fn queue_wait(&self, call: &str, event: &Event) -> Result<()> {
+        let item = Item { after: Some(&event.moment()), ..Item::default() };
+        self.enqueue(call, item, |queue| queue.wait(&event.0.raw))
     }
 
     /// Waits for the work queued so far, and returns the first fault in it.
@@ -189,8 +206,21 @@ impl Stream {
         self.device.0.lanes.is_default(&self.lane)
     }
 
-    /// The one way in which work reaches a stream's queue.
+    /// Like `enqueue_unseen`, and tells the ledger.
     pub(crate) fn enqueue(
+        &self,
+        call: &str,
+        item: Item,
+        work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
+    ) -> Result<()> {
+        self.enqueue_unseen(call, |queue| {
+            let _ticket = self.lane.track.begin(item);
+            work(queue)
+        })
+    }
+
+    /// The one way in which work reaches a stream's queue. If it touches memory or can block, it tells the ledger itself.
+    pub(crate) fn enqueue_unseen(
         &self,
         call: &str,
         work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
@@ -227,7 +257,7 @@ pub fn run_now(stream: &Stream, operation: &Operation) -> Result<()> {
         // Staging would only copy the bytes once more.
         Action::Copy { .. } => {
             operation.check_device(&stream.device).and(check_not_stale(&stream.device, operation))?;
-            stream.enqueue("a blocking copy", |queue| operation.enqueue(&**queue))?;
+            stream.enqueue("a blocking copy", operation.item(), |queue| operation.enqueue(&**queue))?;
         }
         _ => stream.submit(operation)?,
     }
@@ -255,4 +285,9 @@ pub fn stream_id(stream: &Stream) -> u64 {
 /// The options that a stream has, its priority clamped.
 pub fn stream_options(stream: &Stream) -> StreamOptions {
     stream.lane.options
+}
+
+/// For tests: with `false`, every launch runs its plan whatever may be watching, and nothing waits for one.
+pub fn set_watching(device: &Device, is_watching: bool) {
+    device.0.lanes.ledger().set_watching(is_watching);
 }

@@ -21,3 +21,4 @@ mod settings;
 mod streams;
 mod typed;
 mod validation;
+mod watchers;

@@ -145,6 +145,7 @@ CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void *
      })
 
 CALL(cuStreamCreateWithPriority, (CUstream *out, unsigned, int), *out = new CUstream_st{})
+CALL(cuStreamGetFlags, (CUstream, unsigned *out), *out = CU_STREAM_NON_BLOCKING)
 CALL(cuStreamDestroy, (CUstream))
 CALL(cuStreamGetCtx, (CUstream, CUcontext *out), *out = context)
 CALL(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode), stream->is_capturing = true, captures++)

@@ -1,0 +1,166 @@
+//! Whether a kernel or a graph can block: whether it may wait for something that is submitted after it.
+
+use crate::background::COMPILES;
+use crate::source::{Code, blocking_of};
+use crate::{Engine, Origin};
+use kernweld_compiler::Kernel;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+/// What is not known to be harmless is taken to block until it has been submitted this often.
+pub(super) const PROBATION: u32 = 4;
+
+const UNREAD: u8 = u8::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blocking {
+    Never,
+    /// Nothing shows that it waits, and nothing proves that it does not.
+    Unlikely,
+    Likely,
+}
+
+pub struct Conduct {
+    /// A kernel's name, or words for anything else.
+    name: Arc<str>,
+    /// A [`Blocking`], once it is known for all that it holds.
+    blocking: AtomicU8,
+    /// A kernel's, until someone takes it to read.
+    code: Mutex<Option<Code>>,
+    /// A graph's, by their addresses.
+    parts: Mutex<FxHashMap<usize, Arc<Conduct>>>,
+    uses: AtomicU32,
+}
+
+macro_rules! known {
+    ($($function:ident: $blocking:ident, $name:literal;)*) => {$(
+        pub fn $function() -> &'static Arc<Conduct> {
+            static IT: LazyLock<Arc<Conduct>> = LazyLock::new(|| Conduct::known($name, Blocking::$blocking));
+            &IT
+        }
+    )*};
+}
+
+impl Conduct {
+    known! {
+        host_function: Likely, "a host function";
+        wait: Likely, "a wait for a value, a semaphore or an outside event";
+        host_node: Unlikely, "a host node";
+        event_node: Unlikely, "a node that waits for an event";
+        conditional_node: Unlikely, "a conditional node";
+        unknown: Unlikely, "work that cannot be read";
+    }
+
+    fn new(name: &str, blocking: u8, code: Option<Code>) -> Arc<Conduct> {
+        let (parts, uses) = Default::default();
+        Arc::new(Conduct { name: name.into(), blocking: blocking.into(), code: code.into(), parts, uses })
+    }
+
+    pub fn known(name: &str, blocking: Blocking) -> Arc<Conduct> {
+        Conduct::new(name, blocking as u8, None)
+    }
+
+    /// Its code is read only if a decision comes to depend on it.
+    pub fn of_ptx(kernel: Arc<Kernel>) -> Arc<Conduct> {
+        Conduct::new(&kernel.name.clone(), UNREAD, Some(Code::Ptx(kernel)))
+    }
+
+    pub fn of_foreign(name: &str, origin: impl Origin + 'static) -> Arc<Conduct> {
+        Conduct::new(name, UNREAD, Some(Code::Foreign(Box::new(origin))))
+    }
+
+    /// That of a graph with no nodes yet.
+    pub fn of_graph() -> Arc<Conduct> {
+        Conduct::known("a graph", Blocking::Never)
+    }
+
+    /// Adds what one of a graph's nodes does, or has come to do. What it did before stays.
+    pub fn include(&self, part: &Arc<Conduct>) {
+        if !part.is_harmless() {
+            let mut parts = self.parts.lock();
+            parts.entry(Arc::as_ptr(part).addr()).or_insert_with(|| {
+                self.blocking.store(UNREAD, Relaxed);
+                part.clone()
+            });
+        }
+    }
+
+    #[inline]
+    pub fn is_harmless(&self) -> bool {
+        self.blocking.load(Relaxed) == Blocking::Never as u8
+    }
+
+    /// Only under the ledger's lock.
+    pub(super) fn count_use(&self) {
+        self.uses.store(self.uses.load(Relaxed).saturating_add(1), Relaxed);
+    }
+
+    /// What is known so far. Machine code that has yet to be read is added to `unread`.
+    fn known_so_far(&self, unread: &mut Vec<(Arc<Conduct>, Code)>) -> Option<Blocking> {
+        let settled = [Blocking::Never, Blocking::Unlikely, Blocking::Likely];
+        if let Some(&blocking) = settled.get(self.blocking.load(Relaxed) as usize) {
+            return Some(blocking);
+        }
+        let parts = self.parts.lock();
+        let each: Vec<_> = parts.values().map(|part| part.read_or_ask(unread)).collect();
+        let worst = each.iter().copied().max().flatten();
+        worst.filter(|&worst| worst == Blocking::Likely || !each.contains(&None)).inspect(|&worst| self.settle(worst))
+    }
+
+    fn read_or_ask(self: &Arc<Conduct>, unread: &mut Vec<(Arc<Conduct>, Code)>) -> Option<Blocking> {
+        if self.blocking.load(Relaxed) == UNREAD {
+            unread.extend(self.code.lock().take().map(|code| (self.clone(), code)));
+        }
+        self.known_so_far(unread)
+    }
+
+    fn settle(&self, blocking: Blocking) {
+        self.blocking.store(blocking as u8, Relaxed);
+    }
+
+    /// How it is to be treated now. Where no newcomer can come, there is nothing to learn by waiting.
+    pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
+        match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Unlikely) {
+            Blocking::Unlikely if !is_alone && self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
+            blocking => blocking,
+        }
+    }
+
+    /// The name of what in it is the most likely to block.
+    pub(super) fn culprit(&self) -> Arc<str> {
+        let rank = |part: &&Arc<Conduct>| {
+            let blocking = part.blocking.load(Relaxed);
+            (blocking == Blocking::Likely as u8, blocking, part.name.clone())
+        };
+        self.parts.lock().values().max_by_key(rank).map_or(self.name.clone(), |part| part.culprit())
+    }
+}
+
+/// Kernels that a decision has wanted to know about. Whoever has them must read them.
+#[derive(Default)]
+pub(super) struct Unread(Vec<(Arc<Conduct>, Code)>);
+
+impl Unread {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// PTX is quick to read, and machine code is left to another thread.
+    pub fn read(self, engine: &Arc<Engine>) {
+        let is_now = engine.settings.waits() || self.0.iter().all(|(_, code)| matches!(code, Code::Ptx(_)));
+        let engine = engine.clone();
+        let read = move || {
+            let codes = Vec::from_iter(self.0.iter().map(|(conduct, code)| (&*conduct.name, code)));
+            for ((conduct, _), blocking) in self.0.iter().zip(blocking_of(&engine.cache, &codes)) {
+                if blocking != Blocking::Never {
+                    tracing::info!("{blocking:?} to block: {}", crate::demangled(&conduct.name));
+                }
+                conduct.settle(blocking);
+            }
+        };
+        if is_now { read() } else { COMPILES.after(Duration::ZERO, read) }
+    }
+}

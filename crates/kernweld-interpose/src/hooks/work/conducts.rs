@@ -1,0 +1,203 @@
+//! Whether each of the program's kernels and executables can block.
+
+use super::super::effect::Change;
+use super::{Arguments, events};
+use crate::function::Function;
+use crate::image::{Image, VENDOR_CODE};
+use crate::library::COMMUNICATORS;
+use crate::listing::MOST_NESTING;
+use crate::modules::MODULES;
+use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUgraphNodeType::*};
+use kernweld_compiler::Kernel;
+use kernweld_cuda::{call, get};
+use kernweld_device::Result;
+use kernweld_exec::{Blocking, Conduct, Cubin, Launches, Origin};
+use parking_lot::RwLock;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+type ByHandle<T> = RwLock<FxHashMap<usize, T>>;
+
+/// Each with its image, if that is known.
+static FUNCTIONS: ByHandle<(Arc<Conduct>, Option<Arc<Image>>)> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+static EXECUTABLES: ByHandle<Arc<Launches>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// A kernel's code, which can be read even after its module has been unloaded.
+struct Loaded {
+    image: Arc<Image>,
+    name: String,
+    arch: u32,
+    binary: u32,
+    sm: u32,
+}
+
+impl Origin for Loaded {
+    fn cubin(&self) -> std::result::Result<Cubin, String> {
+        Ok(self.image.cubin(&self.name, self.binary, self.sm)?)
+    }
+
+    fn variable(&self, _: &str) -> Option<u64> {
+        None
+    }
+
+    fn ptx(&self) -> std::result::Result<Kernel, String> {
+        Ok(Kernel::new(self.image.ptx(&self.name, self.arch, self.sm)?, self.name.as_str().into(), Arc::default()))
+    }
+}
+
+/// `None` if it cannot block.
+///
+/// # Safety
+/// The program is launching this function, or this kernel of a library.
+#[inline]
+pub unsafe fn of_function(handle: usize) -> Option<Arc<Conduct>> {
+    let unless_harmless = |conduct: &Arc<Conduct>| (!conduct.is_harmless()).then(|| conduct.clone());
+    if let Some((conduct, _)) = FUNCTIONS.read().get(&handle) {
+        return unless_harmless(conduct);
+    }
+    // SAFETY: the caller's promise.
+    let Ok(described) = (unsafe { describe(handle) }) else { return Some(Conduct::unknown().clone()) };
+    unless_harmless(&FUNCTIONS.write().entry(handle).or_insert(described).0)
+}
+
+/// # Safety
+/// As for [`of_function`].
+#[cold]
+unsafe fn describe(handle: usize) -> Result<(Arc<Conduct>, Option<Arc<Image>>)> {
+    // SAFETY: the caller's promise.
+    let function = unsafe {
+        let sm = kernweld_cuda::target_of(get!(cuCtxGetDevice())?)?.sm.unwrap_or(0);
+        Function::of_launch(handle, sm)?
+    };
+    let found = MODULES.lock().find(&function);
+    let Function { name, arch, binary, sm, .. } = &function;
+    let conduct = match function.image(&mut |_| found.clone()) {
+        Ok(image) => {
+            Conduct::of_foreign(name, Loaded { image, name: name.clone(), arch: *arch, binary: *binary, sm: *sm })
+        }
+        Err(why) if !why.contains(VENDOR_CODE) => Conduct::known(name, Blocking::Unlikely),
+        Err(why) => {
+            let names = format!("{name} {why}").to_lowercase();
+            let communicates = COMMUNICATORS.iter().any(|mark| names.contains(mark));
+            Conduct::known(name, if communicates { Blocking::Likely } else { Blocking::Never })
+        }
+    };
+    Ok((conduct, found.ok()))
+}
+
+/// Their handles may be given out again.
+pub fn forget_unloaded() {
+    FUNCTIONS.write().retain(|_, (_, image)| image.as_ref().is_some_and(|image| !*image.is_unloaded.read()));
+}
+
+pub fn forget_functions() {
+    FUNCTIONS.write().clear();
+}
+
+pub fn of_executable(handle: usize) -> Option<Arc<Launches>> {
+    EXECUTABLES.read().get(&handle).cloned()
+}
+
+pub fn forget_executable(handle: usize) {
+    EXECUTABLES.write().remove(&handle);
+}
+
+/// # Safety
+/// The driver has just instantiated `graph` as `handle`.
+pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
+    let launches = Launches::new();
+    // SAFETY: the caller's promise.
+    unsafe { include_graph(&launches.conduct, graph, 0) };
+    EXECUTABLES.write().insert(handle, launches);
+}
+
+/// # Safety
+/// A call that makes this change has just succeeded with these arguments.
+pub unsafe fn changed(change: Change, arguments: &Arguments) {
+    let Some(launches) = of_executable(arguments[0]) else { return };
+    let (conduct, node) = (&launches.conduct, arguments[2] as *const sys::CUgraphNodeParams);
+    // SAFETY: the caller's promise. All forms of a kernel node's parameters start alike.
+    unsafe {
+        match change {
+            Change::Graph(place) => include_graph(conduct, arguments[place] as _, 0),
+            Change::Kernel => include_kernel(conduct, arguments[2] as _),
+            Change::Node => {
+                let (kind, params) = (*node.cast::<u32>(), &raw const (*node).__bindgen_anon_1);
+                match kind {
+                    _ if kind == CU_GRAPH_NODE_TYPE_KERNEL as u32 => include_kernel(conduct, params.cast()),
+                    _ if kind == CU_GRAPH_NODE_TYPE_GRAPH as u32 => include_graph(conduct, *params.cast(), 0),
+                    _ if kind == CU_GRAPH_NODE_TYPE_EVENT_RECORD as u32 => events::share(*params.cast()),
+                    _ => {}
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The driver has accepted the parameters. Only those that name no function are long enough to name a kernel.
+unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE_PARAMS) {
+    // SAFETY: the caller's promise.
+    let part =
+        unsafe { of_function(if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() }) };
+    part.iter().for_each(|part| conduct.include(part));
+}
+
+/// # Safety
+/// The graph is live, and no other thread uses it.
+unsafe fn include_graph(conduct: &Conduct, graph: CUgraph, depth: usize) {
+    // SAFETY: the caller's promise, and the list has room for `count`.
+    let read = || unsafe {
+        let mut count = 0;
+        call!(cuGraphGetNodes(graph, null_mut(), &mut count))?;
+        let mut nodes = vec![null_mut(); count];
+        if count > 0 {
+            call!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
+        }
+        nodes.into_iter().try_for_each(|node| include_node(conduct, node, depth))
+    };
+    if depth > MOST_NESTING || read().is_err() {
+        conduct.include(Conduct::unknown());
+    }
+}
+
+/// # Safety
+/// The node is live.
+unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Result<()> {
+    const HARMLESS: [sys::CUgraphNodeType; 6] = [
+        CU_GRAPH_NODE_TYPE_MEMCPY,
+        CU_GRAPH_NODE_TYPE_MEMSET,
+        CU_GRAPH_NODE_TYPE_EMPTY,
+        CU_GRAPH_NODE_TYPE_MEM_ALLOC,
+        CU_GRAPH_NODE_TYPE_MEM_FREE,
+        CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL,
+    ];
+    // SAFETY: the caller's promise, and zero is valid for every field of the parameters.
+    unsafe {
+        let (mut kind, mut handle) = (0u32, 0usize);
+        call!(cuGraphNodeGetType(node, (&raw mut kind).cast()))?;
+        let is = |known: sys::CUgraphNodeType| kind == known as u32;
+        match () {
+            _ if is(CU_GRAPH_NODE_TYPE_KERNEL) => {
+                let mut params = std::mem::zeroed();
+                call!(cuGraphKernelNodeGetParams_v2(node, &mut params))?;
+                include_kernel(conduct, &params);
+            }
+            _ if is(CU_GRAPH_NODE_TYPE_GRAPH) => {
+                call!(cuGraphChildGraphNodeGetGraph(node, (&raw mut handle).cast()))?;
+                include_graph(conduct, handle as _, depth + 1);
+            }
+            _ if is(CU_GRAPH_NODE_TYPE_EVENT_RECORD) => {
+                call!(cuGraphEventRecordNodeGetEvent(node, (&raw mut handle).cast()))?;
+                events::share(handle);
+            }
+            _ if HARMLESS.into_iter().any(is) => {}
+            _ if is(CU_GRAPH_NODE_TYPE_HOST) => conduct.include(Conduct::host_node()),
+            _ if is(CU_GRAPH_NODE_TYPE_WAIT_EVENT) => conduct.include(Conduct::event_node()),
+            _ if is(CU_GRAPH_NODE_TYPE_CONDITIONAL) => conduct.include(Conduct::conditional_node()),
+            _ => conduct.include(Conduct::wait()),
+        }
+    }
+    Ok(())
+}

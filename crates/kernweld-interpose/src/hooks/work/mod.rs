@@ -1,0 +1,181 @@
+//! Tells the process's ledger what each call does, as the table states it.
+
+mod conducts;
+mod events;
+mod jobs;
+mod sharing;
+mod tracks;
+
+use super::effect::{Effect, Finished, Job, Object, On, Place};
+use super::streams::{is_capturing, stream_of};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded};
+use cudarc::driver::sys::{CUlaunchConfig, CUstream};
+use kernweld_cuda::foreign::captures;
+use kernweld_cuda::get;
+use kernweld_exec::{Admission, Item, Ledger, Moment};
+use std::sync::{Arc, LazyLock};
+
+pub use conducts::forget_unloaded;
+
+static LEDGER: LazyLock<Arc<Ledger>> = LazyLock::new(Arc::default);
+
+/// Where no plan can ever run, nothing need be followed.
+static IS_KEPT: LazyLock<bool> = LazyLock::new(|| guarded(graphs::may_have_plans) == Some(true));
+
+/// Makes a call, which has this effect.
+///
+/// # Safety
+/// The arguments suit the hook's function.
+pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
+    let effect = hook.row.effect;
+    if matches!(effect, Effect::Nothing | Effect::Observes | Effect::Launches) || !*IS_KEPT {
+        return call();
+    }
+    // SAFETY: the caller's promise, and the table says where the arguments are.
+    unsafe {
+        match effect {
+            Effect::Submits(_, Job::Passes) => call(),
+            Effect::Submits(on, job) => submit(stream(hook, on, arguments), job, arguments, call),
+            Effect::Records => events::record(arguments[0], stream_of(hook, arguments[1]), call),
+            Effect::Awaits => events::wait(stream_of(hook, arguments[0]), arguments[1], call),
+            Effect::Finds(what) => {
+                let moment = guarded(|| moment_of(hook, what, arguments)).flatten();
+                let status = call();
+                moment.filter(|_| status == SUCCESS).map(|moment| guarded(|| LEDGER.reached(&moment)));
+                status
+            }
+            Effect::Ends(object) => {
+                guarded(|| end(object, arguments[0]));
+                call()
+            }
+            _ => {
+                let status = call();
+                (status == SUCCESS).then(|| guarded(|| note(effect, arguments)));
+                status
+            }
+        }
+    }
+}
+
+/// Makes a call of `cuGraphLaunch`, which `launch` must have decided before it submits anything.
+///
+/// # Safety
+/// The program is launching this executable on this stream.
+pub unsafe fn launch(executable: usize, stream: CUstream, launch: impl FnOnce(Option<&Admission>) -> u32) -> u32 {
+    // SAFETY: the caller's promise.
+    let find = || Some((conducts::of_executable(executable)?, unsafe { running(stream)? }));
+    let Some((launches, followed)) = IS_KEPT.then(|| guarded(find)).flatten().flatten() else { return launch(None) };
+    let admission = Admission::new(&followed.track, &launches);
+    let status = launch(Some(&admission));
+    guarded(|| drop(admission));
+    status
+}
+
+/// Before a call that may do anything.
+pub fn lose_sight(call: &str) {
+    tracing::info!("every graph keeps its order from now on, as the effects of {call} are not known");
+    guarded(|| {
+        graphs::settle_records();
+        LEDGER.lose_sight(call);
+    });
+}
+
+/// Before streams come to be unusable to us.
+pub fn mark_launches() {
+    LEDGER.mark_launches();
+}
+
+/// Forgets a context that ends, with its streams and its code.
+pub fn abandon(context: usize) {
+    tracks::abandon(context);
+    conducts::forget_functions();
+}
+
+/// The stream's track, unless its work goes into a graph.
+///
+/// # Safety
+/// The program is using the stream.
+unsafe fn running(stream: CUstream) -> Option<Arc<tracks::Followed>> {
+    // SAFETY: the caller's promise.
+    unsafe { if captures::any() && is_capturing(stream) { None } else { tracks::follow(stream) } }
+}
+
+/// # Safety
+/// The arguments suit the hook's function.
+unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
+    let given = match on {
+        On::Stream(place) => arguments[place],
+        On::Default => 0,
+        // SAFETY: the caller's promise.
+        On::Configured => unsafe { (arguments[0] as *const CUlaunchConfig).as_ref() }.map_or(0, |it| it.hStream.addr()),
+    };
+    stream_of(hook, given)
+}
+
+/// # Safety
+/// The arguments suit a function that submits this job to this stream.
+unsafe fn submit(stream: CUstream, job: Job, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
+    // SAFETY: the caller's promise.
+    let found = guarded(|| unsafe { Some((running(stream)?, jobs::read(job, arguments)?)) });
+    let Some((followed, (touches, conduct))) = found.flatten() else { return call() };
+    let _ticket = guarded(|| followed.track.begin(Item { touches, conduct: conduct.as_ref(), after: None }));
+    call()
+}
+
+/// What will have finished if a wait or a query succeeds.
+fn moment_of(hook: &Hook, what: Finished, arguments: &Arguments) -> Option<Moment> {
+    match what {
+        Finished::Stream => Some(tracks::find(stream_of(hook, arguments[0]))?.track.now()),
+        Finished::Event => events::moment(arguments[0]),
+        Finished::Context(place) => {
+            let given = place.map(|place| arguments[place]).filter(|&context| context != 0);
+            // SAFETY: it only reads.
+            Some(LEDGER.now(given.or_else(|| Some(unsafe { get!(cuCtxGetCurrent()) }.ok()?.addr()))?))
+        }
+    }
+}
+
+/// It comes before the call, as the handle may be given out again at once.
+///
+/// # Safety
+/// The program is about to destroy it.
+unsafe fn end(object: Object, handle: usize) {
+    match object {
+        // SAFETY: the caller's promise.
+        Object::Stream => unsafe { tracks::close(handle as _) },
+        Object::Event => events::forget(handle),
+        Object::Executable => conducts::forget_executable(handle),
+        Object::Context => abandon(handle),
+        Object::Allocation => LEDGER.unshare(handle as u64..(handle as u64).saturating_add(1)),
+    }
+}
+
+/// # Safety
+/// A call with this effect has just succeeded with these arguments.
+unsafe fn note(effect: Effect, arguments: &Arguments) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match effect {
+            Effect::Opens => _ = tracks::follow(Place::Result.read(arguments) as _),
+            Effect::Instantiates => conducts::instantiated(Place::Result.read(arguments), arguments[1] as _),
+            Effect::Changes(change) => conducts::changed(change, arguments),
+            Effect::SharesEvent(place) => events::share(place.read(arguments)),
+            Effect::Shares(shared) => sharing::share(shared, arguments),
+            Effect::Maps(mapping) => sharing::note(mapping, arguments),
+            Effect::Peers => LEDGER.join_devices(),
+            _ => {}
+        }
+    }
+}
+
+impl Place {
+    /// # Safety
+    /// The call has succeeded with these arguments.
+    unsafe fn read(self, arguments: &Arguments) -> usize {
+        match self {
+            Place::Argument(place) => arguments[place],
+            // SAFETY: the caller's promise.
+            Place::Result => unsafe { *(arguments[0] as *const usize) },
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Work outside a graph sees its writes in the graph's order, and the graph keeps its plan where nothing can watch.
+
+use crate::harness::*;
+use kernweld::internal::{Cause, launch_counts, set_watching};
+use kernweld::*;
+use std::time::{Duration, Instant};
+
+const VALUE: u32 = 42;
+
+/// A graph that slowly computes a value and then sets a flag, which its plan does first, and a stream to watch it from.
+struct Scene<'a> {
+    rig: &'a Rig,
+    executable: Executable,
+    other: Stream,
+    data: u64,
+    flag: u64,
+    /// What a poller waits for, what it counts in, and what a watcher has seen.
+    go: u64,
+    count: u64,
+    seen: u64,
+}
+
+impl<'a> Scene<'a> {
+    fn new(rig: &'a Rig) -> Scene<'a> {
+        Scene::after(rig, Operation::empty())
+    }
+
+    fn after(rig: &'a Rig, first: Operation) -> Scene<'a> {
+        let [data, flag, go, count, seen] = [(); 5].map(|()| rig.zeros(1));
+        let executable = rig.instantiate(&chain([first, rig.slow_store(data, VALUE), rig.fill(flag, 1, 1)]).0);
+        Scene { rig, executable, other: rig.non_blocking_stream(), data, flag, go, count, seen }
+    }
+
+    fn launch(&self) {
+        self.executable.launch(&self.rig.stream).unwrap();
+    }
+
+    fn await_flag(&self, flag: u64) -> Operation {
+        self.rig.kernel("await_flag", 1, &[Address(self.count), Address(flag)])
+    }
+
+    fn watch(&self) {
+        self.other.submit(&self.await_flag(self.flag)).unwrap();
+        self.other.submit(&self.rig.copy(self.seen, self.data, 1)).unwrap();
+    }
+
+    fn release(&self) {
+        self.other.submit(&self.rig.fill(self.go, 1, 1)).unwrap();
+    }
+
+    /// What the watcher saw. The scene is then as new.
+    fn finish(&self) -> u32 {
+        self.rig.device.synchronize().unwrap();
+        let seen = self.rig.word(self.seen);
+        [self.data, self.flag, self.go, self.seen].into_iter().for_each(|word| self.rig.write(word, &[0]));
+        self.rig.device.synchronize().unwrap();
+        seen
+    }
+
+    fn fused(&self) -> u64 {
+        launch_counts(&self.executable).0
+    }
+
+    fn causes(&self) -> Vec<Cause> {
+        launch_counts(&self.executable).1.into_iter().map(|(cause, _)| cause).collect()
+    }
+
+    fn settle(&self) {
+        for _ in 0..6 {
+            self.launch();
+            self.finish();
+        }
+    }
+}
+
+fn blocker(name: &str) -> Cause {
+    Cause::Blocker(name.into())
+}
+
+#[test]
+fn a_watcher_sees_the_data_whether_it_comes_before_the_launch_or_after() {
+    at_every_level(|rig| {
+        for is_early in [false, true] {
+            let scene = Scene::new(rig);
+            is_early.then(|| scene.watch());
+            scene.launch();
+            (!is_early).then(|| scene.watch());
+            assert_eq!(scene.finish(), VALUE);
+        }
+    });
+}
+
+#[test]
+fn a_newcomer_waits_for_the_plan_and_reordering_resumes_when_newcomers_stop() {
+    once(|rig| {
+        let scene = Scene::new(rig);
+        for _ in 0..2 {
+            scene.launch();
+            scene.watch();
+            assert_eq!(scene.finish(), VALUE);
+        }
+        assert_eq!((scene.fused(), scene.causes()), (1, vec![Cause::Newcomers]));
+        scene.settle();
+        assert!(scene.fused() >= 3);
+    });
+}
+
+#[test]
+fn the_host_may_poll_with_copies() {
+    once(|rig| {
+        let (scene, quiet) = (Scene::new(rig), rig.non_blocking_stream());
+        scene.executable.launch(&quiet).unwrap();
+        while rig.word(scene.flag) == 0 {}
+        assert_eq!((rig.word(scene.data), scene.fused()), (VALUE, 1));
+    });
+}
+
+#[test]
+fn a_graph_may_be_queued_behind_a_poller_that_its_watcher_releases() {
+    once(|rig| {
+        for way in ["its stream", "an event", "the default stream", "a graph", "its last launch"] {
+            let (scene, third) = (Scene::new(rig), rig.non_blocking_stream());
+            let poller = scene.await_flag(scene.go);
+            let polling = rig.instantiate(&chain([poller.clone()]).0);
+            match way {
+                "its stream" => rig.submit(poller),
+                "an event" => third.submit(&poller).map(|()| rig.link(&third, &rig.stream)).unwrap(),
+                "the default stream" => rig.device.default_stream().submit(&poller).unwrap(),
+                "a graph" => polling.launch(&rig.stream).unwrap(),
+                _ => third.submit(&poller).and_then(|()| scene.executable.launch(&third)).unwrap(),
+            }
+            scene.launch();
+            scene.release();
+            scene.watch();
+            assert_eq!(
+                (scene.finish(), scene.fused(), scene.causes()),
+                (VALUE, 0, vec![blocker("await_flag")]),
+                "{way}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_host_function_ahead_keeps_the_order_and_a_plain_kernel_does_not() {
+    once(|rig| {
+        let scene = Scene::new(rig);
+        rig.submit(rig.slow_store(scene.count, 1));
+        scene.launch();
+        let gate = Gate::shut(&rig.stream);
+        scene.launch();
+        gate.holds((scene.fused(), scene.causes()) == (1, vec![blocker("a host function")]));
+    });
+}
+
+#[test]
+fn a_newcomer_does_not_wait_for_a_poller_that_follows_the_launch() {
+    once(|rig| {
+        let (data, flag, go) = (rig.zeros(1), rig.zeros(1), rig.zeros(2));
+        let executable = rig.instantiate(&chain([rig.store(data, VALUE), rig.fill(flag, 1, 1)]).0);
+        let other = rig.non_blocking_stream();
+        // By then launches are no longer marked at once.
+        (0..100).for_each(|_| executable.launch(&rig.stream).unwrap());
+        rig.submit(rig.kernel("await_flag", 1, &[Address(go + 4), Address(go)]));
+        other.submit(&rig.copy(go, flag, 1)).unwrap();
+        other.submit(&rig.fill(go, 1, 1)).unwrap();
+        rig.device.synchronize().unwrap();
+        assert_eq!((rig.word(go + 4), launch_counts(&executable).0), (1, 100));
+    });
+}
+
+#[test]
+fn work_that_is_ordered_or_touches_other_memory_costs_no_plan() {
+    once(|rig| {
+        let (scene, neighbour) = (Scene::new(rig), Scene::new(rig));
+        for _ in 0..3 {
+            scene.other.submit(&rig.store(scene.data, 1)).unwrap();
+            rig.link(&scene.other, &rig.stream);
+            scene.launch();
+            scene.other.submit(&rig.copy(scene.seen, scene.go, 1)).unwrap();
+            rig.link(&rig.stream, &scene.other);
+        }
+        scene.finish();
+        for _ in 0..3 {
+            scene.launch();
+            neighbour.executable.launch(&neighbour.other).unwrap();
+        }
+        assert_eq!((scene.fused(), neighbour.fused()), (6, 3), "{:?}", scene.causes());
+    });
+}
+
+#[test]
+fn one_graph_may_watch_another() {
+    once(|rig| {
+        let scene = Scene::new(rig);
+        let watcher = rig.instantiate(&chain([scene.await_flag(scene.flag), rig.copy(scene.seen, scene.data, 1)]).0);
+        scene.launch();
+        watcher.launch(&scene.other).unwrap();
+        assert_eq!((scene.finish(), scene.fused()), (VALUE, 1));
+    });
+}
+
+#[test]
+fn a_loops_body_is_not_seen_part_way() {
+    once(|rig| {
+        let (scene, again) = (Scene::new(rig), rig.zeros(1));
+        let body = chain([rig.slow_store(scene.data, VALUE), rig.fill(scene.flag, 1, 1), rig.fill(again, 0, 1)]).0;
+        // SAFETY: the word is the rig's.
+        let repeat = unsafe { Operation::raw_while(&rig.device, again, &body) }.unwrap();
+        let executable = rig.instantiate(&chain([rig.fill(again, 1, 1), repeat]).0);
+        (0..6).for_each(|_| rig.launch(&executable));
+        for _ in 0..2 {
+            scene.finish();
+            executable.launch(&rig.stream).unwrap();
+            scene.watch();
+            assert_eq!(scene.finish(), VALUE);
+        }
+    });
+}
+
+fn host_node_that_waits(is_open: &'static std::sync::atomic::AtomicBool) -> Operation {
+    Operation::host(move || {
+        while !is_open.load(std::sync::atomic::Ordering::SeqCst) {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    })
+}
+
+#[test]
+fn a_host_node_may_wait_for_a_newcomer_at_first_or_after_a_long_time() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static IS_OPEN: AtomicBool = AtomicBool::new(false);
+    once(|rig| {
+        let scene = Scene::after(rig, host_node_that_waits(&IS_OPEN));
+        let round = || {
+            IS_OPEN.store(false, SeqCst);
+            let started = Instant::now();
+            scene.launch();
+            scene.other.submit(&rig.copy(scene.seen, scene.data, 1)).unwrap();
+            scene.other.synchronize().unwrap();
+            IS_OPEN.store(true, SeqCst);
+            assert!(scene.finish() == 0 && started.elapsed() < Duration::from_secs(30));
+        };
+        round();
+        assert_eq!((scene.fused(), scene.causes()), (0, vec![blocker("a host node")]));
+        scene.settle();
+        let fused = scene.fused();
+        round();
+        scene.settle();
+        assert_eq!((fused > 0, scene.fused()), (true, fused + 1), "once it has blocked, it keeps its order");
+    });
+}
+
+#[test]
+fn with_watching_off_the_plan_runs_beside_a_poller() {
+    once(|rig| {
+        let (scene, quiet) = (Scene::new(rig), rig.non_blocking_stream());
+        set_watching(&rig.device, false);
+        scene.other.submit(&scene.await_flag(scene.go)).unwrap();
+        scene.executable.launch(&quiet).unwrap();
+        rig.write(scene.go, &[1]);
+        assert_eq!((scene.fused(), scene.executable.launches()), (1, 1), "the flag is set beside the data");
+    });
+}
