@@ -39,7 +39,9 @@ fn updated(case: &Case, rng: &mut Rng) -> Vec<Job> {
         8 => jobs[one] = case.with_scalar(&jobs[one], rng.u32(..40)).unwrap_or(jobs[one].clone()),
         _ => match &mut jobs[one] {
             Job::Kernel { shape, .. } => shape.grid[0] = rng.u32(1..6),
-            Job::Copy { row_bytes, pitch, .. } | Job::Fill { row_bytes, pitch, .. } => *row_bytes = 4.min(*pitch),
+            Job::Copy { row_bytes, pitch, rows: 1, .. } | Job::Fill { row_bytes, pitch, rows: 1, .. } => {
+                *row_bytes = 4.min(*pitch)
+            }
             _ => {}
         },
     }
