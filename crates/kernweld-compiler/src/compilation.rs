@@ -27,6 +27,8 @@ pub struct Compilation<'a> {
     pub needs: Vec<Needs>,
     /// The regions whose dependencies would have taken too long to find.
     pub unrefined: Vec<usize>,
+    /// It touches more than the device's cache holds.
+    pub is_cold: bool,
 }
 
 pub struct Node<'a> {
@@ -37,6 +39,10 @@ pub struct Node<'a> {
     pub footprint: Option<Arc<Footprint>>,
     /// Why it is not fused as freely as it might be.
     pub obstacle: Option<Obstacle>,
+    /// A pass has relied on just the arguments that it has, so no update may change them.
+    pub is_pinned: bool,
+    /// It is empty because other nodes' launches do all that it would.
+    pub is_absorbed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +68,28 @@ pub struct Call<'a> {
     /// Where its arguments lie in the arena, if it indexes them.
     pub arguments: Option<u32>,
     pub cost: Cost,
+    /// It runs only if all of these hold.
+    pub conditions: Vec<Condition>,
+}
+
+/// Whether a body of an if or a switch is the one that is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition {
+    /// The address of a 32-bit word.
+    pub word: u64,
+    pub test: Choice,
+}
+
+impl Condition {
+    pub fn bytes(&self) -> Range<u64> {
+        self.word..self.word + 4
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Choice {
+    NotZero,
+    Equal(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,20 +102,38 @@ pub enum Use {
 }
 
 /// One fence, or nodes that are free to fuse.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Region {
     /// In the graph's order.
     pub nodes: Vec<u32>,
     /// Earlier regions that must finish first.
     pub after: Vec<usize>,
     pub written: Written,
-    /// What must be checked at each launch for its footprints to hold.
-    pub tables: Vec<Table>,
+    pub checks: Checks,
 }
 
-/// All that a region may write, sorted; `None` if that is not known.
+/// What must be checked at each launch for a region's footprints to hold.
+#[derive(Default)]
+pub struct Checks {
+    pub tables: Vec<Table>,
+    /// Launches that must not trap.
+    pub rehearsals: Vec<Call<'static>>,
+}
+
+impl Checks {
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty() && self.rehearsals.is_empty()
+    }
+}
+
+/// What a region may write.
 #[derive(Debug, Default)]
-pub struct Written(Option<Vec<Range<u64>>>);
+pub struct Written {
+    /// Sorted. It leaves out the nodes that may touch everything.
+    known: Vec<Range<u64>>,
+    /// There are none of those.
+    is_complete: bool,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
@@ -106,18 +152,26 @@ impl Compilation<'_> {
         let is_one =
             |earlier: &Region| matches!(earlier.nodes[..], [only] if self.options.computations.contains(&only));
         self.options.target.has_dependent_launch()
-            && region.tables.is_empty()
+            && region.checks.is_empty()
             && matches!(region.after[..], [only] if is_one(&self.regions[only]))
     }
 }
 
 impl<'a> Node<'a> {
     pub fn new(role: Role, obstacle: Option<Obstacle>) -> Self {
-        Node { role, call: None, footprint: None, obstacle }
+        Node { role, call: None, footprint: None, obstacle, is_pinned: false, is_absorbed: false }
+    }
+
+    pub fn absorbed() -> Self {
+        Node { is_pinned: true, is_absorbed: true, ..Node::new(Role::Empty, None) }
     }
 
     pub fn fusable(&self) -> Option<&Call<'a>> {
         self.call.as_deref().filter(|_| self.role >= Role::InWaves)
+    }
+
+    pub fn touches_everything(&self) -> bool {
+        self.footprint.as_ref().is_some_and(|footprint| footprint.everything.is_some())
     }
 
     /// Lowers its role to `role`, if that is lower.
@@ -145,13 +199,19 @@ impl Call<'_> {
 impl Written {
     pub fn by<'a>(nodes: impl Iterator<Item = &'a Node<'a>>) -> Written {
         let footprints: Vec<_> = nodes.flat_map(|node| &node.footprint).collect();
-        let is_known = footprints.iter().all(|footprint| footprint.everything.is_none());
-        let writes = footprints.iter().flat_map(|it| &it.accesses).filter(|access| access.kind != AccessKind::Read);
-        Written(is_known.then(|| coalesce(writes.map(|access| access.shape.hull.clone()).collect())))
+        let is_complete = footprints.iter().all(|footprint| footprint.everything.is_none());
+        let accesses = footprints.iter().filter(|it| it.everything.is_none()).flat_map(|it| &it.accesses);
+        let writes = accesses.filter(|access| access.kind != AccessKind::Read);
+        Written { known: coalesce(writes.map(|access| access.shape.hull.clone()).collect()), is_complete }
     }
 
     pub fn may_reach(&self, range: &Range<u64>) -> bool {
-        let Some(written) = &self.0 else { return true };
-        written.get(written.partition_point(|it| it.end <= range.start)).is_some_and(|next| next.start < range.end)
+        !self.is_complete || !self.is_steady(range)
+    }
+
+    /// Whether some bytes stay as they are, except while a node runs that may touch everything.
+    pub fn is_steady(&self, range: &Range<u64>) -> bool {
+        let next = self.known.get(self.known.partition_point(|it| it.end <= range.start));
+        next.is_none_or(|next| range.end <= next.start)
     }
 }

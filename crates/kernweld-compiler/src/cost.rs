@@ -1,7 +1,8 @@
 //! A rough model of how long things take, in nanoseconds. It only proposes: executables time what it proposes.
 
 use crate::Target;
-use crate::footprint::{Footprint, UNCOUNTED_TRIPS};
+use crate::compilation::Node;
+use crate::footprint::{Access, Footprint, UNCOUNTED_TRIPS, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
 use kernweld_graph::Launch;
@@ -17,6 +18,8 @@ const ISSUE: f64 = 0.14;
 const NEAR: (f64, f64) = (100.0, 200.0);
 const FAR: (f64, f64) = (350.0, 60.0);
 const NEAR_BYTES: f64 = 65536.0;
+/// The second-level cache of an H100.
+const CACHE_BYTES: u64 = 50 << 20;
 /// A kernel this long may need more registers than a block of 1,024 threads leaves it.
 pub const HEAVY_INSTRUCTIONS: usize = 400;
 /// Barrier 0 is the whole block's.
@@ -29,6 +32,17 @@ const CPU_ISSUE: f64 = 0.4;
 const CPU_BANDWIDTH: f64 = 40.0;
 /// On the CPU, a folded chain's warps take turns at each barrier, and each strides through its own share of the data.
 const CPU_FOLDING: f64 = 0.1;
+
+/// Whether nodes touch so much that a launch finds little of it left in the cache from the launch before.
+pub fn is_cold(nodes: &[Node]) -> bool {
+    let accesses =
+        nodes.iter().flat_map(|node| node.footprint.iter().flat_map(|it| &it.accesses).map(move |it| (node, it)));
+    // A lookup may read little of its hull.
+    let is_whole =
+        |(node, access): &(&Node, &Access)| access.doubt.is_none() && (node.call.is_none() || access.is_regular());
+    let hulls = accesses.filter(is_whole).map(|(_, access)| access.shape.hull.clone());
+    coalesce(hulls.collect()).iter().map(|hull| hull.end - hull.start).sum::<u64>() > CACHE_BYTES
+}
 
 pub fn launch(target: &Target) -> f64 {
     match target {
@@ -51,6 +65,13 @@ pub fn in_parallel(work: f64, longest: f64, target: &Target) -> f64 {
 /// Whether so many blocks gain nothing from sharing a launch, and lose by each waiting for the launch before.
 pub fn fills_device(blocks: u64, target: &Target) -> bool {
     blocks > 8 * u64::from(target.processors.max(64))
+}
+
+/// Whether a launch of so many blocks, each of so many instructions, gains by starting before the one ahead has ended.
+/// Every block pays for the wait, and only the first of them gain.
+pub fn can_overlap(blocks: u64, instructions: usize, target: &Target) -> bool {
+    let discount = if instructions > HEAVY_INSTRUCTIONS { 2 } else { 1 };
+    target.has_dependent_launch() && !fills_device(blocks / discount, target)
 }
 
 #[derive(Clone, Copy, Debug, Default)]

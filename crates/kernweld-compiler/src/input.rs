@@ -2,7 +2,7 @@
 
 use crate::kernel::Piece;
 use crate::{Lessons, Obstacle};
-use kernweld_graph::KernelId;
+use kernweld_graph::{Branching, KernelId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
@@ -114,7 +114,7 @@ pub enum Strategy {
     /// Chains where the cost model expects a gain.
     #[default]
     Balanced,
-    /// Waves alone.
+    /// Waves alone, with small launches spread over the device.
     Waves,
     /// Chains even where the cost model expects a small loss.
     Chains,
@@ -132,11 +132,13 @@ pub struct Options {
     pub lessons: Lessons,
     /// The opaque nodes that are computations on the device which wait for nothing, such as a library's matrix product.
     pub computations: BTreeSet<u32>,
+    /// The conditionals whose markers a plan may [absorb](crate::Report::absorbed), by testing their words itself.
+    pub branchings: Vec<Branching>,
 }
 
 impl Options {
     pub fn new(level: Level, target: Target) -> Options {
-        Options { level, target, lessons: Lessons::default(), computations: BTreeSet::new() }
+        Options { level, target, lessons: Lessons::default(), computations: BTreeSet::new(), branchings: Vec::new() }
     }
 
     pub(crate) fn is_updated(&self, node: u32) -> bool {

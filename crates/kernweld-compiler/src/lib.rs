@@ -67,9 +67,9 @@ pub fn compile<'a>(
     let compilation = passes::analyse(graph, kernels, memory, options)?;
     let mut tried = Vec::new();
     Ok(strategies.iter().filter_map(move |&strategy| {
-        let windows = Some(passes::windows(&compilation, strategy)).filter(|windows| !tried.contains(windows))?;
-        let plan = passes::plan(&compilation, &windows);
-        tried.push(windows);
+        let outline = Some(passes::outline(&compilation, strategy)).filter(|outline| !tried.contains(outline))?;
+        let plan = passes::plan(&compilation, &outline);
+        tried.push(outline);
         Some((strategy, plan?))
     }))
 }

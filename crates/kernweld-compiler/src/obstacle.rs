@@ -93,7 +93,7 @@ impl Obstacle {
             Obstacle::NoCode => "replace it by a kernel of your own, if it is small",
             Obstacle::NotUnderstood(_) => "remove that, or move it into a kernel of its own that runs seldom",
             Obstacle::TooLarge => "split it, and write recursion as a loop",
-            Obstacle::Polls => "order kernels with edges, and use one atomic operation in place of a retry loop",
+            Obstacle::Polls => "order kernels with edges, and use an atomic operation in place of a lock",
             Obstacle::Attributes => "launch it without a priority, and not cooperatively",
             Obstacle::Reshaped => "launch it with its largest grid, and let the threads that are not needed return",
             Obstacle::Observed => {

@@ -2,7 +2,7 @@
 //!
 //! A program holds no addresses, so chains that differ only in their arguments share one.
 
-use crate::compilation::Written;
+use crate::compilation::{Choice, Condition, Written};
 use crate::footprint::{Access, Formula, Location, Trips};
 use crate::kernel::{Analysis, Piece};
 use indexmap::IndexSet;
@@ -29,6 +29,8 @@ pub enum Launch {
     AsItIs(u32),
     /// Chains, by the index of their program.
     Wave(Vec<(usize, Vec<Instance>)>),
+    /// The rehearsals of a region's launches, by the index of their program.
+    Rehearsals(Vec<(usize, Vec<Instance>)>),
     /// One chain of all a region's nodes in the user's order, which runs if the region's tables fail their check.
     InOrder([(usize, Vec<Instance>); 1]),
 }
@@ -37,7 +39,7 @@ impl Launch {
     pub fn parts(&self) -> &[(usize, Vec<Instance>)] {
         match self {
             Launch::AsItIs(_) => &[],
-            Launch::Wave(parts) => parts,
+            Launch::Wave(parts) | Launch::Rehearsals(parts) => parts,
             Launch::InOrder(parts) => parts,
         }
     }
@@ -45,7 +47,7 @@ impl Launch {
     /// The nodes that it stands for.
     pub fn nodes(&self) -> Vec<u32> {
         match self {
-            Launch::InOrder(_) => Vec::new(),
+            Launch::Rehearsals(_) | Launch::InOrder(_) => Vec::new(),
             Launch::AsItIs(node) => vec![*node],
             Launch::Wave(parts) => {
                 parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
@@ -56,20 +58,22 @@ impl Launch {
 
 pub type Programs<'a> = IndexSet<Program<'a>, FxBuildHasher>;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Program<'a> {
     pub grid: Grid,
     pub threads: u32,
     pub cells: Vec<Cell>,
     pub stages: Vec<Stage>,
-    /// How many words the grid, the cells and the stages have. The steps' words follow, in order.
+    pub prefetches: Vec<Prefetch>,
+    /// How many words the grid, the cells, the stages and the prefetches have. The steps' words follow, in order.
     pub own_words: usize,
     pub runs: Vec<Run<'a>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Grid {
     /// One block runs all the blocks of each step.
+    #[default]
     Folded,
     /// Each block runs one block of each step. Word 0 is how many there are, and words 1 to 3 are the grid, of which
     /// only the first `axes` sizes are above 1.
@@ -113,6 +117,8 @@ pub struct Step<'a> {
     pub dynamic_shared: u32,
     /// The whole block meets before it.
     pub has_barrier: bool,
+    /// It runs only if each of these holds of the 32 bits at the address in that word.
+    pub conditions: Vec<(Choice, usize)>,
     /// Its opening check, made outside it so that its neighbours can share it: each formula, and the word of its limit.
     pub check: Option<Vec<(Formula, usize)>>,
     /// By site. Any other site accesses global memory.
@@ -133,11 +139,13 @@ pub struct Seating {
     pub abreast: u32,
     /// If it is not folded: how many blocks, neighbours along x, each of the program's runs in turn.
     pub packed: u32,
+    /// If it is alone in its launch: how many of the program's blocks, neighbours along x, play each of its own.
+    pub split: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Treatment {
-    /// Nothing in the plan writes what it loads.
+    /// Nothing that can run beside its launch writes what it loads.
     ReadOnly,
     /// It uses the program's cell of this index.
     Cell(usize),
@@ -178,6 +186,12 @@ pub struct Stage {
     pub bytes: u32,
     /// The most bytes that can be copied at once.
     pub unit: u32,
+}
+
+/// A range that is asked for at the top. Its words are its address, each block's share of it, and its length.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Prefetch {
+    pub word: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -227,6 +241,11 @@ impl Word {
 
     pub fn offset(value: u32) -> Word {
         Word { is_bakeable: false, ..Word::number(value) }
+    }
+
+    /// An address that no update moves.
+    pub fn fixed(value: u64) -> Word {
+        Word { value, bits: 64, ..Word::offset(0) }
     }
 
     /// An address from which the byte at `address` is reached. The code needs its remainder by `alignment` to stay.
@@ -298,16 +317,24 @@ impl<'a> Program<'a> {
 
     /// The shape of its blocks, if it is launched just as its one node would be.
     pub fn native_block(&self) -> Option<Dim3> {
-        (self.grid == Grid::Native && self.is_single()).then(|| self.runs[0].steps[0].seating.block)
+        let seating = self.runs[0].steps[0].seating;
+        (self.grid == Grid::Native && self.is_single() && seating.split == 1).then_some(seating.block)
     }
 
     /// The grid of a launch that has only this program, and one instance of `grid`.
     pub fn native_grid(&self, [x, y, z]: Dim3) -> Dim3 {
-        [x.div_ceil(self.runs[0].steps[0].seating.packed), y, z]
+        let seating = self.runs[0].steps[0].seating;
+        [x.div_ceil(seating.packed) * seating.split, y, z]
     }
 
     pub fn instructions(&self) -> usize {
         self.steps().map(Step::instructions).sum()
+    }
+
+    /// Whether some load may be made before the launch ahead has ended.
+    pub fn loads_early(&self) -> bool {
+        let is_early = |it: &Treatment| matches!(it, Treatment::ReadOnly | Treatment::Hoisted { is_early: true, .. });
+        self.steps().flat_map(|step| step.sites.values()).any(is_early)
     }
 
     pub fn shared_alignment(&self) -> u32 {
@@ -343,6 +370,7 @@ pub struct Draft<'a> {
     pub step: Step<'a>,
     pub words: Vec<Word>,
     pub accesses: &'a [Access],
+    pub conditions: &'a [Condition],
     /// For each of its loops.
     pub trips: &'a [Option<Trips>],
 }
@@ -355,4 +383,8 @@ pub struct Setting<'a> {
     pub has_own_launch: bool,
     /// See [`Seating::packed`]. It is above 1 only for a single node that fills the device.
     pub packed: u32,
+    /// See [`Seating::split`].
+    pub split: u32,
+    /// How many of its blocks start early, if what it reads is likely to have left the cache.
+    pub prefetchers: Option<u64>,
 }

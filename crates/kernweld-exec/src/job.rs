@@ -168,15 +168,16 @@ impl Compile {
             lost.teach(&mut lessons, state, self.legacy.blame);
             // What is given up strictly would cost other graphs of the shape too much.
             if uses_cache && *lessons != before && self.legacy.blame == Blame::Lenient {
-                let text = serde_json::to_vec(&(&lessons.varying, &lessons.reshaped)).expect("they are plain data");
+                let text = serde_json::to_vec(&(&lessons.varying, &lessons.reshaped, lessons.forbids_pins))
+                    .expect("they are plain data");
                 cache.put(fingerprint::of_lessons(state), &text);
             }
         } else if uses_cache
             && self.legacy.is_first
             && let Some(text) = cache.get(fingerprint::of_lessons(state))
-            && let Ok((varying, reshaped)) = serde_json::from_slice(&text)
+            && let Ok((varying, reshaped, forbids_pins)) = serde_json::from_slice(&text)
         {
-            *lessons = Lessons { varying, reshaped };
+            *lessons = Lessons { varying, reshaped, forbids_pins };
         }
     }
 

@@ -1,6 +1,7 @@
 //! Internal to kernweld, with no stable API: task graphs as plain data.
 #![forbid(unsafe_code)]
 
+mod branching;
 mod dag;
 mod difference;
 pub mod dot;
@@ -12,6 +13,7 @@ mod size;
 pub mod validate;
 mod work;
 
+pub use branching::*;
 pub use dag::*;
 pub use difference::*;
 pub use expand::*;

@@ -247,6 +247,16 @@ impl Kernel {
         self[from].exit.edges().iter().find(|edge| edge.to == to).map(|edge| edge.values[position])
     }
 
+    /// The kind of number that an atomic works on. A compare-exchange's is that of the arithmetic that gives its new value.
+    pub fn atomic_number(&self, atomic: &Instruction) -> Option<crate::Number> {
+        let Op::Atomic(kind, number, _) = atomic.op else { return None };
+        let new = atomic.operands.last().and_then(|&new| self.source(new));
+        match new.filter(|_| kind == crate::Atomic::CompareExchange) {
+            Some(&Instruction { op: Op::Float(_, float, _), .. }) => Some(float),
+            _ => Some(number),
+        }
+    }
+
     /// The type of the values that an access moves, and how many there are.
     pub fn moved(&self, access: &Instruction) -> (Type, u32) {
         let values = match access.op {

@@ -65,6 +65,23 @@ impl Emitter<'_> {
         (address, is_inside)
     }
 
+    /// The first thread of each block asks for that block's share of each range.
+    pub fn prefetch(&mut self) {
+        for prefetch in &self.program.prefetches {
+            let [address, share, bytes] = [0, 1, 2].map(|word| self.word(prefetch.word + word));
+            let (block, thread) = (self.block_number(), self.thread_number());
+            // A late block's offset must not wrap round into the range.
+            let block = Operand::Reg(self.code.compute("min.u32", 32, [block, int(i16::MAX)]));
+            let offset = Operand::Reg(self.code.compute("mul.lo.u32", 32, [block, share.clone()]));
+            let is_first = self.code.below(thread, int(1), None);
+            let asks = self.code.below(offset.clone(), bytes.clone(), is_first);
+            let left = Operand::Reg(self.code.compute("sub.u32", 32, [bytes, offset.clone()]));
+            let length = Operand::Reg(self.code.compute("min.u32", 32, [share, left]));
+            let from = self.code.compute("mad.wide.u32", 64, [offset, int(1), address]);
+            self.code.emit(asks, "cp.async.bulk.prefetch.L2.global", [at(from, 0), length]);
+        }
+    }
+
     pub fn hoist(&mut self, early: bool) {
         let mut first_word = self.program.own_words;
         for step in self.program.steps() {

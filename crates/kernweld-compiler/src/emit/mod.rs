@@ -51,6 +51,8 @@ pub enum Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Gate {
     Open,
+    /// It rehearses, and sets the flag where it would trap.
+    Sets(u32),
     IfClear(u32),
     /// It is one block, and clears the flag when it is done.
     IfSet(u32),
@@ -67,6 +69,13 @@ fn parameter(offset: u32) -> Operand {
     Operand::Address(Base::Symbol(Symbol::Param(0)), offset.into())
 }
 
+/// Lets the next launch start, if the plan asks for that.
+fn release(code: &mut Builder) {
+    let releases = Operand::Reg(code.compute("ld.param.u32", 32, [parameter(RELEASES)]));
+    let predicate = code.compute("setp.ne.u32", 1, [releases, builder::int(0)]);
+    code.emit(Some(Guard { predicate, negated: false }), "griddepcontrol.launch_dependents", []);
+}
+
 pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) -> FusedKernel {
     let (mut code, waits) = (Builder::default(), signature.wait != Wait::Never);
     if signature.programs.is_empty() {
@@ -78,13 +87,8 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
             module: Arc::new(module),
         };
     }
-    if signature.wait == Wait::First {
-        code.emit(None, "griddepcontrol.wait", []);
-    }
-    if waits {
-        let releases = Operand::Reg(code.compute("ld.param.u32", 32, [parameter(RELEASES)]));
-        let predicate = code.compute("setp.ne.u32", 1, [releases, builder::int(0)]);
-        code.emit(Some(Guard { predicate, negated: false }), "griddepcontrol.launch_dependents", []);
+    if signature.wait == Wait::Late {
+        release(&mut code);
     }
     let mut start = HEADER_BYTES;
     for (position, &index) in signature.programs.iter().enumerate() {
@@ -133,8 +137,13 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
         items.extend(Some(item).filter(|item| !items.contains(item)));
     }
     items.push(Item::Function(function));
-    let own =
-        if waits { Header { target: "sm_90".into(), version: (7, 8), ..Header::new("") } } else { Header::new("") };
+    let own = match () {
+        _ if programs().any(|program| !program.prefetches.is_empty()) => {
+            Header { target: "sm_90".into(), version: (8, 0), ..Header::new("") }
+        }
+        _ if waits => Header { target: "sm_90".into(), version: (7, 8), ..Header::new("") },
+        _ => Header::new(""),
+    };
     let headers = || bodies.iter().map(|code| &code.header).chain([&own]);
     // Of two targets with one number, that with a suffix has the more instructions.
     let target = headers().max_by_key(|header| (header.sm(), header.target.len())).map(|it| it.target.clone());

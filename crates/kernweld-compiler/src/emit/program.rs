@@ -1,7 +1,8 @@
 //! Writes one program: finds the block's instance, reads its words, and runs its steps.
 
 use super::builder::{Builder, at, int};
-use super::{Gate, POOL, Wait, parameter};
+use super::{Gate, POOL, Wait, parameter, release};
+use crate::compilation::Choice;
 use crate::program::{Body, Grid, Program, Seating, Step};
 use crate::slots::{ARENA, DIRECTORY, FIRST_BLOCK, Layout, ROWS, Source, ZERO};
 use kernweld_graph::Dim3;
@@ -30,6 +31,8 @@ pub struct Emitter<'a> {
     pub loads_late: bool,
     /// What its region never writes may be written until its wait, so no load may move above that.
     pub follows_stranger: bool,
+    /// The flag that it sets in place of trapping.
+    pub alarm: Option<u32>,
     pub held: Held,
     /// The variable that is each kernel's local memory. Steps take turns with it.
     pub locals: FxHashMap<Body<'a>, u32>,
@@ -88,6 +91,7 @@ impl<'a> Emitter<'a> {
             has_waited: false,
             loads_late,
             follows_stranger: false,
+            alarm: None,
             held,
             locals,
         }
@@ -96,6 +100,7 @@ impl<'a> Emitter<'a> {
     pub fn emit(mut self, wait: Wait, gate: Gate) {
         let end = self.code.label();
         self.follows_stranger = wait == Wait::First;
+        self.alarm = if let Gate::Sets(flag) = gate { Some(flag) } else { None };
         self.thread = self.special("tid.x");
         if self.program.threads < self.launch_threads {
             // A thread that has returned counts as arrived at every barrier, and the others do the waiting.
@@ -108,6 +113,11 @@ impl<'a> Emitter<'a> {
             if self.loaded.len() < EARLY_WORDS && !self.loads_late {
                 self.word(word);
             }
+        }
+        self.prefetch();
+        if wait == Wait::First {
+            self.code.emit(None, "griddepcontrol.wait", []);
+            release(self.code);
         }
         self.hoist(true);
         if wait == Wait::Late {
@@ -132,14 +142,12 @@ impl<'a> Emitter<'a> {
                 first_word += step.words;
             }
             let layout = self.layout;
-            let check = |&(step, first_word): &(&'a Step, usize)| {
-                let limits =
-                    step.check.iter().flatten().map(|(formula, word)| (formula, layout.words[first_word + word].0));
-                step.check.is_some().then(|| (step.seating, limits.collect::<Vec<_>>()))
+            let conditions = |&(step, first_word): &(&Step, usize)| -> Vec<_> {
+                step.conditions.iter().map(|(test, word)| (*test, layout.words[first_word + word].0)).collect()
             };
-            for steps in steps.chunk_by(|a, b| !b.0.has_barrier && check(a).is_some() && check(a) == check(b)) {
-                self.steps(steps);
-            }
+            // An optional step's words mean nothing in the rounds that do not pick it.
+            let are_one_body = |a: &(&Step, usize), b: &_| !a.0.is_optional && conditions(a) == conditions(b);
+            steps.chunk_by(are_one_body).for_each(|steps| self.body(steps));
             repeats.into_iter().for_each(|repeats| self.code.end_loop(repeats, run.count));
         }
         self.store_cells();
@@ -148,6 +156,49 @@ impl<'a> Emitter<'a> {
         }
         self.code.mark(end);
         self.code.emit(None, "ret", []);
+    }
+
+    /// Writes steps that have the same conditions. All threads agree on those, so a barrier among the steps may be skipped,
+    /// but later steps rely on there being one.
+    fn body(&mut self, steps: &[(&'a Step<'a>, usize)]) {
+        let ((first, first_word), layout) = (steps[0], self.layout);
+        let (skipped, end, loaded) = (self.code.label(), self.code.label(), self.loaded.clone());
+        if first.is_optional {
+            let runs = self.word(first_word + first.words - 1);
+            self.skip_unless(runs, true, end);
+        }
+        let is_conditional = !first.conditions.is_empty();
+        let addresses: Vec<_> = first.conditions.iter().map(|(_, word)| self.word(first_word + word)).collect();
+        if is_conditional && first.has_barrier {
+            self.code.emit(None, "barrier.sync", [int(0)]);
+        }
+        for (&(test, _), address) in first.conditions.iter().zip(addresses) {
+            let address = at(self.code.compute("mov.b64", 64, [address]), 0);
+            let word = Operand::Reg(self.code.compute("ld.global.u32", 32, [address]));
+            let predicate = match test {
+                Choice::NotZero => self.code.compute("setp.eq.u32", 1, [word, int(0)]),
+                Choice::Equal(value) => self.code.compute("setp.ne.u32", 1, [word, int(value)]),
+            };
+            self.code.jump(Some(Guard { predicate, negated: false }), skipped);
+        }
+        let check = |&(step, first_word): &(&'a Step, usize)| {
+            let limits =
+                step.check.iter().flatten().map(|(formula, word)| (formula, layout.words[first_word + word].0));
+            step.check.is_some().then(|| (step.seating, limits.collect::<Vec<_>>()))
+        };
+        for alike in steps.chunk_by(|a, b| !b.0.has_barrier && check(a).is_some() && check(a) == check(b)) {
+            self.steps(alike, alike[0].0.has_barrier && !(is_conditional && alike[0].1 == first_word));
+        }
+        if is_conditional {
+            self.code.jump(None, end);
+            self.code.mark(skipped);
+            if steps[1..].iter().any(|(step, _)| step.has_barrier) {
+                self.code.emit(None, "barrier.sync", [int(0)]);
+            }
+            // What the steps loaded is not there if they were skipped.
+            self.loaded = loaded;
+        }
+        self.code.mark(end);
     }
 
     fn flag(&mut self, gate: Gate) -> Option<Operand> {
@@ -163,6 +214,21 @@ impl<'a> Emitter<'a> {
 
     fn special(&mut self, name: &str) -> Operand {
         Operand::Reg(self.code.compute("mov.u32", 32, [Operand::Special(name.into())]))
+    }
+
+    /// The block's index in its instance.
+    pub fn block_number(&mut self) -> Operand {
+        let ([x, y, z], [width, height, _]) = (self.block.clone(), self.grid.clone());
+        let row = Operand::Reg(self.code.compute("mad.lo.u32", 32, [z, height, y]));
+        Operand::Reg(self.code.compute("mad.lo.u32", 32, [row, width, x]))
+    }
+
+    /// The thread's index in its block.
+    pub fn thread_number(&mut self) -> Operand {
+        let Some([width, height, _]) = self.program.native_block() else { return self.thread.clone() };
+        let [y, z] = ["tid.y", "tid.z"].map(|name| self.special(name));
+        let row = self.code.multiply_add(z, height, y);
+        self.code.multiply_add(row, width, self.thread.clone())
     }
 
     fn header(&mut self, field: u32) -> Operand {
@@ -248,6 +314,13 @@ impl<'a> Emitter<'a> {
     /// The place that this thread takes in one pass over a step's blocks.
     pub fn seat(&mut self, seating: Seating, pass: Operand) -> Seat {
         let (mut lane, mut thread, mut is_taken) = (int(0), self.thread.clone(), None);
+        if seating.split > 1 {
+            let [x, y, z] = self.block.clone();
+            let (x, part) = self.code.divide(x, int(seating.split));
+            let thread = self.code.multiply_add(part, self.program.threads, thread);
+            let thread = self.code.coordinates(thread, &seating.block.map(int), axes(seating.block));
+            return Seat { thread, block: [x, y, z], grid: self.grid.clone(), lane, is_taken };
+        }
         if seating.abreast > 1 {
             (lane, thread) = self.code.divide(thread, int(seating.stride()));
             if seating.abreast * seating.stride() < self.program.threads {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 impl<'a> Emitter<'a> {
     /// Writes steps, each given with its first word, that open with the same check and have no barrier between them.
-    pub fn steps(&mut self, steps: &[(&'a Step<'a>, usize)]) {
+    pub fn steps(&mut self, steps: &[(&'a Step<'a>, usize)], has_barrier: bool) {
         let arguments = |&(step, first_word): &(&Step, usize)| {
             let pieces = &step.body.analysis.pieces;
             let early = if self.loads_late { 0 } else { pieces.all.len() + usize::from(pieces.are_indexed) };
@@ -21,11 +21,7 @@ impl<'a> Emitter<'a> {
         let ((first, first_word), end) = (steps[0], self.code.label());
         let limits: Vec<_> =
             first.check.iter().flatten().map(|(formula, word)| (formula, self.word(first_word + word))).collect();
-        if first.is_optional {
-            let runs = self.word(first_word + first.words - 1);
-            self.skip_unless(runs, true, end);
-        }
-        if first.has_barrier {
+        if has_barrier {
             self.code.emit(None, "barrier.sync", [int(0)]);
         }
         for (formula, limit) in limits {
@@ -144,6 +140,11 @@ impl Paster<'_, '_> {
                 code.branch(guard, [yes.1, no.1], yes.0.index() == block.index() + 1);
             }
             (_, &[(_, only)]) => code.jump(None, only),
+            _ if let Some(flag) = self.emitter.alarm => {
+                let flag = at(self.emitter.in_arena(int(flag)), 0);
+                self.emitter.code.emit(None, "st.global.u32", [flag, int(1)]);
+                self.emitter.code.emit(None, "ret", []);
+            }
             _ => code.emit(None, "trap", []),
         }
     }

@@ -5,6 +5,7 @@
 use super::access::{Access, Footprint};
 use super::evaluate::{Bounds, Evaluator};
 use super::linear::{Interval, Linear, Meaning, Variables};
+use super::shape::Shape;
 use super::symbolic::Footprints;
 use crate::MemoryMap;
 use crate::kernel::Analysis;
@@ -28,6 +29,24 @@ pub struct Table {
 }
 
 impl Footprints<'_> {
+    /// A launch's footprint, if each access that has no bound were to stay in the allocation of its pointer.
+    pub fn confined(&mut self, footprint: &Footprint, analysis: &Analysis, known: &[Option<u64>]) -> Option<Footprint> {
+        let mut accesses = footprint.accesses.clone();
+        for access in accesses.iter_mut().filter(|access| access.doubt.is_some()) {
+            let root = self.root(analysis, known, access.site)?;
+            let shape = Shape::dense(self.memory.holding(&(root..root + 1))?.range.clone());
+            *access = Access { is_contained: true, ..Access::of_shape(access.site, access.kind, shape, None) };
+        }
+        Some(Footprint {
+            enumerated: footprint.enumerated.clone(),
+            trips: footprint.trips.clone(),
+            check: footprint.check.clone(),
+            live_grid: footprint.live_grid,
+            instructions: footprint.instructions,
+            ..Footprint::new(accesses, analysis.effects.is_observed)
+        })
+    }
+
     /// A footprint with no doubts, which holds as long as the tables are within their bounds.
     pub fn trusting(
         &mut self,

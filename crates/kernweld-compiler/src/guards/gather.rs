@@ -89,18 +89,25 @@ impl Facts<'_> {
 
     fn node(&mut self, index: u32, is_as_it_is: bool) -> Leeway {
         let node = &self.compilation.nodes[index as usize];
+        for condition in node.call.iter().flat_map(|call| &call.conditions) {
+            let group = self.member(true);
+            self.spans.push(Span { range: condition.bytes(), is_written: false, group });
+        }
         let leeway = match &self.compilation.graph.nodes[index as usize] {
+            _ if node.is_pinned => self.frozen(node, Leeway::Pinned),
             FlatNode::Work(work) if is_as_it_is && self.gives_no_fact(node, work) => Leeway::Any,
             FlatNode::Work(work @ (Work::Copy(_) | Work::Fill(_))) => self.transfer(node, work),
             FlatNode::Work(work) if let Some(call) = node.call.as_deref().filter(|call| is_own(call, work)) => {
                 self.kernel(node, call, work)
             }
-            _ => {
-                accesses(node).iter().for_each(|access| self.access(access, None));
-                Leeway::None
-            }
+            _ => self.frozen(node, Leeway::None),
         };
         self.inputs.ends.push(self.inputs.all.len() as u32);
+        leeway
+    }
+
+    fn frozen(&mut self, node: &Node, leeway: Leeway) -> Leeway {
+        accesses(node).iter().for_each(|access| self.access(access, None));
         leeway
     }
 

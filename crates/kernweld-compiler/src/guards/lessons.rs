@@ -16,6 +16,8 @@ pub struct Lessons {
     pub varying: BTreeSet<(u32, u32)>,
     /// Nodes that are to run as they are, in their order, so that all but their kernel may change.
     pub reshaped: BTreeSet<u32>,
+    /// A node that a pass had pinned has changed, so none is to be pinned again.
+    pub forbids_pins: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,7 @@ impl Lessons {
                 }
                 Some(Leeway::Inputs) if is_same_kind(old, new) => _ = reshaped.insert(node),
                 Some(Leeway::None) if is_same_kind(old, new) && blame == Blame::Strict => _ = reshaped.insert(node),
+                Some(Leeway::Pinned) => self.forbids_pins = true,
                 _ => {}
             }
         }

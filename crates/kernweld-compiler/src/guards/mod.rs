@@ -56,6 +56,8 @@ pub struct Guards {
 enum Leeway {
     /// Nothing of it may change.
     None,
+    /// The same, but only because a pass has pinned it.
+    Pinned,
     /// Its inputs may, and the bytes of its arguments that it never reads.
     Inputs,
     /// All but its kernel may.

@@ -3,6 +3,7 @@
 mod analysis;
 pub(crate) mod origin;
 mod piece;
+pub(crate) mod rehearsal;
 mod summarise;
 pub(crate) mod summary;
 

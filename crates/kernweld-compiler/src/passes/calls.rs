@@ -90,7 +90,7 @@ fn call<'a>(
         _ => Use::Data,
     };
     let uses = analysis.pieces.iter().map(classify).collect();
-    Call { launch, analysis, uses, is_updated, arguments: None, cost: Cost::default() }
+    Call { launch, analysis, uses, is_updated, arguments: None, cost: Cost::default(), conditions: Vec::new() }
 }
 
 /// A fused kernel's parameters are its own, so a node that indexes its arguments reads a copy of them. Returns the copies.

@@ -12,6 +12,7 @@ use crate::slots::{LAUNCH, Layout, RELEASES};
 use crate::{Code, Command, Edge, EdgeKind, Obstacle, Plan, Report, as_it_is};
 use indexmap::IndexSet;
 use kernweld_graph::{Dim3, FlatNode, Work};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub fn link(
         signatures: IndexSet::new(),
         items: Vec::new(),
         item_of: vec![0; compilation.nodes.len()],
+        exposing: FxHashSet::default(),
     };
     let mut is_awaited = vec![false; compilation.regions.len()];
     compilation.regions.iter().flat_map(|region| &region.after).for_each(|&region| is_awaited[region] = true);
@@ -51,7 +53,9 @@ pub fn link(
         start.dedup();
         let start = if launches.len() > 1 { linker.join(start) } else { start };
         let end = match launches.split_last() {
-            Some((Launch::InOrder(in_order), launches)) => linker.checked(&region.tables, launches, in_order, start)?,
+            Some((Launch::InOrder(in_order), launches)) => {
+                linker.checked(&region.checks.tables, launches, in_order, start)?
+            }
             _ if compilation.follows_computation(region) => {
                 linker.region(launches, start, Start::Stranger, Gate::Open)?
             }
@@ -93,7 +97,8 @@ fn report(compilation: &Compilation) -> Report {
             dependencies.extend(inside.chain(outside.copied()).map(|earlier| (earlier, node)));
         }
     }
-    Report { dependencies, obstacles: obstacles.into_iter().collect() }
+    let absorbed = (0..).zip(&compilation.nodes).filter(|it| it.1.is_absorbed).map(|it| it.0).collect();
+    Report { dependencies, absorbed, obstacles: obstacles.into_iter().collect() }
 }
 
 struct Linker<'a> {
@@ -107,6 +112,8 @@ struct Linker<'a> {
     signatures: IndexSet<Signature>,
     items: Vec<Item>,
     item_of: Vec<u32>,
+    /// The launches behind which some node may still be writing anything.
+    exposing: FxHashSet<u32>,
 }
 
 /// Enough of a command's ancestry to spot most edges that others imply.
@@ -147,11 +154,29 @@ impl Linker<'_> {
         self.signatures[*index as usize].wait != Wait::Never
     }
 
+    fn has_fused(&self, item: u32) -> bool {
+        let Item::Command(Command { work: Work::Kernel(launch), .. }) = &self.items[item as usize] else {
+            return false;
+        };
+        matches!(launch.kernel, Code::Fused(_))
+    }
+
+    /// Whether a launch may start before an item has ended. `start` is what its region follows, if the item lies outside.
+    fn may_overlap(&self, item: u32, start: Option<Start>) -> bool {
+        match (&self.items[item as usize], start) {
+            (Item::Command(earlier), None | Some(Start::Check)) => matches!(earlier.work, Work::Kernel(_)),
+            (Item::Single { node, .. }, None) => self.compilation.options.computations.contains(node),
+            (_, start) => start == Some(Start::Stranger),
+        }
+    }
+
     /// Makes an edge a dependent launch. Only then does a fused kernel let its successors start before its blocks have ended:
     /// the program's own kernels may rely on that.
     fn overlap(&mut self, edge: &mut Edge) {
         edge.kind = EdgeKind::Dependent;
-        if let Item::Command(Command { work: Work::Kernel(earlier), .. }) = &mut self.items[edge.from as usize] {
+        if self.has_fused(edge.from)
+            && let Item::Command(Command { work: Work::Kernel(earlier), .. }) = &mut self.items[edge.from as usize]
+        {
             Arc::make_mut(&mut earlier.args)[RELEASES as usize] = 1;
         }
     }
@@ -166,12 +191,20 @@ impl Linker<'_> {
     ) -> Option<Vec<u32>> {
         let flag = self.plan.arena.len() as u32;
         self.plan.arena.extend([0; 8]);
-        let (args, blocks) = emit::check::launch(tables, flag, &mut self.plan.arena, &mut self.guards);
-        let wait = if self.compilation.options.target.has_dependent_launch() { Wait::Late } else { Wait::Never };
-        let check = self.launch(Signature::of_check(wait), [blocks, 1, 1], 0, args)?;
-        let check = self.unnamed(check, start.into_iter().map(full).collect());
+        let (mut after, mut launches) = (start, launches);
+        if !tables.is_empty() {
+            let (args, blocks) = emit::check::launch(tables, flag, &mut self.plan.arena, &mut self.guards);
+            let wait = if self.compilation.options.target.has_dependent_launch() { Wait::Late } else { Wait::Never };
+            let check = self.launch(Signature::of_check(wait), [blocks, 1, 1], 0, args)?;
+            after = vec![self.unnamed(check, after.into_iter().map(full).collect())];
+        }
+        if let [rehearsals @ Launch::Rehearsals(_), rest @ ..] = launches {
+            let follows = if tables.is_empty() { Start::Full } else { Start::Check };
+            (after, launches) =
+                (self.region(std::slice::from_ref(rehearsals), after, follows, Gate::Sets(flag))?, rest);
+        }
 
-        let ends = self.region(launches, vec![check], Start::Check, Gate::IfClear(flag))?;
+        let ends = self.region(launches, after, Start::Check, Gate::IfClear(flag))?;
         let mut after: SmallVec<[Edge; 2]> = self.join(ends).into_iter().map(full).collect();
         let in_order = self.wave(in_order, false, Gate::IfSet(flag))?;
         if let [only] = &mut after[..]
@@ -202,10 +235,24 @@ impl Linker<'_> {
                 reduce(&mut before, &mut ancestries).map(|it| full(first + it)).collect();
             let is_root = after.is_empty();
             after.extend(start.iter().copied().filter(|_| is_root).map(full));
+            let overlapped = match after[..] {
+                [only] => Some(only.from).filter(|&from| self.may_overlap(from, is_root.then_some(follows))),
+                _ => None,
+            };
+            // What is written behind a launch of ours is known, unless it or one that it overlaps may write anything.
+            let is_exposed = overlapped.is_some_and(|from| !self.has_fused(from) || self.exposing.contains(&from));
+            let loads_early = launch.parts().iter().any(|part| self.programs[part.0].loads_early());
+            let waits_first = is_exposed && (loads_early || is_root);
+            if is_exposed && !waits_first
+                || nodes.iter().any(|&it| self.compilation.nodes[it as usize].touches_everything())
+            {
+                self.exposing.insert(this);
+            }
             let work = match launch {
-                Launch::Wave(_) | Launch::InOrder(_) => {
-                    self.wave(launch.parts(), is_root && follows == Start::Stranger, gate)?
+                Launch::Wave(_) | Launch::Rehearsals(_) | Launch::InOrder(_) => {
+                    self.wave(launch.parts(), waits_first, gate)?
                 }
+                Launch::AsItIs(node) if self.compilation.nodes[*node as usize].is_absorbed => Work::Empty,
                 Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
                     FlatNode::Work(work) => {
                         self.guards.as_it_is(*node);
@@ -217,23 +264,17 @@ impl Linker<'_> {
                     }
                 },
             };
-            let may_overlap = |edge: &Edge| match &self.items[edge.from as usize] {
-                Item::Command(earlier) => (!is_root || follows == Start::Check) && self.has_wait(&earlier.work),
-                Item::Single { .. } => follows == Start::Stranger,
-            };
-            if let [only] = &mut after[..]
-                && may_overlap(only)
-                && self.has_wait(&work)
-            {
-                self.overlap(only);
+            if overlapped.is_some() && self.has_wait(&work) {
+                self.overlap(&mut after[0]);
             }
-            self.items.push(Item::Command(Command { work, after, nodes: nodes.into() }));
+            let nodes = nodes.into_iter().filter(|&node| !self.compilation.nodes[node as usize].is_absorbed).collect();
+            self.items.push(Item::Command(Command { work, after, nodes }));
         }
         let ends = (first..).zip(&ancestries).filter(|(_, ancestry)| !ancestry.is_awaited).map(|(item, _)| item);
         Some(if launches.is_empty() { start } else { ends.collect() })
     }
 
-    fn wave(&mut self, parts: &[(usize, Vec<Instance>)], follows_stranger: bool, gate: Gate) -> Option<Work<Code>> {
+    fn wave(&mut self, parts: &[(usize, Vec<Instance>)], waits_first: bool, gate: Gate) -> Option<Work<Code>> {
         let instances = || parts.iter().flat_map(|part| &part.1);
         let args = slots::fill(parts, self.layouts, self.launches, &mut self.plan.arena, &mut self.guards);
         let all = self.programs;
@@ -248,9 +289,10 @@ impl Linker<'_> {
         let block = leader.native_block().unwrap_or([programs().map(|program| program.threads).max()?, 1, 1]);
         let target = &self.compilation.options.target;
         let is_sparse = blocks <= target.processors.into();
-        let wait = match target.has_dependent_launch() && !cost::fills_device(blocks, target) {
+        let shortest = programs().map(|program| program.instructions()).min()?;
+        let wait = match cost::can_overlap(blocks, shortest, target) {
             false => Wait::Never,
-            true if follows_stranger => Wait::First,
+            true if waits_first => Wait::First,
             true => Wait::Late,
         };
         let loads_late = target.sm.is_none() || matches!(gate, Gate::IfSet(_));
@@ -279,7 +321,7 @@ impl Linker<'_> {
 fn reduce(before: &mut Vec<u32>, ancestries: &mut Vec<Ancestry>) -> impl Iterator<Item = u32> {
     let this = ancestries.len() as u32;
     let mut ancestry = Ancestry { recent: 0, line: this, is_last_in_line: true, is_awaited: false };
-    let mut lines = rustc_hash::FxHashSet::default();
+    let mut lines = FxHashSet::default();
     before.sort_unstable_by(|a, b| b.cmp(a));
     before.retain(|&earlier| {
         let (other, distance) = (&mut ancestries[earlier as usize], this - earlier);

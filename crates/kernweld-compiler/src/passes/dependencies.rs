@@ -104,6 +104,8 @@ fn touches(node: &Node, written: &Written, limit: u64, by_block: bool) -> Vec<To
         touches.iter_mut().for_each(|touch| touch.owner = touch.owner.by_rule());
         Touch::join(&mut touches);
     }
+    let conditions = node.call.iter().flat_map(|call| &call.conditions);
+    touches.extend(conditions.map(|it| Touch { range: it.bytes(), writes: false, owner: Owner::default() }));
     // Whatever others can see touches every byte, and must stay on its side of a trap.
     if node.call.as_ref().is_some_and(|call| call.analysis.effects.may_trap) {
         touches.push(Touch { range: 0..1, writes: false, owner: Owner::default() });

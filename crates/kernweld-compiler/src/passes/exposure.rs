@@ -16,7 +16,7 @@ pub fn find(compilation: &Compilation, launches: &[Vec<Launch>]) -> Exposure {
     for (region, launches) in compilation.regions.iter().zip(launches) {
         let nodes = || region.nodes.iter().map(|&node| &compilation.nodes[node as usize]);
         // If the check of its tables fails, its footprints do not hold.
-        if !region.tables.is_empty() {
+        if !region.checks.is_empty() {
             return Exposure::clone(&Exposure::everything());
         }
         nodes().for_each(|node| touched.add(node));

@@ -17,7 +17,7 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     let draft = |&node: &u32| {
         let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
         let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
-        draft.step.seating.packed = setting.packed;
+        (draft.step.seating.packed, draft.step.seating.split) = (setting.packed, setting.split);
         if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
             let mut limit = |(formula, limit): &(Formula, i32)| {
                 draft.words.push(Word::number(*limit as u32));
@@ -31,20 +31,22 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     place_barriers(compilation, &chain.nodes, &mut drafts);
 
     let width = |draft: &Draft| draft.step.seating.stride() * draft.step.seating.abreast;
-    let threads =
-        if let [only] = &drafts[..] { only.step.seating.threads() } else { drafts.iter().map(width).max()? };
+    let threads = if let [only] = &drafts[..] {
+        only.step.seating.threads() / setting.split
+    } else {
+        drafts.iter().map(width).max()?
+    };
     let mut instance = Instance { nodes: chain.nodes, grid, words: Vec::new() };
     let mut words = Vec::new();
     let kind = match () {
         _ if chain.is_folded => Grid::Folded,
-        _ if setting.has_own_launch && instance.blocks() > 1 => Grid::Native,
+        _ if setting.has_own_launch && instance.blocks() > 1 || setting.split > 1 => Grid::Native,
         _ => Grid::Flat { axes: grid.iter().rposition(|&size| size > 1).unwrap_or(0) + 1 },
     };
     if kind != Grid::Folded {
         words.extend([instance.blocks() as u32].into_iter().chain(grid).map(Word::number));
     }
-    let mut program =
-        Program { grid: kind, threads, cells: Vec::new(), stages: Vec::new(), own_words: 0, runs: Vec::new() };
+    let mut program = Program { grid: kind, threads, ..Program::default() };
     let footprints = instance.nodes.iter().flat_map(|&node| &compilation.nodes[node as usize].footprint);
     let is_exact = compilation.needs[instance.nodes[0] as usize].is_exact
         && footprints.into_iter().all(|it| it.everything.is_none());
@@ -84,11 +86,34 @@ pub fn in_order<'a>(compilation: &'a Compilation, nodes: Vec<u32>) -> Option<(Pr
     let threads = steps.keys().map(|step| step.seating.stride() * step.seating.abreast).max()?;
     let (steps, words): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
     let runs = vec![Run { steps, count: nodes.len() as u32 }];
-    let program = Program { grid: Grid::Folded, threads, cells: Vec::new(), stages: Vec::new(), own_words: 0, runs };
+    let program = Program { grid: Grid::Folded, threads, runs, ..Program::default() };
     Some((program, Instance { nodes, grid: [1; 3], words: words.concat() }))
 }
 
+/// A launch that stands for no node.
+pub fn rehearsal<'a>(call: &'a Call) -> (Program<'a>, Instance) {
+    let (footprint, grid) = (Footprint::default(), call.launch.grid);
+    let (step, own) = step(0, call, &footprint, false);
+    let mut instance = Instance { nodes: Vec::new(), grid, words: Vec::new() };
+    let grid_words = [instance.blocks() as u32].into_iter().chain(grid).map(Word::number);
+    let program = Program {
+        grid: Grid::Flat { axes: 3 },
+        threads: step.seating.threads(),
+        own_words: 4,
+        runs: vec![Run { steps: vec![Step { words: own.len(), ..step }], count: 1 }],
+        ..Program::default()
+    };
+    instance.words =
+        grid_words.chain(own).map(|word| Series::from([Word { origin: Origin::Constant, ..word }])).collect();
+    (program, instance)
+}
+
 fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
+    let (step, words) = step(node, call, footprint, is_folded);
+    Draft { step, words, accesses: &footprint.accesses, conditions: &call.conditions, trips: &footprint.trips }
+}
+
+fn step<'a>(node: u32, call: &'a Call, footprint: &Footprint, is_folded: bool) -> (Step<'a>, Vec<Word>) {
     let Call { launch, analysis, .. } = call;
     let word = |(&piece, &usage): (&Piece, &Use)| Word {
         value: piece.value(&launch.args),
@@ -98,6 +123,10 @@ fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: boo
         origin: Origin::of(node, piece),
     };
     let abreast = if is_folded { call.cost.abreast } else { 1 };
+    let mut words: Vec<_> = analysis.pieces.all.iter().zip(&call.uses).map(word).collect();
+    words.extend(call.arguments.map(Word::offset));
+    let conditions = call.conditions.iter().map(|it| it.test).zip(words.len()..).collect();
+    words.extend(call.conditions.iter().map(|it| Word::fixed(it.word)));
     let step = Step {
         body: Body { analysis },
         seating: Seating {
@@ -105,21 +134,18 @@ fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: boo
             folded: is_folded.then(|| footprint.live_grid.unwrap_or(launch.grid)),
             abreast,
             packed: 1,
+            split: 1,
         },
         dynamic_shared: if analysis.effects.uses_shared { launch.shared_bytes } else { 0 },
         has_barrier: false,
+        conditions,
         check: None,
         sites: BTreeMap::new(),
         unrolled: BTreeMap::new(),
         is_optional: false,
         words: 0,
     };
-    Draft {
-        step,
-        words: analysis.pieces.all.iter().zip(&call.uses).map(word).chain(call.arguments.map(Word::offset)).collect(),
-        accesses: &footprint.accesses,
-        trips: &footprint.trips,
-    }
+    (step, words)
 }
 
 /// A step needs a barrier before it if, since the last one, another thread may have touched its data, or another step

@@ -1,5 +1,6 @@
 //! The pipeline. A pass is a file, which opens with why it is correct.
 
+mod branches;
 mod calls;
 mod chains;
 mod commands;
@@ -10,9 +11,12 @@ mod footprints;
 mod layout;
 mod packing;
 mod regions;
+mod rehearsals;
+mod repeats;
 mod roles;
 mod slots;
 mod specialise;
+mod spreading;
 mod tables;
 mod watched;
 mod waves;
@@ -20,7 +24,7 @@ mod waves;
 use crate::compilation::{Compilation, Node};
 use crate::lower::Lowering;
 use crate::program::{Programs, Window};
-use crate::{GaveUp, Kernels, Level, MemoryMap, Options, Plan, Strategy};
+use crate::{GaveUp, Kernels, Level, MemoryMap, Options, Plan, Strategy, cost};
 use kernweld_graph::FlatGraph;
 
 /// Larger graphs keep their plain plan.
@@ -42,16 +46,21 @@ pub fn analyse<'a>(
     enumerate::loose(&mut nodes, &memory);
     let arguments = calls::place_indexed_arguments(&mut nodes);
     roles::assign(&mut nodes, &memory, &options.target);
+    branches::absorb(&mut nodes, &options.branchings, &memory);
     let mut regions = regions::cut(graph, &nodes);
     watched::keep_order(&mut nodes, &mut regions);
+    for region in regions.iter().filter(|_| options.level == Level::Full && !options.lessons.forbids_pins) {
+        repeats::drop(graph, &mut nodes, region);
+    }
     let (mut needs, mut unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     for region in regions.iter_mut().filter(|_| options.level == Level::Full) {
-        tables::trust(&mut nodes, region, &mut needs, (&memory, &options.target), dependencies::refine);
+        tables::trust(&mut nodes, region, &mut needs, (&memory, options), dependencies::refine);
     }
     if enumerate::unowned(&mut nodes, &needs, &memory) {
         (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     }
-    Ok(Compilation { graph, kernels, memory: given, options, nodes, arguments, regions, needs, unrefined })
+    let is_cold = options.target.has_dependent_launch() && cost::is_cold(&nodes);
+    Ok(Compilation { graph, kernels, memory: given, options, nodes, arguments, regions, needs, unrefined, is_cold })
 }
 
 /// The nodes of a graph, each with the footprint that it could be given at best.
@@ -82,16 +91,25 @@ fn understand<'a>(
     Ok(nodes)
 }
 
-/// The windows of each region: two strategies that agree on these give the same plan.
-pub fn windows(compilation: &Compilation, strategy: Strategy) -> Vec<Vec<Window>> {
-    compilation.regions.iter().map(|region| chains::windows(compilation, region, strategy)).collect()
+/// What a strategy decides. Two that agree on this give the same plan.
+#[derive(PartialEq, Eq)]
+pub struct Outline {
+    /// For each region.
+    windows: Vec<Vec<Window>>,
+    spreads: bool,
+}
+
+pub fn outline(compilation: &Compilation, strategy: Strategy) -> Outline {
+    let windows = compilation.regions.iter().map(|region| chains::windows(compilation, region, strategy)).collect();
+    let can_spread = |node: &Node| spreading::factor(node, &compilation.options.target) > 1;
+    Outline { windows, spreads: strategy == Strategy::Waves && compilation.nodes.iter().any(can_spread) }
 }
 
 /// `None` if the plan would have too much code.
-pub fn plan(compilation: &Compilation, windows: &[Vec<Window>]) -> Option<Plan> {
+pub fn plan(compilation: &Compilation, outline: &Outline) -> Option<Plan> {
     let mut programs = Programs::default();
-    let regions = compilation.regions.iter().zip(windows);
-    let launches: Vec<_> = regions.map(|(region, it)| waves::gather(compilation, region, it, &mut programs)).collect();
+    let gather = |(region, it): (_, &Vec<_>)| waves::gather(compilation, region, (it, outline.spreads), &mut programs);
+    let launches: Vec<_> = compilation.regions.iter().zip(&outline.windows).map(gather).collect();
     let layouts = slots::assign(&programs, &launches);
     let mut plan = commands::link(compilation, &programs, &layouts, &launches)?;
     plan.exposure = exposure::find(compilation, &launches).into();

@@ -1,8 +1,8 @@
 //! Gathers the chains of a window into launches. They do not depend on each other, so any grouping is right.
 
-use super::{chains, layout, packing};
+use super::{chains, layout, packing, spreading};
 use crate::compilation::{Compilation, Region, Written};
-use crate::cost::{HEAVY_INSTRUCTIONS, fills_device};
+use crate::cost::{HEAVY_INSTRUCTIONS, can_overlap, fills_device};
 use crate::parallel;
 use crate::program::{Chain, Grid, Instance, Launch, Program, Programs, Setting, Window};
 use indexmap::IndexMap;
@@ -26,6 +26,7 @@ struct Layouter<'a, 'b> {
     rewrites_lone_nodes: bool,
     /// Every launch must do nothing if the check of the tables has failed.
     is_checked: bool,
+    spreads: bool,
 }
 
 struct Gatherer<'a, 'b> {
@@ -37,15 +38,25 @@ struct Gatherer<'a, 'b> {
 /// A region's launches, in a topological order.
 pub fn gather<'a>(
     compilation: &'a Compilation<'a>,
-    region: &Region,
-    windows: &[Window],
+    region: &'a Region,
+    (windows, spreads): (&[Window], bool),
     programs: &mut Programs<'a>,
 ) -> Vec<Launch> {
     let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch()
         || compilation.follows_computation(region);
-    let layouter =
-        Layouter { compilation, written: &region.written, rewrites_lone_nodes, is_checked: !region.tables.is_empty() };
+    let layouter = Layouter {
+        compilation,
+        written: &region.written,
+        rewrites_lone_nodes,
+        is_checked: !region.checks.is_empty(),
+        spreads,
+    };
     let mut gatherer = Gatherer { compilation, programs, launches: Vec::new() };
+    let mut rehearsals = IndexMap::<usize, Vec<Instance>>::new();
+    for (program, instance) in region.checks.rehearsals.iter().map(layout::rehearsal) {
+        rehearsals.entry(gatherer.programs.insert_full(program).0).or_default().push(instance);
+    }
+    gatherer.launches.extend((!rehearsals.is_empty()).then(|| Launch::Rehearsals(rehearsals.into_iter().collect())));
     for batch in windows.chunks(WINDOWS_AT_ONCE) {
         let footprints = batch.iter().flatten().flatten().flat_map(|&node| &compilation.nodes[node as usize].footprint);
         let accesses = footprints.map(|footprint| footprint.accesses.len()).sum();
@@ -97,13 +108,25 @@ impl<'a> Layouter<'a, '_> {
         for chain in chains {
             let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
             let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
-            let overlaps = self.rewrites_lone_nodes && !is_large(&chain);
+            let instructions = fusable(&chain).map_or(0, |it| it.analysis.instructions);
+            let can_overlap = can_overlap(blocks(&chain), instructions, &self.compilation.options.target);
+            let overlaps = self.rewrites_lone_nodes && can_overlap;
             let lone =
                 Some(&self.compilation.nodes[first as usize]).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
             let packed = lone.map_or(1, |node| packing::factor(node, &self.compilation.options.target));
-            let gains =
-                chain.nodes.len() > 1 || !has_own_launch || overlaps || is_updated || self.is_checked || packed > 1;
-            let setting = Setting { written: self.written, crowding, has_own_launch, packed };
+            let may_spread = self.spreads && has_own_launch && chain.nodes.len() == 1;
+            let node = &self.compilation.nodes[first as usize];
+            let split = if may_spread { spreading::factor(node, &self.compilation.options.target) } else { 1 };
+            let is_conditional = fusable(&chain).is_some_and(|it| !it.conditions.is_empty());
+            let gains = is_conditional
+                || chain.nodes.len() > 1
+                || !has_own_launch
+                || overlaps
+                || is_updated
+                || self.is_checked
+                || packed.max(split) > 1;
+            let prefetchers = (self.compilation.is_cold && overlaps).then(|| blocks(&chain).clamp(1, processors));
+            let setting = Setting { written: self.written, crowding, has_own_launch, packed, split, prefetchers };
             match gains.then(|| layout::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),

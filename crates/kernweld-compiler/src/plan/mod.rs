@@ -116,7 +116,7 @@ pub struct Edge {
 pub enum EdgeKind {
     /// Start when `from` has finished.
     Full,
-    /// From a fused kernel or one of the opaque computations, to a fused kernel. That may start once every block of
+    /// From a kernel or one of the opaque computations, to a fused kernel. That may start once every block of
     /// `from` has ended or run `griddepcontrol.launch_dependents`, and waits for the rest itself. A fused kernel runs that only
     /// if it has such an edge out. Treating it as `Full` is always right.
     Dependent,
@@ -128,6 +128,9 @@ pub struct Report {
     /// The orderings between nodes of the flat graph that are kept, each as (earlier, later). Besides these, a node that may
     /// block stays ordered with all its ancestors and descendants.
     pub dependencies: Vec<(u32, u32)>,
+    /// Nodes that no command stands for: launches that repeat an earlier one, and the markers of conditionals whose
+    /// bodies test their own conditions.
+    pub absorbed: Vec<u32>,
     /// Nodes of the flat graph that run as they are, or that limit fusion.
     pub obstacles: Vec<(Obstacle, Vec<u32>)>,
 }

@@ -14,6 +14,7 @@
 //! `after ~c0` is a dependent launch.
 
 use super::*;
+use crate::compilation::Choice;
 use crate::program::{Grid, Program, Step, Treatment};
 use kernweld_graph::Dim3;
 use std::fmt;
@@ -44,6 +45,7 @@ impl fmt::Display for Step<'_> {
             (self.body.analysis.instructions, "instructions"),
             (more_than_one(self.seating.abreast), "abreast"),
             (more_than_one(self.seating.passes()), "passes"),
+            (more_than_one(self.seating.split), "parts"),
             (sites(|it| matches!(it, Treatment::Cell(_))), "in cells"),
             (sites(|it| matches!(it, Treatment::Staged(_))), "staged"),
             (sites(|it| matches!(it, Treatment::Hoisted { is_early: true, .. })), "early"),
@@ -51,6 +53,10 @@ impl fmt::Display for Step<'_> {
             (sites(|it| *it == Treatment::ReadOnly), "read-only"),
         ]);
         notes.extend(self.has_barrier.then(|| "after a barrier".into()));
+        notes.extend(self.conditions.iter().map(|(test, _)| match test {
+            Choice::NotZero => "unless 0".into(),
+            Choice::Equal(value) => format!("if {value}"),
+        }));
         notes.extend(self.is_optional.then(|| "when picked".into()));
         write!(out, "{}: {}", self.body.analysis.code.header.name, notes.join(", "))
     }
@@ -63,8 +69,12 @@ impl fmt::Display for Program<'_> {
             Grid::Flat { .. } => "flat",
             Grid::Native => "native",
         };
-        let held =
-            counts([(self.threads as usize, "threads"), (self.cells.len(), "cells"), (self.stages.len(), "stages")]);
+        let held = counts([
+            (self.threads as usize, "threads"),
+            (self.cells.len(), "cells"),
+            (self.stages.len(), "stages"),
+            (self.prefetches.len(), "prefetches"),
+        ]);
         writeln!(out, "  {grid} program: {}", held.join(", "))?;
         for run in &self.runs {
             let repeats = if run.count > 1 { format!("{} x ", run.count) } else { String::new() };
@@ -107,6 +117,9 @@ impl fmt::Display for Plan {
                     all.iter().enumerate().try_for_each(|(at, it)| writeln!(out, "  c{at} = {it}"))?
                 }
             }
+        }
+        if !self.report.absorbed.is_empty() {
+            writeln!(out, "absorbed: {}", numbers(&self.report.absorbed))?;
         }
         self.report.obstacles.iter().try_for_each(|(why, nodes)| writeln!(out, "{}: {why}", numbers(nodes)))
     }

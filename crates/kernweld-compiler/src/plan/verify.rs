@@ -1,9 +1,10 @@
 //! The invariants of a plan:
 //!
 //! - segments and commands wait only for earlier ones, and use queues and kernels that exist;
-//! - every node that does something is in just one command, or if it is opaque has a segment of its own;
+//! - every node that does something is in just one command, or if it is opaque has a segment of its own, unless
+//!   it is absorbed;
 //! - a command that is not fused is its one node's own work;
-//! - a dependent launch joins two fused kernels that both wait;
+//! - a dependent launch is a fused kernel that waits, after a kernel;
 //! - each dependency that the report lists is kept, by a path of edges or within one command;
 //! - every varying value has a place inside the arena.
 
@@ -54,7 +55,10 @@ impl Plan {
             }
         }
         for (node, (home, flat)) in homes.iter().zip(&graph.nodes).enumerate() {
-            require(home.is_some() || *flat == FlatNode::Work(Work::Empty), || format!("node {node} never runs"))?;
+            let is_absorbed = self.report.absorbed.binary_search(&(node as u32)).is_ok();
+            require(home.is_some() || is_absorbed || *flat == FlatNode::Work(Work::Empty), || {
+                format!("node {node} never runs")
+            })?;
         }
         for &(earlier, later) in &self.report.dependencies {
             let is_kept = homes[earlier as usize].zip(homes[later as usize]).is_none_or(|(a, b)| self.orders(a, b));
@@ -76,8 +80,9 @@ impl Plan {
         };
         require(command.after.iter().all(|edge| edge.from < at), || "waits for a later command".into())?;
         let mut overlapped = command.after.iter().filter(|edge| edge.kind == EdgeKind::Dependent);
-        let is_safe = overlapped.all(|edge| waits(command) && waits(&commands[edge.from as usize]));
-        require(is_safe, || "is a dependent launch, but it or the one before does not wait".into())?;
+        let is_safe =
+            overlapped.all(|edge| waits(command) && matches!(commands[edge.from as usize].work, Work::Kernel(_)));
+        require(is_safe, || "is a dependent launch, but does not wait or follows no kernel".into())?;
         match (fused(command), &command.nodes[..]) {
             (Some(index), nodes) => {
                 let is_work = |&node: &u32| graph.nodes[node as usize] != FlatNode::Opaque;

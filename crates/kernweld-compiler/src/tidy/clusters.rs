@@ -1,6 +1,6 @@
 //! Groups a chain's accesses by overlap, so that a group can be moved out of global memory as a whole.
 
-use crate::footprint::Access;
+use crate::footprint::{Access, coalesce};
 use crate::kernel::summary::{AccessKind, Site};
 use crate::program::Draft;
 use std::ops::Range;
@@ -44,6 +44,9 @@ pub fn find<'a>(drafts: &[Draft<'a>]) -> Vec<Cluster<'a>> {
             None => clusters.push(Cluster { hull, members: vec![member] }),
         }
     }
+    // A condition is read from global memory.
+    let words = coalesce(drafts.iter().flat_map(|draft| draft.conditions).map(|it| it.bytes()).collect());
+    clusters.retain(|Cluster { hull, .. }| words.iter().all(|word| word.end <= hull.start || hull.end <= word.start));
     clusters.retain(|Cluster { members, .. }| {
         members.iter().all(|member| member.site.is_plain && member.access.is_contained)
             && members.iter().any(|member| member.step != members[0].step)

@@ -3,6 +3,7 @@
 mod clusters;
 mod forward;
 mod hoist;
+mod prefetch;
 pub mod roll;
 mod stage;
 
@@ -41,6 +42,9 @@ pub fn run(
     if target.sm.is_some() {
         drafts.iter_mut().for_each(|draft| mark_read_only(draft, setting.written));
     }
+    if let Some(blocks) = setting.prefetchers {
+        program.prefetches = prefetch::run(words, drafts, setting.written, blocks);
+    }
     let spans = roll::find(drafts);
     if target.sm.is_some() {
         hoist::run(drafts, &spans, for_hoisting.saturating_sub(used), target.has_dependent_launch());
@@ -53,7 +57,7 @@ fn mark_read_only(draft: &mut Draft, written: &Written) {
         let site = &draft.step.body.analysis.summary.sites[accesses[0].site as usize];
         if site.is_plain
             && site.kind == AccessKind::Read
-            && accesses.iter().all(|it| !written.may_reach(&it.shape.hull))
+            && accesses.iter().all(|it| it.doubt.is_none() && written.is_steady(&it.shape.hull))
         {
             draft.step.sites.entry(accesses[0].site).or_insert(Treatment::ReadOnly);
         }

@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! strategy chains | level fuse | target cpu | mapped twice | varying NODE OFFSET
+//! if WORD MARKER... | switch WORD MARKER...
 //! [N x] KERNEL GRID BLOCK ARGUMENT... [after NODE...] [| another node, in turn]
 //! opaque | copy TO FROM BYTES | fill TO BYTES
 //! ```
@@ -13,7 +14,7 @@
 
 use super::sketch::*;
 use kernweld_compiler::{Kernel, Level, Plan, SegmentBody, Strategy};
-use kernweld_graph::{Dim3, Extent, Fill, FlatNode, KernelId, Launch, Pitched, Transfer, Work};
+use kernweld_graph::{BranchKind, Branching, Dim3, Extent, Fill, FlatNode, KernelId, Launch, Pitched, Transfer, Work};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ fn number(text: &str, repeat: u64) -> u64 {
         "B" => B,
         "C" => C,
         "PINNED" => PINNED,
+        "LARGE" => LARGE,
         _ => term.strip_suffix('i').map_or_else(|| term.parse().unwrap(), |step| repeat * step.parse::<u64>().unwrap()),
     };
     text.split('+').map(term).sum()
@@ -84,6 +86,11 @@ fn compile(text: &str) -> (Sketch, Plan) {
             ["strategy", "chains"] => strategy = Strategy::Chains,
             ["level", "fuse"] => sketch.options.level = Level::Fuse,
             ["mapped", "twice"] => sketch.memory.is_mapped_once = false,
+            [kind @ ("if" | "switch"), word, ref markers @ ..] => sketch.options.branchings.push(Branching {
+                word: number(word, 0),
+                kind: if kind == "if" { BranchKind::If } else { BranchKind::Switch },
+                markers: markers.iter().map(|marker| marker.parse().unwrap()).collect(),
+            }),
             ["target", "cpu"] => (sketch.options.target.sm, sketch.options.target.processors) = (None, 4),
             ["varying", node, offset] => {
                 _ = sketch.options.lessons.varying.insert((node.parse().unwrap(), offset.parse().unwrap()))

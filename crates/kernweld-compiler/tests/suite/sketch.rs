@@ -11,6 +11,8 @@ pub const A: u64 = 0x7000_0000_0000;
 pub const B: u64 = A + 2 * BYTES;
 pub const C: u64 = B + 2 * BYTES;
 pub const PINNED: u64 = C + 2 * BYTES;
+/// One that is larger than a device's cache.
+pub const LARGE: u64 = PINNED + (1 << 30);
 
 /// `a[i] = b[i] + n`.
 pub const MAP: &str = "mad.wide.s32 %p, %i, 4, %b; ld.global.u32 %x, [%p]; add.u32 %x, %x, %n;
@@ -40,6 +42,7 @@ pub fn memory() -> MemoryMap {
     for start in [A, B, C, PINNED] {
         memory.insert(Allocation { range: start..start + BYTES, host_visible: start == PINNED });
     }
+    memory.insert(Allocation { range: LARGE..LARGE + 64 * BYTES, host_visible: false });
     memory
 }
 

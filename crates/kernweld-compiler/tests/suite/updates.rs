@@ -160,6 +160,7 @@ fn what_lost_a_plan_does_not_lose_the_next() {
         Vec::from_iter([node(0, blocks, (B, B, 0)), node(1, 1, (A + view, A + 4096, shift))].into_iter().chain(steady))
     };
     let lessons = |varying: &[_], reshaped: &[_]| Lessons {
+        forbids_pins: false,
         varying: varying.iter().copied().collect(),
         reshaped: reshaped.iter().copied().collect(),
     };

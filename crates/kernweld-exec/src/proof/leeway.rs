@@ -3,7 +3,7 @@
 use super::bench::{Bench, Layout};
 use super::table::Piece;
 use kernweld_device::Result;
-use kernweld_ir::{Kernel, Number, Op, Space};
+use kernweld_ir::{Kernel, Number, Space};
 
 /// A longer piece is not brought to the host to be looked at.
 const MOST_BYTES: u64 = 64 << 20;
@@ -22,7 +22,9 @@ impl Leeway {
     pub fn of(kernel: &Kernel) -> Leeway {
         let mut leeway = Leeway::default();
         for instruction in kernel.code() {
-            let Op::Atomic(_, number, access) = instruction.op else { continue };
+            let Some((number, access)) = kernel.atomic_number(instruction).zip(instruction.op.access()) else {
+                continue;
+            };
             let is_used = !instruction.results.is_empty();
             leeway.permutes |= is_used;
             leeway.spreads |= number.is_float() && (is_used || access.space != Space::Global);

@@ -5,8 +5,6 @@
 
 use super::{Dependence, Flow, Loops};
 use crate::*;
-use petgraph::algo::dominators::simple_fast;
-use petgraph::graph::{DiGraph, NodeIndex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Convergence {
@@ -87,22 +85,13 @@ fn control(kernel: &Kernel, flow: &Flow, spread: impl Fn(Value, Block) -> Spread
 
 /// For each block, the branches that decide whether it runs, with their conditions. A trap ends every thread at once.
 fn controllers(kernel: &Kernel, flow: &Flow) -> Vec<Vec<(Block, Value)>> {
-    let mut reversed = DiGraph::<(), ()>::new();
-    kernel.blocks.iter().for_each(|_| _ = reversed.add_node(()));
-    let end = reversed.add_node(());
-    for &block in &flow.order {
-        reversed.extend_with_edges(flow.ways_on(kernel, block).map(|to| (to.0, block.0)));
-        if kernel[block].exit == Exit::Return {
-            reversed.add_edge(end, block.0.into(), ());
-        }
-    }
-    let after = simple_fast(&reversed, end);
+    let meetings = flow.meetings(kernel);
     let mut controllers = vec![Vec::new(); kernel.blocks.len()];
     for &branch in flow.order.iter().filter(|&&block| flow.ways_on(kernel, block).count() > 1) {
-        let (meeting, exit) = (after.immediate_dominator(branch.0.into()), &kernel[branch].exit);
+        let exit = &kernel[branch].exit;
         for (side, condition) in exit.successors().zip(exit.condition().into_iter().cycle()) {
-            std::iter::successors(Some(NodeIndex::from(side.0)), |&block| after.immediate_dominator(block))
-                .take_while(|&block| Some(block) != meeting && block != end)
+            std::iter::successors(Some(side), |block| meetings[block.index()])
+                .take_while(|&block| Some(block) != meetings[branch.index()])
                 .for_each(|block| controllers[block.index()].push((branch, condition)));
         }
     }

@@ -89,16 +89,37 @@ fn is_global_load(instruction: &Instruction) -> bool {
     instruction.op.class() == Class::Load && instruction.op.reaches_global()
 }
 
+/// Whether it is a compare-exchange whose loop goes round only when it fails, and then expects what it found. It fails
+/// only if another thread has got on, so it waits for none.
+fn is_retried(kernel: &Kernel, loops: &Loops, instruction: &Instruction) -> bool {
+    let (Op::Atomic(Atomic::CompareExchange, ..), &[_, expected, _], &[found], Some(index)) =
+        (&instruction.op, &instruction.operands[..], &instruction.results[..], loops.innermost(instruction.block))
+    else {
+        return false;
+    };
+    let (header, latches) = (loops.all[index].header, &loops.all[index].latches);
+    let Some(position) = kernel[header].parameters.iter().position(|&it| it == expected) else { return false };
+    let retries = |&latch: &Block| {
+        let Exit::Branch(succeeds, [_, again]) = &kernel[latch].exit else { return false };
+        let sides = kernel.operands_of(*succeeds, &Op::Compare(Test::Equal));
+        again.to == header
+            && again.values[position] == found
+            && (sides == Some([found, expected]) || sides == Some([expected, found]))
+    };
+    instruction.guard.is_none() && latches.iter().all(retries)
+}
+
 impl Effects {
     pub fn of(kernel: &Kernel, flow: &Flow, loops: &Loops) -> Effects {
         let endings: Vec<_> = (0..loops.all.len()).map(|index| Ending::of(kernel, flow, loops, index)).collect();
         let mut effects = Effects::default();
         for &block in &flow.order {
-            let is_in = |ending: Ending| loops.around(block).any(|index| endings[index] == ending);
-            let (waits, may_spin) = (is_in(Ending::Waits), is_in(Ending::Waits) || is_in(Ending::Searches));
+            let waits = loops.around(block).any(|index| endings[index] == Ending::Waits);
             effects.may_trap |= kernel[block].exit == Exit::Trap;
             for instruction in kernel.body(block) {
                 effects.note(kernel, instruction);
+                let retry = usize::from(is_retried(kernel, loops, instruction));
+                let may_spin = loops.around(block).skip(retry).any(|index| endings[index] != Ending::Counts);
                 let (sees_others, is_global) = match instruction.op {
                     Op::Load(access) => (access.is_strong(), instruction.op.reaches_global()),
                     Op::Atomic(..) => (!instruction.results.is_empty(), instruction.op.reaches_global()),
@@ -127,10 +148,12 @@ impl Effects {
             Op::Atomic(atomic, ..) => results.is_empty() && atomic == Atomic::Exchange,
             _ => false,
         };
+        // Compilers give sums of floats the widest scope by default, and nothing is signalled with one.
+        let is_sum = kernel.atomic_number(instruction).is_some_and(Number::is_float);
         let is_watched = |access: Access| match access.order {
             Order::Weak => false,
             Order::Volatile => true,
-            Order::Relaxed => signals || access.scope == Scope::System,
+            Order::Relaxed => signals || access.scope == Scope::System && !is_sum,
             // These are fences too.
             _ => signals || access.scope != Scope::Block,
         };

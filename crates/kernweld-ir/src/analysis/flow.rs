@@ -67,6 +67,22 @@ impl Flow {
         self.is_doomed[block.index()]
     }
 
+    /// For each block, the first after it that a thread which returns is sure to reach, if there is one.
+    pub fn meetings(&self, kernel: &Kernel) -> Vec<Option<Block>> {
+        let mut reversed = DiGraph::<(), ()>::new();
+        kernel.blocks.iter().for_each(|_| _ = reversed.add_node(()));
+        let end = reversed.add_node(());
+        for &block in &self.order {
+            reversed.extend_with_edges(self.ways_on(kernel, block).map(|to| (to.0, block.0)));
+            if kernel[block].exit == Exit::Return {
+                reversed.add_edge(end, block.0.into(), ());
+            }
+        }
+        let after = simple_fast(&reversed, end);
+        let meeting = |block: Block| after.immediate_dominator(block.0.into()).filter(|&it| it != end);
+        kernel.block_handles().map(|block| meeting(block).map(|it| Block(it.index() as u32))).collect()
+    }
+
     /// The successors that a launch which succeeds can take.
     pub fn ways_on(&self, kernel: &Kernel, block: Block) -> impl Iterator<Item = Block> {
         kernel[block].exit.successors().filter(|&to| !self.is_doomed(to))

@@ -3,6 +3,8 @@
 //!
 //! `KERNWELD_TEST_SEEDS=100..5000` runs the property tests on other seeds.
 
+mod bench;
+mod branches;
 mod graphs;
 mod hazards;
 mod index;

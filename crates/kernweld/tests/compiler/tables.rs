@@ -9,11 +9,23 @@ const ROUNDS: usize = 12;
 
 /// Each leaves in `%p` the word of `%a` that a thread changes, from its entry at `%t`. With it, the entry's size and the
 /// index of `%a`'s first word.
-const INDEXINGS: [(&str, usize, i64); 4] = [
+const INDEXINGS: [(&str, usize, i64); 6] = [
     ("ld.global.s32 %x, [%t]; mad.wide.s32 %p, %x, 4, %a;", 4, 0),
     ("ld.global.s64 %p, [%t]; shl.b64 %p, %p, 2; add.s64 %p, %p, %a;", 8, 0),
     ("ld.global.s32 %x, [%t]; sub.s32 %x, %x, 1; mad.wide.s32 %p, %x, 4, %a;", 4, 1),
     ("ld.global.s32 %x, [%t]; add.s32 %x, %x, %n; sub.s32 %x, %x, %n; mad.wide.s32 %p, %x, 4, %a;", 4, 0),
+    // These two must be rehearsed. The second branches on what the graph writes.
+    (
+        "ld.global.s32 %x, [%t]; xor.b32 %x, %x, %n; xor.b32 %x, %x, 1; xor.b32 %x, %x, %n; mad.wide.s32 %p, %x, 4, %a;",
+        4,
+        0,
+    ),
+    (
+        ".reg .pred %c; ld.global.u32 %x, [%a+1024]; setp.eq.u32 %c, %x, 77; @%c ret;
+         ld.global.s32 %x, [%t]; brev.b32 %x, %x; brev.b32 %x, %x; mad.wide.s32 %p, %x, 4, %a;",
+        4,
+        0,
+    ),
 ];
 
 #[test]
