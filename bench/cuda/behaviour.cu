@@ -120,7 +120,9 @@ void host_and_events() {
     CHECK(cudaEventRecordWithFlags(event, stream, cudaEventRecordExternal));
   });
   cudaStream_t other = new_stream();
-  pair.run("host and events", finish(graph, true), [&](int) {
+  pair.run("host and events", finish(graph, true), [&](int launch) {
+    // A graph that is watched at every launch keeps its order.
+    if (launch % 20) return;
     CHECK(cudaStreamWaitEvent(other, event));
     mix<<<4, 256, 0, other>>>(seen, snapshot, 1);
     CHECK(cudaStreamSynchronize(other));

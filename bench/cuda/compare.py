@@ -18,6 +18,7 @@ DIST = HERE.parent.parent
 UNDER = f"{DIST}/bin/kernweld run --report --"
 NVCC = f"nvcc -std=c++17 -O2 -I{HERE} -o program"
 BEHAVIOUR = f"{NVCC} {HERE}/behaviour.cu -lcuda"
+UNSEEN = f"{NVCC} {HERE}/unseen.cu -lcuda"
 ROUNDING = f"python3 {HERE}/rounding.py > rounding.cu && {NVCC} -arch=sm_90 rounding.cu"
 ONE_CALL = f"-DONE_CALL -I{DIST}/include -L{DIST}/lib -lkernweld -Xlinker -rpath,{DIST}/lib"
 
@@ -44,6 +45,10 @@ PROGRAMS = {
     "one-call": Program(
         f"{BEHAVIOUR} -arch=sm_90 {ONE_CALL} && mv program rebuilt && {BEHAVIOUR} -arch=sm_90", rivals=("./rebuilt",)
     ),
+    "watchers": Program(f"{NVCC} -arch=sm_90 {HERE}/watchers.cu -lcuda"),
+    "lifted-watchers": Program(f"{NVCC} -gencode=arch=compute_90,code=sm_90 {HERE}/watchers.cu -lcuda"),
+    "unseen": Program(UNSEEN),
+    "memory": Program(UNSEEN, "./program memory", (f"{UNDER} ./program memory",), is_timed=True),
     "rounding": Program(ROUNDING, rivals=FORCED),
     "fast-math": Program(f"{ROUNDING} --use_fast_math", rivals=FORCED),
     "libraries": Program(f"{NVCC} -arch=sm_90 {HERE}/libraries.cu -lcublas -l:libnccl.so.2", is_timed=True),
