@@ -6,6 +6,7 @@ use crate::garbage::Object;
 use cudarc::driver::sys::{self, CUfunc_st, CUfunction_attribute::*, CUjit_option, CUjitInputType, CUmod_st};
 use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
 use std::any::Any;
+use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_void};
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -39,6 +40,22 @@ fn c_string(text: &str) -> Result<CString> {
         .map_err(|error| Error::BadCode(format!("PTX holds a zero byte at offset {}", error.nul_position())))
 }
 
+/// A driver refuses PTX that names a later version than it knows, though that seldom holds anything new.
+fn as_old_as(driver: i32, text: &str) -> Cow<'_, str> {
+    let (major, minor) = (driver / 1000, driver % 1000 / 10);
+    // CUDA 12.0 brought PTX 8.0, and 12.6 brought none.
+    let newest = (major - 4, minor - i32::from(major == 12 && minor >= 6));
+    let Some(line) = text.lines().find(|line| line.trim_start().starts_with(".version")) else { return text.into() };
+    let named = line.split_whitespace().nth(1).and_then(|version| version.split_once('.'));
+    match named.and_then(|(major, minor)| Some((major.parse().ok()?, minor.parse().ok()?))) {
+        Some(named @ (major, minor)) if named > newest => {
+            let older = line.replacen(&format!("{major}.{minor}"), &format!("{}.{}", newest.0, newest.1), 1);
+            text.replacen(line, &older, 1).into()
+        }
+        _ => text.into(),
+    }
+}
+
 /// Runs `assemble` with options that collect the assembler's errors, and adds those to its own.
 fn with_error_log<T>(assemble: impl FnOnce(&mut [CUjit_option; 2], &mut [*mut c_void; 2]) -> Result<T>) -> Result<T> {
     let mut log = vec![0u8; LOG_BYTES + 1];
@@ -54,7 +71,7 @@ fn with_error_log<T>(assemble: impl FnOnce(&mut [CUjit_option; 2], &mut [*mut c_
 
 /// The driver hands out machine code only through its linker.
 pub fn assemble(context: &Context, text: &str) -> Result<Vec<u8>> {
-    let (_relaxed, text) = (context.enter_relaxed()?, c_string(text)?);
+    let (_relaxed, text) = (context.enter_relaxed()?, c_string(&as_old_as(context.driver.version, text))?);
     // SAFETY: the options and their log outlive the link, and the cubin is copied before the link is destroyed.
     with_error_log(|options, values| unsafe {
         let mut link = null_mut();
@@ -79,7 +96,7 @@ impl GpuModule {
         native: Option<&[u8]>,
     ) -> Result<GpuModule> {
         let _relaxed = context.enter_relaxed()?;
-        let text = c_string(text)?;
+        let text = c_string(&as_old_as(context.driver.version, text))?;
         let image = native.map_or(text.as_ptr().cast(), |cubin| cubin.as_ptr().cast());
         // SAFETY: the image is terminated text, or a cubin that this driver made.
         let handle = with_error_log(|options, values| unsafe {
@@ -189,5 +206,13 @@ impl Kernel for GpuKernel {
 impl std::fmt::Debug for GpuKernel {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(&self.name)
+    }
+}
+
+#[test]
+fn ptx_names_no_later_version_than_the_driver_knows() {
+    let text = "// 9.0\r\n  .version 9.0 // new\r\n.target sm_90a\n";
+    for (driver, version) in [(12_030, "8.3"), (12_060, "8.5"), (12_090, "8.8"), (13_000, "9.0"), (13_020, "9.0")] {
+        assert_eq!(as_old_as(driver, text), text.replace(".version 9.0", &format!(".version {version}")));
     }
 }

@@ -11,4 +11,5 @@ mod kw;
 mod record_with_clang;
 mod run_with_clang;
 mod tricky;
+mod watching_with_clang;
 mod workloads;

@@ -29,6 +29,10 @@ fn edit<T>(change: impl FnOnce(&mut BTreeMap<usize, Option<Followed>>) -> T) -> 
 
 /// `stream` is one that the program made.
 pub fn follow(stream: usize, repeats: Repeats) {
+    // The program is then counting on each launch to wait.
+    if std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value != "0") {
+        return;
+    }
     let followed = || Some(Arc::new(Mutex::new((repeats, CHANGES.load(SeqCst)))));
     edit(|streams| _ = streams.entry(stream).or_insert_with(followed));
 }

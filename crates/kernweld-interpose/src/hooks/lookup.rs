@@ -2,7 +2,8 @@
 
 use super::table::{self, KNOWN_VERSION, Row};
 use super::trampoline::{self, Slot};
-use super::{Arguments, Hook, SUCCESS, graphs, guarded};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded, work};
+use crate::image::vendor;
 use crate::record;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -16,6 +17,19 @@ pub const DRIVER_LINK: &CStr = c"libkernweld-driver.so";
 /// No driver has a function of this name.
 const STAND_ASIDE: &CStr = c"kernweldStandAside";
 
+/// The libraries that may submit work through the driver's private tables, by the starts of their names. CUDA's runtime,
+/// cuBLAS, cuBLASLt, cuDNN, cuFFT, cuRAND, cuSOLVER, cuSPARSE and NCCL ask for tables too, but on driver 580 every kernel,
+/// copy and fill that CUPTI saw of theirs had come through a public function.
+const PRIVATE_SUBMITTERS: [&str; 7] = [
+    "libnvoptix",
+    "libnvcuvid",
+    "libnvidia-rtcore",
+    "libnvidia-encode",
+    "libnvidia-opticalflow",
+    "libnvidia-fbc",
+    "libcufile",
+];
+
 const PER_THREAD_FLAG: usize = 2;
 
 /// Tells a stand-in, if the process is under one, that this runtime records its own graphs. It is another copy of this
@@ -24,6 +38,20 @@ pub fn ask_stand_in_to_stand_aside() {
     let (mut found, status) = (null_mut(), null_mut());
     // SAFETY: a GPU has been opened, so there is a driver, and it takes any name.
     unsafe { cudarc::driver::sys::cuGetProcAddress_v2(STAND_ASIDE.as_ptr(), &mut found, 12_000, 0, status) };
+}
+
+pub fn before_giving_a_table() {
+    let may_submit = |library: &String| PRIVATE_SUBMITTERS.iter().any(|start| library.starts_with(start));
+    if let Some(library) = vendor::caller().filter(may_submit) {
+        work::lose_sight(&format!("cuGetExportTable from {library}"));
+    }
+}
+
+/// Whether those who ask for the driver by its usual name get the real one, as when it was first opened by its path.
+pub fn is_bypassed() -> bool {
+    // SAFETY: both names are strings, and nothing is loaded.
+    let open = |name: &CStr| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    open(c"libcuda.so.1") == open(DRIVER_LINK)
 }
 
 /// Threads that race here each make a hook, and either serves.

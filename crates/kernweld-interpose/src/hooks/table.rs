@@ -231,11 +231,12 @@ static GRAPHS: &[Row] = &[
 #[rustfmt::skip]
 static CODE_AND_CONTEXTS: &[Row] = &[
     row("cuGetProcAddress cuGetProcAddress_v2", Nothing).instead(lookup::get_proc_address),
+    row("cuGetExportTable", Nothing).before(|_| lookup::before_giving_a_table()),
     row("cuInit", Nothing).after(|_| contexts::initialised()),
     row("cuDevicePrimaryCtxRetain", Nothing).after(contexts::retained),
     row("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2", Observes).instead(contexts::release),
     row("cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2", Observes).instead(contexts::reset),
-    row("cuCtxDestroy cuCtxDestroy_v2 cuCtxDetach", Ends(Object::Context)),
+    row("cuCtxDestroy cuCtxDestroy_v2", Ends(Object::Context)),
 
     row("cuModuleLoadData cuModuleLoadFatBinary", Observes).instead(code!(LoadData(None))),
     row("cuModuleLoadDataEx", Observes).instead(code!(LoadData(Some([2, 3, 4])))),

@@ -95,6 +95,11 @@ CALL(cuGetProcAddress, (const char *name, void **out, int, cuuint64_t, CUdriverP
      Dl_info self; dladdr(&lock, &self); void *library = dlopen(self.dli_fname, RTLD_LAZY);
      if (!(*out = dlsym(library, (name + std::string("_v2")).c_str()))) *out = dlsym(library, name))
 CALL(cuInit, (unsigned))
+CALL(cuGetExportTable, (const void **, const CUuuid *))
+CALL(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr))
+CALL(cuDoSomethingNew, (long a, double b, long c, long d, long e, long f, long g, float h, long i, long j, long k, long l, long m,
+                        long n, long o, long p, long q, long r),
+     printf("new: %ld %g %ld %ld %ld %ld %ld %g %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r))
 CALL(cuDriverGetVersion, (int *out), *out = getenv("MOCK_VERSION") ? atoi(getenv("MOCK_VERSION")) : 13000)
 CALL(cuGetErrorString, (CUresult, const char **out), *out = "refused")
 CALL(cuDeviceGetCount, (int *out), *out = 1)
@@ -152,7 +157,9 @@ CALL(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode), stream->is_ca
 CALL(cuStreamEndCapture, (CUstream stream, CUgraph *), stream->is_capturing = false, captures--;
      if (is_capture_spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
 CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *out), *out = CUstreamCaptureStatus(stream && stream->is_capturing))
-CALL(cuStreamQuery, (CUstream))
+CALL(cuStreamQuery, (CUstream), if (asked("slow-streams")) return CUDA_ERROR_NOT_READY)
+CALL(cuStreamWaitValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned))
+CALL(cuLaunchHostFunc, (CUstream, CUhostFn, void *))
 CALL(cuStreamSynchronize, (CUstream))
 CALL(cuStreamWaitEvent, (CUstream, CUevent, unsigned), puts("wait"))
 CALL(cuEventCreate, (CUevent *out, unsigned), *out = new CUevent_st{})

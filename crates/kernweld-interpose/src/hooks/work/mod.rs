@@ -8,7 +8,7 @@ mod tracks;
 
 use super::effect::{Effect, Finished, Job, Object, On, Place};
 use super::streams::{is_capturing, stream_of};
-use super::{Arguments, Hook, SUCCESS, graphs, guarded};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded, lookup};
 use cudarc::driver::sys::{CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_cuda::get;
@@ -20,7 +20,13 @@ pub use conducts::forget_unloaded;
 static LEDGER: LazyLock<Arc<Ledger>> = LazyLock::new(Arc::default);
 
 /// Where no plan can ever run, nothing need be followed.
-static IS_KEPT: LazyLock<bool> = LazyLock::new(|| guarded(graphs::may_have_plans) == Some(true));
+static IS_KEPT: LazyLock<bool> = LazyLock::new(|| {
+    if lookup::is_bypassed() {
+        graphs::disable("part of the program has opened the driver by its path");
+        return false;
+    }
+    guarded(graphs::may_have_plans) == Some(true)
+});
 
 /// Makes a call, which has this effect.
 ///

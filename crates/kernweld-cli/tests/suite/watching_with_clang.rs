@@ -1,0 +1,122 @@
+//! What `kernweld run` does about work beside a graph, over a mock driver whose streams are busy until they are waited for.
+
+use crate::harness::succeed;
+use crate::run_with_clang::FOLDER;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Once;
+
+fn build() {
+    let nvcc = |source: &str, flags: &str, output: &str| {
+        let source = std::path::absolute(Path::new("tests/suite/cuda").join(source)).unwrap();
+        succeed(Command::new("nvcc").current_dir(&*FOLDER).arg(source).args(flags.split(' ')).args(["-o", output]));
+    };
+    nvcc("watching.cpp", "-std=c++20 -cudart=none -cudadevrt=none -nodlink -L. -l:libcuda.so.1", "watching");
+    nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "watching-ptx");
+    nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "watching-machine-code");
+    std::fs::copy(FOLDER.join("libcublas.so.13"), FOLDER.join("libnvoptix.so")).unwrap();
+    std::fs::copy(FOLDER.join("libcublas.so.13"), FOLDER.join("libcufft.so")).unwrap();
+}
+
+/// What the driver printed, and the report. Plain launches take their kernels from `image`.
+fn run(image: &str, actions: &str) -> (String, String) {
+    static BUILT: Once = Once::new();
+    BUILT.call_once(build);
+    let mut command = Command::new(FOLDER.join("bin/kernweld"));
+    command
+        .current_dir(&*FOLDER)
+        .args(["run", "--report", "--", "./watching", "watching-ptx", image])
+        .args(actions.split(' '));
+    command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
+    let output = command.env("KERNWELD_COMPILE", "wait").env("MOCK", "slow-streams").output().unwrap();
+    let [printed, report] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{actions}: {printed}{report}");
+    (printed, report)
+}
+
+/// `F` for a fused launch of the graph, `O` for the original, and `w` for a stream's wait for an event.
+fn letters(printed: &str) -> String {
+    let kinds = [("launch: fused", 'F'), ("launch: step", 'O'), ("wait", 'w')];
+    printed.lines().filter_map(|line| Some(kinds.iter().find(|(start, _)| line.starts_with(start))?.1)).collect()
+}
+
+/// Each case is what is done, its letters, and words of the report.
+fn check(cases: &[(&str, &str, &str)]) {
+    for &(actions, expected, said) in cases {
+        let (printed, report) = run("watching-ptx", actions);
+        assert_eq!(letters(&printed), expected, "{actions}: {report}");
+        assert!(report.contains(said) && report.contains("kept the graph's order") != said.is_empty(), "{report}");
+    }
+}
+
+#[test]
+fn a_newcomer_waits_for_the_plan_if_it_may_touch_its_memory_and_is_not_ordered_after_it() {
+    check(&[
+        ("graph step'", "Fw", ""),
+        ("graph wait-value' fill' step'", "Fw", ""),
+        ("graph polling-graph'", "Fw", ""),
+        ("graph fill-elsewhere' host' wait-elsewhere'", "F", ""),
+        ("graph record await' step' record' await graph", "FwwF", ""),
+        ("graph sync step'", "F", ""),
+        ("graph fill' sync-all graph graph graph graph graph", "FwOOOOF", "4 runs kept the graph's order, as work on"),
+    ]);
+}
+
+#[test]
+fn unordered_work_in_flight_keeps_the_order_until_it_is_known_to_have_ended() {
+    let said = "1 run kept the graph's order, as work in flight on another stream may touch its memory";
+    check(&[
+        ("step' graph sync' graph", "OF", said),
+        ("wait-value' graph sync-all graph", "OF", said),
+        ("fill' record' graph query-event graph", "OF", said),
+        ("fill-elsewhere' host' graph", "F", ""),
+        // The mock's events have always fired.
+        ("step' destroy' graph", "F", ""),
+    ]);
+}
+
+#[test]
+fn a_graph_behind_what_can_block_keeps_its_order_and_holds_nothing_back() {
+    check(&[
+        ("poll graph fill' sync-all", "O", "might block: poll"),
+        ("polling-graph graph sync graph", "OF", "might block: poll"),
+        ("wait-elsewhere graph step'", "O", "might block: a wait for a value"),
+        ("host' record' await graph", "wO", "might block: a host function"),
+        ("wait-elsewhere' graph' graph", "OwO", "might block: a wait for a value"),
+        ("record' host' await graph", "wF", ""),
+    ]);
+}
+
+#[test]
+fn pollers_are_told_from_other_kernels_in_ptx_and_in_machine_code() {
+    let pollers = ["poll", "poll_for_a_time", "poll_with_atomics", "lock", "poll_in_a_call"];
+    let often = |kernel: &str| format!("{}graph sync", format!("{kernel} ").repeat(6));
+    let actions = Vec::from_iter(["step", "sum", "pause"].iter().chain(&pollers).chain(&["retry"]).map(|it| often(it)));
+    for image in ["watching-ptx", "watching-machine-code"] {
+        let (printed, report) = run(image, &actions.join(" "));
+        assert_eq!(letters(&printed), "FFFOOOOOF", "{image}: {report}");
+    }
+}
+
+#[test]
+fn exported_memory_is_always_watched() {
+    check(&[
+        ("graph export sync graph sync graph", "FOO", "another process or device can reach its memory"),
+        ("export-elsewhere graph", "F", ""),
+    ]);
+}
+
+#[test]
+fn an_unknown_call_gets_all_its_arguments_and_is_taken_for_the_worst() {
+    for actions in ["graph new graph", "look-up-new graph call-it graph"] {
+        let (printed, report) = run("watching-ptx", actions);
+        assert!(printed.contains("new: 1 2.5 3 4 5 6 7 8.5 9 10 11 12 13 14 15 16 17 18\n"), "{printed}");
+        assert!(letters(&printed) == "FO" && report.contains("the program called cuDoSomethingNew"), "{report}");
+    }
+    check(&[("./libcufft.so graph ./libnvoptix.so graph", "FO", "cuGetExportTable")]);
+}
+
+#[test]
+fn a_forked_child_goes_straight_to_the_driver() {
+    assert_eq!(letters(&run("watching-ptx", "graph fork graph step'").0), "FO");
+}
