@@ -1,186 +1,120 @@
 //! A fused plan, loaded on the device, and whether it still stands for the graph.
+//!
+//! Changing a prebuilt command costs a fair part of launching it. So when a graph keeps coming back to a few states, as one
+//! does whose buffers are swapped, each of them gets a replica of the plan, which then needs no change at all.
 
+use crate::Opaque;
 use crate::arena::Arena;
-use crate::built::{Built, bound, with_kernel};
-use crate::flow::Part;
 use crate::follower::{Compiled, Follower};
-use crate::inspect::Tracer;
-use crate::node_set::NodeSet;
+use crate::replica::Replica;
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
-use crate::{Opaque, line};
-use kernweld_compiler::{Code, Patched, Plan, SegmentBody};
-use kernweld_device::{Command, Error, KernelRef, Launch, Prebuilt, Queue, Result};
-use rustc_hash::FxHashMap;
+use kernweld_compiler::Plan;
+use kernweld_device::{Command, KernelRef, Prebuilt, Queue, Result};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+const MOST_REPLICAS: usize = 4;
+/// A larger plan is not worth the memory of a replica.
+const MOST_REPLICATED_NODES: usize = 1 << 12;
+const MOST_REPLICATED_ARENA_BYTES: usize = 1 << 20;
 
 pub struct Candidate {
     pub choice: Choice,
     /// As it was compiled.
     pub plan: Arc<Plan>,
-    pub follower: Follower,
-    /// `None` until the plan first holds, since a driver may refuse a command that names freed memory.
-    built: Option<Built>,
-    tracer: Option<Tracer>,
-    fused: Vec<KernelRef>,
-    arena: Arena,
-    /// Found at the first update.
-    places: Option<Places>,
+    /// The one that the next launch runs, and then the others by their latest use.
+    replicas: Vec<Replica>,
+    /// The digests of the latest states that it has held for, the newest first.
+    recent: [Option<u64>; MOST_REPLICAS],
     /// How long the latest updates took to follow, if that was asked.
     pub following: Duration,
-}
-
-/// The prebuilt commands that updates can change.
-#[derive(Default)]
-struct Places {
-    /// Each with its segment, and its index there.
-    commands: Vec<(kernweld_compiler::Command, u32, u32)>,
-    /// These are indices into `commands`.
-    of: FxHashMap<Patched, u32>,
-    stale: NodeSet,
-}
-
-impl Places {
-    fn new(state: &Snapshot, plan: &Plan, choice: Choice) -> Places {
-        let mut places = Places::default();
-        for (segment, body) in (0..).zip(line::segments(state, plan, choice).0) {
-            let SegmentBody::Commands(commands) = body.body else { continue };
-            for (index, command) in (0..).zip(commands) {
-                let Some(name) = Patched::of(&command) else { continue };
-                places.of.insert(name, places.commands.len() as u32);
-                places.commands.push((command, segment, index));
-            }
-        }
-        places
-    }
-
-    fn mark(&mut self, name: Patched) {
-        self.of.get(&name).into_iter().for_each(|&place| self.stale.insert(place));
-    }
 }
 
 impl Candidate {
     /// `fused` holds the plan's kernels, loaded. `state` may be a later one than was compiled.
     pub fn new(state: &Snapshot, choice: Choice, compiled: Compiled, fused: Vec<KernelRef>) -> Result<Candidate> {
-        let (plan, follower) = (compiled.plan.clone(), Follower::new(compiled));
-        let mut arena = Arena::new(&state.engine.device, plan.arena.clone())?;
-        if state.original.is_some() {
-            arena.forget_users();
+        let (plan, mut replica) = (compiled.plan.clone(), Replica::new(state, choice, compiled, fused.into())?);
+        if replica.follow(state) {
+            replica.refresh(state)?;
         }
-        let (built, tracer, places, following) = Default::default();
-        let mut candidate = Candidate { choice, plan, follower, built, tracer, fused, arena, places, following };
-        candidate.follower.note_differences(&state.graph);
-        if candidate.follow(state, false) {
-            candidate.refresh(state)?;
-        }
-        Ok(candidate)
+        Ok(Candidate { choice, plan, replicas: vec![replica], recent: Default::default(), following: Duration::ZERO })
     }
 
-    /// Takes in the changes that have been noted, and says whether the plan holds. It calls no device.
+    pub fn follower(&self) -> &Follower {
+        &self.replicas[0].follower
+    }
+
+    pub fn followers(&mut self) -> impl Iterator<Item = &mut Follower> {
+        self.replicas.iter_mut().map(|replica| &mut replica.follower)
+    }
+
+    /// Whether it has lately held for what is very likely this state.
+    pub fn has_seen(&self, state: &Snapshot) -> bool {
+        self.recent.contains(&Some(state.digest))
+    }
+
+    /// Takes in the changes that have been noted, and says whether the plan holds.
     pub fn follow(&mut self, state: &Snapshot, is_timed: bool) -> bool {
         self.following = Duration::ZERO;
-        if self.follower.is_behind(state) {
-            let places = self.places.get_or_insert_with(|| Places::new(state, &self.plan, self.choice));
+        if self.follower().is_behind(state) {
+            let nearest = self.replica_for(state);
+            self.replicas[..=nearest].rotate_right(1);
             let started = is_timed.then(Instant::now);
-            self.follower.untold().iter().for_each(|&node| places.mark(Patched::Node(node)));
-            self.follower.follow(state, |offset, bytes| self.arena.write(offset, bytes));
-            self.follower.take_stale(|launch| places.mark(launch));
+            if self.replicas[0].follow(state) && self.recent[0] != Some(state.digest) {
+                self.recent.rotate_right(1);
+                self.recent[0] = Some(state.digest);
+            }
             self.following = started.map_or(Duration::ZERO, |started| started.elapsed());
-            self.tracer = None;
         }
-        self.follower.holds()
+        self.is_valid()
     }
 
-    /// Brings the prebuilt commands up to date, in place if the device can. The plan holds.
-    fn refresh(&mut self, state: &Snapshot) -> Result<()> {
-        let bind = |launch: &Launch<Code>| bind(state, &self.fused, &self.arena, launch);
-        if let Some(places) = &mut self.places {
-            for (command, segment, index) in places.stale.as_slice().iter().map(|&it| &places.commands[it as usize]) {
-                let Some(built) = &self.built else { break };
-                if !built.update(*segment, *index, &bound(&self.follower.work(command, state), bind)?)? {
-                    self.built = None;
-                }
-            }
-            places.stale.clear();
+    /// A digest only picks a replica, which then follows the graph like any other.
+    fn replica_for(&mut self, state: &Snapshot) -> usize {
+        if let Some(same) = self.replicas.iter().position(|replica| replica.digest == state.digest) {
+            return same;
         }
-        if self.built.is_none() {
-            let plan = self.follower.present_plan(state);
-            let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
-            let (segments, queues) = line::segments(state, &plan, self.choice);
-            self.built = Some(Built::new(&around, segments, queues, bind)?);
+        let is_small =
+            state.graph.nodes.len() <= MOST_REPLICATED_NODES && self.plan.arena.len() <= MOST_REPLICATED_ARENA_BYTES;
+        if is_small && self.replicas.len() < MOST_REPLICAS && self.has_seen(state) {
+            let (compiled, fused) = (self.follower().compiled.clone(), self.replicas[0].fused.clone());
+            // Without the memory for another, one of those that there are will do.
+            self.replicas.extend(Replica::new(state, self.choice, compiled, fused));
         }
-        if self.tracer.is_none() && state.trace().is_some() {
-            self.tracer = Some(Tracer::new(state, &self.follower.present_plan(state), bind)?);
-        }
-        Ok(())
+        self.replicas.len() - 1
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.follower().holds()
     }
 
     /// The commands of a plan for another runtime's graph. They need [`Candidate::send_tables`].
     pub fn commands(&self, state: &Snapshot) -> Result<Vec<Command<KernelRef>>> {
-        let (mut segments, _) = line::segments(state, &self.follower.present_plan(state), self.choice);
-        let Some(SegmentBody::Commands(commands)) = segments.pop().map(|segment| segment.body) else {
-            unreachable!("opaque nodes are prebuilt, so there is one segment")
-        };
-        let command = |Command { work, after, nodes }: kernweld_compiler::Command| {
-            Ok(Command { work: bound(&work, |launch| bind(state, &self.fused, &self.arena, launch))?, after, nodes })
-        };
-        commands.into_iter().map(command).collect()
+        self.replicas[0].commands(state)
     }
 
     /// `queue` waits for the previous launch.
     pub fn send_tables(&mut self, queue: &Arc<dyn Queue>) -> Result<()> {
-        self.arena.send(queue)
+        self.replicas[0].arena.send(queue)
     }
 
     /// The commands, and the tables that they read, ready on the device.
     pub fn export(mut self, state: &Snapshot) -> Result<(Vec<Command<KernelRef>>, Arena)> {
         let queue = state.engine.device.queue(0)?;
         self.send_tables(&queue).and_then(|()| queue.synchronize())?;
-        Ok((self.commands(state)?, self.arena))
+        Ok((self.commands(state)?, self.replicas.swap_remove(0).arena))
     }
 
     /// What a launch runs, if that is one set of prebuilt commands.
     pub fn only_commands(&self) -> Option<&Arc<dyn Prebuilt>> {
-        let Some(Built::Segments(_, parts)) = &self.built else { return None };
-        if let [Part::Commands(commands)] = &parts[..] { Some(commands) } else { None }
-    }
-
-    pub fn is_valid(&self) -> bool {
-        self.follower.holds()
+        self.replicas[0].only_commands()
     }
 
     /// # Safety
     /// The memory that the graph touches stays live until it has run, and `stream` waits for the previous launch.
     pub unsafe fn launch(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: Opaque) -> Result<()> {
-        self.refresh(state)?;
-        self.arena.send(stream)?;
-        // SAFETY: the caller's promise covers the user's memory, and the arena outlives its launches.
-        unsafe {
-            match self.tracer.as_ref().zip(state.trace()) {
-                Some((tracer, trace)) => tracer.launch(state, trace, stream, opaque.enqueue),
-                None => self.built.as_ref().expect("it has just been built").run(stream, opaque),
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.replicas[0].launch(state, stream, opaque) }
     }
-}
-
-/// A launch of a fused plan, as the device takes it.
-fn bind(state: &Snapshot, fused: &[KernelRef], arena: &Arena, launch: &Launch<Code>) -> Result<Launch<KernelRef>> {
-    match launch.kernel {
-        Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
-        Code::Fused(index) => relocated(with_kernel(launch, fused[index as usize].clone()), arena.address()),
-    }
-}
-
-/// A fused launch with the arena's address added in, once it is known to fit the device.
-fn relocated(mut launch: Launch<KernelRef>, arena: u64) -> Result<Launch<KernelRef>> {
-    let (threads, most) = (launch.block.iter().product::<u32>(), launch.kernel.resources().max_block_threads);
-    if threads > most {
-        return Err(Error::BadCode(format!("a fused kernel needs blocks of {threads} threads, and only {most} fit")));
-    }
-    if let Some(offset) = Arc::make_mut(&mut launch.args).first_chunk_mut() {
-        *offset = (u64::from_le_bytes(*offset) + arena).to_le_bytes();
-    }
-    Ok(launch)
 }

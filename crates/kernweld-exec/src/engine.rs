@@ -4,6 +4,7 @@ use crate::cache::Cache;
 use crate::inspect::Trace;
 use crate::loader::Loader;
 use crate::proof::Tools;
+use crate::ration::Ration;
 use crate::source::Lifting;
 use crate::{Settings, Source, background};
 use kernweld_compiler::{MemoryMap, Target};
@@ -53,6 +54,7 @@ pub struct Engine {
     pub(crate) trace: Option<Arc<Trace>>,
     pub(crate) lifting: Lifting,
     pub(crate) tools: Tools,
+    pub(crate) ration: Ration,
     /// How many lifted kernels have been taken back from the compiler.
     pub(crate) withdrawn: AtomicU64,
 }
@@ -63,8 +65,8 @@ impl Engine {
         background::start();
         let cache = Cache::new(settings.cache.clone());
         let trace = settings.inspect.trace.as_deref().map(Trace::new);
-        let (loader, lifting, tools, withdrawn) = Default::default();
-        Arc::new(Engine { device, memory, settings, cache, trace, loader, lifting, tools, withdrawn })
+        let (loader, lifting, tools, ration, withdrawn) = Default::default();
+        Arc::new(Engine { device, memory, settings, cache, trace, loader, lifting, tools, ration, withdrawn })
     }
 
     /// Brings the timeline, if there is one, up to the launches that have finished.

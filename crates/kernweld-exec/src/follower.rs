@@ -29,7 +29,7 @@ pub struct Follower {
     allocations: Allocations,
     has_aliases: bool,
     holds: bool,
-    /// The plan's own, until some node is updated.
+    /// The plan's own, with its buffers where they now are.
     pub exposure: Arc<Exposure>,
 }
 
@@ -107,12 +107,12 @@ impl Follower {
         for &node in self.untold.as_slice() {
             binding.note(&plan.guards, node, &graph.nodes[node as usize], &state.graph.nodes[node as usize]);
         }
-        if !self.untold.as_slice().is_empty() {
-            self.exposure = self.exposure.anywhere();
-        }
         self.untold.clear();
         let locate = &mut |bytes: &Range<u64>| self.allocations.holding(engine, bytes);
         self.holds = !self.has_aliases && binding.settle(&plan.guards, locate, write);
+        if self.holds && binding.take_have_bytes_moved() {
+            self.exposure = binding.exposure(plan);
+        }
         self.holds
     }
 

@@ -55,6 +55,10 @@ impl Recompile {
         }
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
     pub fn note_loss(&mut self, plan: &Compiled, choice: Option<Choice>) {
         self.lost = Some((plan.clone(), choice));
     }

@@ -19,6 +19,8 @@ pub struct Snapshot {
     /// Names the executable in the log.
     pub number: u64,
     pub graph: Arc<FlatGraph>,
+    /// A quick hash of what updates have done to it, by which a state that recurs is noticed.
+    pub digest: u64,
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
     pub labeller: Option<crate::Labeller>,
@@ -62,6 +64,7 @@ impl Snapshot {
             engine: engine.clone(),
             number,
             graph: Arc::new(graph),
+            digest: 0,
             kernels: Arc::new(kernels),
             namer,
             labeller: None,

@@ -6,6 +6,7 @@ use crate::draft::Draft;
 use crate::follower::Compiled;
 use crate::job::{Job, News};
 use crate::patience::Patience;
+use crate::ration::Share;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::tuner::{Choice, Sample, Tuner, Turn};
@@ -19,6 +20,7 @@ pub struct Version {
     drafts: Vec<Draft>,
     patience: Patience,
     candidates: Vec<Candidate>,
+    share: Share,
     stage: Stage,
     choice_key: Option<Hash>,
     pub failure: Option<String>,
@@ -42,6 +44,7 @@ impl Version {
             drafts: Vec::new(),
             patience: Patience::new(state.engine.settings.waits()),
             candidates: Vec::new(),
+            share: state.engine.ration.share(),
             stage: Stage::Untimed,
             choice_key: None,
             failure: None,
@@ -64,7 +67,7 @@ impl Version {
     }
 
     pub fn note_changes(&mut self, state: &Snapshot, nodes: &[u32]) {
-        self.candidates.iter_mut().for_each(|candidate| candidate.follower.note_changes(nodes));
+        self.candidates.iter_mut().flat_map(Candidate::followers).for_each(|follower| follower.note_changes(nodes));
         self.job.iter().for_each(|job| job.note_state(state));
     }
 
@@ -81,15 +84,26 @@ impl Version {
                 }
                 News::Obstacles(obstacles) => self.obstacles = obstacles,
                 News::Ready(mut candidates) => {
-                    candidates.iter_mut().for_each(|candidate| candidate.follower.note_differences(&state.graph));
+                    candidates
+                        .iter_mut()
+                        .flat_map(Candidate::followers)
+                        .for_each(|it| it.note_differences(&state.graph));
                     self.candidates.extend(candidates);
                 }
                 News::Drafted(draft) => self.drafts.push(draft),
                 News::Failed(why) => self.failure = Some(why),
                 News::Stalled => self.is_stalled = true,
-                News::Finished => self.job = None,
+                News::Finished => {
+                    self.job = None;
+                    self.weigh();
+                }
             }
         }
+    }
+
+    fn weigh(&mut self) {
+        let drafted = self.drafts.iter().map(|draft| &*draft.compiled.plan);
+        self.share.hold(self.candidates.iter().map(|candidate| &*candidate.plan).chain(drafted));
     }
 
     /// Loads the plans that wait for that, if the device can be found idle.
@@ -131,7 +145,11 @@ impl Version {
     /// One of its plans, and the tuner's choice if that has been made.
     pub fn legacy(&self) -> Option<(&Compiled, Option<Choice>)> {
         let choice = if let Stage::Chosen(choice) = self.stage { Some(choice) } else { None };
-        Some((&self.candidates.first()?.follower.compiled, choice))
+        Some((&self.candidates.first()?.follower().compiled, choice))
+    }
+
+    pub fn has_seen(&self, state: &Snapshot) -> bool {
+        self.candidates.iter().any(|candidate| candidate.has_seen(state))
     }
 
     /// Whether some plan is right for the graph as it now is.
@@ -203,6 +221,7 @@ impl Version {
         tracing::info!("graph {}: keeps the {winner} plan; measured {}", state.number, listed().join(", "));
         (self.stage, self.times) = (Stage::Chosen(winner), times.to_vec());
         let losers: Vec<_> = self.candidates.extract_if(.., |candidate| candidate.choice != winner).collect();
+        self.weigh();
         let (engine, key) = (state.engine.clone(), self.choice_key.filter(|_| times[0].1.is_finite()));
         CHORES.after(Duration::ZERO, move || {
             if let Some(key) = key {

@@ -1,11 +1,15 @@
 //! Follows updates for one loaded plan, at a cost in proportion to the nodes that change and the buffers that have moved.
 
 use super::{Guards, Home, Leeway, Patched, Span, argument, is_same_kind, is_same_shape};
-use crate::{Allocation, Code, Command, Plan, as_it_is};
+use crate::footprint::coalesce;
+use crate::{Allocation, Code, Command, Exposure, Plan, Prediction, as_it_is};
 use kernweld_graph::{FlatGraph, FlatNode, Work};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// Listing more at every move would cost more than is lost by taking the plan to touch anything.
+const MOST_EXPOSED_SPANS: usize = 512;
 
 /// Finds the live allocation that holds some bytes.
 pub type Locate<'a> = &'a mut dyn FnMut(&Range<u64>) -> Option<Allocation>;
@@ -24,6 +28,7 @@ pub struct Binding {
     away: Set,
     /// Their spans. It is kept for its memory.
     moved: Vec<Span>,
+    have_bytes_moved: bool,
     /// For each fused launch, by its number.
     parameters: Vec<Arc<[u8]>>,
     /// The launches whose parameters have changed since this was last taken.
@@ -78,6 +83,7 @@ impl Binding {
             unsettled: Set::new(groups),
             away: Set::new(groups),
             moved: Vec::new(),
+            have_bytes_moved: false,
             stale: Set::new(parameters.len()),
             parameters,
         }
@@ -146,7 +152,7 @@ impl Binding {
 
     /// The groups of which some fact no longer holds.
     pub(super) fn troubled(&mut self, guards: &Guards, locate: Locate) -> Vec<u32> {
-        let (mut troubled, mut have_bytes_moved) = (Vec::new(), false);
+        let (mut troubled, mut has_bytes) = (Vec::new(), false);
         for &group in &self.unsettled.members {
             let mut shifts = guards.members.get(group).iter().map(|&input| self.shifts[input as usize]);
             let (shift, facts) = (shifts.next().unwrap_or(0), guards.groups[group as usize]);
@@ -157,13 +163,14 @@ impl Binding {
             if !(may_shift && shifts.all(|other| other == shift) && guards.claims.get(group).iter().all(is_housed)) {
                 troubled.push(group);
             }
-            self.group_shifts[group as usize] = shift;
+            let before = std::mem::replace(&mut self.group_shifts[group as usize], shift);
             if !guards.spans_of.get(group).is_empty() {
+                self.have_bytes_moved |= shift != before;
                 self.away.insert(group);
-                have_bytes_moved = true;
+                has_bytes = true;
             }
         }
-        if have_bytes_moved {
+        if has_bytes {
             self.find_collisions(guards, &mut troubled);
         }
         troubled
@@ -194,6 +201,36 @@ impl Binding {
                 *known = known.filter(|known| known.range.end >= span.range.end).or(Some(span));
             }
         }
+    }
+
+    /// Whether any buffer has moved since this was last called.
+    pub fn take_have_bytes_moved(&mut self) -> bool {
+        std::mem::take(&mut self.have_bytes_moved)
+    }
+
+    /// The plan's exposure, with its buffers where they now are.
+    pub fn exposure(&self, plan: &Plan) -> Arc<Exposure> {
+        let (spans, Exposure { touched, reordered }) = (&plan.guards.spans, &*plan.exposure);
+        if self.moved.is_empty() {
+            return plan.exposure.clone();
+        } else if spans.len() > MOST_EXPOSED_SPANS {
+            return plan.exposure.anywhere();
+        }
+        let present = |span: &Span| shifted(&span.range, self.group_shifts[span.group as usize]);
+        let ranges = |compiled: &Vec<Range<u64>>| {
+            let is_among = |span: &&Span| {
+                let next = compiled.get(compiled.partition_point(|range| range.end <= span.range.start));
+                next.is_some_and(|next| next.start < span.range.end)
+            };
+            let is_everything = compiled.first() == Some(&(0..u64::MAX));
+            if is_everything {
+                compiled.clone()
+            } else {
+                coalesce(spans.iter().filter(is_among).map(present).collect())
+            }
+        };
+        let moved = |it: &Prediction| Prediction { reads: ranges(&it.reads), writes: ranges(&it.writes) };
+        Arc::new(Exposure { touched: moved(touched), reordered: moved(reordered) })
     }
 
     /// The fused launches whose parameters have changed since this was last called.

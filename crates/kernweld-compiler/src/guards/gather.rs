@@ -24,8 +24,8 @@ pub struct Gatherer {
 /// Inputs and accesses each start as a member of their own, and members that must move together are joined.
 struct Facts<'a> {
     compilation: &'a Compilation<'a>,
-    /// By the address of the analysis, and by which of its pieces are pointers.
-    motions: FxHashMap<(usize, Vec<bool>), Arc<Motion>>,
+    /// By the address of the analysis, by which of its pieces are pointers, and by which of its sites have hulls.
+    motions: FxHashMap<(usize, Vec<bool>, Vec<bool>), Arc<Motion>>,
     joined: UnionFind<u32>,
     members: Vec<Group>,
     /// These name members where they will name groups.
@@ -164,8 +164,10 @@ impl Facts<'_> {
             }
         }
 
-        let key = (Arc::as_ptr(analysis).addr(), is_pointer.clone());
-        let motion = self.motions.entry(key).or_insert_with(|| Motion::of(analysis, &is_pointer).into()).clone();
+        let mut has_hull = vec![false; analysis.summary.sites.len()];
+        accesses(node).iter().for_each(|access| has_hull[access.site as usize] |= access.doubt.is_none());
+        let motion = self.motions.entry((Arc::as_ptr(analysis).addr(), is_pointer.clone(), has_hull));
+        let motion = motion.or_insert_with_key(|key| Motion::of(analysis, &key.1, &key.2).into()).clone();
         let pointer = |piece: usize| inputs[piece].expect("a pointer is an input");
         for input in (0..inputs.len()).filter(|&piece| is_pointer[piece]).map(pointer) {
             self.align(self.inputs.all[input].group, motion.alignment);

@@ -3,7 +3,7 @@
 //! Two runs are compared, whose pointers differ by their shifts and whose loads give the same values: a footprint holds
 //! whatever is loaded. Each value is then the same in both, or differs by one pointer's shift, or has the same low bits,
 //! or is not known. That may need two pointers to have one shift, or all shifts to be multiples of an alignment. Only what
-//! a branch, a guard or a global address is worked out from matters. Where such a condition may differ, or such an address
+//! a branch, a guard or an address with a hull is worked out from matters. Where such a condition may differ, or such an address
 //! may by anything but one shift, the pointers that it comes from are pinned, which makes it the same.
 //!
 //! A pointer is never null, and adding to one does not carry it round the address space.
@@ -55,14 +55,19 @@ struct Solver<'a> {
 }
 
 impl Motion {
-    pub fn of(analysis: &Analysis, is_pointer: &[bool]) -> Motion {
+    /// `has_hull` says for each site whether a footprint relies on where it is.
+    pub fn of(analysis: &Analysis, is_pointer: &[bool], has_hull: &[bool]) -> Motion {
         let (code, solver) = (&analysis.code, Solver::solved(analysis, is_pointer));
         let accesses = || analysis.summary.sites.iter().map(|site| &code[site.inst]);
         let branches = code.blocks.iter().flat_map(|block| block.exit.condition());
         let conditions = branches.chain(accesses().flat_map(|access| access.guard));
         let (mut sound, mut unsound): (Vec<_>, Vec<_>) = conditions.partition(|&it| solver.is_still(it));
         let mut sites = Vec::new();
-        for address in accesses().map(|access| access.operands[0]) {
+        for (address, &has_hull) in accesses().map(|access| access.operands[0]).zip(has_hull) {
+            if !has_hull {
+                sites.push(None);
+                continue;
+            }
             let pointer = if let Change::With(pointer) = solver.change(address) { Some(pointer) } else { None };
             if pointer.is_some() || solver.is_still(address) { &mut sound } else { &mut unsound }.push(address);
             sites.push(pointer);

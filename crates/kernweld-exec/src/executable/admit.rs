@@ -26,7 +26,7 @@ impl Executable {
             admission.keep_order();
             return true;
         };
-        let (exposure, is_wanted) = (&plans[index].follower.exposure, pick.candidate.is_some());
+        let (exposure, is_wanted) = (&plans[index].follower().exposure, pick.candidate.is_some());
         let refusal = admission.refusal(Offer { exposure, engine: &self.state.engine, queue, is_wanted });
         let Some(cause) = refusal.filter(|_| is_wanted) else { return true };
         let count = self.kept_order.entry(cause.clone()).or_default();

@@ -24,7 +24,9 @@ use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::Explanation;
 use routine::Routine;
+use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -185,6 +187,7 @@ impl Executable {
     pub fn set_work(&mut self, node: u32, work: Work) {
         let FlatNode::Work(old) = &self.state.graph.nodes[node as usize] else { panic!("node {node} is opaque") };
         if *old != work {
+            self.state.digest ^= FxBuildHasher.hash_one((node, old)) ^ FxBuildHasher.hash_one((node, &work));
             Arc::make_mut(&mut self.state.graph).nodes[node as usize] = FlatNode::Work(work);
             self.changed.insert(node);
             self.routine = None;
@@ -358,6 +361,10 @@ impl Executable {
         if let Some((plan, choice)) = self.versions.first().and_then(Version::legacy) {
             recompile.note_loss(plan, choice);
         }
+        let node_runs = self.runs * self.state.graph.nodes.len() as u64;
+        if !wait && !recompile.has_begun() && !self.state.engine.ration.admits(node_runs, Instant::now()) {
+            return false;
+        }
         if !wait && !recompile.is_due(Instant::now()) {
             if recompile.is_futile() && self.state.original.is_some() {
                 self.stop_fusing("its updates never let a plan last");
@@ -380,6 +387,9 @@ impl Executable {
             version.receive(state, wait);
             version.load_drafts(state);
         }
+        // Asking a plan that does not fit costs as much as asking one that does.
+        let likely = self.versions.iter().position(|version| version.has_seen(state));
+        likely.into_iter().for_each(|index| self.versions[..=index].rotate_right(1));
         let fitting = self.versions.iter_mut().position(|version| version.fits(state));
         fitting.inspect(|&index| self.versions[..=index].rotate_right(1)).is_some()
     }

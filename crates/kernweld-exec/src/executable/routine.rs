@@ -68,7 +68,7 @@ impl Executable {
         if is_watched || !self.versions[0].is_settled(state) {
             return;
         }
-        let exposure = self.versions[0].candidate(candidate).follower.exposure.clone();
+        let exposure = self.versions[0].candidate(candidate).follower().exposure.clone();
         self.routine = self.versions[0].candidate(candidate).only_commands().map(|commands| {
             let launches_left = self.prover.as_ref().map_or(u64::MAX, Prover::quiet_launches);
             Routine { commands: commands.clone(), exposure, queue: queue.clone(), launches_left, epoch }

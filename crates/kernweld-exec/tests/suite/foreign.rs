@@ -137,3 +137,21 @@ fn a_launch_with_atomics_is_left_out_only_once_the_plan_has_differed() {
         assert!(found.omissions.len() == 1 && found.omissions[0].contains("ticket"), "{found:?}");
     }
 }
+
+#[test]
+fn a_plan_outlives_memory_that_the_graph_no_longer_names() {
+    let rig = Rig::new();
+    let [old, new] = [(); 2].map(|()| rig.buffer());
+    let steps = |buffer| Vec::from_iter((0..3).map(|_| step(buffer, buffer, 1)));
+    let whole = rig.device.prebuild(line([]), namer()).unwrap();
+    let stranger = Stranger { device: rig.device.clone(), whole, hidden: [].into(), fault: None, runs_alone: 0.into() };
+    let (engine, graph) = (rig.engine(Settings { wait: true, ..Settings::default() }), chain(steps(old)));
+    let (kernels, stranger) = (rig.kernels.clone(), Arc::new(stranger));
+    let mut executable = Executable::foreign(&engine, graph, kernels, Arc::new(|_| None), stranger, [].into()).unwrap();
+    let plan = executable.plan();
+    rig.allocations.set(kernweld_compiler::Allocation { range: old..old, host_visible: false });
+    (0..).zip(steps(new)).for_each(|(node, work)| executable.set_work(node, work));
+    // SAFETY: the rig's memory is never freed.
+    unsafe { executable.launch_foreign(&rig.queue, None).unwrap() };
+    assert!(Arc::ptr_eq(&executable.plan(), &plan) && rig.read(new) == [13; WORDS] && rig.read(old) == [0; WORDS]);
+}

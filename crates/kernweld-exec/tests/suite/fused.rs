@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use kernweld_compiler::{Allocation, Strategy};
-use kernweld_device::{Error, Launch, LaunchAttributes, Work};
+use kernweld_device::{Error, Launch, LaunchAttributes, MemoryKind, Work};
 use kernweld_exec::{Executable, Settings, Status};
 use kernweld_graph::FlatGraph;
 use std::sync::Arc;
@@ -171,23 +171,58 @@ fn a_scalar_that_changes_before_every_launch_keeps_one_plan() {
 }
 
 #[test]
-fn buffers_swapped_before_every_launch_alternate_between_fused_plans() {
+fn buffers_that_move_before_every_launch_keep_one_plan_and_cost_no_question() {
+    let rig = Rig::new();
+    let (input, pool) = (Fan::new(&rig, 1).input, rig.allocate(4 * WORDS * (NODES + 40), MemoryKind::Device));
+    let at = |turn: usize| Fan { input, outputs: std::array::from_fn(|it| pool + (4 * WORDS * (turn + it)) as u64) };
+    let mut executable = rig.instantiate(&rig.engine(waiting()), &at(0).graph(0));
+    let costs = || (rig.spy.prebuilds.load(SeqCst), rig.allocations.questions.load(SeqCst));
+    let (plan, mut first_costs) = (executable.plan(), None);
+    for turn in 1..40 {
+        at(turn).set(&mut executable, turn as u32);
+        at(turn).launch_and_expect(&rig, &mut executable, 3 + turn as u32);
+        assert!(Arc::ptr_eq(&executable.plan(), &plan));
+        assert_eq!(costs(), *first_costs.get_or_insert(costs()));
+    }
+}
+
+#[test]
+fn buffers_swapped_before_every_launch_get_a_replica_each_of_one_plan() {
     let rig = Rig::new();
     let fans = [Fan::new(&rig, 1), Fan::new(&rig, 2)];
-    let mut executable = rig.instantiate(&rig.engine(forced()), &fans[0].graph(0));
-    let mut fused_in_a_row = 0;
-    let mut launch = |turn: usize, executable: &mut Executable| {
-        fans[turn % 2].set(executable, 0);
-        fused_in_a_row = if is_fused(executable) { fused_in_a_row + 1 } else { 0 };
-        fans[turn % 2].launch_and_expect(&rig, executable, [3, 6][turn % 2]);
-        fused_in_a_row
-    };
-    let mut turns = 0..;
-    eventually(|| launch(turns.next().unwrap(), &mut executable) == 2);
-    let prebuilds = rig.spy.prebuilds.load(SeqCst);
-    assert_eq!(turns.take(20).map(|turn| launch(turn, &mut executable)).last(), Some(22));
-    // The plain plan may still have been on its way.
-    assert!(rig.spy.prebuilds.load(SeqCst) <= prebuilds + 1);
+    let mut executable = rig.instantiate(&rig.engine(waiting()), &fans[0].graph(0));
+    let (plan, prebuilds) = (executable.plan(), rig.spy.prebuilds.load(SeqCst));
+    for turn in 0..20 {
+        fans[turn % 2].set(&mut executable, 0);
+        fans[turn % 2].launch_and_expect(&rig, &mut executable, [3, 6][turn % 2]);
+        assert!(Arc::ptr_eq(&executable.plan(), &plan));
+    }
+    assert_eq!(rig.spy.prebuilds.load(SeqCst), prebuilds + 1);
+}
+
+#[test]
+fn a_node_whose_grid_has_changed_is_left_free_in_this_run_and_the_next() {
+    let (rig, folder) = (Rig::new(), tempfile::tempdir().unwrap());
+    let settings = Settings { cache: Some(folder.path().into()), ..Settings::default() };
+    let (fan, grown) = (Fan::new(&rig, 1), rig.buffer());
+    let growing = |blocks| Work::Kernel(kernel("step", blocks, 4, &[grown, fan.input], Some(blocks)));
+    let graph = chain(fan.outputs.map(|output| step(output, fan.input, 0)).into_iter().chain([growing(1)]));
+    for lost_plans in [1, 0] {
+        let mut executable = rig.instantiate(&rig.engine(settings.clone()), &graph);
+        executable.finish_compiling();
+        let mut plans = vec![executable.plan()];
+        for blocks in 2..5 {
+            executable.set_work(NODES as u32, growing(blocks));
+            executable.finish_compiling();
+            plans.push(executable.plan());
+            if blocks > 3 {
+                fan.launch_and_expect(&rig, &mut executable, 3);
+                assert_eq!(rig.read(grown)[4 * blocks as usize - 1], 3 + blocks);
+            }
+        }
+        plans.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        assert!(plans.len() == 1 + lost_plans && plans[lost_plans].launches() == 2);
+    }
 }
 
 #[test]

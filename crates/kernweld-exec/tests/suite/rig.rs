@@ -36,6 +36,7 @@ pub fn every_mode() -> Vec<Settings> {
 pub struct Allocations {
     map: Mutex<MemoryMap>,
     generation: AtomicU64,
+    pub questions: AtomicU64,
 }
 
 impl Allocations {
@@ -52,6 +53,7 @@ impl Memory for Allocations {
     }
 
     fn around(&self, _: &[u64]) -> MemoryMap {
+        self.questions.fetch_add(1, SeqCst);
         self.map.lock().clone()
     }
 }
