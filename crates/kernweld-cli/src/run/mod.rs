@@ -67,7 +67,7 @@ pub fn put_under_stand_in(program: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// The driver that a program would load.
+/// The driver that a program would load, or the stand-in.
 fn find_driver() -> Result<PathBuf> {
     // SAFETY: loading NVIDIA's driver starts nothing, and `dladdr` fills in a string on success.
     let path = unsafe {
@@ -87,7 +87,7 @@ fn driver_link() -> &'static OsStr {
 /// The stand-in's folder, or `None` if this process is already running under one.
 fn stand_in() -> Result<Option<PathBuf>> {
     let (driver, command) = (find_driver()?, env::current_exe()?);
-    if driver.ends_with(driver_link()) {
+    if driver.with_file_name(driver_link()).exists() {
         return Ok(None);
     }
     let mut key = DefaultHasher::new();

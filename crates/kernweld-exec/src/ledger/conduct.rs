@@ -51,6 +51,7 @@ impl Conduct {
         host_node: Unlikely, "a host node";
         event_node: Unlikely, "a node that waits for an event";
         conditional_node: Unlikely, "a conditional node";
+        cooperative_node: Unlikely, "a cooperative kernel, which is taken to wait only for its own grid";
         unknown: Unlikely, "work that cannot be read";
     }
 

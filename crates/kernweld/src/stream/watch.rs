@@ -49,6 +49,7 @@ impl Operation {
     /// Adds what it does as a node to a graph's conduct.
     pub(crate) fn add_conduct(&self, graph: &Conduct) {
         match self.action() {
+            Action::Kernel(_, launch) if launch.attributes.cooperative => graph.include(Conduct::cooperative_node()),
             Action::Kernel(kernel, _) => graph.include(&kernel.entry().conduct),
             Action::Host(_) => graph.include(Conduct::host_node()),
             Action::Wait(_) => graph.include(Conduct::event_node()),

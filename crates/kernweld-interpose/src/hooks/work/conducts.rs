@@ -78,9 +78,10 @@ unsafe fn describe(handle: usize) -> Result<(Arc<Conduct>, Option<Arc<Image>>)> 
         }
         Err(why) if !why.contains(VENDOR_CODE) => Conduct::known(name, Blocking::Unlikely),
         Err(why) => {
+            // Those that communicate wait for other ranks, which seldom wait in turn for our later work.
             let names = format!("{name} {why}").to_lowercase();
             let communicates = COMMUNICATORS.iter().any(|mark| names.contains(mark));
-            Conduct::known(name, if communicates { Blocking::Likely } else { Blocking::Never })
+            Conduct::known(name, if communicates { Blocking::Unlikely } else { Blocking::Never })
         }
     };
     Ok((conduct, found.ok()))
@@ -179,6 +180,7 @@ unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Re
         call!(cuGraphNodeGetType(node, (&raw mut kind).cast()))?;
         let is = |known: sys::CUgraphNodeType| kind == known as u32;
         match () {
+            _ if is(CU_GRAPH_NODE_TYPE_KERNEL) && is_cooperative(node) => conduct.include(Conduct::cooperative_node()),
             _ if is(CU_GRAPH_NODE_TYPE_KERNEL) => {
                 let mut params = std::mem::zeroed();
                 call!(cuGraphKernelNodeGetParams_v2(node, &mut params))?;
@@ -200,4 +202,15 @@ unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Re
         }
     }
     Ok(())
+}
+
+/// # Safety
+/// It is a live kernel node.
+unsafe fn is_cooperative(node: CUgraphNode) -> bool {
+    // SAFETY: the caller's promise, and the driver fills in that field.
+    unsafe {
+        let mut value: sys::CUlaunchAttributeValue = std::mem::zeroed();
+        let which = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+        call!(cuGraphKernelNodeGetAttribute(node, which, &mut value)).is_ok() && value.cooperative != 0
+    }
 }
