@@ -163,6 +163,23 @@ void blockers() {
   it.play("ahead of the default stream", [&] { it.launch(), it.poll(&words->go, nullptr), it.watch(it.other), release(); });
 }
 
+// It is never launched without other kernels in flight, which touch other memory.
+void neighbours() {
+  Scene it;
+  Words *theirs = reinterpret_cast<Words *>(random_buffer<char>(sizeof(Words)));
+  Words fresh{SLOW / 64};
+  CHECK(cudaMemcpy(theirs, &fresh, sizeof fresh, cudaMemcpyHostToDevice));
+  it.reset(0);
+  for (int count = 0; count < 200; count++) {
+    produce<<<1, 1, 0, it.other>>>(&theirs->data, &theirs->rounds);
+    it.launch();
+    stir<<<1, 32, 0, it.other>>>(theirs->scratch);
+    CHECK(cudaDeviceSynchronize());
+    if (count < 40) usleep(20000);
+  }
+  print_hash("beside other kernels", it.words->scratch, 32);
+}
+
 void special_streams() {
   for (cudaStream_t stream : {cudaStreamLegacy, cudaStreamPerThread}) {
     Scene it(stream);
@@ -204,6 +221,6 @@ int main(int count, char **arguments) {
   // Loading a kernel would wait for a poller, and so would a stream that shared a queue of the hardware's with one.
   setenv("CUDA_MODULE_LOADING", "EAGER", 1), setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
   if (count > 1) return be_the_other_process();
-  watchers(), blockers(), special_streams(), another_process(arguments[0]);
+  watchers(), blockers(), neighbours(), special_streams(), another_process(arguments[0]);
   return Scene::is_wrong;
 }

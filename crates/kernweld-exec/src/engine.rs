@@ -74,6 +74,11 @@ impl Engine {
         self.trace.iter().for_each(|trace| trace.flush());
     }
 
+    /// Runs a task on a compile thread, or at once if the settings say to wait.
+    pub(crate) fn soon(&self, task: impl FnOnce() + Send + 'static) {
+        if self.settings.waits() { task() } else { background::COMPILES.after(std::time::Duration::ZERO, task) }
+    }
+
     pub(crate) fn target(&self) -> &Target {
         self.settings.plan_for.as_ref().unwrap_or(&self.device.info().target)
     }

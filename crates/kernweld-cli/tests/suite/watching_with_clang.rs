@@ -75,6 +75,23 @@ fn unordered_work_in_flight_keeps_the_order_until_it_is_known_to_have_ended() {
     ]);
 }
 
+/// Plain launches are given other memory than the graph's, until `aim`.
+#[test]
+fn kernels_on_another_stream_cost_the_plan_only_until_they_are_found_to_touch_other_memory() {
+    for image in ["watching-ptx", "watching-machine-code"] {
+        let actions = ["step' graph sync-all ".repeat(3), "aim ".into(), "step' graph sync-all ".repeat(2)].concat();
+        assert_eq!(letters(&run(image, actions.trim()).0), "OOFOO", "{image}");
+    }
+}
+
+#[test]
+fn allocations_keep_their_sizes_and_the_assemblers_options_are_obeyed() {
+    assert!(run("watching-ptx", "graph size").0.ends_with("1048576 bytes\n"));
+    let (printed, report) = run("watching-ptx", "unoptimised graph");
+    assert!(!printed.contains("fused") && report.contains("assembled with options that change"), "{report}");
+    assert_eq!(letters(&run("watching-ptx", "optimised graph").0), "F");
+}
+
 #[test]
 fn a_graph_behind_what_can_block_keeps_its_order_and_holds_nothing_back() {
     check(&[

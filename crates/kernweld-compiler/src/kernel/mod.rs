@@ -86,6 +86,15 @@ impl Kernel {
         *self.may_wait.get_or_init(|| self.ir().map_or(true, polls))
     }
 
+    /// All of some arguments that its footprint can depend on.
+    pub fn steering(&self, args: &[u8]) -> Vec<u64> {
+        match self.code().map(|code| &code.pieces) {
+            Ok(pieces) if pieces.are_indexed => args.iter().map(|&byte| byte.into()).collect(),
+            Ok(pieces) => pieces.iter().filter(|(_, steers)| *steers).map(|(piece, _)| piece.value(args)).collect(),
+            Err(_) => Vec::new(),
+        }
+    }
+
     /// Its code, or why it must run as it is and keep its edges.
     pub(crate) fn code(&self) -> Result<&Code, &Obstacle> {
         self.code.get_or_init(|| self.read()).as_ref()

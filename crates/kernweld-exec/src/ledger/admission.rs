@@ -102,7 +102,7 @@ impl<'a> Admission<'a> {
     pub(crate) fn refusal(&self, offer: Offer) -> Option<&Cause> {
         let decide = || match offer.exposure.reorders() {
             true => self.decide(&offer),
-            false => self.enter_in_order(Touches::Graph(offer.exposure.clone())),
+            false => self.enter_in_order(Touches::Listed(offer.exposure.clone())),
         };
         self.decided.get_or_init(decide).refusal.as_ref()
     }
@@ -132,10 +132,13 @@ impl<'a> Admission<'a> {
     }
 
     fn decide(&self, offer: &Offer) -> Decided<'a> {
-        let (item, mut book) = (self.item(Touches::Graph(offer.exposure.clone())), self.track.ledger.0.lock());
+        let (item, mut book) = (self.item(Touches::Listed(offer.exposure.clone())), self.track.ledger.0.lock());
         if book.is_blind {
             drop(book);
             return self.enter_in_order(item.touches);
+        }
+        if book.engine.strong_count() == 0 {
+            book.engine = Arc::downgrade(offer.engine);
         }
         let (arrival, verdict) = loop {
             let (arrival, mut unread) = (self.arrive(&mut book, &item), Unread::default());
@@ -208,6 +211,7 @@ fn check_for_watchers(book: &mut Book, at: &Arrival, plan: &Exposure) -> Result<
     };
     while let Some(&other) = book.busy.iter().find(|&&other| watches(book, other)) {
         if !book.ask(other) {
+            book.look_closer(other);
             return Err(Cause::Unordered);
         }
     }

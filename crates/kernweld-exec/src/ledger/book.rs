@@ -4,11 +4,12 @@ use super::admission::Launches;
 use super::clock::After;
 use super::entry::{Entry, Guard, Hazard};
 use super::{Conduct, Home, Item, Kin, Moment, Port, Touches};
+use crate::Engine;
 use kernweld_device::Event;
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
+use std::sync::{Arc, Weak};
 
 #[derive(Default)]
 pub struct Book {
@@ -23,6 +24,8 @@ pub struct Book {
     pub unknown_call: Option<Arc<str>>,
     pub has_peers: bool,
     pub is_blind: bool,
+    /// That of some plan, with which to find what kernels touch.
+    pub engine: Weak<Engine>,
 }
 
 /// An item that is about to be entered.
@@ -201,6 +204,7 @@ impl Book {
             if !entry.guards.iter().any(|guard| is_seen(&guard)) {
                 continue;
             }
+            slot.into_iter().for_each(|slot| self.look_closer(slot));
             self.ask(other);
             let Some(entry) = &mut self.entries[other] else { continue };
             entry.mark();
@@ -215,6 +219,11 @@ impl Book {
             arrival.iter_mut().for_each(|arrival| self.follow(arrival, &self.earlier_moment(other, latest)));
         }
         waits
+    }
+
+    /// Has a stream's later kernels described, so that they may be found to touch less.
+    pub fn look_closer(&self, slot: usize) {
+        self[slot].port.engine.get_or_init(|| self.engine.clone());
     }
 
     pub fn mark_all(&mut self) {

@@ -1,14 +1,14 @@
 //! Whether a kernel or a graph can block: whether it may wait for something that is submitted after it.
 
-use crate::background::COMPILES;
+use super::footprints::Footprints;
+use crate::background::away_from_device;
 use crate::source::{Code, blocking_of};
 use crate::{Engine, Origin};
 use kernweld_compiler::Kernel;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 /// What is not known to be harmless is taken to block until it has been submitted this often.
 pub(super) const PROBATION: u32 = 4;
@@ -25,11 +25,13 @@ pub enum Blocking {
 
 pub struct Conduct {
     /// A kernel's name, or words for anything else.
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     /// A [`Blocking`], once it is known for all that it holds.
     blocking: AtomicU8,
-    /// A kernel's, until someone takes it to read.
-    code: Mutex<Option<Code>>,
+    /// A kernel's, and whether someone has set about reading it.
+    pub(super) code: Option<Box<Code>>,
+    is_asked: AtomicBool,
+    pub(super) footprints: Footprints,
     /// A graph's, by their addresses.
     parts: Mutex<FxHashMap<usize, Arc<Conduct>>>,
     uses: AtomicU32,
@@ -56,8 +58,9 @@ impl Conduct {
     }
 
     fn new(name: &str, blocking: u8, code: Option<Code>) -> Arc<Conduct> {
-        let (parts, uses) = Default::default();
-        Arc::new(Conduct { name: name.into(), blocking: blocking.into(), code: code.into(), parts, uses })
+        let (is_asked, footprints, parts, uses) = Default::default();
+        let (name, blocking, code) = (name.into(), blocking.into(), code.map(Box::new));
+        Arc::new(Conduct { name, blocking, code, is_asked, footprints, parts, uses })
     }
 
     pub fn known(name: &str, blocking: Blocking) -> Arc<Conduct> {
@@ -99,8 +102,8 @@ impl Conduct {
         self.uses.store(self.uses.load(Relaxed).saturating_add(1), Relaxed);
     }
 
-    /// What is known so far. Machine code that has yet to be read is added to `unread`.
-    fn known_so_far(&self, unread: &mut Vec<(Arc<Conduct>, Code)>) -> Option<Blocking> {
+    /// What is known so far. Code that has yet to be read is added to `unread`.
+    fn known_so_far(&self, unread: &mut Vec<Arc<Conduct>>) -> Option<Blocking> {
         let settled = [Blocking::Never, Blocking::Unlikely, Blocking::Likely];
         if let Some(&blocking) = settled.get(self.blocking.load(Relaxed) as usize) {
             return Some(blocking);
@@ -111,9 +114,9 @@ impl Conduct {
         worst.filter(|&worst| worst == Blocking::Likely || !each.contains(&None)).inspect(|&worst| self.settle(worst))
     }
 
-    fn read_or_ask(self: &Arc<Conduct>, unread: &mut Vec<(Arc<Conduct>, Code)>) -> Option<Blocking> {
-        if self.blocking.load(Relaxed) == UNREAD {
-            unread.extend(self.code.lock().take().map(|code| (self.clone(), code)));
+    fn read_or_ask(self: &Arc<Conduct>, unread: &mut Vec<Arc<Conduct>>) -> Option<Blocking> {
+        if self.code.is_some() && !self.is_asked.load(Relaxed) && !self.is_asked.swap(true, Relaxed) {
+            unread.push(self.clone());
         }
         self.known_so_far(unread)
     }
@@ -142,7 +145,7 @@ impl Conduct {
 
 /// Kernels that a decision has wanted to know about. Whoever has them must read them.
 #[derive(Default)]
-pub(super) struct Unread(Vec<(Arc<Conduct>, Code)>);
+pub(super) struct Unread(Vec<Arc<Conduct>>);
 
 impl Unread {
     pub fn is_empty(&self) -> bool {
@@ -151,17 +154,18 @@ impl Unread {
 
     /// PTX is quick to read, and machine code is left to another thread.
     pub fn read(self, engine: &Arc<Engine>) {
-        let is_now = engine.settings.waits() || self.0.iter().all(|(_, code)| matches!(code, Code::Ptx(_)));
-        let engine = engine.clone();
+        let is_quick = self.0.iter().all(|conduct| matches!(conduct.code.as_deref(), Some(Code::Ptx(_))));
+        let shared = engine.clone();
         let read = move || {
-            let codes = Vec::from_iter(self.0.iter().map(|(conduct, code)| (&*conduct.name, code)));
-            for ((conduct, _), blocking) in self.0.iter().zip(blocking_of(&engine.cache, &codes)) {
+            let codes = self.0.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
+            let found = away_from_device(|| blocking_of(&shared.cache, &Vec::from_iter(codes)));
+            for (conduct, blocking) in self.0.iter().zip(found) {
                 if blocking != Blocking::Never {
                     tracing::info!("{blocking:?} to block: {}", crate::demangled(&conduct.name));
                 }
                 conduct.settle(blocking);
             }
         };
-        if is_now { read() } else { COMPILES.after(Duration::ZERO, read) }
+        if is_quick { read() } else { engine.soon(read) }
     }
 }

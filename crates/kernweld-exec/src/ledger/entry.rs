@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 /// Older items than these are taken to touch all memory.
-const MOST_TOUCHES: usize = 32;
+const MOST_TOUCHES: usize = 128;
 
 /// More kinds of item than these are taken to be one that cannot be read.
 const MOST_HAZARDS: usize = 4096;
@@ -93,7 +93,7 @@ impl Entry {
             Touches::Nothing => {}
             Touches::Anything => self.anything = self.given,
             _ => {
-                if let Some(same) = self.touches.iter().position(|(_, old)| old.is_same(&touches)) {
+                if let Some(same) = self.touches.iter().rposition(|(_, old)| old.is_same(&touches)) {
                     self.touches.remove(same);
                 }
                 self.touches.push_back((self.given, touches));

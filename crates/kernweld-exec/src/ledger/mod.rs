@@ -17,6 +17,7 @@ mod book;
 mod clock;
 mod conduct;
 mod entry;
+mod footprints;
 mod touches;
 
 pub(crate) use admission::Offer;
@@ -25,12 +26,14 @@ pub use clock::Moment;
 pub use conduct::{Blocking, Conduct};
 pub use touches::Touches;
 
+use crate::Engine;
 use book::{Arrival, Book, Wait};
 use kernweld_device::Event;
+use kernweld_graph::Launch;
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 /// How long a newcomer waits for a launch that may turn out to be waiting for it.
@@ -113,6 +116,8 @@ struct Port {
     submitting: AtomicU32,
     /// How many of those are launches that reorder.
     launching: AtomicU32,
+    /// Set once its work has cost a launch its plan, or had to wait for one.
+    engine: OnceLock<Weak<Engine>>,
 }
 
 /// To be held until its item has been submitted.
@@ -120,7 +125,8 @@ pub struct Ticket<'a>(&'a Track);
 
 impl Ledger {
     pub fn open(self: &Arc<Ledger>, line: impl Line + 'static, home: Home, kin: Kin) -> Track {
-        let port = Arc::new(Port { line: Box::new(line), submitting: 0.into(), launching: 0.into() });
+        let port =
+            Arc::new(Port { line: Box::new(line), submitting: 0.into(), launching: 0.into(), engine: OnceLock::new() });
         Track { ledger: self.clone(), slot: self.0.lock().open(port.clone(), home, kin), port }
     }
 
@@ -213,6 +219,13 @@ impl Track {
         }
         waits.iter().for_each(|wait| wait.on(&*self.port.line));
         ticket
+    }
+
+    /// What a kernel may touch. `describe` gives its conduct and its launch, and is called only where that has mattered.
+    #[inline]
+    pub fn touches(&self, describe: impl FnOnce() -> Option<(Arc<Conduct>, Launch)>) -> Touches {
+        let wanted = self.port.engine.get().and_then(|engine| Some((engine.upgrade()?, describe()?)));
+        wanted.map_or(Touches::Anything, |(engine, (conduct, launch))| conduct.touches(launch, engine))
     }
 
     /// The end of the work that is in the stream by now.

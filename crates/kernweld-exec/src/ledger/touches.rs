@@ -13,8 +13,8 @@ pub enum Touches {
     Anything,
     /// These addresses, on whichever device they are.
     Spans { read: Range<u64>, written: Range<u64> },
-    /// What a compiled graph does.
-    Graph(Arc<Exposure>),
+    /// What the compiler has found of a graph or a kernel.
+    Listed(Arc<Exposure>),
 }
 
 impl Touches {
@@ -39,7 +39,7 @@ impl Touches {
             Touches::Nothing => false,
             Touches::Anything => is_near,
             Touches::Spans { read, written } => meets(&plan.reads, written) || meets(&plan.writes, read),
-            Touches::Graph(graph) => {
+            Touches::Listed(graph) => {
                 let Prediction { reads, writes } = &graph.touched;
                 is_near
                     && (writes.iter().any(|range| meets(&plan.reads, range))
@@ -50,7 +50,7 @@ impl Touches {
 
     pub(super) fn is_same(&self, other: &Touches) -> bool {
         match (self, other) {
-            (Touches::Graph(this), Touches::Graph(that)) => Arc::ptr_eq(this, that),
+            (Touches::Listed(this), Touches::Listed(that)) => Arc::ptr_eq(this, that),
             (Touches::Spans { read, written }, Touches::Spans { read: other_read, written: other_written }) => {
                 (read, written) == (other_read, other_written)
             }

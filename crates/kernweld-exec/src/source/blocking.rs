@@ -4,8 +4,9 @@
 //! own reads memory in a way that shows others' writes, and that can be seen in any text.
 
 use super::disassembly;
-use super::foreign::Origin;
+use super::foreign::{Cubin, Origin};
 use crate::Blocking;
+use crate::background::away_from_device;
 use crate::cache::Cache;
 use kernweld_compiler::Kernel;
 use kernweld_ir::analysis::{Effects, Flow, Loops};
@@ -47,6 +48,19 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Blocking> {
         blocking.unwrap_or(Blocking::Unlikely).min(most)
     };
     kernels.iter().zip(&cubins).map(of_one).collect()
+}
+
+/// What the compiler would take the kernel to be. Lifted code is not checked, and is only for analysis.
+pub fn kernel_of(cache: &Cache, name: &str, code: &Code) -> Option<Arc<Kernel>> {
+    let origin = match code {
+        Code::Ptx(kernel) => return Some(kernel.clone()),
+        Code::Foreign(origin) => origin,
+    };
+    let lift = |cubin: Cubin| disassembly::lift(cache, &[((*cubin).as_ref(), name)]).pop()?.ok();
+    away_from_device(|| match origin.cubin().ok().and_then(lift) {
+        Some((lifted, _)) => Some(Arc::new(Kernel::lifted(Arc::new(lifted), Arc::default()))),
+        None => origin.ptx().ok().map(Arc::new),
+    })
 }
 
 /// A loop that retries a compare-exchange, or appends to a list, looks as if it polled. It does not if its atomics change

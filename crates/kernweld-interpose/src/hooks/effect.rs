@@ -47,6 +47,8 @@ pub enum On {
 pub enum Job {
     /// It runs the function at this place.
     Kernel(usize),
+    /// The same, in a call whose grid and arguments we can read.
+    Launch(usize),
     Copy {
         to: Option<usize>,
         from: Option<usize>,

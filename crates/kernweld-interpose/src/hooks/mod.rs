@@ -3,6 +3,7 @@
 //! `kernweld run` puts a library named as the driver's first on the search path. Each of its functions, and each that
 //! `cuGetProcAddress` gives, leads through the `trampoline` to [`route`], which does what the `table` says.
 
+mod call;
 mod contexts;
 mod effect;
 mod graphs;

@@ -1,17 +1,16 @@
 //! Serves `KERNWELD_SURVEY`, which puts the kernels of plain launches through the first-use check too, and counts them in
 //! the report. It measures the lifter on programs whose kernels are not in graphs that can be fused.
 
-use super::effect::{Effect, On};
-use super::streams::{is_capturing, stream_of};
+use super::call::Call;
+use super::streams::is_capturing;
 use super::{Arguments, Hook, SUCCESS, graphs, guarded};
 use crate::function::Function;
 use crate::image::Image;
+use crate::left_alone;
 use crate::modules::MODULES;
 use crate::session::{Session, current_device};
-use crate::{left_alone, params};
-use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
-use kernweld_device::{Device, Launch, LaunchAttributes, Queue, Result};
+use kernweld_device::{Device, Queue, Result};
 use kernweld_exec::{KernelSummary, SingleKernel};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -32,45 +31,6 @@ struct Followed {
     image: Arc<Image>,
     kernel: SingleKernel,
     layout: Arc<[Range<usize>]>,
-}
-
-/// The arguments of either launching function.
-struct Call {
-    function: usize,
-    /// With no arguments.
-    launch: Launch,
-    stream: CUstream,
-    each: usize,
-    extra: usize,
-}
-
-impl Call {
-    /// `None` if it has attributes that only the driver can honour.
-    ///
-    /// # Safety
-    /// The arguments suit the hook's function.
-    unsafe fn read(hook: &Hook, arguments: &Arguments) -> Option<Call> {
-        let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
-            let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
-            let launch = Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::new([]), attributes };
-            Call { function, launch, stream: stream_of(hook, stream), each, extra }
-        };
-        if !matches!(hook.row.effect, Effect::Submits(On::Configured, _)) {
-            let [function, shape @ .., stream, each, extra, _, _, _] = *arguments;
-            return Some(call(function, shape.map(|side| side as u32), stream, each, extra));
-        }
-        let [config, function, each, extra, ..] = *arguments;
-        // SAFETY: the caller's promise. An attribute's id is read as a number, since a newer driver has more of them.
-        let (it, is_plain) = unsafe {
-            let it = (config as *const CUlaunchConfig).as_ref()?;
-            // A dependent launch may always wait in full.
-            let dependent = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32;
-            (it, (0..it.numAttrs as usize).all(|index| *it.attrs.add(index).cast::<u32>() == dependent))
-        };
-        let shape =
-            [it.gridDimX, it.gridDimY, it.gridDimZ, it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes];
-        is_plain.then(|| call(function, shape, it.hStream.addr(), each, extra))
-    }
 }
 
 /// # Safety
@@ -96,7 +56,7 @@ pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
 ///
 /// # Safety
 /// The program is making the call, on a stream that is not being captured.
-unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> bool {
+unsafe fn check_if_due(call @ Call { function, stream, .. }: Call) -> bool {
     let (all, places) = &mut *SEEN.lock();
     let is_loaded = |place: &&usize| !all[**place].as_ref().is_some_and(|it| *it.image.is_unloaded.read());
     let place = places.get(&function).filter(is_loaded).copied().unwrap_or_else(|| {
@@ -113,10 +73,10 @@ unsafe fn check_if_due(Call { function, launch, stream, each, extra }: Call) -> 
     }
     // SAFETY: the caller's promise, and the layout is the function's.
     unsafe {
-        let Some(args) = params::arguments(each as _, extra as _, layout) else { return false };
+        let Some(launch) = call.with_arguments(layout) else { return false };
         let queue: Arc<dyn Queue> = session.gpu.lent_stream(stream);
         // An error means that the kernel was not submitted, and the driver will then give the program its own.
-        kernel.launch(&queue, Launch { args: args.into(), ..launch }).is_ok()
+        kernel.launch(&queue, launch).is_ok()
     }
 }
 

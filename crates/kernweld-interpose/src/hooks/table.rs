@@ -97,9 +97,9 @@ const LINEAR: Job = copy(Some(0), Some(1), 2);
 
 #[rustfmt::skip]
 static WORK: &[Row] = &[
-    on("cuLaunchKernel", 8, Kernel(0)).instead(kernels::launch),
+    on("cuLaunchKernel", 8, Launch(0)).instead(kernels::launch),
     on("cuLaunchCooperativeKernel", 8, Kernel(0)),
-    row("cuLaunchKernelEx", Submits(On::Configured, Kernel(1))).instead(survey::launch_configured),
+    row("cuLaunchKernelEx", Submits(On::Configured, Launch(1))).instead(survey::launch_configured),
     on("cuLaunchGridAsync", 3, Kernel(0)),
     on_default("cuLaunch cuLaunchGrid", Kernel(0)),
     row("cuGraphLaunch", Launches).instead(graphs::launch),

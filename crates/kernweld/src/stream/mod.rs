@@ -148,15 +148,15 @@ impl Stream {
             {
                 let (from, bytes) = (transfer.from.address as *const u8, transfer.extent.row_bytes as usize);
                 // SAFETY: whoever made the operation promised that both sides are live when it runs.
-                self.enqueue(call, operation.item(), |queue| unsafe {
+                self.enqueue(call, operation.item(&self.lane.track), |queue| unsafe {
                     queue.upload(transfer.to.address, std::slice::from_raw_parts(from, bytes))
                 })
             }
             Action::Copy { to: Side::Pageable, .. } | Action::Copy { from: Side::Pageable, .. } => {
-                self.enqueue(call, operation.item(), |queue| operation.enqueue(&**queue))?;
+                self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue))?;
                 self.wait_for_own_work()
             }
-            _ => self.enqueue(call, operation.item(), |queue| operation.enqueue(&**queue)),
+            _ => self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue)),
         }
     }
 
@@ -257,7 +257,8 @@ pub fn run_now(stream: &Stream, operation: &Operation) -> Result<()> {
         // Staging would only copy the bytes once more.
         Action::Copy { .. } => {
             operation.check_device(&stream.device).and(check_not_stale(&stream.device, operation))?;
-            stream.enqueue("a blocking copy", operation.item(), |queue| operation.enqueue(&**queue))?;
+            stream
+                .enqueue("a blocking copy", operation.item(&stream.lane.track), |queue| operation.enqueue(&**queue))?;
         }
         _ => stream.submit(operation)?,
     }

@@ -3,7 +3,7 @@
 use crate::Operation;
 use crate::operation::Action;
 use kernweld_device::{Device, Event, Queue};
-use kernweld_exec::{Conduct, Item, Line, Touches};
+use kernweld_exec::{Conduct, Item, Line, Touches, Track};
 use kernweld_graph::Work;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -35,9 +35,12 @@ impl Line for QueueLine {
 
 impl Operation {
     /// As a stream is given it.
-    pub(crate) fn item(&self) -> Item<'_> {
+    pub(crate) fn item(&self, track: &Track) -> Item<'_> {
         let (touches, conduct) = match self.action() {
-            Action::Kernel(kernel, _) => (Touches::Anything, Some(&kernel.entry().conduct)),
+            Action::Kernel(kernel, launch) => {
+                let conduct = &kernel.entry().conduct;
+                (track.touches(|| Some((conduct.clone(), launch.clone()))), Some(conduct))
+            }
             Action::Copy { transfer, .. } => (Touches::of(&Work::<()>::Copy(*transfer)), None),
             Action::Fill(fill) => (Touches::of(&Work::<()>::Fill(*fill)), None),
             Action::Host(_) => (Touches::Nothing, Some(Conduct::host_function())),

@@ -190,6 +190,25 @@ fn work_that_is_ordered_or_touches_other_memory_costs_no_plan() {
 }
 
 #[test]
+fn kernels_on_another_stream_cost_the_plan_only_until_they_are_found_to_touch_other_memory() {
+    once(|rig| {
+        let scene = Scene::new(rig);
+        let round = |to, value| {
+            let gate = Gate::shut(&scene.other);
+            scene.other.submit(&rig.store(to, value)).unwrap();
+            let before = scene.fused();
+            scene.launch();
+            rig.stream.synchronize().unwrap();
+            drop(gate);
+            scene.finish();
+            scene.fused() > before
+        };
+        assert_eq!([1, 2, 3, 4].map(|value| round(scene.seen, value)), [false, false, true, true]);
+        assert_eq!([1, 2, 3].map(|value| round(scene.data, value)), [false; 3]);
+    });
+}
+
+#[test]
 fn one_graph_may_watch_another() {
     once(|rig| {
         let scene = Scene::new(rig);

@@ -176,6 +176,9 @@ CALL(cuLinkDestroy, (CUlinkState))
 CALL(cuModuleLoadDataEx, (CUmodule *out, const void *, unsigned, CUjit_option *, void **), *out = new CUmod_st{true})
 CALL(cuModuleLoad, (CUmodule *out, const char *), *out = new CUmod_st{})
 CALL(cuLibraryUnload, (CUlibrary))
+CALL(cuLibraryLoadFromFile, (CUlibrary *out, const char *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned),
+     *out = reinterpret_cast<CUlibrary>(new char))
+CALL(cuLibraryGetModule, (CUmodule *out, CUlibrary), *out = new CUmod_st{})
 CALL(cuLibraryLoadData, (CUlibrary *out, const void *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned),
      *out = reinterpret_cast<CUlibrary>(new char))
 CALL(cuLibraryGetKernel, (CUkernel *out, CUlibrary, const char *name), *out = reinterpret_cast<CUkernel>(new CUfunc_st{new CUmod_st{}, name}))

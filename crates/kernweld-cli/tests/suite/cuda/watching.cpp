@@ -73,7 +73,18 @@ int main(int count, char **arguments) {
     else if (action == "destroy") { CHECK(cuStreamDestroy(stream)); }
     else if (action == "export") { CHECK(cuIpcGetMemHandle(&shared, cells + 256)); }
     else if (action == "export-elsewhere") { CHECK(cuIpcGetMemHandle(&shared, elsewhere)); }
-    else if (action == "new") call_new(cuDoSomethingNew);
+    else if (action == "aim") elsewhere = cells;
+    else if (action == "size") {
+      size_t bytes;
+      CHECK(cuMemAlloc(&elsewhere, 1 << 20) || cuMemGetAddressRange(&elsewhere, &bytes, elsewhere));
+      printf("%zu bytes\n", bytes);
+    } else if (action.ends_with("optimised")) {
+      CUjit_option option = CU_JIT_OPTIMIZATION_LEVEL;
+      void *level = reinterpret_cast<void *>(action == "optimised" ? 4 : 0);
+      CUlibrary library;
+      CHECK(cuLibraryLoadFromFile(&library, arguments[1], &option, &level, 1, nullptr, nullptr, 0) || cuLibraryGetModule(&module, library));
+      graph = line_of("scale", 3);
+    } else if (action == "new") call_new(cuDoSomethingNew);
     else if (action == "look-up-new") { CHECK(cuGetProcAddress("cuDoSomethingNew", &found, CUDA_VERSION, 0, nullptr)); }
     else if (action == "call-it") call_new(reinterpret_cast<decltype(&cuDoSomethingNew)>(found));
     else if (action.ends_with(".so")) {

@@ -2,6 +2,7 @@
 #define KERNEL(name) extern "C" __global__ void name(int *cell)
 
 KERNEL(step) { *cell += 1; }
+KERNEL(scale) { *(float *)cell = *(float *)cell * 1.7f; }
 KERNEL(sum) { for (int i = 1; i < cell[0]; i++) cell[-1] += cell[i]; }
 KERNEL(pause) { for (long long start = clock64(); clock64() - start < *cell;) {} }
 KERNEL(poll) { while (!*(volatile int *)cell) {} }

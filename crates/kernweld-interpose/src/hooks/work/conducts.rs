@@ -1,5 +1,6 @@
 //! Whether each of the program's kernels and executables can block.
 
+use super::super::call::Call;
 use super::super::effect::Change;
 use super::{Arguments, events};
 use crate::function::Function;
@@ -10,18 +11,25 @@ use crate::modules::MODULES;
 use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUgraphNodeType::*};
 use kernweld_compiler::Kernel;
 use kernweld_cuda::{call, get};
-use kernweld_device::Result;
+use kernweld_device::{Launch, Result};
 use kernweld_exec::{Blocking, Conduct, Cubin, Launches, Origin};
 use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 type ByHandle<T> = RwLock<FxHashMap<usize, T>>;
 
-/// Each with its image, if that is known.
-static FUNCTIONS: ByHandle<(Arc<Conduct>, Option<Arc<Image>>)> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+static FUNCTIONS: ByHandle<Described> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 static EXECUTABLES: ByHandle<Arc<Launches>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+struct Described {
+    conduct: Arc<Conduct>,
+    image: Option<Arc<Image>>,
+    /// Where its parameters lie, once that has been asked.
+    layout: OnceLock<Option<Vec<Range<usize>>>>,
+}
 
 /// A kernel's code, which can be read even after its module has been unloaded.
 struct Loaded {
@@ -53,18 +61,30 @@ impl Origin for Loaded {
 #[inline]
 pub unsafe fn of_function(handle: usize) -> Option<Arc<Conduct>> {
     let unless_harmless = |conduct: &Arc<Conduct>| (!conduct.is_harmless()).then(|| conduct.clone());
-    if let Some((conduct, _)) = FUNCTIONS.read().get(&handle) {
-        return unless_harmless(conduct);
+    if let Some(described) = FUNCTIONS.read().get(&handle) {
+        return unless_harmless(&described.conduct);
     }
     // SAFETY: the caller's promise.
     let Ok(described) = (unsafe { describe(handle) }) else { return Some(Conduct::unknown().clone()) };
-    unless_harmless(&FUNCTIONS.write().entry(handle).or_insert(described).0)
+    unless_harmless(&FUNCTIONS.write().entry(handle).or_insert(described).conduct)
+}
+
+/// # Safety
+/// The program is making the call, whose function has been given to [`of_function`].
+pub unsafe fn describe_launch(call: Call) -> Option<(Arc<Conduct>, Launch)> {
+    let functions = FUNCTIONS.read();
+    let Described { conduct, image, layout } = functions.get(&call.function)?;
+    // SAFETY: the caller's promise, and the layout is the function's.
+    unsafe {
+        let layout = layout.get_or_init(|| Function::of_launch(call.function, 0).ok()?.layout(image.as_deref()).ok());
+        Some((conduct.clone(), call.with_arguments(layout.as_ref()?)?))
+    }
 }
 
 /// # Safety
 /// As for [`of_function`].
 #[cold]
-unsafe fn describe(handle: usize) -> Result<(Arc<Conduct>, Option<Arc<Image>>)> {
+unsafe fn describe(handle: usize) -> Result<Described> {
     // SAFETY: the caller's promise.
     let function = unsafe {
         let sm = kernweld_cuda::target_of(get!(cuCtxGetDevice())?)?.sm.unwrap_or(0);
@@ -84,12 +104,12 @@ unsafe fn describe(handle: usize) -> Result<(Arc<Conduct>, Option<Arc<Image>>)> 
             Conduct::known(name, if communicates { Blocking::Unlikely } else { Blocking::Never })
         }
     };
-    Ok((conduct, found.ok()))
+    Ok(Described { conduct, image: found.ok(), layout: OnceLock::new() })
 }
 
 /// Their handles may be given out again.
 pub fn forget_unloaded() {
-    FUNCTIONS.write().retain(|_, (_, image)| image.as_ref().is_some_and(|image| !*image.is_unloaded.read()));
+    FUNCTIONS.write().retain(|_, it| it.image.as_ref().is_some_and(|image| !*image.is_unloaded.read()));
 }
 
 pub fn forget_functions() {

@@ -1,17 +1,23 @@
 //! What a piece of submitted work touches, and whether it can block.
 
+use super::super::call::Call;
 use super::super::effect::Job;
-use super::{Arguments, conducts};
+use super::{Arguments, Hook, conducts};
 use cudarc::driver::sys::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUmemorytype};
-use kernweld_exec::{Conduct, Touches};
+use kernweld_exec::{Conduct, Touches, Track};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// `None` if it does nothing.
 ///
 /// # Safety
-/// The arguments suit a function that submits this job.
-pub unsafe fn read(job: Job, arguments: &Arguments) -> Option<(Touches, Option<Arc<Conduct>>)> {
+/// The arguments suit the hook's function, which submits this job.
+pub unsafe fn read(
+    job: Job,
+    hook: &Hook,
+    arguments: &Arguments,
+    track: &Track,
+) -> Option<(Touches, Option<Arc<Conduct>>)> {
     let everything = || Touches::writing(0..u64::MAX);
     let [first, second, third, fourth, fifth, ..] = arguments.map(|word| word as u64);
     let spans = |read: Range<u64>, written: Range<u64>| {
@@ -21,6 +27,10 @@ pub unsafe fn read(job: Job, arguments: &Arguments) -> Option<(Touches, Option<A
     unsafe {
         match job {
             Job::Kernel(place) => Some((Touches::Anything, conducts::of_function(arguments[place]))),
+            Job::Launch(place) => {
+                let conduct = conducts::of_function(arguments[place]);
+                Some((track.touches(|| conducts::describe_launch(Call::read(hook, arguments)?)), conduct))
+            }
             Job::Copy { to, from, bytes } => {
                 let side = |place: usize| span(arguments[place] as u64, arguments[bytes] as u64);
                 spans(from.map_or(0..0, side), to.map_or(0..0, side))

@@ -41,7 +41,7 @@ pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> 
     unsafe {
         match effect {
             Effect::Submits(_, Job::Passes) => call(),
-            Effect::Submits(on, job) => submit(stream(hook, on, arguments), job, arguments, call),
+            Effect::Submits(on, job) => submit(hook, on, job, arguments, call),
             Effect::Records => events::record(arguments[0], stream_of(hook, arguments[1]), call),
             Effect::Awaits => events::wait(stream_of(hook, arguments[0]), arguments[1], call),
             Effect::Finds(what) => {
@@ -119,11 +119,14 @@ unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
 }
 
 /// # Safety
-/// The arguments suit a function that submits this job to this stream.
-unsafe fn submit(stream: CUstream, job: Job, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
+/// The arguments suit the hook's function, which submits this job.
+unsafe fn submit(hook: &Hook, on: On, job: Job, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
     // SAFETY: the caller's promise.
-    let found = guarded(|| unsafe { Some((running(stream)?, jobs::read(job, arguments)?)) });
-    let Some((followed, (touches, conduct))) = found.flatten() else { return call() };
+    let found = guarded(|| unsafe {
+        let followed = running(stream(hook, on, arguments))?;
+        Some((jobs::read(job, hook, arguments, &followed.track)?, followed))
+    });
+    let Some(((touches, conduct), followed)) = found.flatten() else { return call() };
     let _ticket = guarded(|| followed.track.begin(Item { touches, conduct: conduct.as_ref(), after: None }));
     call()
 }

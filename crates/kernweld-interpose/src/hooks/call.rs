@@ -1,0 +1,58 @@
+//! Reads a call of `cuLaunchKernel` or `cuLaunchKernelEx`.
+
+use super::effect::{Effect, On};
+use super::streams::stream_of;
+use super::{Arguments, Hook};
+use crate::params;
+use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
+use kernweld_device::{Launch, LaunchAttributes};
+use kernweld_exec::SingleKernel;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The arguments of either launching function.
+pub struct Call {
+    pub function: usize,
+    /// With no arguments.
+    pub launch: Launch,
+    pub stream: CUstream,
+    each: usize,
+    extra: usize,
+}
+
+impl Call {
+    /// `None` if it has attributes that only the driver can honour.
+    ///
+    /// # Safety
+    /// The arguments suit the hook's function.
+    pub unsafe fn read(hook: &Hook, arguments: &Arguments) -> Option<Call> {
+        let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
+            let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
+            let launch = Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::new([]), attributes };
+            Call { function, launch, stream: stream_of(hook, stream), each, extra }
+        };
+        if !matches!(hook.row.effect, Effect::Submits(On::Configured, _)) {
+            let [function, shape @ .., stream, each, extra, _, _, _] = *arguments;
+            return Some(call(function, shape.map(|side| side as u32), stream, each, extra));
+        }
+        let [config, function, each, extra, ..] = *arguments;
+        // SAFETY: the caller's promise. An attribute's id is read as a number, since a newer driver has more of them.
+        let (it, is_plain) = unsafe {
+            let it = (config as *const CUlaunchConfig).as_ref()?;
+            // A dependent launch may always wait in full.
+            let dependent = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32;
+            (it, (0..it.numAttrs as usize).all(|index| *it.attrs.add(index).cast::<u32>() == dependent))
+        };
+        let shape =
+            [it.gridDimX, it.gridDimY, it.gridDimZ, it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes];
+        is_plain.then(|| call(function, shape, it.hStream.addr(), each, extra))
+    }
+
+    /// # Safety
+    /// The program is making the call, and the layout is the function's.
+    pub unsafe fn with_arguments(self, layout: &[Range<usize>]) -> Option<Launch> {
+        // SAFETY: the caller's promise.
+        let args = unsafe { params::arguments(self.each as _, self.extra as _, layout)? };
+        Some(Launch { args: args.into(), ..self.launch })
+    }
+}
