@@ -50,12 +50,12 @@ impl Bench {
         let kernels: Kernels = (0..case.recipes.len() as u64).map(kernel).collect();
         let mut nodes = Vec::new();
         for job in &case.jobs {
-            let &Job::Kernel { recipe, shape, views, n, scalar } = job else { continue };
-            if case.recipes[recipe].store != Store::Indirect {
+            let &Job::Kernel { recipe, shape, views, n, scalar, .. } = job else { continue };
+            if case.recipes[recipe].store != Store::Indirect && case.recipes[recipe].detour.is_none() {
                 let pointers =
                     views.map(|view| buffers[(view / BUFFER_BYTES) as usize] + u64::from(view % BUFFER_BYTES));
                 let (kernel, args) =
-                    (KernelId(recipe as u64), case.recipes[recipe].arguments(pointers, n, scalar).concat().into());
+                    (KernelId(recipe as u64), case.recipes[recipe].arguments(pointers, n, scalar, 0).concat().into());
                 let launch = Launch {
                     kernel,
                     grid: shape.grid,

@@ -1,6 +1,7 @@
 //! Random graphs that have one right answer: no node races with itself, and every conflict has a path.
 
 use super::kernels::{Deal, Recipe, Store, Trade};
+use super::scenes::{Act, Scene};
 use fastrand::Rng;
 use fixedbitset::FixedBitSet;
 use kernweld::LaunchShape;
@@ -13,11 +14,33 @@ pub type View = u32;
 
 #[derive(Clone, Debug)]
 pub enum Job {
-    Kernel { recipe: usize, shape: LaunchShape, views: [View; 3], n: u32, scalar: u32 },
-    Copy { to: View, from: View, row_bytes: u32, rows: u32, pitch: u32 },
-    Fill { to: View, value: u32, element_bytes: u32, row_bytes: u32, rows: u32, pitch: u32 },
+    /// A recipe with a detour starts from the buffer that is `shift` after its array's.
+    Kernel {
+        recipe: usize,
+        shape: LaunchShape,
+        views: [View; 3],
+        n: u32,
+        scalar: u32,
+        shift: usize,
+    },
+    Copy {
+        to: View,
+        from: View,
+        row_bytes: u32,
+        rows: u32,
+        pitch: u32,
+    },
+    Fill {
+        to: View,
+        value: u32,
+        element_bytes: u32,
+        row_bytes: u32,
+        rows: u32,
+        pitch: u32,
+    },
     Host,
     Empty,
+    Act(Act),
 }
 
 #[derive(Debug)]
@@ -25,14 +48,22 @@ pub struct Case {
     pub recipes: Vec<Recipe>,
     pub jobs: Vec<Job>,
     pub after: Vec<Vec<usize>>,
+    pub scene: Scene,
     /// Each job comes after the one before.
-    is_serial: bool,
+    pub is_serial: bool,
     is_tame: bool,
     usual_shape: LaunchShape,
 }
 
 /// The bytes that a job reads and writes.
 pub struct Touched(pub [FixedBitSet; 2]);
+
+impl Touched {
+    fn conflicts_with(&self, Touched([read, written]): &Touched) -> bool {
+        let [reads, writes] = &self.0;
+        !(writes.is_disjoint(read) && writes.is_disjoint(written) && reads.is_disjoint(written))
+    }
+}
 
 fn shape(rng: &mut Rng) -> LaunchShape {
     let blocks = [
@@ -52,14 +83,23 @@ fn shape(rng: &mut Rng) -> LaunchShape {
 }
 
 impl Case {
+    /// Kernels, copies and fills, and a few host nodes.
     pub fn random(seed: u64) -> Case {
         let rng = &mut Rng::with_seed(seed);
+        let mut case = Case::unlinked(rng);
+        case.link(rng);
+        case
+    }
+
+    /// With no edges yet.
+    pub fn unlinked(rng: &mut Rng) -> Case {
         let is_tame = rng.bool();
         let recipes = (0..rng.usize(2..6)).map(|_| Recipe::random(rng, is_tame)).collect();
         let mut case = Case {
             recipes,
             jobs: Vec::new(),
             after: Vec::new(),
+            scene: Scene::Quiet,
             is_serial: rng.bool(),
             is_tame,
             usual_shape: shape(rng),
@@ -73,17 +113,21 @@ impl Case {
                 }
             }
         }
-        let touched: Vec<_> = case.jobs.iter().map(|job| case.touched(job).expect("jobs are valid").0).collect();
-        for (this, [reads, writes]) in touched.iter().enumerate() {
-            let conflicts = |[read, written]: &[FixedBitSet; 2]| {
-                !(writes.is_disjoint(read) && writes.is_disjoint(written) && reads.is_disjoint(written))
-            };
-            let after = (0..this).filter(|&it| {
-                if case.is_serial { it + 1 == this } else { conflicts(&touched[it]) || rng.u32(..8) == 0 }
-            });
-            case.after.push(after.collect());
-        }
         case
+    }
+
+    /// Orders the jobs that conflict, and some that do not.
+    pub fn link(&mut self, rng: &mut Rng) {
+        let touched: Vec<_> = self.jobs.iter().map(|job| self.touched(job).expect("jobs are valid")).collect();
+        for this in 0..self.jobs.len() {
+            let needs = |earlier: usize| match (&self.jobs[earlier], &self.jobs[this]) {
+                (Job::Act(first), Job::Act(second)) if first.meets(second) => false,
+                _ => touched[this].conflicts_with(&touched[earlier]),
+            };
+            let after =
+                (0..this).filter(|&it| if self.is_serial { it + 1 == this } else { needs(it) || rng.u32(..8) == 0 });
+            self.after.push(after.collect());
+        }
     }
 
     pub fn with_scalar(&self, job: &Job, value: u32) -> Option<Job> {
@@ -95,14 +139,17 @@ impl Case {
         self.touched(&job).map(|_| job)
     }
 
-    /// The same kernel on other memory.
+    /// The same kernel on other memory, perhaps just one element along.
     pub fn with_views(&self, job: &Job, rng: &mut Rng) -> Option<Job> {
         let mut job = job.clone();
-        let Job::Kernel { views, .. } = &mut job else { return None };
-        if rng.bool() {
-            views.swap(0, 1)
-        } else {
-            views[rng.usize(..3)] = self.view(rng)
+        let Job::Kernel { recipe, views, shift, .. } = &mut job else { return None };
+        let (which, element) = (rng.usize(..3), self.recipes[*recipe].element_bytes);
+        match rng.u32(..5) {
+            0 => views.swap(0, 1),
+            1 => views[which] = self.view(rng),
+            2 => views[which] = views[which].checked_sub(element)?,
+            3 => views[which] = (views[which] + element) % (BUFFERS as u32 * BUFFER_BYTES),
+            _ => *shift = rng.usize(..BUFFERS),
         }
         self.touched(&job).map(|_| job)
     }
@@ -111,12 +158,12 @@ impl Case {
         rng.u32(..100) < if self.is_tame { 6 } else { 40 }
     }
 
-    fn view(&self, rng: &mut Rng) -> View {
+    pub fn view(&self, rng: &mut Rng) -> View {
         let offset = if self.is_odd(rng) { [4, 16, 128, 1024, 4096, 8192][rng.usize(..6)] } else { 0 };
         rng.u32(..BUFFERS as u32) * BUFFER_BYTES + offset
     }
 
-    fn job(&self, rng: &mut Rng) -> Job {
+    pub fn job(&self, rng: &mut Rng) -> Job {
         loop {
             let shape = if self.is_odd(rng) { shape(rng) } else { self.usual_shape };
             let threads = shape.block.iter().chain(&shape.grid).product::<u32>();
@@ -131,7 +178,8 @@ impl Case {
                 _ => {
                     let n = if rng.u32(..3) == 0 { rng.u32(1..=2 * threads) } else { threads };
                     let (recipe, views) = (rng.usize(..self.recipes.len()), [to, self.view(rng), self.view(rng)]);
-                    Job::Kernel { recipe, shape, views, n, scalar: rng.u32(..40) }
+                    let shift = if self.is_odd(rng) || rng.u32(..4) == 0 { rng.usize(..BUFFERS) } else { 0 };
+                    Job::Kernel { recipe, shape, views, n, scalar: rng.u32(..40), shift }
                 }
             };
             if self.touched(&job).is_some() {
@@ -150,6 +198,7 @@ impl Case {
         };
         match *job {
             Job::Host | Job::Empty => {}
+            Job::Act(ref act) => return act.touched(self),
             Job::Fill { to, element_bytes, row_bytes, rows, pitch, .. } => {
                 (0..rows).try_for_each(|row| touch(1, to, (row * pitch).into(), row_bytes).map(drop))?;
                 (row_bytes | pitch).is_multiple_of(element_bytes).then_some(())?;
@@ -162,13 +211,14 @@ impl Case {
                 })?;
                 sets[0].is_disjoint(&sets[1]).then_some(())?;
             }
-            Job::Kernel { recipe, shape, views, n, scalar } => {
+            Job::Kernel { recipe, shape, views, n, scalar, .. } => {
                 let (recipe, threads) = (&self.recipes[recipe], shape.block.iter().product::<u32>());
                 let bytes = recipe.element_bytes;
                 let is_flat = shape.block[2] * shape.grid[2] == 1;
                 let suits = (recipe.trade != Trade::Shuffle || threads.is_multiple_of(32))
                     && (recipe.deal != Deal::Rows || is_flat);
-                (suits && views.iter().all(|view| view.is_multiple_of(bytes))).then_some(())?;
+                let has_pointer = recipe.store != Store::Indirect || views[0].is_multiple_of(4);
+                (suits && has_pointer && views.iter().all(|view| view.is_multiple_of(bytes))).then_some(())?;
                 let mut writers = vec![None; BUFFERS * (BUFFER_BYTES / bytes) as usize];
                 let mut reads = Vec::new();
                 for (block, thread, i) in recipe.elements(shape, n) {

@@ -1,5 +1,5 @@
-//! Random kernels. Each takes an output, two inputs, a count `n` and a scalar, and for each `i` below `n` combines an
-//! element of each input into an element of the output.
+//! Random kernels. Each takes an output, two inputs, a count `n`, a scalar and a word for its [`Detour`], and for each `i`
+//! below `n` combines an element of each input into an element of the output.
 
 use super::index::{Op, TABLE, table_entry};
 use fastrand::Rng;
@@ -45,8 +45,27 @@ pub enum Store {
     Indirect,
 }
 
+/// How a kernel finds an array when it is given the start of some buffer, which may be another one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detour {
+    /// A table has the 32-bit distance to each element.
+    Indices,
+    /// The same, from a pointer that is [`BIAS`] elements before the buffer.
+    OneBased,
+    /// A table has the 64-bit distance to the array.
+    Offset,
+    /// The distance is the stride of a batch, whose number is read from memory.
+    Stride,
+    /// The distance is a 32-bit argument.
+    Argument,
+}
+
+pub const BIAS: u64 = 41;
+
 #[derive(Clone, Debug)]
 pub struct Recipe {
+    /// With the array that it leads to, the output being 0.
+    pub detour: Option<(Detour, usize)>,
     pub deal: Deal,
     pub trade: Trade,
     pub store: Store,
@@ -55,6 +74,29 @@ pub struct Recipe {
     pub element_bytes: u32,
     uses_floats: bool,
     has_struct: bool,
+}
+
+impl Detour {
+    /// Leaves in `%at` the address of element `%x`. `direct` does that as if the array lay at `base`.
+    fn ptx(self, base: &str, direct: &str) -> String {
+        let indexed = |bias| {
+            format!(
+                "mad.wide.u32 %w, %x, 4, %way; ld.global.s32 %x, [%w]; add.s32 %x, %x, {bias};
+                 mad.wide.s32 %at, %x, 4, {base};"
+            )
+        };
+        let one = (0..TABLE).find(|&index| table_entry(index) == 1).expect("the table is a permutation");
+        match self {
+            Detour::Indices => indexed(0),
+            Detour::OneBased => indexed(BIAS),
+            Detour::Offset => format!("{direct} ld.global.s64 %w, [%way]; add.s64 %at, %at, %w;"),
+            Detour::Stride => format!(
+                "{direct} ld.const.s32 %t, [table+{}]; cvt.s64.s32 %w, %t; mad.lo.s64 %at, %w, %way, %at;",
+                4 * one
+            ),
+            Detour::Argument => format!("cvt.u32.u64 %t, %way; add.s32 %x, %x, %t; mad.wide.s32 %at, %x, 4, {base};"),
+        }
+    }
 }
 
 impl Recipe {
@@ -77,7 +119,11 @@ impl Recipe {
         let element_bytes = if odd(rng) && store != Store::Atomic { [1, 2, 8, 16][rng.usize(..4)] } else { 4 };
         let indices =
             [(); 3].map(|()| (0..if odd(rng) { rng.u32(1..4) } else { 0 }).map(|_| Op::random(rng)).collect());
-        Recipe { deal, trade, store, indices, element_bytes, uses_floats: rng.u32(..4) == 0, has_struct: rng.bool() }
+        let detours = [Detour::Indices, Detour::OneBased, Detour::Offset, Detour::Stride, Detour::Argument];
+        let may_detour = element_bytes == 4 && store != Store::Indirect && rng.u32(..6) == 0;
+        let detour = may_detour.then(|| (detours[rng.usize(..detours.len())], rng.usize(..2)));
+        let (uses_floats, has_struct) = (rng.u32(..4) == 0, rng.bool());
+        Recipe { detour, deal, trade, store, indices, element_bytes, uses_floats, has_struct }
     }
 
     /// The block, the thread within the grid, and the element, for each element that a launch works on.
@@ -101,9 +147,10 @@ impl Recipe {
         (0..all).flat_map(|id| of(id).into_iter().map(move |i| (id / threads, id, i))).collect()
     }
 
-    pub fn arguments(&self, pointers: [u64; 3], n: u32, scalar: u32) -> Vec<Vec<u8>> {
+    pub fn arguments(&self, pointers: [u64; 3], n: u32, scalar: u32, way: u64) -> Vec<Vec<u8>> {
         let pointers = pointers.map(|pointer| pointer.to_le_bytes().to_vec());
-        let all = [pointers.to_vec(), [n, scalar].map(|value| value.to_le_bytes().to_vec()).to_vec()].concat();
+        let scalars = [n, scalar].map(|value| value.to_le_bytes().to_vec());
+        let all = [&pointers[..], &scalars, &[way.to_le_bytes().to_vec()]].concat();
         if self.has_struct { vec![all.concat()] } else { all }
     }
 
@@ -123,7 +170,9 @@ impl Recipe {
         let address = |which: usize, base: &str| {
             let ops = self.indices[which].iter().enumerate().map(|(step, op)| op.ptx(&format!("L{which}_{step}")));
             let sign = if which == 1 { 'u' } else { 's' };
-            format!("mov.u32 %x, %i; {} mad.wide.{sign}32 %at, %x, {bytes}, {base};", ops.collect::<String>())
+            let direct = format!("mad.wide.{sign}32 %at, %x, {bytes}, {base};");
+            let detour = self.detour.filter(|detour| detour.1 == which).map(|detour| detour.0.ptx(base, &direct));
+            format!("mov.u32 %x, %i; {} {}", ops.collect::<String>(), detour.unwrap_or(direct))
         };
         let floats = "and.b32 %t, %v, 255; cvt.rn.f32.u32 %f, %t; sin.approx.f32 %f, %f; mul.rn.f32 %f, %f, %f;
                       mov.b32 %t, %f; add.u32 %v, %v, %t;";
@@ -166,12 +215,13 @@ impl Recipe {
 
     fn ptx(&self, name: &str) -> String {
         let (parameters, places) = match self.has_struct {
-            true => (".param .align 8 .b8 p[32]", ["%w", "%w+8", "%w+16", "%w+24", "%w+28"]),
-            false => {
-                (".param .u64 p, .param .u64 b, .param .u64 c, .param .u32 n, .param .u32 s", ["p", "b", "c", "n", "s"])
-            }
+            true => (".param .align 8 .b8 p[40]", ["%w", "%w+8", "%w+16", "%w+24", "%w+28", "%w+32"]),
+            false => (
+                ".param .u64 p, .param .u64 b, .param .u64 c, .param .u32 n, .param .u32 s, .param .u64 way",
+                ["p", "b", "c", "n", "s", "way"],
+            ),
         };
-        let loads = ["u64 %a", "u64 %b", "u64 %c", "u32 %n", "u32 %s"].iter().zip(places);
+        let loads = ["u64 %a", "u64 %b", "u64 %c", "u32 %n", "u32 %s", "u64 %way"].iter().zip(places);
         let loads: String = loads.map(|(to, from)| format!("ld.param.{to}, [{from}];")).collect();
         let flatten = |to: &str, count: &str, index: &str, size: &str| {
             format!(
@@ -209,7 +259,7 @@ impl Recipe {
              }}
              .visible .entry {name}({parameters}) {{
                .reg .b32 %i, %x, %t, %u, %k, %n, %s, %v, %v1, %v2, %v3, %first, %thread, %threads, %block, %blocks;
-               .reg .b64 %a, %b, %c, %w, %at; .reg .f32 %f; .reg .pred %p, %q;
+               .reg .b64 %a, %b, %c, %w, %at, %way; .reg .f32 %f; .reg .pred %p, %q;
                .shared .align 4 .b8 tile[1024]; .local .align 8 .b8 scratch[8];
                {} {loads} {} {} {}
                mad.lo.u32 %i, %block, %threads, %thread;

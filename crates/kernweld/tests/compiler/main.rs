@@ -13,4 +13,6 @@ mod moves;
 mod properties;
 mod rig;
 mod sabotage;
+mod scenes;
+mod stage;
 mod tables;

@@ -2,6 +2,7 @@
 
 use super::graphs::{BUFFER_BYTES, Case, Job};
 use super::rig::{Rig, assemble, is_cpu, seeds, settings};
+use super::stage::Stage;
 use kernweld::internal::{Strategy, diagnostics, generated_ptx};
 use kernweld::{Executable, Graph, LaunchShape, Level, Operation, Settings};
 
@@ -125,7 +126,7 @@ fn launches_obey_updates() {
         for _ in 0..4 {
             for job in chosen {
                 let changed = match rng.u32(..12) {
-                    0 => case.with_views(&case.jobs[job], &mut rng),
+                    0 | 2 | 3 => case.with_views(&case.jobs[job], &mut rng),
                     1 if case.with_scalar(&case.jobs[job], 0).is_some() => {
                         executable.set_enabled(nodes[job], false).unwrap();
                         operations[job] = Operation::empty();
@@ -142,4 +143,25 @@ fn launches_obey_updates() {
             assert_same(&rig, &executable, &operations, seed, &case);
         }
     }
+}
+
+#[test]
+fn graphs_that_signal_block_trap_branch_and_allocate_give_the_same_bytes_and_finish() {
+    let stage = |level, strategy, is_native: bool| {
+        let mut settings = settings(level, strategy);
+        diagnostics(&mut settings).plan_for.take_if(|_| is_native);
+        Stage::new(&settings)
+    };
+    let stages = [
+        stage(Level::Full, Strategy::Balanced, false),
+        stage(Level::Full, Strategy::Chains, false),
+        stage(Level::Full, Strategy::Waves, false),
+        stage(Level::Full, Strategy::Balanced, true),
+        stage(Level::Full, Strategy::Chains, true),
+        stage(Level::Fuse, Strategy::Chains, true),
+        stage(Level::Plain, Strategy::Balanced, true),
+    ];
+    let check = |seed: u64| stages[seed as usize % stages.len()].check(Case::eventful(seed), seed).err();
+    let failures: Vec<_> = seeds(42).filter_map(check).take(3).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -1,13 +1,17 @@
 //! Sets a random case up on a device, and runs it.
 
 use super::graphs::{BUFFER_BYTES, BUFFERS, Case, Job, View};
-use super::kernels::{self, Store};
+use super::kernels::{self, BIAS, Detour, Store};
 use kernweld::internal::{Strategy, diagnostics, target_named};
 use kernweld::{
     Compile, Device, DeviceKind, Graph, Level, MemoryKind, Module, Node, Operation, Pattern, Pitched, Settings, Stream,
 };
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+use std::cell::OnceCell;
 use std::io::Write;
 use std::process::{Command, Stdio};
+
+const WORDS: u32 = BUFFERS as u32 * BUFFER_BYTES / 4;
 
 /// Settings that force the fused plan. The CPU device runs an H100's plan, with all that has no order shuffled.
 pub fn settings(level: Level, strategy: Strategy) -> Settings {
@@ -58,24 +62,53 @@ pub struct Rig {
     pub device: Device,
     pub stream: Stream,
     pub buffers: Vec<u64>,
-    /// The address of every fourth view, for kernels that load their output's address.
-    pointers: u64,
+    /// The address of each word, for kernels that load their output's address.
+    pointers: OnceCell<u64>,
+    /// For each buffer, the distance to each word of them all: in words with 32 bits, and in bytes with 64.
+    distances: [[OnceCell<u64>; 2]; BUFFERS],
+    /// On a GPU, one test's loading of code waits for another's kernels, and holds up the launch that those wait for.
+    _turn: Option<ReentrantMutexGuard<'static, ()>>,
 }
 
 impl Rig {
     pub fn new(settings: &Settings) -> Rig {
+        static GPU: ReentrantMutex<()> = ReentrantMutex::new(());
         let device = Device::open(settings).unwrap();
-        let allocate = |bytes: u32| device.allocate_bytes(bytes.into(), MemoryKind::Device).unwrap();
-        let (buffers, views) = ((0..BUFFERS).map(|_| allocate(BUFFER_BYTES)).collect(), BUFFERS as u32 * BUFFER_BYTES);
-        let rig = Rig { stream: device.stream().unwrap(), buffers, pointers: allocate(2 * views), device };
-        let table: Vec<_> = (0..views).step_by(4).flat_map(|view| rig.address(view).to_le_bytes()).collect();
-        // SAFETY: the table fills its allocation, which nothing uses yet.
-        unsafe { rig.device.write_bytes(rig.pointers, &table).unwrap() };
-        rig
+        let _turn = (device.info().kind == DeviceKind::Cuda).then(|| GPU.lock());
+        let allocate = |_| device.allocate_bytes(BUFFER_BYTES.into(), MemoryKind::Device).unwrap();
+        let (buffers, (pointers, distances)) = ((0..BUFFERS).map(allocate).collect(), Default::default());
+        Rig { stream: device.stream().unwrap(), buffers, pointers, distances, device, _turn }
     }
 
-    fn address(&self, view: View) -> u64 {
+    pub fn address(&self, view: View) -> u64 {
         self.buffers[(view / BUFFER_BYTES) as usize] + u64::from(view % BUFFER_BYTES)
+    }
+
+    /// Where the entry for `view` is, in a table of `entry` for each word's address, which is made on first use.
+    fn entry<const N: usize>(&self, table: &OnceCell<u64>, view: View, entry: impl Fn(u64) -> [u8; N]) -> u64 {
+        let make = || {
+            let entries: Vec<_> = (0..WORDS).map(|word| entry(self.address(4 * word))).collect();
+            let address = self.device.allocate_bytes(N as u64 * u64::from(WORDS), MemoryKind::Device).unwrap();
+            // SAFETY: the table fills its allocation, which nothing uses yet.
+            unsafe { self.device.write_bytes(address, entries.as_flattened()).unwrap() };
+            address
+        };
+        table.get_or_init(make) + N as u64 * u64::from(view / 4)
+    }
+
+    /// The pointer and the word from which a kernel finds `view`.
+    fn detour(&self, detour: Detour, view: View, shift: usize) -> (u64, u64) {
+        let buffer = ((view / BUFFER_BYTES) as usize + shift) % BUFFERS;
+        let (start, [narrow, wide]) = (self.buffers[buffer], &self.distances[buffer]);
+        let bytes = |to: u64| to.wrapping_sub(start);
+        let words = |to: u64| i32::try_from(bytes(to) as i64 / 4).expect("the buffers lie close together");
+        match detour {
+            Detour::Indices => (start, self.entry(narrow, view, |to| words(to).to_le_bytes())),
+            Detour::OneBased => (start - 4 * BIAS, self.entry(narrow, view, |to| words(to).to_le_bytes())),
+            Detour::Offset => (start, self.entry(wide, view, |to| bytes(to).to_le_bytes())),
+            Detour::Stride => (start, bytes(self.address(view))),
+            Detour::Argument => (start, u64::from(words(self.address(view)) as u32)),
+        }
     }
 
     pub fn load(&self, case: &Case) -> Module {
@@ -106,12 +139,16 @@ impl Rig {
                         [row_bytes / element_bytes, rows, 1].map(u64::from),
                     )
                 }
-                Job::Kernel { recipe, shape, views, n, scalar } => {
-                    let mut pointers = views.map(|view| self.address(view));
+                Job::Act(_) => unreachable!("a stage sets acts up"),
+                Job::Kernel { recipe, shape, views, n, scalar, shift } => {
+                    let (mut pointers, mut way) = (views.map(|view| self.address(view)), 0);
                     if case.recipes[recipe].store == Store::Indirect {
-                        pointers[0] = self.pointers + 2 * u64::from(views[0]);
+                        pointers[0] = self.entry(&self.pointers, views[0], u64::to_le_bytes);
                     }
-                    let arguments = case.recipes[recipe].arguments(pointers, n, scalar);
+                    if let Some((detour, which)) = case.recipes[recipe].detour {
+                        (pointers[which], way) = self.detour(detour, views[which], shift);
+                    }
+                    let arguments = case.recipes[recipe].arguments(pointers, n, scalar, way);
                     let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
                     Operation::raw_kernel(&module.kernel(&format!("k{recipe}")).unwrap(), shape, &arguments)
                 }

@@ -2,6 +2,11 @@
 //! in the same shuffled orders.
 
 use super::bench::{Bench, line};
+use super::graphs::Case;
+use super::rig::settings;
+use super::scenes::Scene;
+use super::stage::Stage;
+use kernweld::internal::target_named;
 use kernweld_compiler::{Plan, SegmentBody, Strategy};
 use kernweld_ptx::{Item, Statement};
 use std::sync::Arc;
@@ -42,4 +47,17 @@ fn one_dropped_edge_is_caught() {
     };
     let caught = caught(Strategy::Waves, 12, drop_edge);
     assert!(caught >= 3, "only {caught} of 12 plans with an edge dropped gave other bytes");
+}
+
+/// A GPU's plan moves stores across a trap, since its memory cannot be read afterwards. The CPU device's can.
+#[test]
+fn stores_that_cross_a_trap_are_caught() {
+    let mut settings = settings(kernweld::Level::Full, Strategy::Balanced);
+    settings.device = Some(kernweld::DeviceKind::Cpu);
+    kernweld::internal::diagnostics(&mut settings).plan_for = target_named("sm_90");
+    let mut stage = Stage::new(&settings);
+    stage.lets_guards_trap = true;
+    let cases = (0..200).map(|seed| (seed, Case::eventful(seed))).filter(|(_, case)| case.scene == Scene::Trap);
+    let caught = cases.take(6).filter_map(|(seed, case)| stage.check(case, seed).err()).count();
+    assert!(caught >= 3, "only {caught} of 6 plans that ignore a trap gave other bytes");
 }
