@@ -107,6 +107,13 @@ pub fn replay(options: Replay) -> Result<ExitCode> {
     let device = Device::open(&settings)?;
     // SAFETY: to replay a file is to run it as a program, as the help says.
     let mut replay = unsafe { recording.load(&device) }?;
+    if let moved @ [first, ..] = replay.moved_allocations() {
+        eprintln!(
+            "kernweld: {} of its allocations, the first at {first:#x}, cannot have their recorded addresses here. Pointers to \
+             them are moved along, but one that is unaligned or kept in parts will go astray. Another run may find them free",
+            moved.len()
+        );
+    }
     replay.run()?;
     if options.quiet {
         return Ok(ExitCode::SUCCESS);

@@ -2,6 +2,7 @@
 
 use crate::memory::Heap;
 use crate::module::CpuModule;
+use crate::pages::Pager;
 use crate::schedule::{Branch, CpuEvent, CpuQueue, Dag, Pool, cores};
 use crate::{Config, Vectors};
 use kernweld_check::Checker;
@@ -14,7 +15,8 @@ pub const MAX_SHARED_BYTES: u32 = 227 << 10;
 
 pub struct Cpu {
     info: Info,
-    heap: Heap,
+    heap: Arc<Heap>,
+    pager: Pager,
     pool: Arc<Pool>,
     vectors: Vectors,
 }
@@ -27,7 +29,7 @@ impl Cpu {
         };
         // Only threads that run one at a time can be shuffled.
         let vectors = if config.seed.is_some() { Vectors::Off } else { config.vectors };
-        let heap = Heap::new();
+        let heap = Arc::new(Heap::new());
         let info = Info {
             name: format!("CPU ({}, {workers} threads)", std::env::consts::ARCH),
             target: Target { sm: None, processors: workers as u32, shared_bytes: MAX_SHARED_BYTES },
@@ -40,7 +42,7 @@ impl Cpu {
             priorities: -1..=0,
             code_version: format!("cpu {} cranelift {}", env!("CARGO_PKG_VERSION"), cranelift_codegen::VERSION),
         };
-        Ok(Cpu { info, heap, pool: Pool::new(workers, config.seed, checker), vectors })
+        Ok(Cpu { info, pager: Pager(heap.clone()), heap, pool: Pool::new(workers, config.seed, checker), vectors })
     }
 }
 
@@ -82,6 +84,10 @@ impl Device for Cpu {
             None => free((address, bytes)),
         }
         Ok(())
+    }
+
+    fn virtual_memory(&self) -> &dyn VirtualMemory {
+        &self.pager
     }
 
     unsafe fn register(&self, range: Range<u64>) -> Result<u64> {

@@ -7,6 +7,7 @@ mod helpers;
 mod image;
 mod memory;
 mod module;
+mod pages;
 mod run;
 mod schedule;
 mod shuffle;

@@ -94,17 +94,32 @@ impl Heap {
         self.total - self.state.lock().used
     }
 
-    pub fn allocate(&self, bytes: u64) -> Result<u64> {
+    /// Counts `bytes` as used, if so many are free.
+    pub fn charge(&self, bytes: u64) -> Result<()> {
         let mut state = self.state.lock();
         let available = self.total - state.used;
         if bytes > available {
             return Err(Error::OutOfMemory(format!("{bytes} bytes were asked for, and {available} are free")));
         }
+        state.used += bytes;
+        Ok(())
+    }
+
+    pub fn refund(&self, bytes: u64) {
+        self.state.lock().used -= bytes;
+    }
+
+    pub fn allocate(&self, bytes: u64) -> Result<u64> {
+        self.charge(bytes)?;
+        self.place(bytes).inspect_err(|_| self.refund(bytes))
+    }
+
+    fn place(&self, bytes: u64) -> Result<u64> {
+        let mut state = self.state.lock();
         let (start, slack) = match slot(bytes) {
             Some(size) => (state.take(size)?, if size < PAGE { 0 } else { size - bytes - 1 }),
             None => (std::mem::ManuallyDrop::new(Mapping::new(bytes + PAGE)?).address, PAGE),
         };
-        state.used += bytes;
         state.colour = state.colour.wrapping_mul(0x9e37_79b9).wrapping_add(1);
         Ok(start + u64::from(state.colour >> 16) % (slack.min(PAGE - 1) / ALIGN + 1) * ALIGN)
     }

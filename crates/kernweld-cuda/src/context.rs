@@ -4,6 +4,7 @@ use crate::debts::Debts;
 use crate::driver::{Driver, Handle, call, get};
 use crate::foreign::Loan;
 use crate::garbage::Garbage;
+use crate::pages::Reservations;
 use crate::traffic::Traffic;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
 use kernweld_device::{Error, Result};
@@ -23,6 +24,7 @@ pub struct Context {
     pub shared_bytes: u32,
     pub garbage: Garbage,
     pub traffic: Traffic,
+    pub reservations: Reservations,
     /// The records that are owed on the program's own streams.
     pub lent_debts: Arc<Debts>,
     /// Set if the context is borrowed. The program then has streams that we cannot see.
@@ -50,8 +52,8 @@ impl Context {
     }
 
     fn new(handle: Handle<CUctx_st>, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Arc<Context> {
-        let (garbage, traffic, lent_debts) = Default::default();
-        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, lent_debts, loan })
+        let (garbage, traffic, reservations, lent_debts) = Default::default();
+        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, reservations, lent_debts, loan })
     }
 
     /// Readies this thread for driver calls.

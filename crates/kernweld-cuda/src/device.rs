@@ -12,7 +12,7 @@ use crate::queue::Stream;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAttach_flags};
 use kernweld_device::{
     Command, Conditional, Device, Error, Event, Info, KernelRef, MemoryKind, Module, Namer, Prebuilt, Queue, Result,
-    Target,
+    Target, VirtualMemory,
 };
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -108,10 +108,9 @@ impl Device for Gpu {
 
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64> {
         let _relaxed = self.context.enter_relaxed()?;
-        self.context.collect();
         let bytes = bytes.max(1) as usize;
         // SAFETY: the context is current.
-        let allocate = || unsafe {
+        self.context.with_freed_memory(|| unsafe {
             match kind {
                 MemoryKind::Device => get!(cuMemAlloc_v2(bytes)),
                 MemoryKind::Managed => get!(cuMemAllocManaged(bytes, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32)),
@@ -120,21 +119,17 @@ impl Device for Gpu {
                     get!(cuMemHostAlloc(bytes, flags)).map(|pointer| pointer as u64)
                 }
             }
-        };
-        match allocate() {
-            // Waiting for memory that has been freed is better than failing.
-            Err(Error::OutOfMemory(_)) => {
-                self.context.sweep(true);
-                allocate()
-            }
-            outcome => outcome,
-        }
+        })
     }
 
     unsafe fn free(&self, address: u64, _bytes: u64, kind: MemoryKind) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.context.discard(Object::Memory(address, kind)) };
         Ok(())
+    }
+
+    fn virtual_memory(&self) -> &dyn VirtualMemory {
+        self
     }
 
     unsafe fn register(&self, range: Range<u64>) -> Result<u64> {

@@ -8,7 +8,7 @@ use crate::driver::Handle;
 use crate::staging::Staging;
 use crate::traffic::is_idle;
 use cudarc::driver::sys::{self, CUevent_st, CUgraph_st, CUgraphExec_st, CUmod_st, CUresult, CUstream_st};
-use kernweld_device::MemoryKind;
+use kernweld_device::{Error, MemoryKind, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +18,12 @@ pub type Owner = Arc<dyn std::any::Any + Send + Sync>;
 
 pub enum Object {
     Memory(u64, MemoryKind),
+    Pages(sys::CUmemGenericAllocationHandle),
+    Addresses {
+        start: u64,
+        reserved_bytes: u64,
+        mapped_bytes: u64,
+    },
     Module(Handle<CUmod_st>),
     Staging(Arc<Staging>),
     /// With an owner, it is left to that to destroy.
@@ -25,6 +31,12 @@ pub enum Object {
     Event(Handle<CUevent_st>),
     Graph(Handle<CUgraph_st>),
     Executable(Handle<CUgraphExec_st>),
+}
+
+impl Object {
+    fn is_memory(&self) -> bool {
+        matches!(self, Object::Memory(..) | Object::Pages(_) | Object::Addresses { .. })
+    }
 }
 
 #[derive(Default)]
@@ -58,21 +70,36 @@ impl Context {
         }
     }
 
+    /// Waiting for memory that has been freed is better than failing to `allocate`.
+    pub fn with_freed_memory<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        self.collect();
+        match allocate() {
+            Err(Error::OutOfMemory(_)) => {
+                self.sweep(true);
+                allocate()
+            }
+            outcome => outcome,
+        }
+    }
+
     /// With `insist`, waits for the streams if any memory is to be freed.
     pub fn sweep(&self, insist: bool) {
         let Ok(_relaxed) = self.enter_relaxed() else { return };
         let mut objects = std::mem::take(&mut *self.garbage.objects.lock());
-        if insist && objects.iter().any(|object| matches!(object, Object::Memory(..))) {
+        if insist && objects.iter().any(Object::is_memory) {
             // SAFETY: the context is current.
             unsafe { sys::cuCtxSynchronize() };
         }
         // In a borrowed context, no halt proves the GPU idle.
         let (mut halt, is_borrowed) = (None, self.loan.is_some());
         let is_due = |object: &mut Object| match object {
-            Object::Memory(..) if insist => true,
-            Object::Memory(..) | Object::Module(_) | Object::Staging(_) if is_borrowed => false,
-            Object::Memory(..) | Object::Module(_) | Object::Staging(_) => {
-                halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
+            _ if insist && object.is_memory() => true,
+            Object::Memory(..)
+            | Object::Pages(_)
+            | Object::Addresses { .. }
+            | Object::Module(_)
+            | Object::Staging(_) => {
+                !is_borrowed && halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
             // SAFETY: only whoever holds its object destroys a stream.
             Object::Stream(stream, _) => unsafe { is_idle(*stream) },
@@ -85,7 +112,7 @@ impl Context {
     /// Gives back all memory and modules, which no work uses. It blocks until the GPU is idle.
     pub fn release(&self) {
         let Ok(_relaxed) = self.enter_relaxed() else { return };
-        let is_heavy = |object: &mut Object| matches!(object, Object::Memory(..) | Object::Module(_));
+        let is_heavy = |object: &mut Object| object.is_memory() || matches!(object, Object::Module(_));
         let heavy: Vec<_> = self.garbage.objects.lock().extract_if(.., is_heavy).collect();
         heavy.into_iter().for_each(|object| self.destroy(object));
     }
@@ -96,6 +123,13 @@ impl Context {
             match object {
                 Object::Memory(address, MemoryKind::Pinned) => sys::cuMemFreeHost(address as *mut _),
                 Object::Memory(address, MemoryKind::Device | MemoryKind::Managed) => sys::cuMemFree_v2(address),
+                Object::Pages(pages) => sys::cuMemRelease(pages),
+                Object::Addresses { start, reserved_bytes, mapped_bytes } => {
+                    if mapped_bytes > 0 {
+                        sys::cuMemUnmap(start, mapped_bytes as usize);
+                    }
+                    sys::cuMemAddressFree(start, reserved_bytes as usize)
+                }
                 Object::Module(module) => sys::cuModuleUnload(module.0),
                 Object::Staging(staging) => {
                     staging.buffer.map_or(CUresult::CUDA_SUCCESS, |pinned| sys::cuMemFreeHost(pinned as *mut _))

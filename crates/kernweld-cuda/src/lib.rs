@@ -14,6 +14,7 @@ mod graph;
 mod launch;
 mod memory_ops;
 mod module;
+mod pages;
 mod pieces;
 mod prebuilt;
 mod queue;

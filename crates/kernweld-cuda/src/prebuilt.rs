@@ -4,6 +4,7 @@ use crate::context::Context;
 use crate::driver::{Handle, call};
 use crate::graph::Graph;
 use crate::launch;
+use crate::pages::Reservations;
 use cudarc::driver::sys::{CUgraphExec_st, CUstream};
 use kernweld_device::{Command, Conditional, EdgeKind, KernelRef, Launch, Namer, Prebuilt, Result, Stage, Work};
 use parking_lot::Mutex;
@@ -50,6 +51,7 @@ fn as_line(commands: &[Command<KernelRef>]) -> Option<Vec<(Option<Launch<KernelR
 impl GpuPrebuilt {
     pub fn new(context: &Arc<Context>, commands: Vec<Command<KernelRef>>, namer: Namer) -> Result<GpuPrebuilt> {
         let _relaxed = context.enter_relaxed()?;
+        let _cover = Reservations::cover(context, commands.iter().map(|command| &command.work))?;
         let form = match as_line(&commands) {
             Some(line) => Form::Direct(line),
             None => Form::Graph(Graph::new(context, &commands)?),
@@ -75,14 +77,16 @@ impl GpuPrebuilt {
         namer: Namer,
     ) -> Result<GpuPrebuilt> {
         let _relaxed = context.enter_relaxed()?;
-        let form = Mutex::new(Form::Graph(Graph::conditional(context, conditional, test)?));
-        let (mut nodes, mut stages) = (Vec::new(), Vec::from_iter(&conditional.body));
+        let (mut all, mut stages) = (Vec::new(), Vec::from_iter(&conditional.body));
         while let Some(stage) = stages.pop() {
             match stage {
-                Stage::Commands(commands) => nodes.extend(commands.iter().flat_map(|command| &command.nodes)),
+                Stage::Commands(commands) => all.extend(commands),
                 Stage::Conditional(inner) => stages.extend(&inner.body),
             }
         }
+        let _cover = Reservations::cover(context, all.iter().map(|command| &command.work))?;
+        let form = Mutex::new(Form::Graph(Graph::conditional(context, conditional, test)?));
+        let mut nodes: Vec<u32> = all.iter().flat_map(|command| command.nodes.iter().copied()).collect();
         nodes.sort_unstable();
         Ok(GpuPrebuilt { context: context.clone(), form, suspects: Arc::new(Suspects { nodes, namer }) })
     }
@@ -106,6 +110,7 @@ impl GpuPrebuilt {
 impl Prebuilt for GpuPrebuilt {
     fn update(&self, command: u32, work: &Work<KernelRef>) -> Result<bool> {
         self.context.enter()?;
+        let _cover = Reservations::cover(&self.context, [work].into_iter())?;
         match (&mut *self.form.lock(), work) {
             (Form::Graph(graph), _) => return graph.update(command, work),
             (Form::Direct(line), Work::Kernel(launch)) => line[command as usize].0 = Some(launch.clone()),

@@ -179,6 +179,7 @@ unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_vo
 
 impl Queue for Stream {
     unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()> {
+        self.context.reservations.refuse_bare(work)?;
         let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         // SAFETY: the caller's promise, and the stream is live and its context current.
         let submitted = unsafe {

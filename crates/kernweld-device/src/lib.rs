@@ -4,8 +4,11 @@
 //! given back to the device that made them, so a back end may downcast them. Queued work keeps alive the kernels,
 //! events and prebuilt commands that it uses; the caller keeps memory alive.
 
+mod pages;
+
 pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target};
 pub use kernweld_graph::{Dim3, Extent, Fill, FlatGraph, Launch, LaunchAttributes, Pitched, Transfer, Work};
+pub use pages::{Addresses, Pages, VirtualMemory};
 
 use std::any::Any;
 use std::ops::Range;
@@ -116,6 +119,8 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// `allocate` returned `address` for `bytes` and `kind`, and no work uses it any more.
     unsafe fn free(&self, address: u64, bytes: u64, kind: MemoryKind) -> Result<()>;
+
+    fn virtual_memory(&self) -> &dyn VirtualMemory;
 
     /// Pins host memory, and returns the address at which kernels reach it.
     ///

@@ -28,6 +28,11 @@ pub trait Memory: Send + Sync {
         pointers.iter().flat_map(|&pointer| map.around(pointer)).map(|found| found.range.clone()).collect()
     }
 
+    /// Whether there is memory behind the allocation at `start`. A graph's may have none until it is launched.
+    fn can_be_read(&self, _start: u64) -> bool {
+        true
+    }
+
     /// Calls `work` while the program can free nothing, unless it is doing so just now.
     fn while_nothing_is_freed(&self, work: &mut dyn FnMut()) {
         work();

@@ -1,7 +1,7 @@
 //! Checking: what the runtime tells the checker, beyond what its device does, and what it gives back.
 
 use crate::error::{Lift, refuse};
-use crate::memory::Step;
+use crate::memory::{Backing, Step};
 use crate::operation::Action;
 use crate::{Device, Finding, Operation, Result, Settings, Stream};
 use kernweld_check::{Checker, Lifetime, Task};
@@ -75,7 +75,7 @@ pub(crate) fn freed_in_order(stream: &Stream, address: u64) -> Result<()> {
 impl Step {
     /// On a checked device, an allocation or free node does something when it runs.
     pub(crate) fn is_checked(&self) -> bool {
-        self.allocation.block.checker.is_some()
+        matches!(&self.allocation.backing, Backing::Own(block) if block.checker.is_some())
     }
 }
 
@@ -91,7 +91,7 @@ pub(crate) fn announce(
     let (checker, namer) = (checker.clone(), namer.clone());
     match operation.action() {
         Action::Memory(step) => {
-            let bytes = step.allocation.block.range.clone();
+            let bytes = step.allocation.range.clone();
             let lifetime = if step.frees { Lifetime::Ends } else { Lifetime::Begins };
             then(queue, move || Task::new(&checker, Some((&namer, node))).change_lifetime(bytes.clone(), lifetime))
         }

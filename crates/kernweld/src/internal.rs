@@ -12,7 +12,7 @@ pub use crate::graph::{
 pub use crate::memory::{
     Allocation, AllocationKind, GraphAccount, GraphMemory, allocate_array, allocate_async, allocate_pitched,
     allocation_at, free_async, graph_allocation, graph_allocation_after, graph_free, graph_memory, register,
-    reset_graph_memory_peak, unregister,
+    reset_graph_memory_peak, trim_graph_memory, unregister,
 };
 pub use crate::module::{kernel_id, kernel_names, parameters, resources};
 pub use crate::operation::{

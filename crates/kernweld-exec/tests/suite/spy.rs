@@ -43,6 +43,10 @@ impl Device for Spy {
         unsafe { self.device.free(address, bytes, kind) }
     }
 
+    fn virtual_memory(&self) -> &dyn VirtualMemory {
+        self.device.virtual_memory()
+    }
+
     unsafe fn register(&self, range: Range<u64>) -> Result<u64> {
         // SAFETY: the caller's promise.
         unsafe { self.device.register(range) }

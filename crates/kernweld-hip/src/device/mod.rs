@@ -122,7 +122,8 @@ pub extern "C" fn hipDeviceReset() -> hipError_t {
         graph::EXECUTABLES.clear();
         kernel::unload_all();
         FLAGS.store(hipDeviceScheduleAuto, Relaxed);
-        memory::free_all(device)
+        memory::free_all(device)?;
+        Ok(kernweld::internal::trim_graph_memory(device)?)
     })
 }
 

@@ -100,8 +100,8 @@ pub extern "C" fn hipGraphMemFreeNodeGetParams(node: hipGraphNode_t, pointer: Ad
 /// What an attribute counts, and whether it is the high-water mark of that.
 fn meaning(attribute: hipGraphMemAttributeType) -> Result<(GraphAccount, bool)> {
     match attribute {
-        hipGraphMemAttrUsedMemCurrent => Ok((GraphAccount::Allocated, false)),
-        hipGraphMemAttrUsedMemHigh => Ok((GraphAccount::Allocated, true)),
+        hipGraphMemAttrUsedMemCurrent => Ok((GraphAccount::Used, false)),
+        hipGraphMemAttrUsedMemHigh => Ok((GraphAccount::Used, true)),
         hipGraphMemAttrReservedMemCurrent => Ok((GraphAccount::Reserved, false)),
         hipGraphMemAttrReservedMemHigh => Ok((GraphAccount::Reserved, true)),
         _ => Err(invalid!("{attribute} is not a hipGraphMemAttributeType")),
@@ -117,7 +117,7 @@ pub extern "C" fn hipDeviceGetGraphMemAttribute(
     call(|device| {
         check_ordinal(ordinal)?;
         let (account, is_mark) = meaning(attribute)?;
-        let memory = internal::graph_memory(device, account);
+        let memory = internal::graph_memory(device, account)?;
         word(value).set("value", if is_mark { memory.peak } else { memory.used })
     })
 }
@@ -137,8 +137,10 @@ pub extern "C" fn hipDeviceSetGraphMemAttribute(
     })
 }
 
-/// Memory goes back as soon as no node names it and it is not allocated, so there is never any to trim.
 #[unsafe(no_mangle)]
 pub extern "C" fn hipDeviceGraphMemTrim(ordinal: i32) -> hipError_t {
-    call(|_| check_ordinal(ordinal))
+    call(|device| {
+        check_ordinal(ordinal)?;
+        Ok(internal::trim_graph_memory(device)?)
+    })
 }

@@ -15,10 +15,11 @@ pub(crate) use stale::{Cleared, check_not_stale};
 
 use crate::error::{Lift, error, refuse};
 use crate::graph::{Dag, Kept, Site};
-use crate::memory::Step;
+use crate::memory::{Booking, PoolUser, Step};
 use crate::operation::{Action, Name, Side, Stored};
 use crate::stream::{Lane, check_may_await};
 use crate::{Completion, Device, ErrorKind, Graph, Operation, Result, Stream};
+use kernweld_device::Queue;
 use kernweld_exec::{Admission, Launches};
 use kernweld_graph::{Expansion, Payload, Scope};
 use parking_lot::Mutex;
@@ -72,6 +73,8 @@ struct State {
     watch: Watch,
     /// Its allocation and free nodes, in an order in which they can run.
     memory_steps: Vec<Step>,
+    /// How the pool of graph memory follows its launches.
+    pool_user: Option<Arc<PoolUser>>,
     /// What its graphs keep alive, with the scope that each was instantiated or updated for.
     kept: Vec<(Scope, Kept)>,
     /// How many nodes copy to ordinary host memory.
@@ -135,6 +138,7 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
         kept,
         pageable_results,
         last_lane: None,
+        pool_user: None,
         launches,
     });
     let (device, source) = (device.clone(), graph.site.clone());
@@ -177,16 +181,16 @@ impl Executable {
             let cause = format!("{name} uses {address:#x}, which has been freed: update or disable the node");
             return Err(error(ErrorKind::FreedMemory, cause).at(Some(outermost)));
         }
-        if !state.memory_steps.is_empty() {
+        let is_new_lane = state.last_lane.as_ref().is_none_or(|lane| lane.id != stream.lane.id);
+        if is_new_lane || !state.memory_steps.is_empty() {
             self.device.0.captures.forbid_implicit(stream, call)?;
-            self.device.0.memory.graphs.ledger.lock().launch(&state.memory_steps, self.auto_free)?;
-        }
-        if state.last_lane.as_ref().is_none_or(|lane| lane.id != stream.lane.id) {
-            self.device.0.captures.forbid_implicit(stream, call)?;
-            state.last_lane = Some(stream.lane.clone());
         }
         let checked = self.device.0.checker.as_ref().map(|checker| (checker, state.plans.namer().clone()));
-        stream.enqueue_unseen(call, |queue| {
+        let booking = Booking { steps: &state.memory_steps, auto_free: self.auto_free, user: &mut state.pool_user };
+        let launch = |queue: &Arc<dyn Queue>| {
+            if is_new_lane {
+                state.last_lane = Some(stream.lane.clone());
+            }
             let admission = &Admission::new(&stream.lane.track, &state.launches);
             if !state.bodies.is_empty() {
                 state.plans.admit_with_bodies(admission, queue);
@@ -206,7 +210,8 @@ impl Executable {
                     }
                 })
             }
-        })?;
+        };
+        booking.around(stream, || stream.enqueue_unseen(call, launch))?;
         let wait = state.pageable_results > 0 && stream.is_default();
         drop((slots, guard));
         if wait { stream.wait_for_own_work() } else { Ok(()) }

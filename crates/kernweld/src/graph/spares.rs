@@ -41,7 +41,7 @@ impl Graph {
     pub(crate) fn take_spare(&self, after: &[Node], bytes: u64) -> Option<Arc<GraphAllocation>> {
         let mut state = self.lock().ok().filter(|_| self.site.path.is_empty())?;
         let State { dag, memory_steps: MemorySteps { spares, .. }, .. } = &mut *state;
-        let fits = |spare: &Arc<GraphAllocation>| (bytes..=bytes.saturating_mul(2)).contains(&spare.block.bytes());
+        let fits = |spare: &Arc<GraphAllocation>| (bytes..=bytes.saturating_mul(2)).contains(&spare.bytes());
         let oldest = *spares.iter().filter(|(_, spare)| fits(spare)).map(|(node, _)| node).min()?;
 
         let after = after.iter().map(|&node| self.own(node).ok().filter(|&id| dag.get(id).is_ok()));

@@ -2,14 +2,16 @@
 
 mod graph;
 mod ordered;
+mod pool;
 mod table;
 
+pub(crate) use graph::{Backing, Booking, GraphAllocation, Step};
 pub use graph::{
     GraphAccount, GraphMemory, graph_allocation, graph_allocation_after, graph_free, graph_memory,
-    reset_graph_memory_peak,
+    reset_graph_memory_peak, trim_graph_memory,
 };
-pub(crate) use graph::{GraphAllocation, Step};
 pub use ordered::{allocate_async, free_async};
+pub(crate) use pool::PoolUser;
 pub use table::{Allocation, AllocationKind};
 pub(crate) use table::{Block, Owner, Table};
 
@@ -104,12 +106,19 @@ impl Device {
             AllocationKind::Managed => kernweld_device::MemoryKind::Managed,
             _ => kernweld_device::MemoryKind::Device,
         };
-        match Block::new(self, bytes, kind) {
-            // Memory that is freed in stream order comes back once its stream gets there.
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes <= self.0.info.memory_bytes => {
+        if bytes > self.0.info.memory_bytes {
+            return Block::new(self, bytes, kind);
+        }
+        self.with_freed_memory(|| Block::new(self, bytes, kind))
+    }
+
+    /// If memory runs out, waits for what is being freed in streams' order, takes back what graphs keep, and tries again.
+    fn with_freed_memory<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        match allocate() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 self.0.lanes.synchronize_all()?;
                 janitor::flush();
-                Block::new(self, bytes, kind)
+                trim_graph_memory(self).and_then(|()| allocate())
             }
             result => result,
         }
@@ -134,16 +143,16 @@ impl Device {
         if let Some(Owner::Table(block)) = memory.remove(address, freeable) {
             return Ok(Disowned::Block(block));
         }
-        let Some(allocation) = memory.graphs.ledger.lock().free(address) else {
+        let Some(_live) = memory.graphs.ledger.lock().free(address) else {
             refuse!(InvalidValue, "{address:#x} is not the start of a live allocation, so it cannot be freed");
         };
-        Ok(Disowned::Graph { _allocation: allocation })
+        Ok(Disowned::Graph { _live })
     }
 }
 
 enum Disowned {
     Block(Block),
-    Graph { _allocation: std::sync::Arc<GraphAllocation> },
+    Graph { _live: graph::Live },
 }
 
 /// Device memory that drawings show as an array. [`Device::free_bytes`] frees it.

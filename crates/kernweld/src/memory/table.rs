@@ -161,6 +161,11 @@ impl kernweld_exec::Memory for Table {
         self.generation()
     }
 
+    fn can_be_read(&self, start: u64) -> bool {
+        self.graph_allocation(start)
+            .is_none_or(|it| it.span().is_none_or(|span| span.has_memory.load(Ordering::Relaxed)))
+    }
+
     fn around(&self, pointers: &[u64]) -> MemoryMap {
         let mut map = MemoryMap::default();
         map.is_mapped_once = true;

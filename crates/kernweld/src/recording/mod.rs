@@ -2,6 +2,7 @@
 
 mod compare;
 mod replay;
+mod site;
 
 pub use compare::Difference;
 pub use replay::Replay;

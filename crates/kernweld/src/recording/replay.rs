@@ -1,6 +1,8 @@
-//! Rebuilding a recorded graph. Its memory gets new addresses, and every word that pointed into it is moved along.
+//! Rebuilding a recorded graph. Memory that cannot have its old addresses gets new ones, and every word that pointed into
+//! it is moved along.
 
 use super::Recording;
+use super::site::Site;
 use crate::error::refuse;
 use crate::operation::{copy_surfaces, fill_surface, packed_kernel};
 use crate::{Device, Executable, Graph, LaunchShape, MemoryKind, Module, Operation, Result};
@@ -25,6 +27,9 @@ pub(super) struct Memory {
     /// Where each region now starts.
     pub addresses: Vec<u64>,
     allocations: Vec<u64>,
+    site: Site,
+    /// The recorded addresses of the allocations that have moved.
+    moved: Vec<u64>,
     modules: Vec<Module>,
 }
 
@@ -37,10 +42,13 @@ impl Recording {
     pub unsafe fn load(&self, device: &Device) -> Result<Replay> {
         let description = &self.0.description;
         self.require_replayable()?;
+        // First, since whatever else is allocated may take the addresses.
+        let site = Site::claim(device, &description.regions)?;
         // SAFETY: the caller trusts the code.
         let modules = description.modules.iter().map(|ptx| unsafe { device.load_ptx(ptx) }).collect::<Result<_>>()?;
-        let (addresses, allocations) = Default::default();
-        let mut memory = Memory { device: device.clone(), recording: self.clone(), addresses, allocations, modules };
+        let (addresses, allocations, moved) = Default::default();
+        let mut memory =
+            Memory { device: device.clone(), recording: self.clone(), addresses, allocations, site, moved, modules };
         description.regions.iter().try_for_each(|region| memory.place(region))?;
         memory.restore()?;
 
@@ -89,6 +97,12 @@ impl Replay {
         self.memory.restore()
     }
 
+    /// The recorded addresses of the allocations that lie elsewhere now, because this process or device could not give them
+    /// the same. Pointers to those have been moved along, but only where they are aligned 8-byte words.
+    pub fn moved_allocations(&self) -> &[u64] {
+        &self.memory.moved
+    }
+
     /// Describes the plan that [`Replay::run`] runs.
     pub fn explain(&self) -> crate::Explanation {
         self.executable.explain()
@@ -105,7 +119,9 @@ impl Memory {
                 refuse!(File, "the recording holds {} bytes for the smaller variable {name:?}", region.bytes)
             }
             Some((_, range)) => range.start,
+            None if self.site.admit(region) => region.address,
             None => {
+                self.moved.extend(region.variable.is_none().then_some(region.address));
                 let (offset, kind) =
                     (region.address % ALIGNMENT, if region.host { MemoryKind::Pinned } else { MemoryKind::Device });
                 *self.allocations.push_mut(self.device.allocate_bytes(offset + region.bytes, kind)?) + offset

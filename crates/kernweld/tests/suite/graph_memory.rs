@@ -1,9 +1,128 @@
 //! Allocation and free nodes.
 
 use crate::harness::*;
-use kernweld::internal::GraphAccount::{Allocated, Reserved};
-use kernweld::internal::{self, GraphMemory, graph_allocation, graph_free, graph_memory};
+use kernweld::internal::GraphAccount::{self, Reserved, Used};
+use kernweld::internal::{self, graph_allocation, graph_free, trim_graph_memory};
 use kernweld::*;
+
+const MIB: u64 = 1 << 20;
+/// Several pieces of two sizes.
+const LARGE: u64 = 66 * MIB;
+
+/// An account's bytes, and its peak.
+fn account(rig: &Rig, account: GraphAccount) -> (u64, u64) {
+    let counted = internal::graph_memory(&rig.device, account).unwrap();
+    (counted.used, counted.peak)
+}
+
+/// Fills the end of a large allocation with `value`, takes its time, and adds the last word to `total`.
+fn with_scratch(rig: &Rig, total: u64, value: u32) -> Executable {
+    let (allocate, start) = graph_allocation(&rig.device, LARGE).unwrap();
+    let (last, free) = (start + LARGE - 4, graph_free(&rig.device, start).unwrap());
+    let fill = rig.fill(last - 4 * (MIB - 1), value, MIB);
+    let steps =
+        [allocate, fill, rig.slow_store(start, 0), rig.copy(start, last, 1), rig.accumulate(total, start), free];
+    let executable = rig.instantiate(&chain(steps).0);
+    executable.upload().unwrap();
+    executable
+}
+
+/// Leaves `value` at the end of a large allocation, whose last word it gives too.
+fn keeper(rig: &Rig, value: u32) -> (Executable, u64, u64) {
+    let (allocate, start) = graph_allocation(&rig.device, LARGE).unwrap();
+    let last = start + LARGE - 4;
+    (rig.instantiate(&chain([allocate, rig.fill(last, value, 1)]).0), start, last)
+}
+
+#[test]
+fn graphs_on_one_stream_share_their_scratch_until_it_is_trimmed() {
+    at_every_level(|rig| {
+        let total = rig.zeros(1);
+        let graphs = [1, 10, 100].map(|value| with_scratch(rig, total, value));
+        assert_eq!([account(rig, Used), account(rig, Reserved)], [(0, 0); 2]);
+        for round in 1..=2 {
+            graphs.iter().chain(&graphs).for_each(|graph| graph.launch(&rig.stream).unwrap());
+            assert_eq!(rig.word(total), 222 * round);
+            assert_eq!([account(rig, Used), account(rig, Reserved)], [(LARGE, LARGE); 2]);
+            trim_graph_memory(&rig.device).unwrap();
+            assert_eq!([account(rig, Used), account(rig, Reserved)], [(0, LARGE); 2]);
+        }
+        internal::reset_graph_memory_peak(&rig.device, Reserved);
+        assert_eq!([account(rig, Used), account(rig, Reserved)], [(0, LARGE), (0, 0)]);
+    });
+}
+
+#[test]
+fn graphs_that_run_at_once_have_their_own_scratch_and_trimming_leaves_it() {
+    at_every_level(|rig| {
+        let (totals, other) = (rig.zeros(2), rig.non_blocking_stream());
+        let [first, second] = [0, 1].map(|index| with_scratch(rig, totals + 4 * index, 7 + index as u32));
+        rig.launch(&first);
+        second.launch(&other).and_then(|()| other.synchronize()).unwrap();
+        assert_eq!(account(rig, Reserved).0, LARGE);
+
+        let gate = Gate::shut(&rig.stream);
+        first.launch(&rig.stream).unwrap();
+        second.launch(&other).and_then(|()| other.synchronize()).unwrap();
+        gate.holds(account(rig, Reserved).0 == 2 * LARGE);
+        trim_graph_memory(&rig.device).unwrap();
+        gate.holds(account(rig, Reserved).0 == LARGE);
+        drop(gate);
+        assert_eq!(rig.read(totals, 2), [14, 16]);
+    });
+}
+
+#[test]
+fn a_graph_that_moves_to_another_stream_does_not_overlap_those_that_it_shares_with() {
+    at_every_level(|rig| {
+        let (totals, streams) = (rig.zeros(3), [rig.stream.clone(), rig.non_blocking_stream()]);
+        let graphs = [0, 1, 2].map(|index| with_scratch(rig, totals + 4 * index, 1 << (8 * index)));
+        let (mut random, mut wanted) = (fastrand::Rng::with_seed(1), [0; 3]);
+        for index in (0..12).map(|launch| launch % 3) {
+            graphs[index].launch(&streams[random.usize(..2)]).unwrap();
+            wanted[index] += 1 << (8 * index);
+        }
+        rig.device.synchronize().unwrap();
+        assert_eq!(rig.read(totals, 3), wanted);
+    });
+}
+
+#[test]
+fn what_a_graph_leaves_allocated_is_its_own_until_it_is_freed() {
+    at_every_level(|rig| {
+        let total = rig.zeros(1);
+        let (scratch, (first, start, last), (second, ..)) =
+            (with_scratch(rig, total, 5), keeper(rig, 6), keeper(rig, 7));
+        [&scratch, &first].into_iter().for_each(|graph| rig.launch(graph));
+        assert_eq!(account(rig, Reserved).0, LARGE);
+        rig.launch(&scratch);
+        trim_graph_memory(&rig.device).unwrap();
+        assert_eq!((rig.word(last), rig.word(total), account(rig, Reserved)), (6, 10, (LARGE, 2 * LARGE)));
+
+        rig.free(start).unwrap();
+        rig.launch(&second);
+        assert_eq!([account(rig, Used).0, account(rig, Reserved).0], [LARGE; 2]);
+        rig.launch(&first);
+        assert_eq!((rig.word(last), account(rig, Used).0), (6, 2 * LARGE));
+    });
+}
+
+#[test]
+fn graphs_whose_scratch_adds_up_to_more_than_the_device_has_all_run() {
+    let mut settings = settings(Level::Full);
+    settings.device = Some(DeviceKind::Cpu);
+    with(&settings, |rig| {
+        let (total, bytes) = (rig.zeros(1), rig.device.info().memory_bytes / 3 * 2);
+        for value in [1, 2, 3] {
+            let (allocate, start) = graph_allocation(&rig.device, bytes).unwrap();
+            let free = graph_free(&rig.device, start).unwrap();
+            let graph = chain([allocate, rig.slow_store(start, value), rig.digit(total, value), free]).0;
+            rig.instantiate(&graph).launch(&rig.device.stream().unwrap()).unwrap();
+        }
+        assert_eq!(rig.word(total), 123);
+        rig.free(rig.device.allocate_bytes(bytes, MemoryKind::Device).unwrap()).unwrap();
+    });
+}
 
 #[test]
 fn one_graph_frees_what_another_allocated() {
@@ -12,18 +131,15 @@ fn one_graph_frees_what_another_allocated() {
         let producer = rig.instantiate(&chain([allocate, rig.store(address, 4), rig.digit(address, 2)]).0);
         let consumer =
             rig.instantiate(&chain([rig.accumulate(result, address), graph_free(&rig.device, address).unwrap()]).0);
-        assert_eq!(graph_memory(&rig.device, Allocated), GraphMemory::default());
         for _ in 0..2 {
             refused(consumer.launch(&rig.stream), ErrorKind::InvalidValue, "not allocated");
             rig.launch(&producer);
-            assert_eq!(graph_memory(&rig.device, Allocated), GraphMemory { used: 1000, peak: 1000 });
             refused(producer.launch(&rig.stream), ErrorKind::InvalidValue, "free that before the next");
             rig.launch(&consumer);
         }
-        assert_eq!((rig.word(result), graph_memory(&rig.device, Allocated)), (84, GraphMemory { used: 0, peak: 1000 }));
-        internal::reset_graph_memory_peak(&rig.device, Allocated);
-        assert_eq!(graph_memory(&rig.device, Allocated), GraphMemory::default());
+        assert_eq!((rig.word(result), account(rig, Used)), (84, (1000, 1000)));
         drop((producer, consumer));
+        assert_eq!(account(rig, Used), (0, 1000));
         assert_eq!(internal::allocation_at(&rig.device, address), None);
     });
 }
@@ -35,10 +151,7 @@ fn a_launch_can_free_what_the_last_one_left() {
         let executable =
             internal::instantiate(&chain([allocate, rig.fill(address, 3, 2)]).0, &rig.device, true).unwrap();
         (0..3).for_each(|_| rig.launch(&executable));
-        assert_eq!(
-            (rig.read(address, 2), graph_memory(&rig.device, Allocated)),
-            (vec![3, 3], GraphMemory { used: 8, peak: 8 })
-        );
+        assert_eq!((rig.read(address, 2), account(rig, Used)), (vec![3, 3], (8, 8)));
     });
 }
 
@@ -103,8 +216,7 @@ fn a_capture_reuses_what_it_has_freed() {
         let executable = rig.instantiate(&graph);
         (0..2).for_each(|_| rig.launch(&executable));
         assert_eq!(rig.word(total), 420);
-        assert_eq!(graph_memory(&rig.device, Allocated), GraphMemory { used: 0, peak: 4000 });
-        assert_eq!(graph_memory(&rig.device, Reserved), GraphMemory { used: 4000, peak: 4000 });
+        assert_eq!(account(rig, Reserved), (4000, 4000));
     });
 }
 
@@ -128,6 +240,6 @@ fn only_its_own_memory_of_a_like_size_that_is_surely_free_is_reused() {
         assert_eq!(allocate(&[later], 50).1, address);
         assert_ne!(allocate(&[later], 50).1, address);
         drop(graph);
-        assert_eq!(graph_memory(&rig.device, Reserved), GraphMemory { used: 100, peak: 600 });
+        assert_eq!(account(rig, Reserved), (100, 600));
     });
 }

@@ -1,8 +1,8 @@
 //! Explanations, timelines and recordings, from Rust.
 
-use crate::harness::{Rig, at_every_level, chain, child, once, refused, settings, with};
+use crate::harness::{Address, Rig, at_every_level, chain, child, once, refused, settings, with};
 use kernweld::{ErrorKind, Graph, Level, Operation, Recording};
-use kernweld_inspect::recording::{Description, Recording as Saved};
+use kernweld_inspect::recording::{Description, Recording as Saved, Region, Work};
 use serde_json::{Value, json};
 use std::fs;
 
@@ -80,6 +80,7 @@ fn a_launch_is_saved_and_replayed_elsewhere() {
 
         // SAFETY: this test made the file.
         let mut replay = unsafe { Recording::open(&path).unwrap().load(&rig.device) }.unwrap();
+        assert!(replay.moved_allocations().contains(&sum));
         replay.run().unwrap();
         assert_eq!(replay.compare().unwrap(), []);
         replay.run().unwrap();
@@ -89,6 +90,38 @@ fn a_launch_is_saved_and_replayed_elsewhere() {
         assert_eq!(replay.compare().unwrap(), []);
     });
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_pointer_kept_as_two_integers_survives_where_its_address_is_free() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("graph.kwg");
+    once(|rig| {
+        let words = rig.words(&[0, 0, 7, 5]);
+        let recorded = chain([rig.kernel("through_halves", 1, &[Address(words + 12), Address(words)])]).0;
+        rig.write(words, &[((words + 8) >> 32) as u32, (words + 8) as u32]);
+        rig.instantiate(&recorded).launch_recorded(&rig.stream, &path).unwrap();
+
+        // As if another process had made it, at an address that nothing here uses.
+        let (mut saved, elsewhere) = (Saved::open(&path).unwrap(), 0x6543_2100_0300_u64);
+        let Work::Kernel(launch) = &mut saved.description.nodes[0].work else { panic!("not a kernel") };
+        launch.arguments = [elsewhere + 12, elsewhere].map(u64::to_le_bytes).concat();
+        let index = saved.description.region_of(words).unwrap();
+        let (region, mut contents) = (saved.description.regions.swap_remove(index), saved.contents.swap_remove(index));
+        for bytes in contents.after.iter_mut().chain([&mut contents.before]) {
+            bytes[..8].copy_from_slice(&(elsewhere + 8).rotate_left(32).to_le_bytes());
+        }
+        (saved.description.regions, saved.contents) = (vec![Region { address: elsewhere, ..region }], vec![contents]);
+        saved.write(fs::File::create(&path).unwrap()).unwrap();
+
+        for _ in 0..2 {
+            // SAFETY: this test made the file.
+            let mut replay = unsafe { Recording::open(&path).unwrap().load(&rig.device) }.unwrap();
+            assert_eq!(replay.moved_allocations(), [0; 0]);
+            replay.run().unwrap();
+            assert_eq!((replay.compare().unwrap(), rig.word(elsewhere + 12)), (vec![], 12));
+        }
+    });
 }
 
 #[test]

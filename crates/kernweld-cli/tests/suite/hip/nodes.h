@@ -242,34 +242,38 @@ CASE(what_a_graph_allocates_lives_until_it_is_freed) {
     exec.run();
     exec.run();
   }
-  EXPECT(download(params.dptr, 1024) == Ints(1024, 7) && graph_memory(hipGraphMemAttrUsedMemCurrent) == 4096);
+  EXPECT(download(params.dptr, 1024) == Ints(1024, 7) && graph_memory(hipGraphMemAttrUsedMemCurrent) >= 4096);
 
   Graph frees;
   void *freed;
   OK(hipGraphMemFreeNodeGetParams(frees.add(hipGraphAddMemFreeNode, {}, params.dptr), &freed));
   Exec(frees).run();
-  EXPECT(freed == params.dptr && graph_memory(hipGraphMemAttrUsedMemCurrent) == 0);
-  size_t zero = 0;
-  EXPECT(graph_memory(hipGraphMemAttrUsedMemHigh) >= 4096);
-  OK(hipDeviceSetGraphMemAttribute(0, hipGraphMemAttrUsedMemHigh, &zero));
-  EXPECT(graph_memory(hipGraphMemAttrUsedMemHigh) == 0);
+  EXPECT(freed == params.dptr);
+  GIVES(hipErrorInvalidValue, hipFree(freed));
 }
 
-CASE(an_allocation_node_takes_over_what_was_freed_before_it) {
+CASE(allocation_nodes_take_over_what_their_own_and_other_graphs_have_freed) {
   hipMemAllocNodeParams params{{hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}}};
-  params.bytesize = 1 << 20;
+  params.bytesize = 64 << 20;
   size_t zero = 0;
+  OK(hipDeviceGraphMemTrim(0));
   OK(hipDeviceSetGraphMemAttribute(0, hipGraphMemAttrReservedMemHigh, &zero));
   size_t before = graph_memory(hipGraphMemAttrReservedMemHigh);
-  Graph graph;
-  Nodes last;
-  for (int round = 0; round < 8; round++) {
-    last = {graph.add(hipGraphAddMemAllocNode, last, &params)};
-    last = {graph.add(hipGraphAddMemFreeNode, last, params.dptr)};
+  Graph graphs[8];
+  for (Graph &graph : graphs) {
+    Nodes last;
+    for (int round = 0; round < 8; round++) {
+      last = {graph.add(hipGraphAddMemAllocNode, last, &params)};
+      last = {graph.add(hipGraphAddMemFreeNode, last, params.dptr)};
+    }
   }
-  EXPECT(graph_memory(hipGraphMemAttrReservedMemCurrent) >= 1 << 20);
-  EXPECT(graph_memory(hipGraphMemAttrReservedMemHigh) <= before + (1 << 20));
-  Exec(graph).run();
+  EXPECT(graph_memory(hipGraphMemAttrReservedMemHigh) == before);
+  for (Graph &graph : graphs) Exec(graph).run();
+  EXPECT(graph_memory(hipGraphMemAttrUsedMemCurrent) >= params.bytesize);
+  OK(hipDeviceGraphMemTrim(0));
+  EXPECT(graph_memory(hipGraphMemAttrReservedMemCurrent) <= before);
+  size_t most = graph_memory(hipGraphMemAttrReservedMemHigh);
+  EXPECT(params.bytesize <= most && most <= before + params.bytesize);
 }
 
 CASE(the_generic_calls_take_every_kind) {

@@ -65,7 +65,9 @@ impl Subject for Ours<'_> {
         let map = self.state.engine.memory.around(pointers);
         let distinct: BTreeMap<_, _> =
             pointers.iter().flat_map(|&pointer| map.around(pointer)).map(|found| (found.range.start, found)).collect();
-        distinct.into_values().map(|found| region(found.range.clone(), found.host_visible)).collect()
+        let is_blank = |start| !self.state.engine.memory.can_be_read(start);
+        let regions = distinct.into_values().map(|found| region(found.range.clone(), found.host_visible));
+        regions.map(|region| Region { blank: is_blank(region.address), ..region }).collect()
     }
 
     unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
