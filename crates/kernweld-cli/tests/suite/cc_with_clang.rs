@@ -137,3 +137,51 @@ fn mistakes_are_explained() {
     assert!(fail(project.cc("main.cpp").env("KERNWELD_LIBCLC", "absent.bc")).contains("nvptx64--nvidiacl.bc"));
     assert!(!project.0.path().join("a.out").exists());
 }
+
+#[test]
+fn atomic_builtins_keep_their_order_and_scope() {
+    let cases = [
+        ("__hip_atomic_fetch_add(p, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)", "atom.global.add.u32"),
+        ("__hip_atomic_fetch_add(p, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM)", "atom.sys.add.u32"),
+        (
+            "__hip_atomic_fetch_or(p, 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT)",
+            "fence.acq_rel.gpu atom.global.or.b32 fence.acq_rel.gpu",
+        ),
+        (
+            "__hip_atomic_compare_exchange_weak(p, &x, 1, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP)",
+            "atom.global.cas.b32 fence.acq_rel.cta",
+        ),
+        (
+            "__hip_atomic_load(p, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT)",
+            "ld.volatile.global.u32 fence.acq_rel.gpu",
+        ),
+        (
+            "__scoped_atomic_store_n(p, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_WRKGRP)",
+            "fence.acq_rel.cta st.volatile.global.u32",
+        ),
+        ("__atomic_exchange_n(p, 1, __ATOMIC_SEQ_CST)", "fence.sc.sys atom.sys.exch.b32 fence.acq_rel.sys"),
+        ("__sync_add_and_fetch(p, 1)", "fence.sc.sys atom.sys.add.u32 fence.acq_rel.sys"),
+        (
+            "__opencl_atomic_fetch_and((_Atomic(int) *)p, 1, __ATOMIC_RELEASE, __OPENCL_MEMORY_SCOPE_DEVICE)",
+            "fence.acq_rel.gpu atom.global.and.b32",
+        ),
+        ("__atomic_thread_fence(__ATOMIC_SEQ_CST)", "fence.sc.sys"),
+        ("__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, \"agent\")", "fence.acq_rel.gpu"),
+    ];
+    let kernel = |(index, (call, _))| format!("__global__ void k{index}(int *p, int x) {{ {call}; }}\n");
+    // The host's own atomics are built from the same builtins.
+    let host = "#include <atomic>\n#include <memory>\nstruct Wide { long a, b; };
+        template <class T> T use(T value) { std::atomic<T> a(value); a = a.exchange(a); a.compare_exchange_weak(value, a); return a; }
+        void host(std::atomic<int *> &p, volatile std::atomic<char> &c, std::atomic_flag &f, std::shared_ptr<int> s) {
+          use(Wide{}), use(1.5), use(true), use(p++), use(c |= 1), f.test_and_set(), f.clear(), std::shared_ptr<int>(s).reset();
+        }\n";
+    let project = Project::new();
+    project
+        .write("atomics.hip", &cases.iter().copied().enumerate().map(kernel).chain([host.into()]).collect::<String>());
+    succeed(&mut project.cc("--genco -Wall -Werror atomics.hip -o atomics.ptx"));
+    let ptx = fs::read_to_string(project.0.path().join("atomics.ptx")).unwrap();
+    let is_access =
+        |word: &&str| ["atom.", "fence.", "ld.volatile", "st.volatile"].iter().any(|it| word.starts_with(it));
+    let accesses = |kernel: &str| kernel.split([' ', '\t', '\n', ';']).filter(is_access).collect::<Vec<_>>().join(" ");
+    assert_eq!(ptx.split(".entry").skip(1).map(accesses).collect::<Vec<_>>(), cases.map(|(_, wanted)| wanted));
+}

@@ -118,7 +118,7 @@ KW_HALF_MATH(ceil, ceilf) KW_HALF_MATH(floor, floorf) KW_HALF_MATH(trunc, truncf
 KW_HALF_INTEGERS(rn) KW_HALF_DIRECTED(rz, "rz") KW_HALF_DIRECTED(ru, "rp") KW_HALF_DIRECTED(rd, "rm")
 
 KW_DEVICE __half atomicAdd(__half *address, __half value) {
-  return __atomic_fetch_add(&address->data, value.data, __ATOMIC_RELAXED);
+  return (__atomic_fetch_add)(&address->data, value.data, __ATOMIC_RELAXED);
 }
 KW_DEVICE __half2 atomicAdd(__half2 *address, __half2 value) {
   return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};

@@ -95,6 +95,15 @@ void atomics() {
   ATOMIC(__half, 1, atomicAdd(cell, 2), float(value) + 2)
 
   int *counter = to_device(std::vector<int>{0});
+  ATOMIC(int, 5, __hip_atomic_fetch_add(cell, i, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT), value + i)
+  ATOMIC(double, 0.5, __hip_atomic_fetch_sub(cell, i, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM), value - i)
+  ATOMIC(float, 3, __hip_atomic_fetch_max(cell, int(y), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM), std::max(value, float(int(y))))
+  ATOMIC(int, 0, __scoped_atomic_min_fetch(cell, y, __ATOMIC_SEQ_CST, __MEMORY_SCOPE_DEVICE), std::min(value, int(y)))
+  ATOMIC(Wide, 5, __atomic_xor_fetch(cell, X, __ATOMIC_ACQUIRE), value ^ X)
+  ATOMIC(short, 5, __sync_fetch_and_sub(cell, i), value - i)
+  ATOMIC(int, 40, __sync_val_compare_and_swap(cell, i, 1000 + i), value == i ? 1000 + i : value)
+  ATOMIC(unsigned, 0, __c11_atomic_fetch_or((_Atomic(unsigned) *)cell, 1u << i % 20, __ATOMIC_SEQ_CST), value | 1u << i % 20)
+  ATOMIC(float, 1, __hip_atomic_store(cell, 7.f, __ATOMIC_SEQ_CST, __HIP_MEMORY_SCOPE_AGENT), 7.f)
   std::vector<int> tickets = on_device<int>([=] __device__(int) { return atomicAdd(counter, 1); });
   std::sort(tickets.begin(), tickets.end());
   compare("what atomicAdd returns", tickets, [](int i) { return i; });

@@ -1,16 +1,8 @@
 /* Relaxed atomics. Each returns the value that it found. */
 #pragma once
 
-#ifndef __HIP_MEMORY_SCOPE_SINGLETHREAD
-#define __HIP_MEMORY_SCOPE_SINGLETHREAD 1
-#define __HIP_MEMORY_SCOPE_WAVEFRONT 2
-#define __HIP_MEMORY_SCOPE_WORKGROUP 3
-#define __HIP_MEMORY_SCOPE_AGENT 4
-#define __HIP_MEMORY_SCOPE_SYSTEM 5
-#endif
-
 /* The device scope uses clang's builtins, through which the optimiser can see what memory is meant. They have no system
- * scope, which is therefore written in PTX, on the value's bits. */
+ * scope, which is therefore written in PTX, on the value's bits. Brackets keep the macros of ordered_atomics.h out. */
 #define KW_SYSTEM_ATOMIC(Bits, constraint, instruction, sources, ...)                                                  \
   Bits found;                                                                                                          \
   asm volatile("atom.sys." instruction " %0, [%1], " sources ";"                                                       \
@@ -20,14 +12,14 @@
   return __builtin_bit_cast(decltype(value), found);
 
 #define KW_ATOMIC(name, T, Bits, constraint, builtin, instruction)                                                     \
-  KW_DEVICE T name(T *address, T value) { return builtin(address, value, __ATOMIC_RELAXED); }                          \
+  KW_DEVICE T name(T *address, T value) { return (builtin)(address, value, __ATOMIC_RELAXED); }                        \
   KW_DEVICE T name##_system(T *address, T value) {                                                                     \
     KW_SYSTEM_ATOMIC(Bits, constraint, instruction, "%2", constraint(__builtin_bit_cast(Bits, value)))                 \
   }
 
 #define KW_ATOMIC_EXCHANGES(T, Bits, constraint, width)                                                                \
   KW_DEVICE T atomicCAS(T *address, T expected, T value) {                                                             \
-    __atomic_compare_exchange(address, &expected, &value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);                  \
+    (__atomic_compare_exchange)(address, &expected, &value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);                \
     return expected;                                                                                                   \
   }                                                                                                                    \
   KW_DEVICE T atomicCAS_system(T *address, T expected, T value) {                                                      \
@@ -71,7 +63,7 @@ namespace kernweld_detail {
 /* __atomic_exchange_n takes no floats. */
 template <class T> KW_DEVICE T exchange(T *address, T value, int order) {
   T found;
-  __atomic_exchange(address, &value, &found, order);
+  (__atomic_exchange)(address, &value, &found, order);
   return found;
 }
 
@@ -86,7 +78,7 @@ KW_FLOAT_ATOMICS(float, unsigned, "r", "f", "32")
 KW_FLOAT_ATOMICS(double, unsigned long long, "l", "d", "64")
 
 KW_DEVICE unsigned short atomicCAS(unsigned short *address, unsigned short expected, unsigned short value) {
-  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  (__atomic_compare_exchange_n)(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   return expected;
 }
 KW_DEVICE unsigned atomicInc(unsigned *address, unsigned last) { return __nvvm_atom_inc_gen_ui(address, last); }

@@ -15,6 +15,7 @@ __device__ void __assertfail(const char *condition, const char *file, unsigned l
 }
 
 #include "math.h"
+#include "ordered_atomics.h"
 
 #include <assert.h>
 #include <limits.h>
