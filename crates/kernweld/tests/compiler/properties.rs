@@ -164,4 +164,6 @@ fn graphs_that_signal_block_trap_branch_and_allocate_give_the_same_bytes_and_fin
     let check = |seed: u64| stages[seed as usize % stages.len()].check(Case::eventful(seed), seed).err();
     let failures: Vec<_> = seeds(42).filter_map(check).take(3).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let fused: usize = stages.iter().map(|stage| stage.fused.get()).sum();
+    assert!(2 * fused > seeds(42).count(), "only {fused} comparisons saw a fused plan");
 }

@@ -2,9 +2,9 @@
 //! in the same shuffled orders.
 
 use super::bench::{Bench, line};
-use super::graphs::Case;
+use super::graphs::{Case, Job};
 use super::rig::settings;
-use super::scenes::Scene;
+use super::scenes::{Act, Scene};
 use super::stage::Stage;
 use kernweld::internal::target_named;
 use kernweld_compiler::{Plan, SegmentBody, Strategy};
@@ -60,4 +60,23 @@ fn stores_that_cross_a_trap_are_caught() {
     let cases = (0..200).map(|seed| (seed, Case::eventful(seed))).filter(|(_, case)| case.scene == Scene::Trap);
     let caught = cases.take(6).filter_map(|(seed, case)| stage.check(case, seed).err()).count();
     assert!(caught >= 3, "only {caught} of 6 plans that ignore a trap gave other bytes");
+}
+
+#[test]
+fn a_flag_that_overtakes_its_data_is_caught() {
+    let mut settings = settings(kernweld::Level::Full, Strategy::Waves);
+    settings.device = Some(kernweld::DeviceKind::Cpu);
+    let stage = Stage::new(&settings);
+    kernweld::internal::set_watching(&stage.rig.device, false);
+    let is_caught = |seed| {
+        let mut case = Case::eventful(seed);
+        let (Scene::Watched { .. }, [.., Job::Act(Act::Churn { rounds, .. }), _]) = (case.scene, &mut case.jobs[..])
+        else {
+            return false;
+        };
+        // Long enough for the watcher to get a core of a busy machine.
+        *rounds *= 30;
+        stage.check(case, seed).is_err_and(|why| why.contains("overtook"))
+    };
+    assert!((0..1000).any(is_caught));
 }

@@ -5,7 +5,7 @@
 use super::graphs::{BUFFER_BYTES, Case, Job};
 use super::rig::Rig;
 use super::scenes::{Act, Scene, Signal, Waiter, Watcher};
-use kernweld::internal::{diagnostics, graph_allocation_after, graph_free};
+use kernweld::internal::{diagnostics, graph_allocation_after, graph_free, launch_counts};
 use kernweld::*;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 /// What has not finished by then is taken to hang.
 const PATIENCE: Duration = Duration::from_secs(20);
 const MOST_CONDITIONS: u64 = 64;
+const MOST_LAUNCHES: usize = 6;
 
 /// The words through which acts signal. Each is an allocation of its own.
 #[derive(Clone, Copy)]
@@ -26,7 +27,9 @@ enum Word {
 }
 
 pub struct Stage {
-    rig: Rig,
+    pub rig: Rig,
+    /// How many comparisons have seen a fused plan run.
+    pub fused: Cell<usize>,
     acts: Module,
     words: [u64; 5],
     /// The flag, in the scenes in which the host reads or writes it.
@@ -64,6 +67,7 @@ impl Stage {
             host_flag: unsafe { AtomicU32::from_ptr(device.allocate_bytes(4, MemoryKind::Pinned).unwrap() as _) },
             conditions: allocate(4 * MOST_CONDITIONS),
             conditions_used: Cell::new(0),
+            fused: Cell::new(0),
             scratch: allocate(BUFFER_BYTES.into()),
             others: [(); 2].map(|()| device.stream_with(options).unwrap()),
             asked: device.event().unwrap(),
@@ -234,7 +238,20 @@ impl Play<'_> {
         let (stage, scene) = (self.stage, self.case.scene);
         let operations = vec![self.unrolled(&self.case.jobs); if scene == Scene::Moved { 2 } else { 1 }].concat();
         let wanted = self.outcome(|stream| operations.iter().for_each(|it| stream.submit(it).unwrap()));
-        let mut finished = Ok(());
+        // A graph that may block keeps its order until some launches have met no watcher.
+        let fused_before = launch_counts(executable).0;
+        for _ in 0..MOST_LAUNCHES {
+            self.matches(executable, &wanted)?;
+            if launch_counts(executable).0 > fused_before {
+                stage.fused.set(stage.fused.get() + 1);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn matches(&self, executable: &Executable, wanted: &[u8]) -> Result<(), String> {
+        let (stage, scene, mut finished) = (self.stage, self.case.scene, Ok(()));
         let got = self.outcome(|stream| finished = self.perform(executable, stream));
         finished?;
         if let Some(at) = wanted.iter().zip(&got).position(|(a, b)| a != b) {
