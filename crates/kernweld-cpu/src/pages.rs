@@ -54,8 +54,8 @@ impl VirtualMemory for Pager {
     fn reserve(&self, bytes: u64, start: Option<u64>) -> Result<Box<dyn Addresses>> {
         let bytes = if start.is_some() { bytes } else { bytes + PAGE };
         // SAFETY: an address that is only a hint replaces nothing.
-        let span =
-            Span { start: unsafe { map(start.unwrap_or(0), bytes, libc::PROT_NONE, libc::MAP_PRIVATE)? }, bytes };
+        let given = unsafe { map(start.unwrap_or(0), bytes, libc::PROT_NONE, libc::MAP_PRIVATE)? };
+        let span = Span { start: given, bytes };
         match start {
             Some(start) if start != span.start => Err(Error::OutOfMemory(format!("{start:#x} is not free"))),
             _ => Ok(Box::new(CpuAddresses { span })),
@@ -64,8 +64,8 @@ impl VirtualMemory for Pager {
 
     fn pages(&self, bytes: u64) -> Result<Arc<dyn Pages>> {
         // SAFETY: the system picks the address.
-        let span =
-            Span { start: unsafe { map(0, bytes, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)? }, bytes };
+        let start = unsafe { map(0, bytes, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)? };
+        let span = Span { start, bytes };
         self.0.charge(bytes)?;
         Ok(Arc::new(CpuPages { span, heap: self.0.clone() }))
     }

@@ -11,6 +11,7 @@ use cudarc::driver::sys::{self, CUmemAccessDesc, CUmemAllocationProp, CUmemGener
 use kernweld_device::{Addresses, Error, KernelRef, Pages, Result, VirtualMemory, Work};
 use parking_lot::{Mutex, MutexGuard};
 use std::any::Any;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -184,8 +185,8 @@ impl Reservations {
         let mut cover = Cover { all, lent_to: Vec::new(), lent: BTreeMap::new() };
         for (&start, bare) in cover.all.iter_mut().filter(|(start, it)| !it.is_mapped && touched.contains(start)) {
             for &bytes in &bare.pieces {
-                if !cover.lent.contains_key(&bytes) {
-                    cover.lent.insert(bytes, GpuPages::new(context, bytes)?);
+                if let Entry::Vacant(missing) = cover.lent.entry(bytes) {
+                    missing.insert(GpuPages::new(context, bytes)?);
                 }
             }
             let handles: Vec<_> = bare.pieces.iter().map(|bytes| cover.lent[bytes].handle).collect();

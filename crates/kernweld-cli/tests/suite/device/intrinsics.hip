@@ -103,7 +103,7 @@ void atomics() {
   ATOMIC(short, 5, __sync_fetch_and_sub(cell, i), value - i)
   ATOMIC(int, 40, __sync_val_compare_and_swap(cell, i, 1000 + i), value == i ? 1000 + i : value)
   ATOMIC(unsigned, 0, __c11_atomic_fetch_or((_Atomic(unsigned) *)cell, 1u << i % 20, __ATOMIC_SEQ_CST), value | 1u << i % 20)
-  ATOMIC(float, 1, __hip_atomic_store(cell, 7.f, __ATOMIC_SEQ_CST, __HIP_MEMORY_SCOPE_AGENT), 7.f)
+  ATOMIC(float, 1, (__hip_atomic_store(cell, 7.f, __ATOMIC_SEQ_CST, __HIP_MEMORY_SCOPE_AGENT), 0), 7.f)
   std::vector<int> tickets = on_device<int>([=] __device__(int) { return atomicAdd(counter, 1); });
   std::sort(tickets.begin(), tickets.end());
   compare("what atomicAdd returns", tickets, [](int i) { return i; });
