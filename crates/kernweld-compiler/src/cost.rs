@@ -1,12 +1,13 @@
 //! A rough model of how long things take, in nanoseconds. It only proposes: executables time what it proposes.
 
 use crate::Target;
-use crate::compilation::Node;
+use crate::compilation::{Call, Node};
 use crate::footprint::{Access, Footprint, UNCOUNTED_TRIPS, coalesce};
 use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
 use kernweld_graph::Launch;
 use kernweld_ir::Block;
+use std::ops::Range;
 
 /// What it costs to end one launch and start the next.
 const LAUNCH: f64 = 750.0;
@@ -35,13 +36,38 @@ const CPU_FOLDING: f64 = 0.1;
 
 /// Whether nodes touch so much that a launch finds little of it left in the cache from the launch before.
 pub fn is_cold(nodes: &[Node]) -> bool {
-    let accesses =
-        nodes.iter().flat_map(|node| node.footprint.iter().flat_map(|it| &it.accesses).map(move |it| (node, it)));
-    // A lookup may read little of its hull.
-    let is_whole =
-        |(node, access): &(&Node, &Access)| access.doubt.is_none() && (node.call.is_none() || access.is_regular());
-    let hulls = accesses.filter(is_whole).map(|(_, access)| access.shape.hull.clone());
-    coalesce(hulls.collect()).iter().map(|hull| hull.end - hull.start).sum::<u64>() > CACHE_BYTES
+    coalesce(nodes.iter().flat_map(streamed).collect()).iter().map(|hull| hull.end - hull.start).sum::<u64>()
+        > CACHE_BYTES
+}
+
+/// The hulls of which a node touches at least about half, unlike a table in which it looks a few things up.
+pub fn streamed(node: &Node) -> Vec<Range<u64>> {
+    let Some(footprint) = &node.footprint else { return Vec::new() };
+    let bounded = || footprint.accesses.iter().filter(|access| access.doubt.is_none());
+    let mut hulls = coalesce(bounded().map(|access| access.shape.hull.clone()).collect());
+    let mut bytes = vec![0.0; hulls.len()];
+    for access in bounded() {
+        let moved = |call: &Call| traffic(&call.launch, &call.analysis, footprint, access);
+        let index = hulls.partition_point(|hull| hull.end <= access.shape.hull.start).min(hulls.len() - 1);
+        bytes[index] += node.call.as_deref().map_or(access.shape.bytes() as f64, moved);
+    }
+    let mut bytes = bytes.into_iter();
+    hulls.retain(|hull| bytes.next().is_some_and(|bytes| 2.0 * bytes >= (hull.end - hull.start) as f64));
+    hulls
+}
+
+/// How often a thread runs a block, at most.
+fn runs(analysis: &Analysis, footprint: &Footprint, block: Block) -> f64 {
+    let trips = |index: usize| footprint.trips[index].map_or(UNCOUNTED_TRIPS, |trips| trips.most.into());
+    analysis.loops.around(block).map(trips).product()
+}
+
+/// About how many distinct bytes an access touches.
+fn traffic(launch: &Launch, analysis: &Analysis, footprint: &Footprint, access: &Access) -> f64 {
+    let (site, threads) = (&analysis.summary.sites[access.site as usize], launch.block.iter().product::<u32>());
+    let blocks: f64 = launch.grid.iter().map(|&size| f64::from(size)).product();
+    let each = f64::from(threads.next_multiple_of(32) * site.bytes());
+    (access.shape.bytes() as f64).min(runs(analysis, footprint, site.block) * blocks * each)
 }
 
 pub fn launch(target: &Target) -> f64 {
@@ -90,13 +116,8 @@ pub struct Cost {
 
 impl Cost {
     pub fn of(launch: &Launch, analysis: &Analysis, footprint: &Footprint, target: &Target) -> Cost {
-        let Analysis { flow, loops, summary, effects, .. } = analysis;
-        let runs = |block: Block| -> f64 {
-            loops
-                .around(block)
-                .map(|index| footprint.trips[index].map_or(UNCOUNTED_TRIPS, |trips| trips.most.into()))
-                .product()
-        };
+        let Analysis { flow, summary, effects, .. } = analysis;
+        let runs = |block: Block| runs(analysis, footprint, block);
         let taken = flow.order.iter().filter(|&&block| !flow.is_doomed(block));
         let estimate: f64 = taken.map(|&block| analysis.length(block) as f64 * runs(block)).sum();
         let (longest, instructions) = footprint.instructions.unwrap_or((estimate, estimate));
@@ -106,7 +127,7 @@ impl Cost {
         let (mut bytes, mut loads) = (0.0, 0f64);
         for access in &footprint.accesses {
             let site = &summary.sites[access.site as usize];
-            bytes += (access.shape.bytes() as f64).min(runs(site.block) * blocks * f64::from(threads * site.bytes()));
+            bytes += traffic(launch, analysis, footprint, access);
             if access.kind != AccessKind::Write {
                 // The assembler overlaps a few iterations' loads.
                 loads = loads.max((runs(site.block) / 4.0).max(1.0));

@@ -186,6 +186,8 @@ pub struct Stage {
     pub bytes: u32,
     /// The most bytes that can be copied at once.
     pub unit: u32,
+    /// It is copied even before the launch that it follows has finished.
+    pub is_early: bool,
 }
 
 /// A range that is asked for at the top. Its words are its address, each block's share of it, and its length.
@@ -334,7 +336,7 @@ impl<'a> Program<'a> {
     /// Whether some load may be made before the launch ahead has ended.
     pub fn loads_early(&self) -> bool {
         let is_early = |it: &Treatment| matches!(it, Treatment::ReadOnly | Treatment::Hoisted { is_early: true, .. });
-        self.steps().flat_map(|step| step.sites.values()).any(is_early)
+        self.steps().flat_map(|step| step.sites.values()).any(is_early) || self.stages.iter().any(|it| it.is_early)
     }
 
     pub fn shared_alignment(&self) -> u32 {
@@ -381,6 +383,8 @@ pub struct Setting<'a> {
     /// How many blocks of its window each processor gets.
     pub crowding: u64,
     pub has_own_launch: bool,
+    /// How many blocks run it.
+    pub blocks: u64,
     /// See [`Seating::packed`]. It is above 1 only for a single node that fills the device.
     pub packed: u32,
     /// See [`Seating::split`].

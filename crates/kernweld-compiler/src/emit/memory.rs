@@ -8,8 +8,8 @@ use crate::program::{Place, Step, Treatment};
 use kernweld_ir::Spelled;
 use kernweld_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
 
-/// Stages are loaded this many rounds at a time, which bounds the registers in use.
-const ROUNDS_IN_FLIGHT: usize = 6;
+/// Stages are loaded so many rounds at a time that they need no more registers than this.
+const REGISTERS_IN_FLIGHT: u32 = 24;
 
 /// One copy of a site in the code that is being written.
 pub struct Visit<'a> {
@@ -138,19 +138,20 @@ impl Emitter<'_> {
         }
     }
 
-    pub fn load_stages(&mut self) {
+    pub fn load_stages(&mut self, early: bool) {
         let mut rounds = Vec::new();
-        for stage in &self.program.stages {
+        for (index, stage) in self.program.stages.iter().enumerate().filter(|it| it.1.is_early == early) {
             let (global, shared) = (self.word(stage.word), self.pool(stage.offset));
             let low = self.code.compute("cvt.u32.u64", 32, [global.clone()]);
             let shift = self.code.compute("sub.u32", 32, [shared.clone(), Operand::Reg(low)]);
-            self.held.stages.push(shift);
+            self.held.stages.insert(index, shift);
             let from = self.code.compute("mad.wide.u32", 64, [self.thread.clone(), int(stage.unit), global]);
             let to = self.code.compute("mad.lo.u32", 32, [self.thread.clone(), int(stage.unit), shared]);
             let starts = (0..stage.bytes).step_by((stage.unit * self.program.threads) as usize);
             rounds.extend(starts.map(|start| (from, to, start, stage)));
         }
-        for rounds in rounds.chunks(ROUNDS_IN_FLIGHT) {
+        let widest = rounds.iter().map(|round| round.3.unit.div_ceil(4)).max().unwrap_or(1);
+        for rounds in rounds.chunks((REGISTERS_IN_FLIGHT / widest) as usize) {
             let mut stores = Vec::new();
             for &(from, to, start, stage) in rounds {
                 let (bits, lanes) = (stage.unit.min(4) * 8, stage.unit.div_ceil(4));
@@ -161,7 +162,7 @@ impl Emitter<'_> {
             }
             stores.into_iter().for_each(|(guard, name, operands)| self.code.emit(guard, &name, operands));
         }
-        if !rounds.is_empty() {
+        if !early && !self.program.stages.is_empty() {
             self.code.emit(None, "barrier.sync", [int(0)]);
         }
     }
@@ -195,7 +196,7 @@ impl Emitter<'_> {
                     unreachable!("an access with a footprint has an address in a register")
                 };
                 let low = self.code.compute("cvt.u32.u64", 32, [Operand::Reg(base)]);
-                let address = self.code.compute("add.u32", 32, [low, self.held.stages[*index]].map(Operand::Reg));
+                let address = self.code.compute("add.u32", 32, [low, self.held.stages[index]].map(Operand::Reg));
                 let mut copy = renamed(&access, &format!("{}.{}", access.opcode, Space::Shared.name()), site);
                 copy.operands[position] = at(address, offset);
                 self.code.push(copy);

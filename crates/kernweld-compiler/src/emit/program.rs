@@ -46,7 +46,7 @@ pub struct Held {
     /// Each cell's lanes, and whether it has been written.
     pub cells: Vec<(Vec<Reg>, Reg)>,
     /// For each stage, what turns the low half of a global address into a shared one.
-    pub stages: Vec<Reg>,
+    pub stages: FxHashMap<usize, Reg>,
 }
 
 /// What a step's thread sees of its place.
@@ -120,6 +120,7 @@ impl<'a> Emitter<'a> {
             release(self.code);
         }
         self.hoist(true);
+        self.load_stages(true);
         if wait == Wait::Late {
             self.code.emit(None, "griddepcontrol.wait", []);
         }
@@ -128,7 +129,7 @@ impl<'a> Emitter<'a> {
         let flag = self.flag(gate).map(|flag| self.code.compute("ld.global.u32", 32, [flag]));
         self.hoist(false);
         self.load_cells();
-        self.load_stages();
+        self.load_stages(false);
         if let Some(flag) = flag {
             self.skip_unless(Operand::Reg(flag), matches!(gate, Gate::IfSet(_)), end);
         }

@@ -62,11 +62,6 @@ pub enum Precision {
 }
 
 impl Access {
-    /// Whether the launch alone decides which bytes it touches.
-    pub fn is_regular(&self) -> bool {
-        self.precision != Precision::Loose
-    }
-
     /// One of which only the bytes are known.
     pub(super) fn of_shape(site: u32, kind: AccessKind, shape: Shape, doubt: Option<Obstacle>) -> Access {
         let (owner, shape) = (Owner::default(), if doubt.is_some() { Shape::dense(0..u64::MAX) } else { shape });

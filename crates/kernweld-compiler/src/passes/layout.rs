@@ -54,6 +54,10 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
         true => tidy::run(&mut program, &mut words, &mut drafts, setting, &compilation.options.target),
         false => tidy::roll::find(&drafts),
     };
+    if let Some(blocks) = setting.prefetchers {
+        let nodes: Vec<_> = instance.nodes.iter().map(|&node| &compilation.nodes[node as usize]).collect();
+        program.prefetches = tidy::prefetch::run(&mut words, &nodes, setting.written, blocks);
+    }
     program.own_words = words.len();
     instance.words.extend(words.into_iter().map(|word| Series::from([word])));
     for span in spans {

@@ -126,7 +126,15 @@ impl<'a> Layouter<'a, '_> {
                 || self.is_checked
                 || packed.max(split) > 1;
             let prefetchers = (self.compilation.is_cold && overlaps).then(|| blocks(&chain).clamp(1, processors));
-            let setting = Setting { written: self.written, crowding, has_own_launch, packed, split, prefetchers };
+            let setting = Setting {
+                written: self.written,
+                crowding,
+                has_own_launch,
+                blocks: blocks(&chain) * u64::from(split),
+                packed,
+                split,
+                prefetchers,
+            };
             match gains.then(|| layout::build(self.compilation, chain, &setting)).flatten() {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),

@@ -24,8 +24,8 @@ impl Cluster<'_> {
     }
 }
 
-/// The clusters that several steps use, with plain loads and stores that all lie in one allocation. The most used come
-/// first, and the order does not depend on addresses.
+/// The clusters of plain loads and stores that all lie in one allocation. The most used come first,
+/// and the order does not depend on addresses.
 pub fn find<'a>(drafts: &[Draft<'a>]) -> Vec<Cluster<'a>> {
     let members_of = |(step, draft): (usize, &Draft<'a>)| {
         let sites = &draft.step.body.analysis.summary.sites;
@@ -47,10 +47,7 @@ pub fn find<'a>(drafts: &[Draft<'a>]) -> Vec<Cluster<'a>> {
     // A condition is read from global memory.
     let words = coalesce(drafts.iter().flat_map(|draft| draft.conditions).map(|it| it.bytes()).collect());
     clusters.retain(|Cluster { hull, .. }| words.iter().all(|word| word.end <= hull.start || hull.end <= word.start));
-    clusters.retain(|Cluster { members, .. }| {
-        members.iter().all(|member| member.site.is_plain && member.access.is_contained)
-            && members.iter().any(|member| member.step != members[0].step)
-    });
+    clusters.retain(|it| it.members.iter().all(|member| member.site.is_plain && member.access.is_contained));
     let order = |member: &Member| (member.step, member.access.site);
     clusters.iter_mut().for_each(|cluster| cluster.members.sort_by_key(order));
     clusters.sort_by_key(|cluster| (std::cmp::Reverse(cluster.members.len()), order(&cluster.members[0])));

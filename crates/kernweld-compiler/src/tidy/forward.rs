@@ -27,6 +27,7 @@ pub fn run(
         let registers = lanes * element_bits.div_ceil(32) + 1;
         let Some(location) = first.access.location.as_ref().filter(|location| {
             owner.is_some()
+                && cluster.members.iter().any(|member| member.step != first.step)
                 && seating.passes() == 1
                 && location.formula.loops().is_empty()
                 && used + registers <= budget

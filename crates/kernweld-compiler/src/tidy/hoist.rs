@@ -13,7 +13,8 @@ const MAX_UNROLLED_INSTRUCTIONS: usize = 1200;
 /// Bounds the search for earlier writes.
 const MAX_STEPS: usize = 64;
 
-pub fn run(drafts: &mut [Draft], spans: &[Span], mut budget: u32, has_wait: bool) {
+/// If the program `has_stages`, even its first step starts only after a load's latency.
+pub fn run(drafts: &mut [Draft], spans: &[Span], mut budget: u32, has_wait: bool, has_stages: bool) {
     let once = spans.iter().filter(|span| span.count == 1).flat_map(|span| span.start..span.start + span.period);
     let steps: Vec<_> =
         once.take_while(|&step| step < MAX_STEPS).filter(|&step| drafts[step].step.seating.passes() == 1).collect();
@@ -27,7 +28,7 @@ pub fn run(drafts: &mut [Draft], spans: &[Span], mut budget: u32, has_wait: bool
                     Some(_) => false,
                 };
                 if may_move {
-                    hoist(&mut drafts[step], step == 0, access, is_early, &mut budget);
+                    hoist(&mut drafts[step], step == 0 && !has_stages, access, is_early, &mut budget);
                 }
             }
         }

@@ -3,7 +3,7 @@
 mod clusters;
 mod forward;
 mod hoist;
-mod prefetch;
+pub mod prefetch;
 pub mod roll;
 mod stage;
 
@@ -32,22 +32,27 @@ pub fn run(
     // Forwarding saves traffic, so it is worth fewer blocks on a processor. Hoisting only hides latency, so it is not.
     let (for_cells, for_hoisting) = (spare(1).min(64), spare(setting.crowding));
     let mut used = 0;
-    if drafts.len() > 1 {
+    let is_one_block = setting.blocks == 1 && target.sm.is_some();
+    if drafts.len() > 1 || is_one_block {
         let mut clusters = clusters::find(drafts);
         used = forward::run(program, words, drafts, &mut clusters, for_cells);
-        if target.sm.is_some() {
-            stage::run(program, words, drafts, &clusters, target.shared_bytes / setting.crowding as u32);
+        if is_one_block {
+            let room = target.shared_bytes / setting.crowding as u32;
+            stage::run(program, words, drafts, &clusters, (room, setting.written));
         }
     }
     if target.sm.is_some() {
         drafts.iter_mut().for_each(|draft| mark_read_only(draft, setting.written));
     }
-    if let Some(blocks) = setting.prefetchers {
-        program.prefetches = prefetch::run(words, drafts, setting.written, blocks);
-    }
     let spans = roll::find(drafts);
     if target.sm.is_some() {
-        hoist::run(drafts, &spans, for_hoisting.saturating_sub(used), target.has_dependent_launch());
+        hoist::run(
+            drafts,
+            &spans,
+            for_hoisting.saturating_sub(used),
+            target.has_dependent_launch(),
+            !program.stages.is_empty(),
+        );
     }
     spans
 }

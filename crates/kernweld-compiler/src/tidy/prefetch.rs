@@ -3,10 +3,11 @@
 //! A prefetch only brings bytes into the cache that all processors share, so it changes no result. It pays where the
 //! graph reads more than that cache holds, so that each of its launches would otherwise wait for the device's memory.
 
-use crate::compilation::Written;
-use crate::footprint::{Access, coalesce};
-use crate::kernel::summary::AccessKind;
-use crate::program::{Draft, Prefetch, Word};
+use crate::compilation::{Node, Written};
+use crate::cost;
+use crate::footprint::coalesce;
+use crate::program::{Prefetch, Word};
+use std::ops::Range;
 
 /// Less than this is loaded in one go anyway.
 const MIN_BYTES: u64 = 16 << 10;
@@ -17,20 +18,16 @@ const MAX_RANGES: usize = 4;
 const UNIT: u64 = 16;
 
 /// `blocks` of the program's blocks can be counted on to start early.
-pub fn run(words: &mut Vec<Word>, drafts: &[Draft], written: &Written, blocks: u64) -> Vec<Prefetch> {
-    let is_constant = |access: &&Access| {
-        access.kind == AccessKind::Read && access.is_contained && written.is_steady(&access.shape.hull)
+pub fn run(words: &mut Vec<Word>, nodes: &[&Node], written: &Written, blocks: u64) -> Vec<Prefetch> {
+    let is_mapped = |node: &Node, hull: &Range<u64>| {
+        let accesses = node.footprint.iter().flat_map(|it| &it.accesses);
+        accesses.filter(|access| hull.contains(&access.shape.hull.start)).all(|access| access.is_contained)
     };
-    let reads: Vec<_> = drafts.iter().flat_map(|draft| draft.accesses).filter(is_constant).collect();
+    let streamed = nodes.iter().flat_map(|node| cost::streamed(node).into_iter().filter(|hull| is_mapped(node, hull)));
     let mut prefetches = Vec::new();
-    for range in coalesce(reads.iter().map(|access| access.shape.hull.clone()).collect()) {
+    for range in coalesce(streamed.filter(|hull| written.is_steady(hull)).collect()) {
         let (start, end) = (range.start.next_multiple_of(UNIT), range.end / UNIT * UNIT);
         if end < start + MIN_BYTES || prefetches.len() == MAX_RANGES {
-            continue;
-        }
-        // A lookup reads little of its table.
-        let inside = reads.iter().filter(|access| range.contains(&access.shape.hull.start) && access.is_regular());
-        if 2 * inside.map(|access| access.shape.bytes()).sum::<u64>() < end - start {
             continue;
         }
         let share = (end - start).div_ceil(blocks).next_multiple_of(UNIT).min(MAX_SHARE);
