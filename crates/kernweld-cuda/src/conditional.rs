@@ -1,4 +1,4 @@
-//! If and while, as the driver's conditional nodes. The context is current in every call.
+//! If, while and switch, as the driver's conditional nodes. The context is current in every call.
 //!
 //! Such a node tests a handle and not memory, so a one-thread kernel copies the condition into the handle before the
 //! node, and again at the end of a loop's body.
@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
     CUDA_CONDITIONAL_NODE_PARAMS, CUgraph, CUgraphConditionalNodeType::*, CUgraphNode, CUgraphNodeParams,
     CUgraphNodeType,
 };
-use kernweld_device::{Conditional, KernelRef, Launch, LaunchAttributes, Result, Stage, Work};
+use kernweld_device::{BranchKind, Conditional, EdgeKind, KernelRef, Launch, LaunchAttributes, Result, Stage, Work};
 use std::ptr::null_mut;
 
 pub const TEST_NAME: &str = "kernweld_test_condition";
@@ -24,12 +24,9 @@ pub const TEST_PTX: &str = "
 {
     .reg .b64 %handle, %word;
     .reg .b32 %value;
-    .reg .pred %holds;
     ld.param.u64 %handle, [handle];
     ld.param.u64 %word, [word];
     ld.volatile.u32 %value, [%word];
-    setp.ne.u32 %holds, %value, 0;
-    selp.u32 %value, 1, 0, %holds;
     {
         .param .b64 first;
         .param .b32 second;
@@ -42,10 +39,52 @@ pub const TEST_PTX: &str = "
 ";
 
 impl Template {
-    /// `test` is the kernel above.
+    /// Adds a conditional node of this kind with so many bodies, which obeys the word at `address`. Gives the node, its
+    /// bodies, and the work with which a loop's must end. `test` is the kernel above.
     ///
     /// # Safety
-    /// As for [`Template::add_all`], and the driver has conditional nodes.
+    /// As for [`Template::add_all`], and the driver has such conditional nodes.
+    pub unsafe fn add_branching(
+        &mut self,
+        graph: CUgraph,
+        address: u64,
+        (kind, bodies): (BranchKind, usize),
+        test: &KernelRef,
+        after: &[CUgraphNode],
+    ) -> Result<(CUgraphNode, Vec<CUgraph>, Work<KernelRef>)> {
+        let (ctx, size) = (self.context.handle.0, bodies as u32);
+        let type_ = match kind {
+            BranchKind::If => CU_GRAPH_COND_TYPE_IF,
+            BranchKind::While => CU_GRAPH_COND_TYPE_WHILE,
+            BranchKind::Switch => CU_GRAPH_COND_TYPE_SWITCH,
+        };
+        // SAFETY: the caller's promise. Zero is valid for every field of the parameters, and the driver fills in the bodies.
+        unsafe {
+            let handle = get!(cuGraphConditionalHandleCreate(graph, ctx, 0, 0))?;
+            let testing = Work::Kernel(Launch {
+                kernel: test.clone(),
+                grid: [1; 3],
+                block: [1; 3],
+                shared_bytes: 0,
+                args: [handle, address].into_iter().flat_map(u64::to_le_bytes).collect(),
+                attributes: LaunchAttributes::default(),
+            });
+            let edges = after.iter().map(|&node| (node, EdgeKind::Full)).collect();
+            let tested = [self.add_after(graph, &testing, edges)?.0];
+
+            let mut params: CUgraphNodeParams = std::mem::zeroed();
+            params.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
+            params.__bindgen_anon_1.conditional =
+                CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: null_mut(), ctx };
+            let mut node = null_mut();
+            call!(cuGraphAddNode(&mut node, graph, first(&tested), tested.len(), &mut params))?;
+            let bodies = std::slice::from_raw_parts(params.__bindgen_anon_1.conditional.phGraph_out, bodies);
+            Ok((node, bodies.to_vec(), testing))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Template::add_branching`].
     pub unsafe fn add_conditional(
         &mut self,
         graph: CUgraph,
@@ -53,32 +92,12 @@ impl Template {
         test: &KernelRef,
         after: &[CUgraphNode],
     ) -> Result<CUgraphNode> {
-        let (ctx, condition) = (self.context.handle.0, conditional.condition);
-        // SAFETY: the caller's promise. Zero is valid for every field of the parameters, and the driver fills in the body.
+        let condition = conditional.condition;
+        let kind = if condition.repeats { BranchKind::While } else { BranchKind::If };
+        // SAFETY: the caller's promise, and the rest are nodes of the body.
         unsafe {
-            let handle = get!(cuGraphConditionalHandleCreate(graph, ctx, 0, 0))?;
-            let args = [handle, condition.address].into_iter().flat_map(u64::to_le_bytes).collect();
-            let attributes = LaunchAttributes::default();
-            let testing = Work::Kernel(Launch {
-                kernel: test.clone(),
-                grid: [1; 3],
-                block: [1; 3],
-                shared_bytes: 0,
-                args,
-                attributes,
-            });
-            let tested = [self.add(graph, &testing, after)?.0];
-
-            let type_ = if condition.repeats { CU_GRAPH_COND_TYPE_WHILE } else { CU_GRAPH_COND_TYPE_IF };
-            let mut params: CUgraphNodeParams = std::mem::zeroed();
-            params.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
-            params.__bindgen_anon_1.conditional =
-                CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size: 1, phGraph_out: null_mut(), ctx };
-            let mut node = null_mut();
-            call!(cuGraphAddNode(&mut node, graph, first(&tested), tested.len(), &mut params))?;
-            let body = *params.__bindgen_anon_1.conditional.phGraph_out;
-
-            let mut ends = Vec::new();
+            let (node, bodies, testing) = self.add_branching(graph, condition.address, (kind, 1), test, after)?;
+            let (body, mut ends) = (bodies[0], Vec::new());
             for stage in &conditional.body {
                 ends = match stage {
                     Stage::Conditional(inner) => vec![self.add_conditional(body, inner, test, &ends)?],

@@ -6,12 +6,13 @@ use crate::foreign::Loan;
 use crate::garbage::Garbage;
 use crate::pages::Reservations;
 use crate::traffic::Traffic;
+use crate::unlisted::Unlisted;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
 use kernweld_device::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use std::cell::Cell;
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 thread_local! {
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -27,6 +28,8 @@ pub struct Context {
     pub reservations: Reservations,
     /// The records that are owed on the program's own streams.
     pub lent_debts: Arc<Debts>,
+    /// Memory that a borrowed context's graphs allocate.
+    pub unlisted: RwLock<Vec<Weak<Unlisted>>>,
     /// Set if the context is borrowed. The program then has streams that we cannot see.
     pub loan: Option<Loan>,
 }
@@ -52,8 +55,8 @@ impl Context {
     }
 
     fn new(handle: Handle<CUctx_st>, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Arc<Context> {
-        let (garbage, traffic, reservations, lent_debts) = Default::default();
-        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, reservations, lent_debts, loan })
+        let (garbage, traffic, reservations, lent_debts, unlisted) = Default::default();
+        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, reservations, lent_debts, unlisted, loan })
     }
 
     /// Readies this thread for driver calls.

@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::driver::{Handle, call, get};
+use crate::foreign::shelf::Copies;
 use crate::garbage::Object;
 use crate::memory_ops::{copy_params, fill_params, is_linear, is_unpinned};
 use crate::template::{Kind, Node, Template};
@@ -16,6 +17,8 @@ pub struct Graph {
     executable: Handle<CUgraphExec_st>,
     /// One for each command that can be updated.
     nodes: Vec<Node>,
+    /// Its copies of a program's nodes.
+    copies: Option<Copies>,
 }
 
 impl Graph {
@@ -44,14 +47,23 @@ impl Graph {
         let executable = unsafe {
             get!(cuGraphInstantiateWithFlags(template.handle.0, if template.has_priorities { by_node } else { 0 }))?
         };
-        Ok(Graph { template, executable: Handle(executable), nodes })
+        Ok(Graph { template, executable: Handle(executable), nodes, copies: None })
+    }
+
+    pub fn following(mut self, copies: Copies) -> Graph {
+        self.copies = Some(copies);
+        self
     }
 
     /// # Safety
     /// The stream is live, and the memory that the commands touch stays so until they have run.
     pub unsafe fn enqueue(&mut self, stream: CUstream) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(cuGraphLaunch(self.executable.0, stream)) }
+        let (executable, context) = (self.executable.0, self.template.context.handle.0);
+        // SAFETY: the caller's promise, and the copies are this graph's.
+        unsafe {
+            self.copies.iter_mut().try_for_each(|copies| copies.catch_up(executable, context))?;
+            call!(cuGraphLaunch(executable, stream))
+        }
     }
 
     pub fn update(&mut self, command: u32, work: &Work<KernelRef>) -> Result<bool> {
@@ -59,6 +71,8 @@ impl Graph {
             return Ok(false);
         };
         let (executable, context) = (self.executable.0, self.template.context.handle.0);
+        let as_kernel = self.template.context.as_kernel(work);
+        let work = as_kernel.as_ref().unwrap_or(work);
         // SAFETY: the node is the template's and of the kind that each call needs, and the driver copies all parameters.
         let outcome = unsafe {
             match (kind, work) {

@@ -21,6 +21,7 @@ mod queue;
 mod staging;
 mod template;
 mod traffic;
+mod unlisted;
 
 pub use device::target_of;
 

@@ -187,6 +187,7 @@ impl Queue for Stream {
                 Work::Kernel(launch) => {
                     launch::enqueue(launch, EdgeKind::Full, stream).inspect(|()| self.suspect(None))
                 }
+                _ if self.context.enqueue_unlisted(work, stream)? => Ok(()),
                 Work::Copy(copy) => {
                     pieces::of_copy(copy).iter().try_for_each(|piece| memory_ops::enqueue_copy(piece, stream))
                 }

@@ -10,6 +10,7 @@ use crate::{launch, pieces};
 use cudarc::driver::sys::{
     self, CUgraph, CUgraph_st, CUgraphDependencyType, CUgraphEdgeData, CUgraphNode, CUgraphNode_st,
 };
+use indexmap::IndexMap;
 use kernweld_device::{Command, EdgeKind, KernelRef, LaunchAttributes, Result, Transfer, Work};
 use std::collections::HashMap;
 use std::ptr::null;
@@ -21,6 +22,8 @@ const PROGRAMMATIC: CUgraphEdgeData = CUgraphEdgeData {
     type_: CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
     reserved: [0; 5],
 };
+
+type Edges = Vec<(CUgraphNode, EdgeKind)>;
 
 /// A graph that has not been instantiated, and what its nodes name.
 pub struct Template {
@@ -92,55 +95,54 @@ impl Template {
         commands: &[Command<KernelRef>],
         after: &[CUgraphNode],
     ) -> Result<Vec<Node>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.add_around(graph, commands, after, &[]) }
-    }
-
-    /// Like `add_all`, but a command that has a node in `present` is that node, and only gets its edges.
-    ///
-    /// # Safety
-    /// As for `add_all`, and the present nodes are distinct ones of `graph` that have no edges.
-    pub unsafe fn add_around(
-        &mut self,
-        graph: CUgraph,
-        commands: &[Command<KernelRef>],
-        after: &[CUgraphNode],
-        present: &[Option<CUgraphNode>],
-    ) -> Result<Vec<Node>> {
         let mut nodes: Vec<Node> = Vec::with_capacity(commands.len());
-        let (mut edges, mut full, mut overlapped) = (Vec::new(), Vec::new(), Vec::new());
         for command in commands {
-            // The driver refuses an edge given twice. A full one sorts first, and so is the one kept.
-            edges.clear();
-            edges.extend(
-                command.after.iter().map(|edge| (edge.from, edge.kind == EdgeKind::Dependent && self.overlaps)),
-            );
-            edges.sort_unstable();
-            edges.dedup_by_key(|edge| edge.0);
-            for &(from, overlaps) in &edges {
-                if overlaps { &mut overlapped } else { &mut full }.push(nodes[from as usize].handle.0);
-            }
-            let before = if edges.is_empty() { after } else { &full };
-            // SAFETY: the caller's promise, and the rest are distinct nodes added here.
-            let (handle, kind) = unsafe {
-                match present.get(nodes.len()) {
-                    Some(&Some(node)) => {
-                        before
-                            .iter()
-                            .try_for_each(|from| call!(cuGraphAddDependencies_v2(graph, from, &node, null(), 1)))?;
-                        (node, Kind::Pieces)
-                    }
-                    _ => self.add(graph, &command.work, before)?,
-                }
+            let edges = match &command.after[..] {
+                [] => Vec::from_iter(after.iter().map(|&node| (node, EdgeKind::Full))),
+                edges => Vec::from_iter(edges.iter().map(|edge| (nodes[edge.from as usize].handle.0, edge.kind))),
             };
-            for from in overlapped.drain(..) {
-                // SAFETY: both are kernel nodes of the graph, and the driver has this function.
-                unsafe { call!(cuGraphAddDependencies_v2(graph, &from, &handle, &PROGRAMMATIC, 1))? };
-            }
-            full.clear();
+            // SAFETY: the caller's promise, and the rest are nodes added here.
+            let (handle, kind) = unsafe { self.add_after(graph, &command.work, edges)? };
             nodes.push(Node { handle: Handle(handle), kind, enabled: true });
         }
         Ok(nodes)
+    }
+
+    /// The nodes to wait for in full, and those to overlap.
+    fn part(&self, edges: Edges) -> (Vec<CUgraphNode>, Vec<CUgraphNode>) {
+        // The driver refuses an edge given twice.
+        let mut kinds = IndexMap::<_, bool>::with_capacity(edges.len());
+        for (node, kind) in edges {
+            *kinds.entry(node).or_insert(true) &= kind == EdgeKind::Dependent && self.overlaps;
+        }
+        let those = |wanted| kinds.iter().filter(|(_, overlaps)| **overlaps == wanted).map(|(&node, _)| node).collect();
+        (those(false), those(true))
+    }
+
+    /// # Safety
+    /// `graph` is this template or a body within it, and has the edges' nodes. A dependent edge joins two kernels.
+    pub unsafe fn add_after(
+        &mut self,
+        graph: CUgraph,
+        work: &Work<KernelRef>,
+        edges: Edges,
+    ) -> Result<(CUgraphNode, Kind)> {
+        let (full, overlapped) = self.part(edges);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (node, kind) = self.add(graph, work, &full)?;
+            join(graph, &overlapped, node, &PROGRAMMATIC).map(|()| (node, kind))
+        }
+    }
+
+    /// Gives edges to a node of `graph` that has none.
+    ///
+    /// # Safety
+    /// As for `add_after`.
+    pub unsafe fn connect(&self, graph: CUgraph, edges: Edges, node: CUgraphNode) -> Result<()> {
+        let (full, overlapped) = self.part(edges);
+        // SAFETY: the caller's promise.
+        unsafe { join(graph, &full, node, null()).and_then(|()| join(graph, &overlapped, node, &PROGRAMMATIC)) }
     }
 
     /// # Safety
@@ -151,7 +153,11 @@ impl Template {
         work: &Work<KernelRef>,
         after: &[CUgraphNode],
     ) -> Result<(CUgraphNode, Kind)> {
-        let context = self.context.handle.0;
+        let (context, as_kernel) = (self.context.handle.0, self.context.as_kernel(work));
+        if let Some(kernel) = as_kernel {
+            // SAFETY: the caller's promise.
+            return unsafe { self.add(graph, &kernel, after) };
+        }
         // SAFETY: the caller's promise. The driver copies all parameters, and a staging outlives the graph's launches.
         unsafe {
             let copy_after = |copy: &Transfer, after: &[CUgraphNode]| {
@@ -188,6 +194,13 @@ impl Template {
             }
         }
     }
+}
+
+/// # Safety
+/// The nodes are distinct ones of `graph`, and `data` is null or suits them.
+unsafe fn join(graph: CUgraph, from: &[CUgraphNode], to: CUgraphNode, data: *const CUgraphEdgeData) -> Result<()> {
+    // SAFETY: the caller's promise.
+    from.iter().try_for_each(|from| unsafe { call!(cuGraphAddDependencies_v2(graph, from, &to, data, 1)) })
 }
 
 /// The nodes of those `commands` that no other waits for.

@@ -7,7 +7,9 @@
 mod pages;
 
 pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target};
-pub use kernweld_graph::{Dim3, Extent, Fill, FlatGraph, Launch, LaunchAttributes, Pitched, Transfer, Work};
+pub use kernweld_graph::{
+    BranchKind, Branching, Dim3, Extent, Fill, FlatGraph, Launch, LaunchAttributes, Pitched, Transfer, Work,
+};
 pub use pages::{Addresses, Pages, VirtualMemory};
 
 use std::any::Any;
@@ -284,10 +286,11 @@ pub trait Original: Send + Sync {
     /// That runtime's own executable.
     fn whole(&self) -> &Arc<dyn Prebuilt>;
 
-    /// Like [`Device::prebuild`], but an empty command that stands for one opaque node is that very node.
+    /// Like [`Device::prebuild`], but an empty command that stands for one opaque node is that node, as it is at
+    /// each launch. Those that stand for the markers of a [`Branching`] enclose its bodies.
     fn prebuild(&self, commands: Vec<Command<KernelRef>>) -> Result<Arc<dyn Prebuilt>>;
 
-    /// One opaque node by itself.
+    /// One opaque node by itself, unless it is a marker.
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>>;
 }
 

@@ -1,6 +1,6 @@
 //! Keeps track of whether a plan still stands for a graph that is being updated, and for the memory that it names.
 
-use crate::Engine;
+use crate::Memory;
 use crate::node_set::NodeSet;
 use crate::snapshot::Snapshot;
 use kernweld_compiler::{Allocation, Binding, Blame, Code, Command, Lessons, Plan, segments::Item};
@@ -38,13 +38,13 @@ pub struct Follower {
 struct Allocations(Vec<Allocation>);
 
 impl Allocations {
-    fn holding(&mut self, engine: &Engine, bytes: &Range<u64>) -> Option<Allocation> {
+    fn holding(&mut self, memory: &dyn Memory, bytes: &Range<u64>) -> Option<Allocation> {
         let holds = |allocation: &&Allocation| (bytes.start..=allocation.range.end).contains(&bytes.end);
         let below = self.0[..self.0.partition_point(|allocation| allocation.range.start <= bytes.start)].last();
         if let Some(known) = below.filter(holds) {
             return Some(known.clone());
         }
-        let found = engine.memory.around(&[bytes.start]).around(bytes.start).find(holds)?.clone();
+        let found = memory.around(&[bytes.start]).around(bytes.start).find(holds)?.clone();
         // A pool may have grown over what was known of it.
         self.0.retain(|known| known.range.end <= found.range.start || found.range.end <= known.range.start);
         self.0.insert(self.0.partition_point(|known| known.range.start < found.range.start), found.clone());
@@ -56,7 +56,7 @@ impl Compiled {
     /// Adds to `lessons` what has changed in `state`.
     pub fn teach(&self, lessons: &mut Lessons, state: &Snapshot, blame: Blame) {
         let mut allocations = Allocations::default();
-        let locate = &mut |bytes: &Range<u64>| allocations.holding(&state.engine, bytes);
+        let locate = &mut |bytes: &Range<u64>| allocations.holding(&*state.allocations, bytes);
         lessons.learn(&self.plan, [&self.graph, &state.graph], locate, blame);
     }
 }
@@ -108,7 +108,7 @@ impl Follower {
             binding.note(&plan.guards, node, &graph.nodes[node as usize], &state.graph.nodes[node as usize]);
         }
         self.untold.clear();
-        let locate = &mut |bytes: &Range<u64>| self.allocations.holding(engine, bytes);
+        let locate = &mut |bytes: &Range<u64>| self.allocations.holding(&*state.allocations, bytes);
         self.holds = !self.has_aliases && binding.settle(&plan.guards, locate, write);
         if self.holds && binding.take_have_bytes_moved() {
             self.exposure = binding.exposure(plan);

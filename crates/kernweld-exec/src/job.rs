@@ -188,6 +188,7 @@ impl Compile {
         let ((memory, generation), sources) = (state.memory(), state.sources());
         let options = Options {
             lessons: self.legacy.lessons.lock().clone(),
+            branchings: state.branchings.values().cloned().collect(),
             computations: state.library_calls.keys().copied().collect(),
             ..Options::new(engine.settings.level, engine.target().clone())
         };

@@ -7,14 +7,17 @@
 //! A graph that another runtime has instantiated is no different, except that its `Original` is the plain plan, and
 //! builds the others around the nodes that only it can run.
 
+mod allocated;
 mod arena;
 mod background;
 mod built;
 mod cache;
 mod candidate;
+mod control;
 mod draft;
 mod engine;
 mod executable;
+mod extras;
 mod fingerprint;
 mod flow;
 mod follower;
@@ -42,8 +45,10 @@ mod verify;
 mod version;
 
 pub use background::{is_worker, unless_exiting, without_workers};
+pub use control::{Branchings, CONDITION_WORDS, Controls, SETTING_FUNCTION, Setter};
 pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
-pub use executable::{Executable, Status};
+pub use executable::{Executable, ForeignGraph, Status};
+pub use extras::{Extras, Made};
 pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
 pub use kernweld_compiler::segments::Blocks;

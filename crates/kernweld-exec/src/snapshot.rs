@@ -2,7 +2,7 @@
 
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
-use crate::{Engine, KernelSummary, LibraryCalls, LoadedKernel};
+use crate::{Branchings, Engine, KernelSummary, LibraryCalls, LoadedKernel, Memory};
 use kernweld_compiler::segments::Blocks;
 use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
@@ -33,6 +33,11 @@ pub struct Snapshot {
     /// Set if another runtime has instantiated the graph.
     pub original: Option<Arc<dyn Original>>,
     pub library_calls: Arc<LibraryCalls>,
+    pub branchings: Arc<Branchings>,
+    /// The address of their words.
+    pub words: Option<u64>,
+    /// The engine's allocations, and any that the graph makes.
+    pub allocations: Arc<dyn Memory>,
 }
 
 /// The aligned 8-byte words of a kernel's arguments. A pointer anywhere else stays unidentified, which is always safe.
@@ -73,6 +78,9 @@ impl Snapshot {
             opaque_blocks: Arc::default(),
             original: None,
             library_calls: Arc::default(),
+            branchings: Arc::default(),
+            words: None,
+            allocations: engine.memory.clone(),
         }
     }
 
@@ -106,7 +114,10 @@ impl Snapshot {
 
     /// The trace that the next launch goes into. A body is one span of the graph that holds it.
     pub fn trace(&self) -> Option<&crate::inspect::Trace> {
-        self.engine.trace.as_deref().filter(|trace| self.flow.is_none() && trace.has_room())
+        self.engine
+            .trace
+            .as_deref()
+            .filter(|trace| self.flow.is_none() && self.branchings.is_empty() && trace.has_room())
     }
 
     pub fn is_caller(&self, node: u32) -> bool {
@@ -160,7 +171,7 @@ impl Snapshot {
 
         // Read first, so that a change made meanwhile is noticed at the next launch.
         let generation = self.engine.memory.generation();
-        let live = self.engine.memory.around(&pointers);
+        let live = self.allocations.around(&pointers);
         let named: BTreeMap<u64, &Allocation> =
             pointers.iter().flat_map(|&pointer| live.around(pointer)).map(|found| (found.range.start, found)).collect();
         // The compiler is shown only what the graph names, so that a plan does not depend on the rest.

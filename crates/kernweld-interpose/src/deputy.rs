@@ -2,55 +2,98 @@
 //!
 //! The program's own always exists and takes every call but the launch, so handles and error codes stay the driver's.
 
-use crate::import::import;
+use crate::helpers::Helpers;
+use crate::import::{Imported, Own, import};
+use crate::lease::StreamKey;
 use crate::left_alone;
-use crate::modules::MODULES;
+use crate::program::{Description, by_module};
 use crate::repeats::Repeats;
 use crate::report::Record;
 use crate::session::Session;
-use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags, CUresult, CUstream};
-use kernweld_cuda::foreign::{Gpu, OwnedGraph, PER_THREAD_STREAM, Stream, captures};
+use cudarc::driver::sys::{CUresult, CUstream};
+use kernweld_cuda::foreign::{Gpu, PER_THREAD_STREAM, Stream, captures};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Queue, Result};
 use kernweld_exec::{Admission, Executable};
+use std::ops::Range;
 use std::sync::Arc;
-use std::thread::ThreadId;
 
 pub struct Deputy {
     gpu: Arc<Gpu>,
     executable: Executable,
+    imported: Imported,
     latest: Option<Lent>,
     record: Record,
+    has_stopped: bool,
 }
 
 /// The stream of a launch.
 struct Lent {
-    /// Its handle, and its thread if each has its own.
-    key: (usize, Option<ThreadId>),
+    key: StreamKey,
     stream: Arc<Stream>,
     queue: Arc<dyn Queue>,
     /// Whether a plan has settled on it.
     has_settled: bool,
 }
 
+pub fn key_of(stream: CUstream) -> StreamKey {
+    (stream.addr(), (stream.addr() == PER_THREAD_STREAM).then(|| std::thread::current().id()))
+}
+
 impl Deputy {
     /// # Safety
-    /// The session's context is current, `graph` is a clone of what `handle` was made from, and that is live.
-    pub unsafe fn new(session: &Session, handle: CUgraphExec, graph: OwnedGraph, record: &Record) -> Result<Deputy> {
-        let mut flags = 0;
+    /// As for [`import`], and it is launched only while the program launches its own executable.
+    pub unsafe fn new(
+        session: &Session,
+        description: &Description,
+        own: Own,
+        helpers: Option<Helpers>,
+        record: &Record,
+    ) -> Result<Deputy> {
         // SAFETY: the caller's promise.
-        unsafe { call!(cuGraphExecGetFlags(handle, &mut flags))? };
-        let has = |flag: Flags| flags & u64::from(flag.0) != 0;
-        if has(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) {
-            return Err(left_alone("it may be launched from the GPU"));
-        }
-        let has_priorities = has(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
-        // SAFETY: the caller's promise, and a deputy is launched only while the program launches `handle`.
-        let imported =
-            unsafe { import(session, graph, handle, has_priorities, &mut |function| MODULES.lock().find(function))? };
+        let (imported, graph) = unsafe { import(session, description, own, helpers, &mut by_module())? };
         record.set_nodes(&imported.nodes);
-        let executable = imported.instantiate(session)?;
-        Ok(Deputy { gpu: session.gpu.clone(), executable, latest: None, record: record.clone() })
+        let executable = imported.instantiate(session, graph, description)?;
+        let (gpu, record) = (session.gpu.clone(), record.clone());
+        Ok(Deputy { gpu, executable, imported, latest: None, record, has_stopped: false })
+    }
+
+    /// Passes on what these nodes now do. After an error it must be stopped.
+    ///
+    /// # Safety
+    /// The program's executable has just been updated so.
+    pub unsafe fn follow(&mut self, description: &Description, nodes: Range<u32>) -> Result<()> {
+        nodes.into_iter().try_for_each(|index| {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.imported.follow(&mut self.executable, index, &description.nodes[index as usize], &mut by_module())
+            }
+        })
+    }
+
+    /// The memory that its graph allocates.
+    pub fn allocated(&self) -> Arc<[Range<u64>]> {
+        self.imported.allocated.clone()
+    }
+
+    /// Whether that memory is there, for a plan to use.
+    #[inline]
+    pub fn set_leased(&mut self, is_leased: bool) {
+        self.executable.allow_plans(is_leased);
+    }
+
+    /// Whether no launch of ours is in flight.
+    pub fn is_idle(&mut self) -> bool {
+        self.executable.is_idle()
+    }
+
+    pub fn finish_launches(&mut self) {
+        // If the context is lost, nothing runs.
+        let _ = self.executable.finish_launches();
+    }
+
+    pub fn keep_during_launches(&mut self, kept: impl Send + 'static) {
+        self.executable.keep_during_launches(kept);
     }
 
     /// The launch's status, or `None` if nothing was launched, and the program's own executable must be from now on.
@@ -82,7 +125,7 @@ impl Deputy {
     /// # Safety
     /// It is live.
     unsafe fn lend(&mut self, stream: CUstream) -> Result<()> {
-        let key = (stream.addr(), (stream.addr() == PER_THREAD_STREAM).then(|| std::thread::current().id()));
+        let key = key_of(stream);
         let is_new = self.latest.as_ref().is_none_or(|latest| latest.key != key);
         let mut context = self.gpu.context();
         // SAFETY: the caller's promise.
@@ -115,7 +158,16 @@ impl Deputy {
     }
 
     pub fn stop(&mut self, why: &str) {
+        self.has_stopped = true;
         self.executable.stop_fusing(why);
+    }
+
+    pub fn has_dropped_kernels(&self) -> bool {
+        self.imported.has_dropped_kernels
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.has_stopped
     }
 
     pub fn is_at_rest(&self) -> bool {

@@ -20,6 +20,7 @@ const MOST_PARAMETER_BYTES: usize = 32_764;
 
 /// A kernel node's code.
 pub struct Function {
+    /// A node that launched it when it was read, or null.
     pub node: CUgraphNode,
     pub handle: CUfunction,
     /// Its handle in a library, or null.
@@ -31,6 +32,11 @@ pub struct Function {
     pub binary: u32,
     pub sm: u32,
 }
+
+// SAFETY: its pointers are handles, which any thread may give to the driver.
+unsafe impl Send for Function {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Function {}
 
 /// Gives the image that a function was loaded from, or why that is not certain.
 pub type Finder<'a> = dyn FnMut(&Function) -> std::result::Result<Arc<Image>, String> + 'a;

@@ -1,36 +1,39 @@
-//! Reads a graph back from the driver as a flat graph, in which whatever is not understood is opaque.
+//! Makes an executable of a graph's description, in which whatever is not understood is opaque, and keeps it up to date.
 
 use crate::function::Finder;
-use crate::listing::{Listed, MOST_NESTING, nodes_in_order};
-use crate::node::Reader;
+use crate::helpers::Helpers;
+use crate::node::{Item, Kept, Reader};
+use crate::program::{Description, Node, What, params};
 use crate::session::Session;
-use crate::{left_alone, library};
-use cudarc::driver::sys::{self, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeType::*};
-use kernweld_cuda::call;
-use kernweld_cuda::driver::Handle;
-use kernweld_cuda::foreign::{Layout, OriginalGraph, OwnedGraph};
-use kernweld_device::{Device, Result, Work};
-use kernweld_exec::{Executable, LibraryCalls, LoadedKernel, NodeLabel, demangled, pointers};
-use kernweld_graph::{FlatGraph, FlatNode, KernelId};
+use crate::{lease, left_alone};
+use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags};
+use kernweld_cuda::foreign::{Control, Layout, NodeParams, OriginalGraph};
+use kernweld_device::{Result, Work};
+use kernweld_exec::{CONDITION_WORDS, Controls, Executable, ForeignGraph, LibraryCalls, NodeLabel, demangled, words};
+use kernweld_graph::{FlatGraph, FlatNode};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::ptr::null_mut;
+use std::ops::Range;
 use std::sync::Arc;
 
+/// A graph that has been read, but for its executable.
 pub struct Imported {
-    flat: FlatGraph,
-    kernels: BTreeMap<KernelId, LoadedKernel>,
-    library_calls: LibraryCalls,
+    reader: Reader,
     pub original: Arc<OriginalGraph>,
     pub nodes: Arc<Nodes>,
+    /// The memory that it allocates, sorted and disjoint.
+    pub allocated: Arc<[Range<u64>]>,
+    /// An update has taken some kernel from a node.
+    pub has_dropped_kernels: bool,
 }
 
 /// What each flat node is, for people.
 #[derive(Default)]
 pub struct Nodes {
-    /// A kernel's name or another node's kind. An empty node has none.
+    /// A kernel's name or another node's kind. One that does no work has none.
     pub titles: Vec<Option<Arc<str>>>,
-    /// Why each opaque node is so.
-    pub kept: BTreeMap<u32, String>,
+    /// Why each opaque node is so, the markers of conditional nodes aside.
+    pub kept: BTreeMap<u32, Kept>,
 }
 
 impl Nodes {
@@ -40,190 +43,190 @@ impl Nodes {
     }
 }
 
-/// A graph's nodes, in a topological order.
-type Listing = Vec<Entry>;
-
-struct Entry {
-    node: CUgraphNode,
-    item: Item,
-    /// The earlier nodes that it waits for.
-    after: Vec<usize>,
-    /// Whether it waits for just one, as a dependent launch.
-    overlaps: bool,
+/// The program's own executable.
+#[derive(Clone, Copy)]
+pub struct Own {
+    /// Null if ours is never launched.
+    pub handle: CUgraphExec,
+    pub flags: u64,
 }
 
-enum Item {
-    Work(Work),
-    Child(Listing),
-    Kept(Kept),
-}
-
-struct Kept {
-    is_kernel: bool,
-    why: String,
-    /// The words with which it names memory, if it is one of a library's computations.
-    library_call: Option<Vec<u64>>,
-}
-
-/// A child is kept whole if any of its nodes is.
-fn child(listing: Listing) -> Item {
-    let kept = listing.iter().find_map(|entry| if let Item::Kept(kept) = &entry.item { Some(kept) } else { None });
-    let Some(kept) = kept else { return Item::Child(listing) };
-    let words = |entry: &Entry| match &entry.item {
-        Item::Kept(kept) => kept.library_call.clone(),
-        Item::Work(Work::Kernel(_)) | Item::Child(_) => None,
-        Item::Work(work) => Some(pointers(work)),
-    };
-    let library_call = listing.iter().map(words).collect::<Option<Vec<_>>>().map(|words| words.concat());
-    Item::Kept(Kept { why: format!("a child graph that holds {}", kept.why), library_call, is_kernel: false })
-}
-
-struct Lister<'a, 'f> {
-    reader: Reader<'a, 'f>,
-    nodes: usize,
-    sm: u32,
-}
-
-impl Lister<'_, '_> {
-    /// # Safety
-    /// The graph is live, and no other thread uses it.
-    unsafe fn list(&mut self, graph: CUgraph, depth: usize) -> Result<Listing> {
-        let mut listing = Listing::new();
-        // SAFETY: the caller's promise.
-        for Listed { node, kind, after } in unsafe { nodes_in_order(graph, &mut self.nodes)? } {
-            // A dependent launch may always wait in full, but a kernel that waits only for another to start may not.
-            if after.iter().any(|&(_, port)| port > sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC) {
-                return Err(left_alone("one of its kernels waits only for another to start"));
-            }
-            // SAFETY: it is a node of the graph.
-            let item = unsafe { self.item(node, kind, depth)? };
-            let overlaps = matches!(after[..], [(_, sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC)]);
-            listing.push(Entry { node, item, after: after.into_iter().map(|(before, _)| before).collect(), overlaps });
-        }
-        Ok(listing)
-    }
-
-    /// # Safety
-    /// The node is live.
-    unsafe fn item(&mut self, node: CUgraphNode, kind: u32, depth: usize) -> Result<Item> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let is = |known: sys::CUgraphNodeType| kind == known as u32;
-            let work = if is(CU_GRAPH_NODE_TYPE_KERNEL) {
-                self.reader.kernel(node)
-            } else if is(CU_GRAPH_NODE_TYPE_MEMCPY) {
-                self.reader.copy(node)
-            } else if is(CU_GRAPH_NODE_TYPE_MEMSET) {
-                self.reader.fill(node)
-            } else if is(CU_GRAPH_NODE_TYPE_EMPTY) {
-                Ok(Work::Empty)
-            } else if is(CU_GRAPH_NODE_TYPE_GRAPH) && depth < MOST_NESTING {
-                let mut graph = null_mut();
-                call!(cuGraphChildGraphNodeGetGraph(node, &mut graph))?;
-                return self.list(graph, depth + 1).map(child);
-            } else {
-                Err(left_alone("a host, event or other node that runs no code of the program's on the GPU"))
-            };
-            let keep = |why: String| {
-                let call = is(CU_GRAPH_NODE_TYPE_KERNEL).then(|| library::computation(node, &why, self.sm));
-                Item::Kept(Kept { why, library_call: call.flatten(), is_kernel: is(CU_GRAPH_NODE_TYPE_KERNEL) })
-            };
-            Ok(work.map_or_else(|why| keep(why.to_string()), Item::Work))
-        }
+impl Own {
+    pub fn has(self, flag: Flags) -> bool {
+        self.flags & u64::from(flag.0) != 0
     }
 }
 
 /// # Safety
-/// The session's context is current, and `find` gives only the image that a function was loaded from. `executable` does
-/// what the graph does and is live whenever the result is launched, or else is null and that is never launched.
+/// The session's context is current, the description's functions are live, and `find` gives only the image that one was
+/// loaded from. The program's executable does what the description says, and is live whenever ours is launched.
 pub unsafe fn import(
     session: &Session,
-    graph: OwnedGraph,
-    executable: CUgraphExec,
-    has_priorities: bool,
+    description: &Description,
+    own: Own,
+    helpers: Option<Helpers>,
     find: &mut Finder,
-) -> Result<Imported> {
-    let sm = session.gpu.info().target.sm.unwrap_or(0);
-    let mut lister = Lister { reader: Reader::new(session, has_priorities, find), nodes: 0, sm };
-    // SAFETY: the graph is ours alone.
-    let listing = unsafe { lister.list(graph.0.0, 0)? };
-
-    let (mut flat, kernels) = (FlatGraph::default(), lister.reader.kernels);
-    let indices = expand(&listing, None, &mut flat);
-    let (mut layout, mut kept) = (Layout { has_priorities, ..Layout::default() }, BTreeMap::new());
-    let mut library_calls = LibraryCalls::new();
-    for (Entry { node, item, after, overlaps }, &index) in listing.iter().zip(&indices) {
-        layout.all.push(Handle(*node));
-        if !matches!(item, Item::Child(_)) {
-            layout.by_index.insert(index, Handle(*node));
-        }
-        if let Item::Kept(Kept { why, library_call, is_kernel }) = item {
-            layout.kernels.extend(is_kernel.then_some(index));
-            layout.opaque.insert(index);
-            kept.insert(index, why.clone());
-            library_calls.extend(library_call.clone().map(|words| (index, words)));
-        }
-        if *overlaps {
-            layout.overlaps.insert(index, indices[after[0]]);
-        }
+) -> Result<(Imported, ForeignGraph)> {
+    // A dependent launch may always wait in full, but a kernel that waits only for another to start may not.
+    if description.has_start_edges {
+        return Err(left_alone("one of its kernels waits only for another to start"));
     }
-    let nodes = Arc::new(Nodes { titles: titles(&flat, &kernels), kept });
-    // SAFETY: the caller's promise, and the layout was read from the graph.
-    let original = Arc::new(unsafe { OriginalGraph::new(&session.gpu, graph, layout, executable) });
-    Ok(Imported { flat, kernels, library_calls, original, nodes })
+    let allocated = lease::allocated(description, own.has(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH))?;
+    let branches = description.nodes.iter().any(|node| matches!(node.what, What::Control(_)));
+    let code = helpers.as_ref().map(|helpers| (helpers.test.clone(), helpers.transfer.clone()));
+    let needs_code = branches || !allocated.is_empty();
+    if needs_code && code.is_none() {
+        return Err(left_alone("it has conditional or allocation nodes, which only `kernweld run` can follow"));
+    }
+    let condition_words = branches.then(|| session.gpu.words(CONDITION_WORDS)).transpose()?;
+    let words_address = condition_words.as_ref().map(|words| words.address);
+
+    let has_priorities = own.has(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY);
+    let mut reader = Reader::new(session, has_priorities, helpers.zip(words_address), &allocated);
+    let mut controls = Controls::new(words_address.unwrap_or(0));
+    let (graph, kept) = flatten(description, &mut reader, &mut controls, find)?;
+    let branchings = controls.finish()?;
+
+    let mut layout = Layout { has_priorities, ..layout_of(description, &graph) };
+    if let Some((test, transfer)) = code {
+        layout.control = condition_words.map(|words| Control { branchings: branchings.clone(), test, words });
+        layout.allocated = (!allocated.is_empty()).then(|| session.gpu.unlisted(allocated.clone(), transfer));
+    }
+    // SAFETY: the caller's promise.
+    let original = Arc::new(unsafe { OriginalGraph::new(&session.gpu, layout, own.handle) });
+    let mut library_calls = LibraryCalls::new();
+    for (&index, Kept { is_computation, .. }) in &kept {
+        let What::Params(params) = &description.nodes[index as usize].what else { unreachable!("it has been read") };
+        // SAFETY: the program keeps alive what its executable names.
+        unsafe { original.keep(index, params, true) };
+        library_calls.extend(is_computation.then(|| (index, words_of(params))));
+    }
+    let nodes = Arc::new(Nodes { titles: titles(description), kept });
+    let (kernels, control) = (reader.kernels.clone(), words_address.map(|words| (branchings, words)));
+    let imported = Imported {
+        reader,
+        original: original.clone(),
+        nodes,
+        allocated: allocated.as_slice().into(),
+        has_dropped_kernels: false,
+    };
+    Ok((imported, ForeignGraph { graph, kernels, original, library_calls, control, allocated }))
 }
 
-fn titles(flat: &FlatGraph, kernels: &BTreeMap<KernelId, LoadedKernel>) -> Vec<Option<Arc<str>>> {
-    let name = |kernel: &LoadedKernel| Arc::<str>::from(demangled(&format!("{:?}", kernel.code)));
-    let names: BTreeMap<_, _> = kernels.iter().map(|(id, kernel)| (id, name(kernel))).collect();
-    let [copy, fill, other] = ["copy", "fill", "CUDA's own node"].map(Arc::<str>::from);
-    let title = |node: &FlatNode| match node {
-        FlatNode::Work(Work::Kernel(launch)) => Some(names[&launch.kernel].clone()),
-        FlatNode::Work(Work::Copy(_)) => Some(copy.clone()),
-        FlatNode::Work(Work::Fill(_)) => Some(fill.clone()),
-        FlatNode::Work(Work::Empty) => None,
-        FlatNode::Opaque => Some(other.clone()),
-    };
-    flat.nodes.iter().map(title).collect()
-}
-
-/// Appends a listing whose roots wait for `entry`, and returns the flat node that ends each item.
-fn expand(listing: &Listing, entry: Option<u32>, flat: &mut FlatGraph) -> Vec<u32> {
-    let join = |flat: &mut FlatGraph, nodes: Vec<u32>| match nodes[..] {
-        [only] => only,
-        _ => flat.push(FlatNode::Work(Work::Empty), nodes),
-    };
-    let mut ends: Vec<u32> = Vec::with_capacity(listing.len());
-    for Entry { item, after, .. } in listing {
-        let mut after: Vec<u32> =
-            after.iter().map(|&before| ends[before]).chain(entry.filter(|_| after.is_empty())).collect();
+/// With the nodes that are kept as they are.
+fn flatten(
+    description: &Description,
+    reader: &mut Reader,
+    controls: &mut Controls,
+    find: &mut Finder,
+) -> Result<(FlatGraph, BTreeMap<u32, Kept>)> {
+    let (mut graph, mut kept) = (FlatGraph::default(), BTreeMap::new());
+    for (index, node) in (0..).zip(&description.nodes) {
+        let flat = match &node.what {
+            What::Params(params) if node.is_enabled => match reader.item(params, node.function.as_deref(), find)? {
+                Item::Work(work) => FlatNode::Work(work),
+                Item::Kept(why) => {
+                    kept.insert(index, why);
+                    FlatNode::Opaque
+                }
+            },
+            // An allocation's memory is there throughout, and the order of those who use it is kept like any other.
+            What::Params(_) | What::Empty | What::Allocate(_) | What::Free(_) => FlatNode::Work(Work::Empty),
+            What::Control(control) => controls.add(index, *control)?,
+            What::Unreadable(kind, why) => {
+                return Err(left_alone(format!("it has a node of the kind \"{kind}\": {why}")));
+            }
+        };
+        let mut after = node.after.clone();
         after.sort_unstable();
         after.dedup();
-        ends.push(match item {
-            Item::Work(work) => flat.push(FlatNode::Work(work.clone()), after),
-            Item::Kept(_) => flat.push(FlatNode::Opaque, after),
-            Item::Child(child) if child.is_empty() => flat.push(FlatNode::Work(Work::Empty), after),
-            Item::Child(child) => {
-                let entry = (!after.is_empty()).then(|| join(flat, after));
-                let mut leaves = Vec::from_iter(expand(child, entry, flat).into_iter().map(Some));
-                child.iter().flat_map(|listed| &listed.after).for_each(|&before| leaves[before] = None);
-                join(flat, leaves.into_iter().flatten().collect())
-            }
-        });
+        graph.push(flat, after);
     }
-    ends
+    Ok((graph, kept))
+}
+
+fn layout_of(description: &Description, graph: &FlatGraph) -> Layout {
+    let mut layout = Layout::default();
+    for (index, node) in (0..).zip(&description.nodes) {
+        layout.overlaps.extend(node.overlaps.then(|| (index, node.after[0])));
+        if let What::Params(NodeParams::Kernel(kernel)) = &node.what
+            && graph.nodes[index as usize] != FlatNode::Opaque
+            && kernel.attributes != Default::default()
+        {
+            layout.attributes.insert(index, kernel.attributes.clone());
+        }
+    }
+    layout
+}
+
+fn words_of(params: &NodeParams) -> Vec<u64> {
+    if let NodeParams::Kernel(kernel) = params { words(&kernel.arguments).collect() } else { Vec::new() }
+}
+
+fn titles(description: &Description) -> Vec<Option<Arc<str>>> {
+    let mut names = FxHashMap::<&str, Arc<str>>::default();
+    let titles = description.nodes.iter().map(|node| {
+        let What::Params(params) = &node.what else { return None };
+        let name = node.function.as_ref().map_or(params::title(params), |function| &function.name);
+        node.is_enabled.then(|| names.entry(name).or_insert_with(|| demangled(name).into()).clone())
+    });
+    titles.collect()
 }
 
 impl Imported {
-    pub fn instantiate(self, session: &Session) -> Result<Executable> {
-        let Imported { flat, kernels, library_calls, original, nodes } = self;
+    pub fn instantiate(&self, session: &Session, graph: ForeignGraph, description: &Description) -> Result<Executable> {
+        let nodes = self.nodes.clone();
         if nodes.count() < nodes.kept.len() + 2 {
             return Err(left_alone("nothing in it can be fused"));
         }
+        let control =
+            |(index, node): (u32, &Node)| if let What::Control(it) = node.what { Some((index, it)) } else { None };
+        let controls = BTreeMap::from_iter((0..).zip(&description.nodes).filter_map(control));
         let labeller = move |node: u32| {
-            let kind = nodes.titles[node as usize].as_deref().unwrap_or_default().into();
-            Some(NodeLabel { path: vec![node], label: None, kind })
+            let title = nodes.titles[node as usize].as_deref().or(controls.get(&node).map(|control| control.title()));
+            Some(NodeLabel { path: vec![node], label: None, kind: title.unwrap_or_default().into() })
         };
-        Executable::foreign(&session.engine, flat, kernels, Arc::new(labeller), original, library_calls)
+        Executable::foreign(&session.engine, graph, Arc::new(labeller))
+    }
+
+    fn set_work(&mut self, executable: &mut Executable, index: u32, work: Work) {
+        let kernel_of = |work: &Work| if let Work::Kernel(launch) = work { Some(launch.kernel) } else { None };
+        if let FlatNode::Work(old) = &executable.graph().nodes[index as usize] {
+            self.has_dropped_kernels |= kernel_of(old).is_some_and(|old| Some(old) != kernel_of(&work));
+        }
+        if let Some(kernel) = kernel_of(&work).filter(|&kernel| !executable.has_kernel(kernel)) {
+            executable.add_kernel(kernel, self.reader.kernels[&kernel].clone());
+        }
+        executable.set_work(index, work);
+    }
+
+    /// Passes on what a node now does. After an error the executable must run no plan, and the graph may be read anew.
+    ///
+    /// # Safety
+    /// As for [`import`].
+    pub unsafe fn follow(
+        &mut self,
+        executable: &mut Executable,
+        index: u32,
+        node: &Node,
+        find: &mut Finder,
+    ) -> Result<()> {
+        let What::Params(params) = &node.what else { return Ok(()) };
+        let item = node.is_enabled.then(|| self.reader.item(params, node.function.as_deref(), find)).transpose()?;
+        match (self.nodes.kept.get(&index), item) {
+            (None, None) => self.set_work(executable, index, Work::Empty),
+            (None, Some(Item::Work(work))) => self.set_work(executable, index, work),
+            // SAFETY: the caller's promise.
+            (Some(_), None) => unsafe { self.original.keep(index, params, false) },
+            (Some(old), Some(Item::Kept(new))) if old.is_computation == new.is_computation => {
+                // SAFETY: the caller's promise.
+                unsafe { self.original.keep(index, params, true) };
+                if new.is_computation {
+                    executable.set_library_call(index, words_of(params));
+                }
+            }
+            _ => return Err(left_alone("an update changed which of its nodes can be fused")),
+        }
+        Ok(())
     }
 }

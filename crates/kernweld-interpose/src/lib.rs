@@ -1,22 +1,25 @@
 //! Internal to kernweld, with no stable API: compiles other programs' CUDA graphs.
 //!
-//! A graph is read back from the driver (`import`), with each kernel's PTX found where its module came from (`image`),
-//! and becomes one of `kernweld-exec`'s executables. [`compile_graph`] takes that one's first plan. Under `kernweld run`,
+//! A graph is read back from the driver (`program`), with each kernel's code found where its module came from (`image`),
+//! and becomes one of `kernweld-exec`'s executables (`import`). [`compile_graph`] takes that one's first plan. Under `kernweld run`,
 //! the driver's entry points lead to `hooks`, which launch it in place of the program's own (`deputy`).
 
 mod deputy;
+mod followed;
 mod function;
+mod helpers;
 mod hooks;
 mod image;
 mod import;
+mod lease;
 mod library;
-mod listing;
+mod mappings;
 mod memory;
 mod modules;
 mod node;
 mod objects;
 mod origin;
-mod params;
+mod program;
 mod record;
 mod repeats;
 mod report;
@@ -29,9 +32,11 @@ pub use objects::Objects;
 pub use report::REPORT_VARIABLE;
 
 use cudarc::driver::sys::CUgraph;
-use kernweld_cuda::foreign::{OwnedGraph, Visit};
-use kernweld_device::{Error, Result};
+use import::Own;
+use kernweld_cuda::foreign::Visit;
+use kernweld_device::{Device, Error, Result};
 use kernweld_exec::{Executable, Settings};
+use program::{Description, Functions};
 use session::Session;
 
 /// Why something is left as it is.
@@ -46,13 +51,15 @@ fn left_alone(why: impl Into<String>) -> Error {
 /// was loaded from.
 pub unsafe fn compile_graph(graph: CUgraph, settings: Settings, find: &mut Finder) -> Result<CUgraph> {
     let (_visit, session) = (Visit::begin(), Session::current(Settings { wait: true, ..settings })?);
+    let (sm, own) = (session.gpu.info().target.sm.unwrap_or(0), Own { handle: std::ptr::null_mut(), flags: 0 });
     // SAFETY: the caller's promise, and nothing is launched.
-    let imported =
-        unsafe { import::import(&session, OwnedGraph::clone_of(graph)?, std::ptr::null_mut(), false, find)? };
-    let (original, nodes) = (imported.original.clone(), imported.nodes.clone());
-    let mut executable = imported.instantiate(&session);
-    let summary = executable.as_mut().map(Executable::summary).unwrap_or_default();
-    report::reasons(&nodes, &summary).iter().for_each(|why| tracing::info!("{why}"));
-    let (commands, tables) = executable?.export()?;
-    original.export(commands, tables)
+    unsafe {
+        let description = Description::of(graph, sm, &mut Functions::default(), find)?;
+        let (imported, foreign) = import::import(&session, &description, own, None, find)?;
+        let mut executable = imported.instantiate(&session, foreign, &description);
+        let summary = executable.as_mut().map(Executable::summary).unwrap_or_default();
+        report::reasons(&imported.nodes, &summary).iter().for_each(|why| tracing::info!("{why}"));
+        let (commands, tables) = executable?.export()?;
+        imported.original.export(graph, commands, tables)
+    }
 }

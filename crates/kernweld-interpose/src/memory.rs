@@ -1,8 +1,9 @@
 //! The program's allocations, as the driver knows them.
 //!
-//! A pool allocator's whole block counts as one allocation, which is coarser than its tensors and so is safe. Memory
-//! that the program maps itself may be mapped twice, and stays unidentified.
+//! A pool allocator's whole block counts as one allocation, which is coarser than its tensors and so is safe. So does a run
+//! of the program's own mappings. Memory that may be mapped twice stays unidentified.
 
+use crate::mappings::MAPPINGS;
 use crate::record::ProgramMemory;
 use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute::*};
 use kernweld_compiler::{Allocation, MemoryMap};
@@ -67,6 +68,8 @@ impl DriverMemory {
     pub fn place(&self, address: u64) -> Place {
         if address < LOWEST_ADDRESS {
             return Place::Unknown;
+        } else if let Some(range) = MAPPINGS.lock().pool(address, self.device) {
+            return Place::Allocation(Allocation { range, host_visible: false });
         }
         let mut attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
@@ -143,6 +146,7 @@ impl Memory for DriverMemory {
                 map.insert(allocation);
             }
         }
+        map.is_mapped_once = MAPPINGS.lock().is_mapped_once();
         map
     }
 }

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// A call of the driver's that this file must hear of.
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +109,13 @@ pub struct Modules {
 
 pub static MODULES: Mutex<Modules> = Mutex::new(Modules { images: BTreeMap::new(), kernels: BTreeMap::new() });
 
+static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+/// How often code has been unloaded.
+pub fn unloads() -> u64 {
+    UNLOADS.load(SeqCst)
+}
+
 impl Modules {
     fn module_of_library(&mut self, module: usize, library: usize) {
         match self.images.get(&library).cloned() {
@@ -121,6 +129,7 @@ impl Modules {
     }
 
     pub fn unloaded(&mut self, handle: usize) {
+        UNLOADS.fetch_add(1, SeqCst);
         if let Some(image) = self.images.remove(&handle) {
             *image.is_unloaded.write() = true;
             self.images.retain(|_, other| !Arc::ptr_eq(other, &image));

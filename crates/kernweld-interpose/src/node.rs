@@ -1,117 +1,212 @@
-//! Turns a kernel, copy or fill node into work that the compiler may have, or says why it must stay as it is.
+//! Turns a node into work that the compiler may have, or says why it must stay as it is.
 
 use crate::function::{Finder, Function};
-use crate::left_alone;
-use crate::memory::{DriverMemory, Place};
-use crate::params::{self, KernelNode};
+use crate::helpers::Helpers;
+use crate::memory::Place;
+use crate::modules::unloads;
+use crate::program::params;
 use crate::report::shortened;
 use crate::session::Session;
-use cudarc::driver::sys::{CUfunction, CUgraphNode};
-use kernweld_device::{Device, Launch, LaunchAttributes, Result, Work};
-use kernweld_exec::{LoadedKernel, demangled, words};
+use crate::{left_alone, library};
+use cudarc::driver::sys::CUlaunchAttributeID::*;
+use kernweld_cuda::foreign::{KernelParams, NodeParams};
+use kernweld_device::{Launch, LaunchAttributes, Result, Work};
+use kernweld_exec::{LoadedKernel, Memory, demangled, pointers, words};
 use kernweld_graph::KernelId;
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A kernel with code, and where its parameters lie.
-type Known = (KernelId, Arc<[Range<usize>]>);
+/// How many answers about addresses are remembered.
+const MOST_REMEMBERED: usize = 4096;
 
-pub struct Reader<'a, 'f> {
-    session: &'a Session,
-    find: &'a mut Finder<'f>,
+pub const NOT_OUR_MEMORY: &str = "a copy or fill of memory that is not this GPU's alone";
+
+pub enum Item {
+    Work(Work),
+    Kept(Kept),
+}
+
+#[derive(Clone)]
+pub struct Kept {
+    pub why: Arc<str>,
+    /// It is one of a library's computations.
+    pub is_computation: bool,
+}
+
+/// It serves one executable, through all its updates.
+pub struct Reader {
+    session: Session,
     /// Whether the executable obeys each node's priority.
     has_priorities: bool,
-    functions: HashMap<CUfunction, Result<Known>>,
+    /// With the address of the graph's words, if it has conditional nodes.
+    helpers: Option<(Helpers, u64)>,
+    /// The memory that the graph allocates.
+    allocated: Vec<Range<u64>>,
+    /// By their handles, as of so many unloads.
+    functions: (FxHashMap<usize, std::result::Result<KernelId, Kept>>, u64),
     /// For each word seen in an argument, whether it points into another GPU.
-    is_elsewhere: HashMap<u64, bool>,
+    is_elsewhere: FxHashMap<u64, bool>,
+    /// The addresses that are known to be this GPU's alone, as of that generation of its memory.
+    ours: (BTreeMap<u64, u64>, u64),
     pub kernels: BTreeMap<KernelId, LoadedKernel>,
 }
 
-impl<'a, 'f> Reader<'a, 'f> {
-    pub fn new(session: &'a Session, has_priorities: bool, find: &'a mut Finder<'f>) -> Self {
-        let (functions, is_elsewhere, kernels) = Default::default();
-        Reader { session, find, has_priorities, functions, is_elsewhere, kernels }
+fn kept(why: impl ToString) -> Kept {
+    let why = why.to_string();
+    Kept { is_computation: library::is_computation(&why), why: why.into() }
+}
+
+/// What about a launch only the driver can honour. `has_priorities` says whether the executable obeys those.
+pub fn peculiarity(kernel: &KernelParams, has_priorities: bool) -> Option<&'static str> {
+    let attribute = |id| kernel.attributes.get(id);
+    if attribute(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).is_some() {
+        Some("it is a cooperative launch")
+    } else if attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).is_some_and(|sides| sides.iter().any(|&side| side > 1)) {
+        Some("it is a cluster launch")
+    } else if has_priorities && attribute(CU_LAUNCH_ATTRIBUTE_PRIORITY).is_some() {
+        Some("it has a priority of its own")
+    } else {
+        None
+    }
+}
+
+impl Reader {
+    pub fn new(
+        session: &Session,
+        has_priorities: bool,
+        helpers: Option<(Helpers, u64)>,
+        allocated: &[Range<u64>],
+    ) -> Reader {
+        let (functions, is_elsewhere, ours, kernels) = Default::default();
+        let (session, allocated) = (session.clone(), allocated.to_vec());
+        Reader { session, has_priorities, helpers, allocated, functions, is_elsewhere, ours, kernels }
     }
 
-    /// # Safety
-    /// It is a live kernel node.
-    pub unsafe fn kernel(&mut self, handle: CUgraphNode) -> Result<Work> {
-        // SAFETY: the caller's promise.
-        let node = unsafe { KernelNode::new(handle)? };
-        if !node.params.ctx.is_null() && node.params.ctx != self.session.gpu.context() {
-            return Err(left_alone("a kernel of another context"));
+    /// An error means that no graph of ours can hold the node. A kernel comes with its function, which is live.
+    pub fn item(&mut self, params: &NodeParams, function: Option<&Function>, find: &mut Finder) -> Result<Item> {
+        let work = match (params, function) {
+            (NodeParams::Kernel(kernel), Some(function)) => return self.kernel(kernel, function, find),
+            (NodeParams::Copy(copy), _) => params::copy(copy).map(Work::Copy),
+            (NodeParams::Fill(fill), _) => params::fill(fill).map(Work::Fill),
+            _ => Err(left_alone("a host, event or other node that runs no code of the program's on the GPU")),
+        };
+        match work {
+            Ok(work) if pointers(&work).into_iter().all(|address| self.is_ours(address)) => Ok(Item::Work(work)),
+            // Copies and fills of any other memory have ordering rules that are the driver's to keep.
+            _ if !self.allocated.is_empty() && self.names_allocated(params) => {
+                Err(left_alone("it copies between memory that it allocates and memory that is not the GPU's"))
+            }
+            Ok(_) => Ok(Item::Kept(kept(NOT_OUR_MEMORY))),
+            Err(why) => Ok(Item::Kept(kept(why))),
         }
-        let function = node.function()?;
-        if !self.functions.contains_key(&function) {
-            let sm = self.session.gpu.info().target.sm.unwrap_or(0);
-            // SAFETY: a live node's function is live.
-            let known = unsafe { Function::new(handle, function, node.params.kern, sm) };
-            let known = known.and_then(|function| self.function(&function));
-            self.functions.insert(function, known);
-        }
-        let (kernel, layout) = self.functions[&function].clone()?;
+    }
 
-        // SAFETY: the layout is the function's.
-        let args = unsafe { node.arguments(&layout) }.ok_or("its arguments cannot be read");
-        let args = args.and_then(|args| match node.peculiarity(self.has_priorities) {
-            Some(why) => Err(why),
-            None if self.points_elsewhere(&args) => Err("it uses another GPU's memory"),
-            None => Ok(args),
-        });
-        let name = || shortened(&demangled(self.kernels[&kernel].source.name()));
-        Ok(Work::Kernel(Launch {
-            kernel,
-            grid: node.grid(),
-            block: node.block(),
-            shared_bytes: node.params.sharedMemBytes,
-            args: args.map_err(|why| left_alone(format!("{}: {why}", name())))?.into(),
-            attributes: LaunchAttributes::default(),
-        }))
+    fn is_allocated(&self, address: u64) -> bool {
+        self.allocated.get(self.allocated.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
+    }
+
+    fn names_allocated(&self, params: &NodeParams) -> bool {
+        match params {
+            NodeParams::Copy(copy) => self.is_allocated(copy.srcDevice) || self.is_allocated(copy.dstDevice),
+            NodeParams::Fill(fill) => self.is_allocated(fill.dst),
+            _ => matches!(params, NodeParams::MemoryOperations(..)),
+        }
+    }
+
+    fn is_ours(&mut self, address: u64) -> bool {
+        let (memory, is_allocated, (ours, generation)) =
+            (self.session.memory, self.is_allocated(address), &mut self.ours);
+        if std::mem::replace(generation, memory.generation()) != *generation || ours.len() == MOST_REMEMBERED {
+            ours.clear();
+        }
+        if is_allocated || ours.range(..=address).next_back().is_some_and(|(_, &end)| address < end) {
+            return true;
+        }
+        let _entered = self.session.gpu.enter();
+        let map = memory.around(&[address]);
+        match map.around(address).find(|allocation| allocation.range.contains(&address)) {
+            Some(allocation) if allocation.host_visible => false,
+            Some(allocation) => {
+                ours.insert(allocation.range.start, allocation.range.end);
+                true
+            }
+            None => matches!(memory.place(address), Place::Mapped),
+        }
+    }
+
+    fn kernel(&mut self, kernel: &KernelParams, function: &Function, find: &mut Finder) -> Result<Item> {
+        if kernel.attributes.get(CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE).is_some() {
+            return Err(left_alone("a kernel may update its nodes"));
+        }
+        let handle = function.handle.addr();
+        let args = match self.helpers.as_ref().map(|(helpers, words)| (helpers.setters.get(&handle), *words)) {
+            Some((None, _)) => return Err(left_alone("it has a new kernel, which may set a condition")),
+            Some((Some(Some((setter, _))), words)) => Some(setter.arguments(&kernel.arguments, words)),
+            _ => None,
+        };
+        let why = match () {
+            _ if !kernel.launch.ctx.is_null() && kernel.launch.ctx != self.session.gpu.context() => {
+                Some("it is a kernel of another context")
+            }
+            _ if let Some(why) = peculiarity(kernel, self.has_priorities) => Some(why),
+            _ if self.points_elsewhere(&kernel.arguments) => Some("it uses another GPU's memory"),
+            _ => None,
+        };
+        let said = |why| format!("{}: {why}", shortened(&demangled(&function.name)));
+        Ok(match (self.function(function, find), why) {
+            (_, Some(why)) if args.is_some() => {
+                return Err(left_alone(said(format!("it sets a condition, and {why}"))));
+            }
+            (Err(kept), _) => Item::Kept(kept),
+            (Ok(_), Some(why)) => Item::Kept(kept(said(why.into()))),
+            (Ok(id), None) => Item::Work(Work::Kernel(Launch {
+                kernel: id,
+                grid: kernel.grid(),
+                block: kernel.block(),
+                shared_bytes: kernel.launch.sharedMemBytes,
+                args: args.unwrap_or_else(|| kernel.arguments.clone()),
+                attributes: LaunchAttributes::default(),
+            })),
+        })
     }
 
     fn points_elsewhere(&mut self, args: &[u8]) -> bool {
+        if kernweld_cuda::count() == 1 {
+            return false;
+        } else if self.is_elsewhere.len() >= MOST_REMEMBERED {
+            self.is_elsewhere.clear();
+        }
         let is_elsewhere = |&word: &u64| matches!(self.session.memory.place(word), Place::OtherGpu);
         words(args).any(|word| *self.is_elsewhere.entry(word).or_insert_with_key(is_elsewhere))
     }
 
-    fn function(&mut self, function: &Function) -> Result<Known> {
-        let refusal = |why: String| left_alone(format!("{}: {why}", shortened(&demangled(&function.name))));
-        let image = function.image(self.find).map_err(refusal)?;
-        let (kernel, layout) = self.session.kernels.get(self.session, function, image).map_err(refusal)?;
-        let id = KernelId(self.kernels.len() as u64);
-        self.kernels.insert(id, kernel);
-        Ok((id, layout))
+    fn function(&mut self, function: &Function, find: &mut Finder) -> std::result::Result<KernelId, Kept> {
+        let (handle, (known, as_of)) = (function.handle.addr(), &mut self.functions);
+        if std::mem::replace(as_of, unloads()) != *as_of {
+            known.clear();
+        }
+        if let Some(found) = known.get(&handle) {
+            return found.clone();
+        }
+        let found = self.load(function, find).map(|kernel| {
+            let earlier = self.kernels.iter().find(|(_, earlier)| Arc::ptr_eq(&earlier.code, &kernel.code));
+            let id = earlier.map_or(KernelId(self.kernels.len() as u64), |(&id, _)| id);
+            self.kernels.insert(id, kernel);
+            id
+        });
+        let found = found.map_err(|why| kept(format!("{}: {why}", shortened(&demangled(&function.name)))));
+        self.functions.0.entry(handle).or_insert(found).clone()
     }
 
-    /// # Safety
-    /// It is a live copy node.
-    pub unsafe fn copy(&self, node: CUgraphNode) -> Result<Work> {
-        // SAFETY: the caller's promise.
-        let work = Work::Copy(unsafe { params::copy(node)? });
-        require_device_memory(&self.session.memory, &work).map(|()| work)
+    fn load(&self, function: &Function, find: &mut Finder) -> std::result::Result<LoadedKernel, String> {
+        let setter =
+            self.helpers.as_ref().and_then(|(helpers, _)| helpers.setters.get(&function.handle.addr())?.as_ref());
+        if let Some((_, kernel)) = setter {
+            return Ok(kernel.clone());
+        }
+        let _entered = self.session.gpu.enter().map_err(|why| why.to_string())?;
+        Ok(self.session.kernels.get(&self.session, function, function.image(find)?)?.0)
     }
-
-    /// # Safety
-    /// It is a live fill node.
-    pub unsafe fn fill(&self, node: CUgraphNode) -> Result<Work> {
-        // SAFETY: the caller's promise.
-        let work = Work::Fill(unsafe { params::fill(node)? });
-        require_device_memory(&self.session.memory, &work).map(|()| work)
-    }
-}
-
-/// Copies and fills of any other memory have ordering rules that are the driver's to keep.
-pub fn require_device_memory(memory: &DriverMemory, work: &Work) -> Result<()> {
-    let is_device_memory = |address| match memory.place(address) {
-        Place::Allocation(allocation) => !allocation.host_visible,
-        Place::Mapped => true,
-        Place::OtherGpu | Place::Unknown => false,
-    };
-    let is_allowed = match work {
-        Work::Copy(copy) => is_device_memory(copy.to.address) && is_device_memory(copy.from.address),
-        Work::Fill(fill) => is_device_memory(fill.to.address),
-        Work::Kernel(_) | Work::Empty => true,
-    };
-    if is_allowed { Ok(()) } else { Err(left_alone("a copy or fill of memory that is not this GPU's alone")) }
 }

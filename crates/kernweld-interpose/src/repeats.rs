@@ -5,7 +5,7 @@
 
 use crate::function::Function;
 use crate::modules::MODULES;
-use crate::params;
+use crate::program::params;
 use cudarc::driver::sys::CUfunction;
 use kernweld_cuda::foreign::{self, Gpu};
 use kernweld_device::{Device, Dim3, KernelRef, Launch, LaunchAttributes, Prebuilt, Queue};

@@ -1,4 +1,5 @@
 mod cc_with_clang;
+mod changing_with_clang;
 mod check_with_clang;
 mod demo;
 mod device;

@@ -29,10 +29,10 @@ fn explain(file: &Path) -> String {
 }
 
 #[test]
-fn a_graph_that_cannot_be_cloned_is_saved_with_no_data_and_planned_for_its_card() {
+fn a_graph_is_saved_with_no_data_and_planned_for_its_card() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a.kwg");
-    let said = record(&file, "--no-data -- bin/kernweld run", "with-both", "no-clone");
+    let said = record(&file, "--no-data -- bin/kernweld run", "with-both", "");
     assert!(said.contains("by name only, and replayed as empty nodes: 1 × other"), "{said}");
 
     let Recording { description, cubins, contents } = Recording::open(&file).unwrap();

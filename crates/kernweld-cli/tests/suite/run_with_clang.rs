@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const ORIGINAL: &str = "launch: step; step < step; step < step; step < step; other < step; step < other < step; \
+pub const ORIGINAL: &str = "launch: step; step < step; step < step; step < step; other < step; step < other < step; \
                         step < other < step; step < other < step; step < other < step;";
-const FUSED: &str = "launch: fused; other < fused; fused < fused < other;";
+pub const FUSED: &str = "launch: fused; other < fused; fused < fused < other;";
 
 pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cuda");
@@ -31,6 +31,8 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     nvcc("client.cpp", host, "client");
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "with-ptx");
     nvcc("kernels.cu", "-fatbin -arch=sm_90", "with-both");
+    nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=compute_90 -DDECIDES", "deciding");
+    nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90 -DDECIDES", "deciding-without-ptx");
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "without-ptx");
     // Beside the suite's runtime library, the command need not link one of its own.
     std::fs::hard_link(kernweld_path(), folder.join("bin/kernweld")).unwrap();
@@ -39,13 +41,11 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The client's lines of output, and the report.
-fn run(image: &str, actions: &str, variables: &[(&str, &str)]) -> (Vec<String>, String) {
+pub fn run(image: &str, actions: &str, variables: &[(&str, &str)]) -> (Vec<String>, String) {
     let mut command = Command::new(FOLDER.join("bin/kernweld"));
-    command
-        .current_dir(&*FOLDER)
-        .args(["run", "--report", "--", "./client", image, "without-ptx"])
-        .args(actions.split(' '));
+    command.current_dir(&*FOLDER).args(["run", "--", "./client", image, "without-ptx"]).args(actions.split(' '));
     command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
+    command.env("KERNWELD_REPORT", "1");
     let output = command.env("KERNWELD_COMPILE", "wait").envs(variables.iter().copied()).output().unwrap();
     let report = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(7), "{report}");
@@ -62,17 +62,11 @@ fn kernels_are_fused_around_one_that_has_no_ptx() {
 }
 
 #[test]
-fn an_update_or_a_free_brings_the_original_back_in_order_and_a_refused_update_does_not() {
-    assert_eq!(run("with-ptx", "bad-update launch update move launch", &[]).0, ["status 1", FUSED, "wait", ORIGINAL]);
-    assert_eq!(run("with-ptx", "launch free launch", &[]).0, [FUSED, ORIGINAL]);
-}
-
-#[test]
 fn a_long_run_of_launches_still_notices_a_move_an_update_and_a_free() {
     let ending = |actions| run("with-ptx", &format!("burst {actions}"), &[]).0.split_off(119);
     assert_eq!(ending("move launch"), [FUSED, "wait", FUSED]);
-    assert_eq!(ending("update launch"), [FUSED, ORIGINAL]);
-    assert_eq!(ending("free launch"), [FUSED, ORIGINAL]);
+    assert_eq!(ending("disable launch"), [FUSED, "launch: fused; fused < fused;"]);
+    assert!(matches!(&ending("free launch")[..], [before, after] if before == FUSED && after != FUSED));
 }
 
 #[test]
@@ -93,7 +87,6 @@ fn on_any_doubt_the_original_runs_and_the_report_says_why() {
     for (image, variable, why) in [
         ("damaged", ("MOCK", ""), "its fat binary is damaged"),
         ("with-ptx", ("MOCK", "cooperative"), "cooperative launch"),
-        ("with-ptx", ("MOCK", "no-clone"), "cannot clone"),
         ("with-ptx", ("MOCK", "from-device"), "launched from the GPU"),
         ("with-ptx", ("MOCK", "no-assembler"), "cuLinkAddData"),
         ("with-ptx", ("KERNWELD_SKIP", "nothing|st*p"), "KERNWELD_SKIP matches it"),
@@ -102,15 +95,6 @@ fn on_any_doubt_the_original_runs_and_the_report_says_why() {
         let (lines, report) = run(image, "launch", &[variable]);
         assert!(lines == [ORIGINAL] && report.contains("unchanged") && report.contains(why), "{lines:?}\n{report}");
     }
-}
-
-#[test]
-fn memory_that_may_be_mapped_twice_keeps_its_order() {
-    let side_by_side = |mock| {
-        let variables = [("MOCK", mock), ("KERNWELD_STRATEGY", "waves")];
-        run("with-ptx", "launch", &variables).0[0].matches(';').count() < 9
-    };
-    assert!(side_by_side("") && !side_by_side("mapped"));
 }
 
 #[test]
@@ -126,8 +110,9 @@ fn in_the_background_a_plan_is_used_only_if_it_is_faster_and_the_gpu_runs_dry() 
         ] {
             scope.spawn(move || {
                 let variables = [("MOCK", mock), ("MOCK_VERSION", version), ("KERNWELD_COMPILE", "background")];
-                let (lines, report) = run("with-ptx", action, &variables);
-                assert_eq!((lines.len(), &*lines[0], &*lines[399]), (400, ORIGINAL, last), "{report}");
+                let (lines, report) = run("with-ptx", action, &[&variables[..], &[("LINE", "ssss")]].concat());
+                let are_fused = [0, 399].map(|launch| lines[launch].contains("fused"));
+                assert_eq!((lines.len(), are_fused), (400, [false, last == FUSED]), "{report}");
                 assert!(report.contains(said), "{report}");
             });
         }
@@ -161,7 +146,7 @@ fn verifying_fails_on_a_difference_in_any_process_or_if_nothing_was_compared() {
     for (script, mock, succeeds, said) in [
         ("launch launch", "", true, "compared 2 launches and"),
         ("launch", "wrong-plans", false, "with 0x02 for 0x01, after 8 × step"),
-        ("update launch", "", false, "no plan was compared"),
+        ("", "", false, "no plan was compared"),
     ] {
         let script = format!("./client with-ptx without-ptx {script}; true");
         let mut command = Command::new(FOLDER.join("bin/kernweld"));

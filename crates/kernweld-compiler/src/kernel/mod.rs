@@ -70,6 +70,11 @@ impl Kernel {
         self.code().map(|code| &code.ir)
     }
 
+    /// The same, if assembling it again gives the same arithmetic.
+    pub fn exact_ir(&self) -> Result<&Arc<ir::Kernel>, &Obstacle> {
+        self.code().and_then(|code| code.doubt.as_ref().map_or(Ok(&code.ir), Err))
+    }
+
     /// Whether two runs may give different bytes. That is not known of one that cannot be read.
     pub fn depends_on_timing(&self) -> bool {
         let Ok(code) = self.ir() else { return false };

@@ -3,12 +3,18 @@
 pub mod captures;
 mod loan;
 mod original;
+mod params;
+mod rebuild;
+pub(crate) mod shelf;
 mod visit;
 
+pub use crate::conditional::{TEST_NAME, TEST_PTX};
 pub use crate::device::Gpu;
 pub use crate::queue::{PER_THREAD_STREAM, Stream};
+pub use crate::unlisted::{TRANSFER_NAME, TRANSFER_PTX, Unlisted};
 pub(crate) use loan::Loan;
-pub use original::{Layout, OriginalGraph, OwnedGraph, edges};
+pub use original::{Control, Layout, OriginalGraph, Words, edges, nodes};
+pub use params::{Attributes, KernelParams, NodeParams};
 pub use visit::Visit;
 
 use crate::context::Relaxed;

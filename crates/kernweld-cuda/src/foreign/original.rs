@@ -1,72 +1,94 @@
-//! A program's graph, and plans built into clones of it.
-//!
-//! A node that a plan leaves alone stays the very node that it was, with every attribute. Only its edges are made anew.
+//! A program's graph, and the graphs that are built in its place.
 
+use super::rebuild::Rebuild;
+use super::shelf::{Copies, Shelf};
+use super::{Attributes, NodeParams};
 use crate::context::{Context, as_callback};
 use crate::device::Gpu;
 use crate::driver::{Handle, call, get};
+use crate::garbage::Object;
 use crate::graph::Graph;
-use crate::module::GpuKernel;
 use crate::prebuilt::{Form, GpuPrebuilt};
 use crate::template::Template;
+use crate::unlisted::Unlisted;
 use cudarc::driver::sys::{
-    self, CUgraph, CUgraph_st, CUgraphEdgeData, CUgraphExec, CUgraphNode, CUgraphNode_st, CUuserObject_flags,
-    CUuserObjectRetain_flags,
+    CUgraph, CUgraphEdgeData, CUgraphExec, CUgraphNode, CUuserObject_flags, CUuserObjectRetain_flags,
 };
-use kernweld_device::{Command, Edge, EdgeKind, Error, KernelRef, Original, Prebuilt, Result, Work};
+use kernweld_device::{Branching, Command, Error, KernelRef, MemoryKind, Original, Prebuilt, Result, Work};
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-/// A clone of a graph that the program may go on to change or destroy.
-pub struct OwnedGraph(pub Handle<CUgraph_st>);
-
-impl OwnedGraph {
-    /// # Safety
-    /// The graph is live, and no other thread uses it.
-    pub unsafe fn clone_of(original: CUgraph) -> Result<OwnedGraph> {
-        let why = "the driver cannot clone it, as with allocation, free, conditional or device-updatable nodes";
-        // SAFETY: the caller's promise.
-        let clone = unsafe { get!(cuGraphClone(original)) };
-        clone.map(|clone| OwnedGraph(Handle(clone))).map_err(|error| Error::Unsupported(format!("{why} ({error})")))
-    }
-}
-
-impl Drop for OwnedGraph {
-    fn drop(&mut self) {
-        // SAFETY: the graph is ours alone.
-        unsafe { sys::cuGraphDestroy(self.0.0) };
-    }
-}
-
-/// How a graph's nodes lie in the flat graph that was read from it. Nodes inside its children have no part in this.
+/// What the flat graph that was read from a program's does not say.
 #[derive(Default)]
 pub struct Layout {
-    pub all: Vec<Handle<CUgraphNode_st>>,
-    /// The nodes that are one flat node each, by its index.
-    pub by_index: BTreeMap<u32, Handle<CUgraphNode_st>>,
-    pub opaque: BTreeSet<u32>,
-    /// The opaque nodes that are single kernels, which a dependent launch can follow.
-    pub kernels: BTreeSet<u32>,
+    /// Those of the kernels that are not opaque, for where one runs as it is.
+    pub attributes: BTreeMap<u32, Attributes>,
     /// For each kernel whose only edge in is a dependent launch, the kernel that it follows.
     pub overlaps: BTreeMap<u32, u32>,
     /// Whether the executable obeys each node's priority.
     pub has_priorities: bool,
+    pub control: Option<Control>,
+    /// The memory that the graph allocates.
+    pub allocated: Option<Arc<Unlisted>>,
+}
+
+/// A graph's conditional nodes.
+pub struct Control {
+    /// By the markers that open them.
+    pub branchings: BTreeMap<u32, Branching>,
+    /// The kernel that tests their words.
+    pub test: KernelRef,
+    pub words: Words,
+}
+
+/// Device memory of ours, which is freed once no launch can use it.
+pub struct Words {
+    context: Arc<Context>,
+    pub address: u64,
+}
+
+impl Gpu {
+    pub fn words(&self, count: u64) -> Result<Words> {
+        let address = kernweld_device::Device::allocate(self, 4 * count, MemoryKind::Device)?;
+        Ok(Words { context: self.context.clone(), address })
+    }
+}
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and a borrowed context frees memory only while it is idle.
+        unsafe { self.context.discard(Object::Memory(self.address, MemoryKind::Device)) };
+    }
 }
 
 pub struct OriginalGraph {
     context: Arc<Context>,
-    /// The driver does not lock graphs.
-    graph: Mutex<Template>,
     layout: Layout,
+    shelf: Arc<Shelf>,
     whole: Arc<dyn Prebuilt>,
-    alone: OnceLock<Result<BTreeMap<u32, Arc<dyn Prebuilt>>>>,
+    alone: Mutex<BTreeMap<u32, Arc<dyn Prebuilt>>>,
 }
 
 /// # Safety
-/// The graph is live, and no other thread uses it.
+/// The graph is live, and no other thread changes it.
+pub unsafe fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: the caller's promise, and the list has room for `count`.
+    unsafe {
+        let mut count = 0;
+        call!(cuGraphGetNodes(graph, null_mut(), &mut count))?;
+        let mut nodes = vec![null_mut(); count];
+        if count > 0 {
+            call!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
+        }
+        Ok(nodes)
+    }
+}
+
+/// # Safety
+/// As for [`nodes`].
 pub unsafe fn edges(graph: CUgraph) -> Result<Vec<(CUgraphNode, CUgraphNode, CUgraphEdgeData)>> {
     // SAFETY: the caller's promise, each list has room for `count`, and zero is valid for an edge's data.
     unsafe {
@@ -81,121 +103,54 @@ pub unsafe fn edges(graph: CUgraph) -> Result<Vec<(CUgraphNode, CUgraphNode, CUg
     }
 }
 
-/// A clone of `source` that has no edges and only the `wanted` of `all` its nodes, and their handles in it.
-///
-/// # Safety
-/// The context is current, and the nodes are distinct ones of `source`.
-unsafe fn clone_only(
-    source: &Template,
-    all: impl Iterator<Item = CUgraphNode>,
-    wanted: &[CUgraphNode],
-) -> Result<(Template, Vec<CUgraphNode>)> {
-    // SAFETY: the caller's promise, and the clone is ours alone.
-    unsafe {
-        let graph = get!(cuGraphClone(source.handle.0))?;
-        let mut clone = Template::owning(&source.context, Handle(graph), true);
-        clone.has_priorities = source.has_priorities;
-        let find = |node: CUgraphNode| get!(cuGraphNodeFindInClone(node, graph));
-        let is_wanted: HashSet<_> = wanted.iter().collect();
-        let unwanted: Vec<_> = all.filter(|node| !is_wanted.contains(node)).map(find).collect::<Result<_>>()?;
-        let found = wanted.iter().copied().map(find).collect::<Result<_>>()?;
-        unwanted.into_iter().try_for_each(|node| call!(cuGraphDestroyNode(node)))?;
-        for (from, to, data) in edges(graph)? {
-            call!(cuGraphRemoveDependencies_v2(graph, &from, &to, &data, 1))?;
-        }
-        Ok((clone, found))
-    }
-}
-
 impl OriginalGraph {
+    /// Each opaque node must then be given to [`OriginalGraph::keep`].
+    ///
     /// # Safety
-    /// `layout` describes `graph`, and `executable` does what that does. It is live whenever [`Original::whole`] is run.
-    pub unsafe fn new(gpu: &Gpu, graph: OwnedGraph, layout: Layout, executable: CUgraphExec) -> OriginalGraph {
-        let (context, handle) = (gpu.context.clone(), std::mem::ManuallyDrop::new(graph).0);
-        // SAFETY: the graph was ours, and has just been let go of.
-        let mut graph = unsafe { Template::owning(&context, handle, true) };
-        graph.has_priorities = layout.has_priorities;
+    /// `executable` does what the flat graph does, and is live whenever [`Original::whole`] is run.
+    pub unsafe fn new(gpu: &Gpu, layout: Layout, executable: CUgraphExec) -> OriginalGraph {
+        let context = gpu.context.clone();
         let whole = GpuPrebuilt::unnamed(&context, Form::Lent(Handle(executable)));
-        OriginalGraph { context, graph: Mutex::new(graph), layout, whole, alone: OnceLock::new() }
+        OriginalGraph { context, layout, shelf: Arc::default(), whole, alone: Mutex::default() }
     }
 
-    /// The node that a command runs just as it is.
-    fn unchanged(&self, command: &Command<KernelRef>) -> Option<u32> {
-        let [node] = command.nodes[..] else { return None };
-        let is_same = match &command.work {
-            Work::Empty => self.layout.opaque.contains(&node),
-            Work::Kernel(launch) => GpuKernel::of(&launch.kernel).is_foreign(),
-            Work::Copy(_) | Work::Fill(_) => false,
-        };
-        (is_same && self.layout.by_index.contains_key(&node)).then_some(node)
+    /// Says what an opaque node is in later launches. Its kind and its attributes never change.
+    ///
+    /// # Safety
+    /// All that `params` name is live whenever a graph that was built here is launched.
+    pub unsafe fn keep(&self, node: u32, params: &NodeParams, is_enabled: bool) {
+        self.shelf.put(node, params, is_enabled);
     }
 
-    fn rewrite(&self, mut commands: Vec<Command<KernelRef>>) -> Result<Template> {
-        let unchanged: Vec<_> = commands.iter().map(|command| self.unchanged(command)).collect();
-        let only_nodes: Vec<_> =
-            commands.iter().map(|it| it.nodes.first().copied().filter(|_| it.nodes.len() == 1)).collect();
-        for (command, node) in commands.iter_mut().zip(&unchanged) {
-            let follows_other =
-                |edge: &&mut Edge| unchanged[edge.from as usize].is_some_and(|it| !self.layout.kernels.contains(&it));
-            command.after.iter_mut().filter(follows_other).for_each(|edge| edge.kind = EdgeKind::Full);
-            // A fused kernel before an opaque node ends its region, so it lets nothing start early. Any other may.
-            let is_opaque = node.is_some_and(|node| self.layout.opaque.contains(&node));
-            let stands_for = if is_opaque { &only_nodes } else { &unchanged };
-            if let Some(&overlapped) = node.and_then(|node| self.layout.overlaps.get(&node))
-                && let [edge] = &mut command.after[..]
-                && stands_for[edge.from as usize] == Some(overlapped)
-            {
-                edge.kind = EdgeKind::Dependent;
-            }
-        }
-        let wanted: Vec<_> = unchanged.iter().flatten().map(|node| self.layout.by_index[node].0).collect();
-        self.context.enter()?;
-        // SAFETY: the context is current, each node has one command at most, and the clone has no edges.
-        unsafe {
-            let (mut clone, found) =
-                clone_only(&self.graph.lock(), self.layout.all.iter().map(|node| node.0), &wanted)?;
-            let mut found = found.into_iter();
-            let present: Vec<_> = unchanged.iter().map(|node| node.and_then(|_| found.next())).collect();
-            clone.add_around(clone.handle.0, &commands, &[], &present)?;
-            Ok(clone)
-        }
-    }
-
-    fn instantiate(&self, graph: Template) -> Result<Arc<dyn Prebuilt>> {
-        Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::instantiate(graph, Vec::new())?)))
-    }
-
-    /// A graph for each opaque node. Halving takes far fewer steps than cloning the whole for each would.
-    fn split(&self) -> Result<BTreeMap<u32, Arc<dyn Prebuilt>>> {
-        let indices = Vec::from_iter(self.layout.opaque.iter().copied());
-        let nodes: Vec<_> = indices.iter().map(|index| self.layout.by_index[index].0).collect();
-        self.context.enter()?;
-        // SAFETY: the context is current, and each graph is given with its own nodes.
-        unsafe {
-            let opaque = clone_only(&self.graph.lock(), self.layout.all.iter().map(|node| node.0), &nodes)?;
-            let (mut unsplit, mut singles) = (vec![opaque], Vec::new());
-            while let Some((graph, nodes)) = unsplit.pop() {
-                if nodes.len() <= 1 {
-                    singles.push(self.instantiate(graph)?);
-                    continue;
-                }
-                let (first, second) = nodes.split_at(nodes.len() / 2);
-                for half in [second, first] {
-                    unsplit.push(clone_only(&graph, nodes.iter().copied(), half)?);
-                }
-            }
-            Ok(indices.into_iter().zip(singles).collect())
-        }
+    /// Adds `commands` to a graph that is empty.
+    fn fill<'a>(&'a self, mut template: Template, commands: Vec<Command<KernelRef>>) -> Result<Rebuild<'a>> {
+        template.has_priorities = self.layout.has_priorities;
+        Rebuild::new(template, Copies::of(&self.shelf), &self.shelf, &self.layout).with(commands)
     }
 
     /// A graph for the program to own. It owns its kernels and `tables`, as do its clones, executables and launches.
-    pub fn export(&self, commands: Vec<Command<KernelRef>>, tables: impl Send + 'static) -> Result<CUgraph> {
+    ///
+    /// # Safety
+    /// `source` is the graph that was read, and no other thread uses it.
+    pub unsafe fn export(
+        &self,
+        source: CUgraph,
+        commands: Vec<Command<KernelRef>>,
+        tables: impl Send + 'static,
+    ) -> Result<CUgraph> {
         type Owned = Box<dyn Send>;
         unsafe extern "C" fn destroy(owned: *mut c_void) {
             // SAFETY: it is the box made below, and the driver calls this once.
             as_callback(|| drop(unsafe { Box::from_raw(owned.cast::<Owned>()) }));
         }
-        let (graph, kernels) = self.rewrite(commands)?.disown();
+        self.context.enter()?;
+        // SAFETY: the caller's promise, and the clone is ours alone. It is made for the user objects that it retains.
+        let emptied = unsafe {
+            let clone = Template::owning(&self.context, Handle(get!(cuGraphClone(source))?), true);
+            nodes(clone.handle.0)?.into_iter().try_for_each(|node| call!(cuGraphDestroyNode(node)))?;
+            clone
+        };
+        let (graph, kernels) = self.fill(emptied, commands)?.template.disown();
         let owned = Box::into_raw(Box::<Owned>::new(Box::new((kernels, tables))));
         let (unordered, moved) = (
             CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC,
@@ -217,11 +172,19 @@ impl Original for OriginalGraph {
     }
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>) -> Result<Arc<dyn Prebuilt>> {
-        self.instantiate(self.rewrite(commands)?)
+        self.context.enter()?;
+        let Rebuild { template, nodes, copies, .. } = self.fill(Template::new(&self.context, true)?, commands)?;
+        Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::instantiate(template, nodes)?.following(copies))))
     }
 
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>> {
-        let all = self.alone.get_or_init(|| self.split()).as_ref().map_err(Error::clone)?;
-        all.get(&node).cloned().ok_or_else(|| Error::Driver(format!("node {node} is not opaque")))
+        let mut built = self.alone.lock();
+        if !self.shelf.has(node) {
+            return Err(Error::Driver(format!("node {node} cannot run by itself")));
+        } else if !built.contains_key(&node) {
+            let command = Command { work: Work::Empty, after: Default::default(), nodes: [node].into_iter().collect() };
+            built.insert(node, self.prebuild(vec![command])?);
+        }
+        Ok(built[&node].clone())
     }
 }

@@ -2,30 +2,77 @@
 
 use super::routine::Epoch;
 use super::{Executable, discard};
+use crate::allocated::WithAllocated;
+use crate::background::CHORES;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Admission, Engine, Labeller, LibraryCalls, LoadedKernel};
-use kernweld_device::{Command, Error, KernelRef, Original, Queue, Result};
+use crate::{Admission, Branchings, Engine, Labeller, LibraryCalls, LoadedKernel};
+use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// What could be read of another runtime's graph.
+pub struct ForeignGraph {
+    pub graph: FlatGraph,
+    pub kernels: BTreeMap<KernelId, LoadedKernel>,
+    pub original: Arc<dyn Original>,
+    pub library_calls: LibraryCalls,
+    /// Its conditional nodes, and the address of their words.
+    pub control: Option<(Branchings, u64)>,
+    /// The memory that it allocates, sorted and disjoint. See [`Executable::allow_plans`].
+    pub allocated: Vec<Range<u64>>,
+}
 
 impl Executable {
-    /// `graph` is what could be read of `original`.
-    pub fn foreign(
-        engine: &Arc<Engine>,
-        graph: FlatGraph,
-        kernels: BTreeMap<KernelId, LoadedKernel>,
-        labeller: Labeller,
-        original: Arc<dyn Original>,
-        library_calls: LibraryCalls,
-    ) -> Result<Executable> {
+    pub fn foreign(engine: &Arc<Engine>, foreign: ForeignGraph, labeller: Labeller) -> Result<Executable> {
+        let ForeignGraph { graph, kernels, original, library_calls, control, allocated } = foreign;
         let is_opaque = graph.nodes.iter().map(|node| *node == FlatNode::Opaque);
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
-        let state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")), None);
+        let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")), None);
+        if let Some((branchings, words)) = control {
+            (state.branchings, state.words) = (Arc::new(branchings), Some(words));
+        }
+        if !allocated.is_empty() {
+            state.allocations = Arc::new(WithAllocated { others: state.allocations, own: allocated });
+        }
         let (original, library_calls) = (Some(original), Arc::new(library_calls));
         Executable::of(Snapshot { labeller: Some(labeller), callers, original, library_calls, ..state })
+    }
+
+    /// Changes the words with which a library's computation names memory.
+    pub fn set_library_call(&mut self, node: u32, words: Vec<u64>) {
+        if self.state.library_calls.get(&node) != Some(&words) {
+            Arc::make_mut(&mut self.state.library_calls).insert(node, words);
+        }
+    }
+
+    /// Says whether later launches may run anything but the original. They may not unless the memory that the graph
+    /// allocates is there.
+    #[inline]
+    pub fn allow_plans(&mut self, are_allowed: bool) {
+        self.must_run_original = !are_allowed;
+        if !are_allowed {
+            self.routine = None;
+        }
+    }
+
+    /// Whether the original's runtime knows of every launch that is in flight.
+    pub fn is_idle(&mut self) -> bool {
+        let has_ended = |end: &Arc<dyn Event>| !matches!(end.is_complete(), Ok(false));
+        !self.was_fused || self.order.ending().ok().flatten().is_none_or(has_ended)
+    }
+
+    /// Drops `kept` once no launch of ours so far is in flight.
+    pub fn keep_during_launches(&mut self, kept: impl Send + 'static) {
+        if self.was_fused
+            && let Ok(Some(end)) = self.order.ending()
+        {
+            drop_after(end.clone(), kept, Duration::from_micros(100));
+        }
     }
 
     /// Like [`Executable::launch`], with the original running the opaque nodes.
@@ -101,5 +148,12 @@ impl Executable {
         };
         let first = self.versions.pop().and_then(Version::into_first);
         first.ok_or(Error::Unsupported(why))?.export(&self.state)
+    }
+}
+
+fn drop_after(end: Arc<dyn Event>, kept: impl Send + 'static, pause: Duration) {
+    const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+    if matches!(end.is_complete(), Ok(false)) {
+        CHORES.after(pause, move || drop_after(end, kept, LONGEST_PAUSE.min(2 * pause)));
     }
 }

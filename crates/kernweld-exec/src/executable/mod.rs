@@ -4,6 +4,8 @@ mod admit;
 mod foreign;
 mod routine;
 
+pub use foreign::ForeignGraph;
+
 use crate::background::CHORES;
 use crate::flow::{self, Body};
 use crate::inspect::{self, Labeller, Recorder, Tracer};
@@ -58,6 +60,7 @@ pub struct Executable {
     kept_order: BTreeMap<Cause, u64>,
     /// Whether the latest launch ran a fused plan, or anything else that the original would not wait for.
     was_fused: bool,
+    must_run_original: bool,
     /// Set once fusing has been stopped for good.
     stopped: Option<Summary>,
 }
@@ -141,6 +144,7 @@ impl Executable {
             fused_runs: 0,
             kept_order: BTreeMap::new(),
             was_fused: false,
+            must_run_original: false,
             stopped: None,
         };
         if settings.waits() || executable.state.flow.is_some() {
@@ -235,7 +239,7 @@ impl Executable {
         opaque: &mut RunOpaque,
     ) -> Result<Option<usize>> {
         self.routine = None;
-        let (is_permitted, is_check) = self.consult_prover();
+        let (is_permitted, is_check) = if self.must_run_original { (false, false) } else { self.consult_prover() };
         let pick = if is_permitted && !is_check {
             self.pick()
         } else {
@@ -269,8 +273,10 @@ impl Executable {
                 prover.launch(state, queue, opaque.enqueue)
             },
             // SAFETY: the caller's promise.
-            (None, Some(trace)) => unsafe { Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue) },
-            (None, None) => {
+            (None, Some(trace)) if !self.must_run_original => unsafe {
+                Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue)
+            },
+            (None, _) => {
                 queue.enter_graph(&state.graph, &state.namer);
                 // SAFETY: the caller's promise.
                 unsafe { self.plain.launch(state, queue, opaque)? };

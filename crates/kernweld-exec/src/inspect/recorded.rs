@@ -2,7 +2,10 @@
 
 use super::{NodeLabel, demangled, explanation};
 use crate::snapshot::Snapshot;
-use crate::{Cubin, Engine, Foreign, LoadedKernel, MachineCode, Memory, Origin, Settings, Source, loader};
+use crate::{
+    CONDITION_WORDS, Controls, Cubin, Engine, Foreign, LoadedKernel, MachineCode, Memory, Origin, Setter, Settings,
+    Source, loader,
+};
 use kernweld_compiler::{Allocation, Kernel, MemoryMap, Options, Target};
 use kernweld_device::{Device, Error, Resources, Result};
 use kernweld_graph::{Extent, Fill, FlatGraph, FlatNode, KernelId, Launch, LaunchAttributes, Pitched, Transfer, Work};
@@ -15,6 +18,9 @@ use std::sync::Arc;
 /// The largest launch that any device takes.
 const MOST_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MOST_THREADS: u64 = 1024;
+
+/// Where the words of conditional handles are taken to be. No GPU has memory there.
+const WORDS: u64 = 1 << 46 | 1 << 20;
 
 /// `host` is any device. A recording that names no target, as in format 1, is planned for it.
 pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut settings: Settings) -> Result<Explanation> {
@@ -29,18 +35,19 @@ pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut setti
     let engine = Engine::new(host, Arc::new(RecordedMemory::of(description)), settings);
 
     let mut reader = Reader::new(&engine, recording)?;
-    let mut graph = FlatGraph::default();
+    let (mut graph, mut controls) = (FlatGraph::default(), Controls::new(WORDS));
     for (index, node) in description.nodes.iter().enumerate() {
         let mut after = node.after.clone();
         after.sort_unstable();
         after.dedup();
-        graph.push(
-            reader.node(node).map_err(|why| Error::BadCode(format!("the recording's node {index} {why}")))?,
-            after,
-        );
+        let flat = match node.work {
+            saved::Work::Control(control) => controls.add(index as u32, control)?,
+            _ => reader.node(node).map_err(|why| Error::BadCode(format!("the recording's node {index} {why}")))?,
+        };
+        graph.push(flat, after);
     }
     let mut state = Snapshot::new(&engine, graph, reader.kernels, Arc::new(|_| String::new()), None);
-    state.number = 0;
+    (state.number, state.branchings) = (0, Arc::new(controls.finish()?));
     state.labeller = Some(labeller(description));
 
     require_arguments(&state)?;
@@ -66,7 +73,8 @@ fn require_arguments(state: &Snapshot) -> Result<()> {
 
 fn plan(state: &Snapshot) -> Explanation {
     let (engine, sources, (memory, _)) = (&state.engine, state.sources(), state.memory());
-    let options = Options::new(engine.settings.level, engine.target().clone());
+    let branchings = state.branchings.values().cloned().collect();
+    let options = Options { branchings, ..Options::new(engine.settings.level, engine.target().clone()) };
     let first = kernweld_compiler::compile(&state.graph, &sources, &memory, &options, state.strategies())
         .map(|mut plans| plans.next().map(|(_, plan)| plan));
     let failure = first.as_ref().err().map(|why| format!("the compiler gave up: {why}"));
@@ -83,6 +91,7 @@ fn title(work: &saved::Work) -> String {
         saved::Work::Fill { .. } => "fill".into(),
         saved::Work::Empty => "empty".into(),
         saved::Work::Opaque(kind) => kind.clone(),
+        saved::Work::Control(control) => control.title().into(),
     }
 }
 
@@ -118,6 +127,8 @@ impl RecordedMemory {
         for region in description.regions.iter().filter(|region| !region.mapped) {
             map.insert(Allocation { range: region.address..region.end(), host_visible: region.host });
         }
+        map.insert(Allocation { range: WORDS..WORDS + 4 * CONDITION_WORDS, host_visible: false });
+        map.is_mapped_once = !description.regions.iter().any(|region| region.mapped);
         RecordedMemory(map)
     }
 }
@@ -178,6 +189,7 @@ struct Reader<'a> {
     /// By module, load and name.
     ids: BTreeMap<(Option<usize>, Option<usize>, &'a str), KernelId>,
     kernels: BTreeMap<KernelId, LoadedKernel>,
+    setters: BTreeMap<KernelId, Setter>,
 }
 
 impl<'a> Reader<'a> {
@@ -203,6 +215,7 @@ impl<'a> Reader<'a> {
             modules,
             ids: BTreeMap::new(),
             kernels: BTreeMap::new(),
+            setters: BTreeMap::new(),
         })
     }
 
@@ -215,7 +228,7 @@ impl<'a> Reader<'a> {
         };
         Ok(FlatNode::Work(match node.work {
             _ if node.kept.is_some() => return Ok(FlatNode::Opaque),
-            saved::Work::Opaque(_) => return Ok(FlatNode::Opaque),
+            saved::Work::Opaque(_) | saved::Work::Control(_) => return Ok(FlatNode::Opaque),
             saved::Work::Kernel(ref launch) => Work::Kernel(self.launch(launch)?),
             saved::Work::Copy { to, from, size } => {
                 Work::Copy(Transfer { to: pitched(to), from: pitched(from), extent: extent(size)? })
@@ -240,17 +253,23 @@ impl<'a> Reader<'a> {
             let load = launch.load.map(|load| &self.loads[load]);
             let cubin = load.map(|load| self.cubins[load.cubin].clone());
             let saved = Saved { cubin, variables: load.map(|load| load.variables.clone()).unwrap_or_default(), ptx };
-            LoadedKernel {
-                source: Source::Foreign(Foreign::new(self.engine, &launch.name, saved)),
-                code: Arc::new(Unloaded),
-            }
+            let source = match saved.ptx().and_then(|code| Setter::of(&code)) {
+                Ok(Some(setter)) => {
+                    let module = Arc::new(self.setters.entry(kernel).or_insert(setter).module.clone());
+                    Source::Ptx(Arc::new(Kernel::new(module, launch.name.as_str().into(), Arc::default())))
+                }
+                _ => Source::Foreign(Foreign::new(self.engine, &launch.name, saved)),
+            };
+            LoadedKernel { source, code: Arc::new(Unloaded) }
         });
+        let setter = self.setters.get(&kernel);
         Ok(Launch {
             kernel,
             grid: launch.grid,
             block: launch.block,
             shared_bytes: launch.shared_bytes,
-            args: launch.arguments.as_slice().into(),
+            args: setter
+                .map_or_else(|| launch.arguments.as_slice().into(), |it| it.arguments(&launch.arguments, WORDS)),
             attributes: LaunchAttributes { cooperative: launch.cooperative, ..LaunchAttributes::default() },
         })
     }

@@ -3,8 +3,9 @@
 use super::reach::Reach;
 use super::table::{self, MOST_ENTRIES, Piece};
 use super::walk;
-use crate::Engine;
 use crate::loader::Assembled;
+use crate::snapshot::Snapshot;
+use crate::{Engine, Memory};
 use kernweld_compiler::FusedKernel;
 use kernweld_device::{
     Device, Error, Extent, Fill, KernelRef, Launch, LaunchAttributes, MemoryKind, Pitched, Queue, Result, Transfer,
@@ -44,6 +45,11 @@ impl Code {
             outline: String::new(),
         };
         Code { source: [source], assembled: OnceLock::new(), loaded: OnceLock::new() }
+    }
+
+    /// Its name and its module.
+    pub fn source(&self) -> (&str, &Arc<Module>) {
+        (&self.source[0].name, &self.source[0].module)
     }
 
     pub fn text(&self) -> &str {
@@ -120,6 +126,7 @@ impl Layout {
 /// program's memory cannot be freed. So the pieces of a layout are live, and waiting cannot hang.
 pub struct Bench<'a> {
     pub engine: &'a Engine,
+    pub memory: &'a dyn Memory,
     pub queue: &'a Arc<dyn Queue>,
     scratch: Option<Scratch<'a>>,
     /// The program's work did not end in time, and may be waiting for the launch to return.
@@ -130,8 +137,8 @@ pub struct Bench<'a> {
 const CONTROL_BYTES: u64 = (table::MOST_BYTES + 8 * MOST_ENTRIES as u64).next_multiple_of(ALIGNMENT);
 
 impl<'a> Bench<'a> {
-    pub fn new(engine: &'a Engine, queue: &'a Arc<dyn Queue>) -> Bench<'a> {
-        Bench { engine, queue, scratch: None, is_stuck: false }
+    pub fn new(state: &'a Snapshot, queue: &'a Arc<dyn Queue>) -> Bench<'a> {
+        Bench { engine: &state.engine, memory: &*state.allocations, queue, scratch: None, is_stuck: false }
     }
 
     /// Waits a while for the program's work, and says whether it has ended.
@@ -142,7 +149,7 @@ impl<'a> Bench<'a> {
     }
 
     pub fn reach(&self, variables: &[Range<u64>], args: &[u8]) -> Reach<'a> {
-        Reach::of(&*self.engine.memory, self.scratch.iter().map(|it| it.range.clone()).collect(), variables, args)
+        Reach::of(self.memory, self.scratch.iter().map(|it| it.range.clone()).collect(), variables, args)
     }
 
     pub fn lay_out(&mut self, reach: &Reach) -> Result<Layout> {

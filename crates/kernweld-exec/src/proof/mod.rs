@@ -17,10 +17,11 @@ mod trial;
 mod verdict;
 mod walk;
 
-pub(crate) use bench::Tools;
+pub(crate) use bench::{Code, Tools};
 pub(crate) use lifted::Lifted;
 pub use plant::Plant;
 pub use single::SingleKernel;
+pub(crate) use walk::happens_soon;
 
 use crate::background::{self, COMPILES, GRACE};
 use crate::loader::in_parallel;
@@ -35,6 +36,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use verdict::Finding;
+use walk::Walk;
 
 /// How many of a kernel's nodes its first check tries, since their arguments may take other branches.
 const FIRST_NODES: usize = 4;
@@ -60,6 +62,8 @@ pub struct Prover {
     /// The engine's count of withdrawn kernels when we last looked, and how many of ours were.
     withdrawn: (u64, usize),
     patience: Patience,
+    /// Set from when a check is due until it is made.
+    walk: Option<Walk>,
     launches: u64,
     checks: usize,
     next_check: u64,
@@ -92,6 +96,7 @@ impl Prover {
             is_clear: false,
             withdrawn: (0, 0),
             patience: Patience::new(waits),
+            walk: None,
             launches: 0,
             checks: 0,
             next_check: 0,
@@ -126,7 +131,7 @@ impl Prover {
 
     /// Counts a launch, and says whether it is to be a check. If so, the twins are loaded and the device is idle.
     pub fn is_due(&mut self, state: &Snapshot) -> bool {
-        self.launches += 1;
+        (self.launches, self.walk) = (self.launches + 1, None);
         if self.launches < self.next_check || !self.is_prepared.load(SeqCst) {
             return false;
         }
@@ -137,18 +142,18 @@ impl Prover {
             self.next_check = u64::MAX;
             return false;
         }
-        let (engine, mut can_walk) = (&state.engine, false);
+        let engine = &state.engine;
         let is_idle = self.patience.attempt(&*engine.device, &mut || {
-            can_walk = walk::is_possible(state);
+            self.walk = Walk::new(state).ok();
             engine.tools.all().iter().for_each(|tool| tool.load(engine));
             lifted(state).filter(|(_, lifted)| lifted.is_worth_trying()).for_each(|(_, it)| it.twin.load(engine));
         });
-        if is_idle && !can_walk {
+        if is_idle && self.walk.is_none() {
             let finding = || Finding::Undecided("its graph cannot be run node by node".into());
             self.candidates(state).for_each(|(_, lifted)| lifted.note(engine, finding()));
             self.next_check = if self.is_clear { u64::MAX } else { 0 };
         }
-        can_walk
+        self.walk.is_some()
     }
 
     /// Whether an earlier process left a kernel undecided that this one has yet to try, for the sake of the next.
@@ -196,7 +201,7 @@ impl Prover {
     pub unsafe fn launch(&mut self, state: &Snapshot, queue: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
         let (engine, started, is_tried) = (&state.engine, Instant::now(), self.sample(state));
         let mut findings: BTreeMap<KernelId, Finding> = BTreeMap::new();
-        let mut bench = Bench::new(engine, queue);
+        let (mut bench, walk) = (Bench::new(state, queue), self.walk.take().expect("a check is due"));
         let mut submit = |node: u32, work: &Work| {
             if let (Work::Kernel(launch), true) = (work, is_tried[node as usize])
                 && let Some(lifted) = state.kernels.get(&launch.kernel).and_then(|kernel| kernel.source.lifted())
@@ -213,7 +218,7 @@ impl Prover {
             unsafe { queue.submit(&state.on_device(work)?) }
         };
         // SAFETY: the caller's promise.
-        unsafe { walk::run(state, queue, &mut submit, opaque)? };
+        unsafe { walk.run(state, queue, &mut submit, opaque)? };
         drop(bench);
 
         let tried = findings.len();

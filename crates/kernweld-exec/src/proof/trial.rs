@@ -39,7 +39,7 @@ fn contained<T>(step: impl FnOnce() -> Step<T>) -> Step<T> {
 /// # Safety
 /// The memory that `original` touches stays live until it has run.
 pub unsafe fn run(bench: &mut Bench, lifted: &Lifted, original: &Launch<KernelRef>) -> Result<Finding> {
-    let (memory, mut outcome) = (bench.engine.memory.clone(), None);
+    let (memory, mut outcome) = (bench.memory, None);
     if bench.catch_up().unwrap_or(false) {
         memory.while_nothing_is_freed(&mut || outcome = Some(Trial { bench, lifted, original }.run()));
     }

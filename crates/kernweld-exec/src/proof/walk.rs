@@ -2,12 +2,17 @@
 //!
 //! A node whose code is unknown may be waiting for another that is not ordered with it. So such nodes are put off until
 //! nothing else is ready, and then run side by side. If they do not end soon, the rest follows with its exact edges.
+//!
+//! The host reads a conditional node's word and goes through its body, unless that would mean a long wait.
 
-use crate::RunOpaque;
+use crate::control::read_word;
 use crate::snapshot::Snapshot;
-use kernweld_device::{Event, Queue, Result};
-use kernweld_graph::{FlatNode, Work};
+use crate::{RunOpaque, Source};
+use kernweld_device::{Event, Prebuilt, Queue, Result};
+use kernweld_graph::{BranchKind, Branching, FlatNode, Work};
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,75 +37,158 @@ pub fn happens_soon(mut has_happened: impl FnMut() -> Result<bool>) -> Result<bo
     Ok(true)
 }
 
-/// Builds what runs the opaque nodes one at a time, which must not fail once a launch has begun.
-pub fn is_possible(state: &Snapshot) -> bool {
-    let opaque = state.graph.nodes.iter().position(|node| *node == FlatNode::Opaque);
-    state.original.as_ref().zip(opaque).is_none_or(|(original, node)| original.alone(node as u32).is_ok())
+/// A loop's later rounds are left to the device.
+const MOST_ROUNDS: usize = 4;
+
+/// Puts a node's work on the launch's queue. It is called only while no other queue has any of the graph's.
+type Submit<'a> = dyn FnMut(u32, &Work) -> Result<()> + 'a;
+
+/// All that must not fail once a launch has begun.
+pub struct Walk {
+    /// Each conditional node, for the device to run whole.
+    conditionals: BTreeMap<u32, Arc<dyn Prebuilt>>,
 }
 
-/// `submit` puts a node's work on `queue`. It is called only while no other queue has any of the graph's.
-///
-/// # Safety
-/// The memory that the graph touches stays live until it has run.
-pub unsafe fn run(
-    state: &Snapshot,
-    queue: &Arc<dyn Queue>,
-    submit: &mut dyn FnMut(u32, &Work) -> Result<()>,
-    opaque: &mut RunOpaque,
-) -> Result<()> {
-    let mut agenda = Agenda::new(state);
-    while let nodes @ [_, ..] = &agenda.next()[..] {
-        match (nodes, &state.graph.nodes[nodes[0] as usize]) {
-            (&[node], FlatNode::Work(work)) => submit(node, work)?,
-            (&[node], FlatNode::Opaque) => opaque(node, queue)?,
-            _ => {
-                let mut lanes = Lanes::fork(state, queue)?;
-                // SAFETY: the caller's promise.
-                let mut add = |lanes: &mut Lanes, node: u32| unsafe { lanes.add(node, opaque) };
-                nodes.iter().try_for_each(|&node| add(&mut lanes, node))?;
-                if !happens_soon(|| lanes.have_ended()).unwrap_or(false) {
-                    while let nodes @ [_, ..] = &agenda.next()[..] {
-                        nodes.iter().try_for_each(|&node| add(&mut lanes, node))?;
-                    }
+struct Walker<'a, 's, 'o> {
+    state: &'a Snapshot,
+    queue: &'a Arc<dyn Queue>,
+    submit: &'a mut Submit<'s>,
+    /// It also takes a conditional node, by its first marker.
+    opaque: &'a mut RunOpaque<'o>,
+    /// The program's work did not end in time, so conditions are no longer waited for.
+    is_stuck: bool,
+}
+
+impl Walk {
+    pub fn new(state: &Snapshot) -> Result<Walk> {
+        for node in (0..state.graph.nodes.len() as u32).filter(|&node| state.is_caller(node) && !state.is_marker(node))
+        {
+            state.original.iter().try_for_each(|original| original.alone(node).map(drop))?;
+        }
+        let conditionals = state.branchings.iter().map(|(&node, it)| Ok((node, state.prebuild_plain(it)?)));
+        Ok(Walk { conditionals: conditionals.collect::<Result<_>>()? })
+    }
+
+    /// # Safety
+    /// The memory that the graph touches stays live until it has run.
+    pub unsafe fn run(
+        self,
+        state: &Snapshot,
+        queue: &Arc<dyn Queue>,
+        submit: &mut Submit,
+        opaque: &mut RunOpaque,
+    ) -> Result<()> {
+        let mut opaque = |node, queue: &Arc<dyn Queue>| match self.conditionals.get(&node) {
+            // SAFETY: the caller's promise.
+            Some(whole) => unsafe { queue.run(whole) },
+            None => opaque(node, queue),
+        };
+        let mut walker = Walker { state, queue, submit, opaque: &mut opaque, is_stuck: false };
+        // SAFETY: the caller's promise.
+        unsafe { walker.run(0..state.graph.nodes.len() as u32) }
+    }
+}
+
+impl Walker<'_, '_, '_> {
+    /// # Safety
+    /// As for [`Walk::run`], and `nodes` are the whole graph's or a body's.
+    unsafe fn run(&mut self, nodes: Range<u32>) -> Result<()> {
+        let (state, mut agenda) = (self.state, Agenda::new(self.state, nodes));
+        while let nodes @ [_, ..] = &agenda.next()[..] {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match (nodes, &state.graph.nodes[nodes[0] as usize]) {
+                    (&[node], FlatNode::Work(work)) => (self.submit)(node, work)?,
+                    (&[node], _) if let Some(branching) = state.branchings.get(&node) => self.branch(branching)?,
+                    (&[node], FlatNode::Opaque) => (self.opaque)(node, self.queue)?,
+                    _ => self.run_side_by_side(nodes, &mut agenda)?,
                 }
-                lanes.join()?;
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_side_by_side(&mut self, nodes: &[u32], agenda: &mut Agenda) -> Result<()> {
+        let mut lanes = Lanes::fork(self.state, self.queue)?;
+        // SAFETY: the caller's promise.
+        let mut add = |lanes: &mut Lanes, node: u32| unsafe { lanes.add(node, self.opaque) };
+        nodes.iter().try_for_each(|&node| add(&mut lanes, node))?;
+        if !happens_soon(|| lanes.have_ended()).unwrap_or(false) {
+            while let nodes @ [_, ..] = &agenda.next()[..] {
+                nodes.iter().try_for_each(|&node| add(&mut lanes, node))?;
+            }
+        }
+        lanes.join()
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn branch(&mut self, branching: &Branching) -> Result<()> {
+        for _ in 0..MOST_ROUNDS {
+            // SAFETY: the caller's promise.
+            let value = if self.is_stuck { None } else { unsafe { read_word(branching, self.queue)? } };
+            self.is_stuck = value.is_none();
+            let Some(value) = value else { break };
+            let Some(body) = branching.choice(value) else { return Ok(()) };
+            // SAFETY: the caller's promise.
+            unsafe { self.run(branching.body(body))? };
+            if branching.kind != BranchKind::While {
+                return Ok(());
+            }
+        }
+        (self.opaque)(branching.markers[0], self.queue)
+    }
+}
+
+/// A conditional node is one node here, which goes by its first marker. Others wait for its last.
+fn last_of(state: &Snapshot, node: u32) -> u32 {
+    state.branchings.get(&node).map_or(node, |branching| branching.span().end - 1)
 }
 
 struct Agenda<'a> {
     state: &'a Snapshot,
-    successors: Vec<Vec<u32>>,
-    unmet: Vec<usize>,
+    successors: FxHashMap<u32, Vec<u32>>,
+    unmet: FxHashMap<u32, usize>,
     /// The nodes that are ready: those that cannot wait for another, and those that may.
     ready: [BTreeSet<u32>; 2],
 }
 
 impl<'a> Agenda<'a> {
-    fn new(state: &'a Snapshot) -> Agenda<'a> {
-        let count = state.graph.nodes.len();
-        let mut agenda =
-            Agenda { state, successors: vec![Vec::new(); count], unmet: Vec::new(), ready: Default::default() };
-        for node in 0..count as u32 {
-            let before = state.graph.dependencies(node);
-            before.iter().for_each(|&before| agenda.successors[before as usize].push(node));
-            agenda.unmet.push(before.len());
+    fn new(state: &'a Snapshot, nodes: Range<u32>) -> Agenda<'a> {
+        let (successors, unmet, ready) = Default::default();
+        let mut agenda = Agenda { state, successors, unmet, ready };
+        let outermost = std::iter::successors(Some(nodes.start), |&node| Some(last_of(state, node) + 1));
+        for node in outermost.take_while(|node| nodes.contains(node)) {
+            let before = || state.graph.dependencies(node).iter().filter(|before| nodes.contains(before));
+            before().for_each(|&before| agenda.successors.entry(before).or_default().push(node));
+            agenda.unmet.insert(node, before().count());
             agenda.admit(node);
         }
         agenda
     }
 
-    fn admit(&mut self, node: u32) {
-        let may_wait = match &self.state.graph.nodes[node as usize] {
-            FlatNode::Work(Work::Kernel(launch)) => {
-                self.state.kernels.get(&launch.kernel).and_then(|kernel| kernel.source.lifted()).is_none()
-            }
+    fn may_wait(&self, node: u32) -> bool {
+        let state = self.state;
+        match &state.graph.nodes[node as usize] {
+            FlatNode::Work(Work::Kernel(launch)) => match state.kernels.get(&launch.kernel).map(|it| &it.source) {
+                Some(Source::Ptx(kernel)) => kernel.may_wait(),
+                source => source.and_then(Source::lifted).is_none(),
+            },
             FlatNode::Work(_) => false,
-            FlatNode::Opaque => !self.state.library_calls.contains_key(&node),
-        };
-        self.ready[usize::from(may_wait)].extend((self.unmet[node as usize] == 0).then_some(node));
+            FlatNode::Opaque => match state.branchings.get(&node) {
+                Some(branching) => branching.kind == BranchKind::While,
+                None => !state.library_calls.contains_key(&node) && !state.is_marker(node),
+            },
+        }
+    }
+
+    fn admit(&mut self, node: u32) {
+        if self.unmet[&node] == 0 {
+            let may_wait = (node..=last_of(self.state, node)).any(|part| self.may_wait(part));
+            self.ready[usize::from(may_wait)].insert(node);
+        }
     }
 
     /// One node that cannot wait, or else all the ready ones that may.
@@ -108,8 +196,8 @@ impl<'a> Agenda<'a> {
         let first = self.ready[0].pop_first();
         let nodes = first.map_or_else(|| Vec::from_iter(std::mem::take(&mut self.ready[1])), |node| vec![node]);
         for &node in &nodes {
-            for later in std::mem::take(&mut self.successors[node as usize]) {
-                self.unmet[later as usize] -= 1;
+            for later in self.successors.remove(&last_of(self.state, node)).unwrap_or_default() {
+                self.unmet.entry(later).and_modify(|unmet| *unmet -= 1);
                 self.admit(later);
             }
         }
@@ -135,13 +223,14 @@ impl<'a> Lanes<'a> {
     }
 
     /// # Safety
-    /// As for `run`.
+    /// As for [`Walk::run`].
     unsafe fn add(&mut self, node: u32, opaque: &mut RunOpaque) -> Result<()> {
         let before = self.state.graph.dependencies(node);
         let fresh = if self.tails.len() < MOST_LANES { self.tails.len() } else { self.ends.len() % MOST_LANES };
         let index = self.tails.iter().position(|tail| before.contains(tail)).unwrap_or(fresh);
-        self.tails.resize(self.tails.len().max(index + 1), node);
-        self.tails[index] = node;
+        let last = last_of(self.state, node);
+        self.tails.resize(self.tails.len().max(index + 1), last);
+        self.tails[index] = last;
 
         let (lane, end) = (self.trunk.branch(index)?, self.state.engine.device.event(false)?);
         lane.wait(&self.forked)?;
@@ -152,7 +241,7 @@ impl<'a> Lanes<'a> {
             FlatNode::Opaque => opaque(node, &lane)?,
         }
         lane.record(&end)?;
-        self.ends.insert(node, end);
+        self.ends.insert(last, end);
         Ok(())
     }
 

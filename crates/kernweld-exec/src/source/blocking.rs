@@ -141,7 +141,7 @@ fn of_ptx(kernel: &Kernel) -> Blocking {
 fn of_function(module: &Module, name: &str, depth: usize) -> (Blocking, Blocking) {
     /// Also ends recursion, and keeps the search short.
     const MOST_DEPTH: usize = 4;
-    const BUILT_IN: [&str; 4] = ["vprintf", "__assertfail", "malloc", "free"];
+    const BUILT_IN: [&str; 5] = ["vprintf", "__assertfail", "malloc", "free", crate::SETTING_FUNCTION];
     let Some(body) = module.function(name).and_then(|it| it.body.as_ref()).filter(|_| depth <= MOST_DEPTH) else {
         let blocking = if BUILT_IN.contains(&name) { Blocking::Never } else { Blocking::Unlikely };
         return (blocking, blocking);

@@ -7,11 +7,12 @@ mod memory;
 mod stretch;
 
 use crate::candidate::Candidate;
+use crate::control::read_word;
 use crate::inspect::names::Names;
 use crate::snapshot::{Snapshot, pointers};
 use crate::{Opaque, RunOpaque};
 use kernweld_compiler::{Kernel, Obstacle};
-use kernweld_device::{Error, Original, Queue, Result};
+use kernweld_device::{BranchKind, Branching, Error, Original, Queue, Result};
 use kernweld_graph::{FlatNode, Work};
 use kernweld_inspect::explanation::listed;
 use kernweld_inspect::verification::Comparison;
@@ -30,6 +31,9 @@ const ENOUGH_TIME: Duration = Duration::from_secs(10);
 
 /// How long a launch waits for the program's other work, which would change the memory under us.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a plan is compared in parts, a loop's later rounds are not.
+const MOST_ROUNDS: usize = 4;
 
 #[derive(Default)]
 pub struct Verifier {
@@ -58,7 +62,8 @@ impl Verifier {
         }
         let (started, candidate) = (Instant::now(), &mut candidates[self.compared % candidates.len()]);
         let found = Comparison { graph: state.number, plan: candidate.choice.to_string(), ..Comparison::default() };
-        let mut trial = Trial { state, original, queue, opaque, found };
+        let absorbed = candidate.plan.report.absorbed.clone();
+        let mut trial = Trial { state, original, queue, opaque, absorbed, found };
         let launched = trial.launch(candidate);
         if let Err(error) = &launched {
             trial.found.difference.get_or_insert(format!("the launch failed: {error}"));
@@ -83,45 +88,79 @@ fn log(state: &Snapshot, found: &Comparison) {
     }
 }
 
+enum Cut {
+    Whole(Stretch),
+    /// Each node that runs only once is one of them, and so is each marker.
+    Parts(Vec<Stretch>),
+}
+
 /// One launch. It is made only under the promise of [`Verifier::launch`], and waits for all that it enqueues.
 struct Trial<'a, 'o> {
     state: &'a Snapshot,
     original: &'a dyn Original,
     queue: &'a Arc<dyn Queue>,
     opaque: &'a mut RunOpaque<'o>,
+    /// The nodes that the plan has no command for, in order.
+    absorbed: Vec<u32>,
     found: Comparison,
 }
 
 impl Trial<'_, '_> {
     fn launch(&mut self, candidate: &mut Candidate) -> Result<()> {
-        let stretches = match self.prepare(candidate) {
-            Ok(stretches) => stretches,
+        let (state, queue) = (self.state, self.queue);
+        let whole = match self.prepare(candidate) {
+            Ok(Cut::Whole(whole)) => whole,
+            Ok(Cut::Parts(parts)) => return self.go_through(&parts, "it must not be seen to run twice"),
             Err(why) => {
                 self.found.omissions.push(format!("not compared, as {why}"));
                 // SAFETY: the trial's promise.
-                return unsafe { self.queue.run(self.original.whole()) };
+                return unsafe { queue.run(self.original.whole()) };
             }
         };
-        if let [whole @ Stretch { is_apart: false, .. }] = &stretches[..] {
-            let (state, queue) = (self.state, self.queue);
-            // SAFETY: the trial's promise.
-            let fused = |trial: &mut Self| unsafe {
-                candidate.launch(state, queue, Opaque { enqueue: trial.opaque, calls: None })
+        // SAFETY: the trial's promise.
+        let fused =
+            |trial: &mut Self| unsafe { candidate.launch(state, queue, Opaque { enqueue: trial.opaque, calls: None }) };
+        // The original has no words.
+        let saved = self.save(&whole, |pointer| !state.is_condition(pointer));
+        // SAFETY: the trial's promise.
+        self.compare(&whole, saved, fused, |trial| unsafe { queue.run(trial.original.whole()) })
+    }
+
+    /// `parts` are a whole plan's or a body's, with each marker a part of its own.
+    fn go_through(&mut self, mut parts: &[Stretch], why: &str) -> Result<()> {
+        let state = self.state;
+        while let [part, rest @ ..] = parts {
+            parts = match part.nodes.first().and_then(|node| state.branchings.get(node)) {
+                Some(branching) => self.branch(branching, parts, why)?,
+                None if part.is_apart => self.leave_out(part, why).map(|()| rest)?,
+                None => self.compare_stretch(part).map(|()| rest)?,
             };
-            // SAFETY: the trial's promise.
-            return self.compare(whole, fused, |trial| unsafe { queue.run(trial.original.whole()) });
-        }
-        for stretch in &stretches {
-            match stretch.is_apart {
-                true => self.leave_out(stretch, "it must not be seen to run twice")?,
-                false => self.compare_stretch(stretch)?,
-            }
         }
         Ok(())
     }
 
+    /// Goes through the conditional node that `parts` start with, and gives those after it.
+    fn branch<'p>(&mut self, branching: &Branching, parts: &'p [Stretch], why: &str) -> Result<&'p [Stretch]> {
+        let place = |marker: &u32| {
+            parts.iter().position(|part| part.nodes.first() == Some(marker)).expect("a plan keeps its markers")
+        };
+        let places = Vec::from_iter(branching.markers.iter().map(place));
+        let rest = &parts[places[places.len() - 1] + 1..];
+        for _ in 0..MOST_ROUNDS {
+            // SAFETY: the trial's promise.
+            let Some(value) = (unsafe { read_word(branching, self.queue)? }) else { break };
+            let Some(body) = branching.choice(value) else { return Ok(rest) };
+            self.go_through(&parts[places[body] + 1..places[body + 1]], why)?;
+            if branching.kind != BranchKind::While {
+                return Ok(rest);
+            }
+        }
+        // SAFETY: the trial's promise.
+        unsafe { self.queue.run(&self.state.prebuild_plain(branching)?) }.map(|()| rest)
+    }
+
     /// Cuts the plan at the nodes that run only once.
-    fn prepare(&self, candidate: &mut Candidate) -> Result<Vec<Stretch>> {
+    fn prepare(&self, candidate: &mut Candidate) -> Result<Cut> {
         let (state, refuse) = (self.state, |why: &str| Err(Error::Unsupported(why.into())));
         let obstacles = &candidate.plan.report.obstacles;
         if obstacles.iter().any(|(obstacle, _)| *obstacle == Obstacle::Polls) {
@@ -130,26 +169,29 @@ impl Trial<'_, '_> {
         let is_seen = |obstacle: &Obstacle| obstacle.may_block() || *obstacle == Obstacle::HostMemory;
         let seen = obstacles.iter().filter(|(obstacle, _)| is_seen(obstacle)).flat_map(|(_, nodes)| nodes);
         let seen: BTreeSet<_> = seen.copied().collect();
-        let runs_once =
-            |node| seen.contains(&node) || state.is_caller(node) && !state.library_calls.contains_key(&node);
-        let stretches = stretch::cut(state, &candidate.commands(state)?, runs_once);
-        if !stretch::keep_order(&state.graph, &stretches) {
+        let is_stranger = |node| state.is_caller(node) && !state.library_calls.contains_key(&node);
+        let runs_once = |node| (seen.contains(&node) || is_stranger(node)) && !state.is_marker(node);
+        let (commands, has_parts) = (candidate.commands(state)?, (0..state.graph.nodes.len() as u32).any(runs_once));
+        let mut parts = stretch::cut(state, &commands, |node| has_parts && (runs_once(node) || state.is_marker(node)));
+        if has_parts && !stretch::keep_order(state, &mut parts, &candidate.plan.report.absorbed) {
             return refuse("the plan moves nodes past one that must not be seen to run twice");
         }
         if !state.engine.device.between_work(PATIENCE, &mut || {}) {
             return refuse("the program had other work running, or a capture under way");
         }
-        candidate.send_tables(self.queue).map(|()| stretches)
+        candidate.send_tables(self.queue)?;
+        Ok(if has_parts || parts.is_empty() { Cut::Parts(parts) } else { Cut::Whole(parts.remove(0)) })
     }
 
     /// Leaves the memory as `reference` does.
     fn compare(
         &mut self,
         stretch: &Stretch,
+        saved: Result<Saved>,
         fused: impl FnOnce(&mut Self) -> Result<()>,
         reference: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let saved = match self.save(stretch) {
+        let saved = match saved {
             Ok(saved) => saved,
             Err(why) => {
                 self.found.omissions.push(format!("not compared, as its memory cannot be saved: {why}"));
@@ -185,7 +227,7 @@ impl Trial<'_, '_> {
     ) -> Result<bool> {
         if stretch.nodes.iter().any(|&node| self.depends_on_timing(node)) {
             return Ok(true);
-        } else if !stretch.nodes.iter().any(|&node| self.state.is_caller(node)) {
+        } else if !stretch.nodes.iter().any(|&node| self.state.is_caller(node) && !self.state.is_marker(node)) {
             return Ok(false);
         }
         saved.put_back(wanted)?;
@@ -196,20 +238,20 @@ impl Trial<'_, '_> {
     /// Compares the commands between those that may vary, each time from the results of the original's nodes.
     fn compare_around_atomics(&mut self, stretch: &Stretch) -> Result<()> {
         let may_vary = |node| self.depends_on_timing(node) || self.state.is_caller(node);
-        for part in stretch::cut(self.state, &stretch.commands, may_vary) {
-            match part.is_apart {
-                true => self.leave_out(&part, "the order of its atomics is not promised")?,
-                false => self.compare_stretch(&part)?,
-            }
-        }
-        Ok(())
+        let parts = stretch::cut(self.state, &stretch.commands, may_vary);
+        self.go_through(&parts, "the order of its atomics is not promised")
     }
 
     fn compare_stretch(&mut self, stretch: &Stretch) -> Result<()> {
         if !stretch.fuses {
             return self.run_nodes(stretch);
         }
-        self.compare(stretch, |trial| trial.run_commands(stretch), |trial| trial.run_nodes(stretch))
+        self.compare(
+            stretch,
+            self.save(stretch, |_| true),
+            |trial| trial.run_commands(stretch),
+            |trial| trial.run_nodes(stretch),
+        )
     }
 
     fn leave_out(&mut self, stretch: &Stretch, why: &str) -> Result<()> {
@@ -229,7 +271,7 @@ impl Trial<'_, '_> {
         self.source(node).is_some_and(|kernel| kernel.depends_on_timing())
     }
 
-    fn save(&self, stretch: &Stretch) -> Result<Saved> {
+    fn save(&self, stretch: &Stretch, is_wanted: impl Fn(u64) -> bool) -> Result<Saved> {
         let mut named = Vec::new();
         for &node in &stretch.nodes {
             if let FlatNode::Work(work) = &self.state.graph.nodes[node as usize] {
@@ -238,7 +280,8 @@ impl Trial<'_, '_> {
             named.extend(self.source(node).iter().flat_map(|kernel| kernel.variables.values()));
             named.extend(self.state.library_calls.get(&node).into_iter().flatten());
         }
-        Saved::reached_from(named, &*self.state.engine.memory, self.queue)
+        named.retain(|&pointer| is_wanted(pointer));
+        Saved::reached_from(named, &*self.state.allocations, self.queue)
     }
 
     fn run_commands(&mut self, stretch: &Stretch) -> Result<()> {
@@ -247,10 +290,29 @@ impl Trial<'_, '_> {
     }
 
     fn run_nodes(&mut self, stretch: &Stretch) -> Result<()> {
-        stretch.nodes.iter().try_for_each(|&node| match &self.state.graph.nodes[node as usize] {
-            // SAFETY: the trial's promise.
-            FlatNode::Work(work) => unsafe { self.queue.submit(&self.state.on_device(work)?) },
-            FlatNode::Opaque => (self.opaque)(node, self.queue),
-        })
+        for &node in &stretch.nodes {
+            match &self.state.graph.nodes[node as usize] {
+                _ if !self.is_chosen(node)? => {}
+                // SAFETY: the trial's promise.
+                FlatNode::Work(work) => unsafe { self.queue.submit(&self.state.on_device(work)?)? },
+                FlatNode::Opaque => (self.opaque)(node, self.queue)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the node's turn has come, if it lies in bodies whose markers the plan has absorbed. No such body writes its word.
+    fn is_chosen(&self, node: u32) -> Result<bool> {
+        for opener in self.absorbed.iter().take_while(|&&marker| marker < node) {
+            if let Some(branching) = self.state.branchings.get(opener).filter(|it| it.span().contains(&node)) {
+                self.queue.synchronize()?;
+                // SAFETY: the trial's promise.
+                let body = unsafe { read_word(branching, self.queue)? }.and_then(|value| branching.choice(value));
+                if !body.is_some_and(|body| branching.body(body).contains(&node)) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 }

@@ -1,7 +1,7 @@
 //! Runs of a plan's commands, each with the nodes that it stands for.
 
 use crate::snapshot::Snapshot;
-use kernweld_device::{Command, FlatGraph, KernelRef, Work};
+use kernweld_device::{Command, KernelRef, Work};
 use kernweld_graph::FlatNode;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -60,16 +60,21 @@ fn units<K>(commands: &[Command<K>]) -> Vec<Range<usize>> {
     units
 }
 
-/// Whether running the stretches' nodes in turn is a run of the graph.
-pub fn keep_order(graph: &FlatGraph, stretches: &[Stretch]) -> bool {
-    let mut places = vec![None; graph.nodes.len()];
+/// Whether running the stretches' nodes in turn is a run of the graph. A launch that the plan has `absorbed` is added where
+/// it can first run.
+pub fn keep_order(state: &Snapshot, stretches: &mut [Stretch], absorbed: &[u32]) -> bool {
+    let (graph, mut places) = (&state.graph, vec![None; state.graph.nodes.len()]);
     for (place, stretch) in stretches.iter().enumerate() {
         stretch.nodes.iter().for_each(|&node| places[node as usize] = Some(place));
     }
     for (node, what) in graph.nodes.iter().enumerate() {
         let earliest = graph.dependencies(node as u32).iter().map(|&before| places[before as usize]).max().flatten();
-        if *what == FlatNode::Work(Work::Empty) {
+        let is_absorbed = absorbed.binary_search(&(node as u32)).is_ok();
+        if *what == FlatNode::Work(Work::Empty) || is_absorbed && *what == FlatNode::Opaque {
             places[node] = earliest;
+        } else if is_absorbed {
+            let nodes = &mut stretches[*places[node].insert(earliest.unwrap_or(0))].nodes;
+            nodes.insert(nodes.partition_point(|&before| before < node as u32), node as u32);
         } else if places[node].is_none() || places[node] < earliest {
             return false;
         }

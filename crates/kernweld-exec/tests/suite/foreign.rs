@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use kernweld_device::*;
-use kernweld_exec::{Executable, Inspect, LibraryCalls, Settings, pointers};
+use kernweld_exec::{Executable, ForeignGraph, Inspect, LibraryCalls, Settings, pointers};
 use kernweld_graph::FlatNode;
 use kernweld_inspect::verification::Comparison;
 use std::collections::BTreeMap;
@@ -88,8 +88,9 @@ fn verify(middle: Middle, is_faulty: bool) -> Outcome {
         LibraryCalls::from_iter((middle == Middle::LibraryCall).then(|| (MIDDLE, pointers(&works[MIDDLE as usize]))));
     let inspect = Inspect { verify: Some(log.path().into()), ..Inspect::default() };
     let engine = rig.engine(Settings { wait: true, inspect, ..Settings::default() });
-    let mut executable =
-        Executable::foreign(&engine, graph, rig.kernels.clone(), Arc::new(|_| None), stranger.clone(), calls).unwrap();
+    let (kernels, original) = (rig.kernels.clone(), stranger.clone());
+    let foreign = ForeignGraph { graph, kernels, original, library_calls: calls, control: None, allocated: Vec::new() };
+    let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
     for _ in 0..LAUNCHES {
         // SAFETY: the rig's memory is never freed.
         unsafe { executable.launch_foreign(&rig.queue, None).unwrap() };

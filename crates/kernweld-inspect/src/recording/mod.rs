@@ -137,6 +137,37 @@ pub enum Work {
     Empty,
     /// A node of which only the kind is known, such as "host function".
     Opaque(String),
+    Control(Control),
+}
+
+/// A part of CUDA's conditional nodes. Those that start one name its handle, and its bodies' nodes follow.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Control {
+    /// Gives a handle its default value.
+    Preset {
+        handle: u64,
+        value: u32,
+    },
+    If(u64),
+    While(u64),
+    Switch(u64),
+    /// Ends a body, and starts the next.
+    Next,
+    End,
+}
+
+impl Control {
+    pub fn title(self) -> &'static str {
+        match self {
+            Control::Preset { .. } => "default of a condition",
+            Control::If(_) => "if",
+            Control::While(_) => "while",
+            Control::Switch(_) => "switch",
+            Control::Next => "else",
+            Control::End => "end of a body",
+        }
+    }
 }
 
 /// A box of (bytes, rows, slices) in memory.
@@ -172,7 +203,7 @@ impl Description {
         match work {
             Work::Copy { to, from, size } => inside(to, size) && inside(from, size),
             Work::Fill { to, size, .. } => inside(to, size),
-            Work::Kernel(_) | Work::Empty | Work::Opaque(_) => true,
+            Work::Kernel(_) | Work::Empty | Work::Opaque(_) | Work::Control(_) => true,
         }
     }
 
@@ -211,7 +242,7 @@ impl Description {
                 Work::Fill { size, element_bytes, .. } => {
                     matches!(element_bytes, 1 | 2 | 4) && size[0] % u64::from(*element_bytes) == 0
                 }
-                Work::Copy { .. } | Work::Empty | Work::Opaque(_) => true,
+                Work::Copy { .. } | Work::Empty | Work::Opaque(_) | Work::Control(_) => true,
             };
             let ordered = node.after.iter().all(|&before| before < index);
             let is_sound = fits && ordered && self.holds(&node.work);

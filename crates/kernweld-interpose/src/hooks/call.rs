@@ -3,7 +3,7 @@
 use super::effect::{Effect, On};
 use super::streams::stream_of;
 use super::{Arguments, Hook};
-use crate::params;
+use crate::program::params;
 use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use kernweld_device::{Launch, LaunchAttributes};
 use kernweld_exec::SingleKernel;

@@ -1,26 +1,37 @@
 //! The hooks that concern executables. One that is left alone is not in the table, and costs a launch only the look.
 
 use super::streams::{is_capturing, stream_of};
-use super::{Arguments, Hook, SETTINGS, guarded, kernels, work};
-use crate::deputy::Deputy;
+use super::{Arguments, Hook, SETTINGS, SUCCESS, guarded, kernels, work};
+use crate::deputy::{Deputy, key_of};
+use crate::followed::Followed;
+use crate::lease::{self, Launching};
+use crate::program::source::{self, Glance, Home};
+use crate::program::{Program, Update};
 use crate::report::{self, Record};
 use crate::session::{self, Session, current_device};
 use crate::{left_alone, record};
 use cudarc::driver::sys::{CUgraph, CUstream};
-use kernweld_cuda::foreign::{OwnedGraph, captures};
+use kernweld_cuda::foreign::captures;
 use kernweld_device::Result;
 use kernweld_exec::{Admission, MachineCode, Settings};
 use parking_lot::{Mutex, Once, RwLock};
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-/// Reading a graph takes about as long as instantiating it, which one that is seldom launched, or is soon updated, would
-/// never repay.
-const READ_AT_LAUNCH: u32 = 3;
+/// The executables that are followed may have about this many nodes in all, since each costs a few kilobytes. Past that,
+/// those that were launched longest ago are left alone.
+const MOST_FOLLOWED_NODES: usize = 50_000;
+const NODES_FOR_A_GRAPH: usize = 20;
+
+static FOLLOWED_NODES: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts the executables that have been instantiated.
+static CLOCK: AtomicU64 = AtomicU64::new(0);
 
 /// By the handle of the program's own.
-static EXECUTABLES: RwLock<BTreeMap<usize, Arc<Followed>>> = RwLock::new(BTreeMap::new());
+static EXECUTABLES: RwLock<BTreeMap<usize, Arc<Entry>>> = RwLock::new(BTreeMap::new());
 static SESSIONS: Mutex<BTreeMap<i32, Session>> = Mutex::new(BTreeMap::new());
 static READ_SETTINGS: LazyLock<std::result::Result<Settings, String>> = LazyLock::new(|| {
     // A short program must have its plans compared too.
@@ -30,15 +41,18 @@ static READ_SETTINGS: LazyLock<std::result::Result<Settings, String>> = LazyLock
 /// Why every graph is now left alone.
 static DISABLED: OnceLock<&str> = OnceLock::new();
 
-struct Followed {
+struct Entry {
     device: i32,
-    stage: Mutex<Stage>,
+    nodes: usize,
+    /// When it was last launched or made.
+    used: AtomicU64,
+    followed: Mutex<Followed>,
 }
 
-enum Stage {
-    Unread { graph: OwnedGraph, launches: u32, record: Record },
-    Read(Box<Deputy>),
-    LeftAlone,
+impl Drop for Entry {
+    fn drop(&mut self) {
+        FOLLOWED_NODES.fetch_sub(self.nodes, Relaxed);
+    }
 }
 
 pub fn disable(why: &'static str) {
@@ -46,40 +60,62 @@ pub fn disable(why: &'static str) {
     kernels::stop();
 }
 
-fn find(handle: usize) -> Option<Arc<Followed>> {
+fn find(handle: usize) -> Option<Arc<Entry>> {
     EXECUTABLES.read().get(&handle).cloned()
 }
 
 pub fn for_each_deputy(mut visit: impl FnMut(&mut Deputy)) {
     let all: Vec<_> = EXECUTABLES.read().values().cloned().collect();
-    for followed in all {
-        if let Stage::Read(deputy) = &mut *followed.stage.lock() {
-            visit(deputy);
-        }
-    }
+    all.iter().for_each(|entry| entry.followed.lock().deputy().into_iter().for_each(&mut visit));
+}
+
+pub fn before_unloading() {
+    source::before_unloading();
+    let all: Vec<_> = EXECUTABLES.read().values().cloned().collect();
+    all.iter().for_each(|entry| entry.followed.lock().before_unloading());
+}
+
+/// Waits for the launches that we have made in an executable's place.
+pub fn finish(handle: usize) {
+    find(handle).inspect(|entry| entry.followed.lock().deputy().into_iter().for_each(Deputy::finish_launches));
 }
 
 pub fn destroyed(handle: usize) {
     record::destroyed(handle);
+    lease::before_use_of(handle, finish);
+    lease::forget(handle);
+    find(handle).inspect(|entry| entry.followed.lock().before_letting_go());
     forget(handle);
 }
 
 fn forget(handle: usize) {
     // Dropped after the lock.
-    let _followed = EXECUTABLES.write().remove(&handle);
+    let _entry = EXECUTABLES.write().remove(&handle);
 }
 
-pub fn give_up(handle: usize, why: &str) {
-    let Some(followed) = find(handle) else { return };
-    let mut stage = followed.stage.lock();
-    match &mut *stage {
-        // It stays for one more launch, which it orders after those of its plans.
-        Stage::Read(deputy) => return deputy.stop(why),
-        Stage::Unread { record, .. } => record.set_left_alone(why.into()),
-        Stage::LeftAlone => {}
+/// # Safety
+/// The driver has just made the update, in a call of the program's.
+pub unsafe fn update(handle: usize, update: Update) {
+    // SAFETY: the caller's promise.
+    unsafe { record::updated(handle, &update) };
+    let Some(entry) = find(handle) else { return };
+    let mut followed = entry.followed.lock();
+    // SAFETY: the caller's promise.
+    unsafe { followed.update(update) };
+    if followed.is_left_alone() {
+        forget(handle);
     }
-    *stage = Stage::LeftAlone;
-    forget(handle);
+}
+
+/// Leaves alone those that were launched longest ago, until a quarter of the room is free.
+fn make_room() {
+    let mut all = Vec::from_iter(EXECUTABLES.read().iter().map(|(&handle, entry)| (handle, entry.clone())));
+    all.sort_by_cached_key(|(_, entry)| entry.used.load(Relaxed));
+    for (handle, entry) in all.into_iter().take_while(|_| FOLLOWED_NODES.load(Relaxed) > MOST_FOLLOWED_NODES / 4 * 3) {
+        if entry.followed.try_lock().is_some_and(|mut it| it.evict("the program has too many other graphs")) {
+            forget(handle);
+        }
+    }
 }
 
 /// Whether the settings and the driver allow any.
@@ -104,38 +140,51 @@ pub fn abandon(device: i32) {
     session::end(device);
     kernels::forget_all_streams();
     SESSIONS.lock().remove(&device);
-    let lost: Vec<_> = EXECUTABLES.write().extract_if(.., |_, followed| followed.device == device).collect();
-    for (_, followed) in lost {
-        if let Stage::Unread { graph, .. } = std::mem::replace(&mut *followed.stage.lock(), Stage::LeftAlone) {
-            std::mem::forget(graph);
-        }
-    }
+    source::note_lost_context();
+    lease::end_all(|_| {});
+    let lost: Vec<_> = EXECUTABLES.write().extract_if(.., |_, entry| entry.device == device).collect();
+    lost.iter().for_each(|(_, entry)| entry.followed.lock().abandon());
 }
 
 /// # Safety
 /// The driver has just instantiated `graph` as `handle`.
 pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
     destroyed(handle);
-    if let Ok(settings) = &*READ_SETTINGS {
-        // SAFETY: the caller's promise.
-        unsafe { record::instantiated(handle, graph, &settings.inspect) };
-    }
     report_at_exit();
     let record = Record::new();
-    // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
-    let (device, graph) =
-        match current_device().and_then(|device| Ok((device, unsafe { OwnedGraph::clone_of(graph)? }))) {
-            Ok(cloned) => cloned,
-            Err(why) => return record.set_left_alone(why.to_string()),
-        };
-    let mut stage = Stage::Unread { graph, launches: 0, record };
-    if *report::IS_WANTED || READ_SETTINGS.as_ref().is_ok_and(Settings::is_eager) {
+    // SAFETY: the caller's promise.
+    unsafe { follow(handle, graph, &record) }.unwrap_or_else(|why| record.set_left_alone(why.to_string()));
+}
+
+/// # Safety
+/// As for `instantiated`. The program may not change the graph on another thread while it instantiates it.
+unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
+    let settings = READ_SETTINGS.as_ref().map_err(left_alone)?;
+    // SAFETY: the caller's promise.
+    let (home, glance) = unsafe { (Home::current()?, Glance::at(graph)?) };
+    if glance.allocates {
+        lease::note_allocating(handle, home.device);
+    }
+    // SAFETY: the caller's promise.
+    let program = || unsafe { Program::new(graph, home, glance) };
+    // SAFETY: the caller's promise.
+    unsafe { record::instantiated(handle, program, &settings.inspect) };
+
+    let device = current_device()?;
+    let mut followed = Followed::new(handle, program(), record.clone());
+    if *report::IS_WANTED || settings.is_eager() {
         // SAFETY: the caller's promise.
-        unsafe { stage.read(handle, device) };
+        unsafe { followed.read() };
     }
-    if !matches!(stage, Stage::LeftAlone) {
-        EXECUTABLES.write().insert(handle, Arc::new(Followed { device, stage: Mutex::new(stage) }));
+    if !followed.is_left_alone() {
+        let nodes = glance.nodes + NODES_FOR_A_GRAPH;
+        if FOLLOWED_NODES.fetch_add(nodes, Relaxed) + nodes > MOST_FOLLOWED_NODES {
+            make_room();
+        }
+        let used = (CLOCK.fetch_add(1, Relaxed) + 1).into();
+        EXECUTABLES.write().insert(handle, Arc::new(Entry { device, nodes, used, followed: Mutex::new(followed) }));
     }
+    Ok(())
 }
 
 pub fn report_at_exit() {
@@ -149,10 +198,8 @@ pub fn report_at_exit() {
 extern "C" fn print_report() {
     guarded(|| {
         // A thread that is still launching keeps its graph's last record.
-        for followed in EXECUTABLES.read().values() {
-            if let Some(Stage::Read(deputy)) = followed.stage.try_lock().as_deref_mut() {
-                deputy.update_record();
-            }
+        for mut followed in EXECUTABLES.read().values().filter_map(|entry| entry.followed.try_lock()) {
+            followed.deputy().into_iter().for_each(Deputy::update_record);
         }
         let _ = std::io::stderr().write_all(report::text(&super::survey::summaries()).as_bytes());
     });
@@ -167,54 +214,6 @@ pub fn session(device: i32) -> Result<Session> {
     let settings = Settings { machine_code: MachineCode::Checked, ..settings.clone() };
     let session = sessions.get(&device).cloned().map_or_else(|| Session::current(settings), Ok)?;
     Ok(sessions.entry(device).or_insert(session).clone())
-}
-
-impl Stage {
-    /// # Safety
-    /// This is the stage of `handle`, which is live, and the device's primary context is current.
-    unsafe fn read(&mut self, handle: usize, device: i32) {
-        let Stage::Unread { graph, record, .. } = std::mem::replace(self, Stage::LeftAlone) else { return };
-        let deputy = session(device).and_then(|session| {
-            let _entered = session.gpu.enter()?;
-            // SAFETY: the caller's promise.
-            unsafe { Deputy::new(&session, handle as _, graph, &record) }
-        });
-        match deputy {
-            Ok(deputy) => *self = Stage::Read(Box::new(deputy)),
-            Err(why) => record.set_left_alone(why.to_string()),
-        }
-    }
-
-    /// The launch's status, or `None` if it is the program's own executable's to make.
-    ///
-    /// # Safety
-    /// The program is launching `handle` on `stream`, which is not being captured.
-    unsafe fn launch(
-        &mut self,
-        handle: usize,
-        device: i32,
-        stream: CUstream,
-        admission: Option<&Admission>,
-    ) -> Option<u32> {
-        if let Stage::Unread { launches, .. } = self {
-            *launches = launches.saturating_add(1);
-            if *launches >= READ_AT_LAUNCH && current_device().is_ok_and(|current| current == device) {
-                // SAFETY: the caller's promise.
-                unsafe { self.read(handle, device) };
-            }
-        }
-        let Stage::Read(deputy) = self else { return None };
-        DISABLED.get().inspect(|why| deputy.stop(why));
-        // SAFETY: the caller's promise.
-        let status = unsafe { deputy.launch(stream, admission) };
-        if let Some(repeats) = deputy.newly_settled_stream() {
-            kernels::follow(stream.addr(), repeats);
-        }
-        if status.is_none() || deputy.is_at_rest() {
-            *self = Stage::LeftAlone;
-        }
-        status
-    }
 }
 
 /// # Safety
@@ -242,19 +241,36 @@ unsafe fn launch_or_deputise(
         // SAFETY: the caller's promise.
         unsafe { hook.call(arguments) }
     };
-    // SAFETY: the caller's promise, and a deputy does what the original does.
-    unsafe {
-        let Some(followed) = find(handle).filter(|_| !captures::any() || !is_capturing(stream)) else {
-            return as_it_is();
-        };
-        let mut stage = followed.stage.lock();
-        let launched = guarded(|| stage.launch(handle, followed.device, stream, admission));
-        if launched.is_none() {
-            guarded(|| *stage = Stage::LeftAlone);
-        }
-        if matches!(*stage, Stage::LeftAlone) {
-            forget(handle);
-        }
-        launched.flatten().unwrap_or_else(as_it_is)
+    // SAFETY: the caller's promise.
+    if captures::any() && unsafe { is_capturing(stream) } {
+        return as_it_is();
     }
+    let lease = guarded(|| Launching::begin(handle, || key_of(stream), finish)).flatten();
+    let (status, allocated) = match find(handle) {
+        Some(entry) => {
+            entry.used.store(CLOCK.load(Relaxed), Relaxed);
+            let mut followed = entry.followed.lock();
+            let launch = |deputy: &mut Deputy| {
+                DISABLED.get().inspect(|why| deputy.stop(why));
+                lease.as_ref().inspect(|lease| deputy.set_leased(lease.is_leased));
+                // SAFETY: the caller's promise, and a deputy does what the original does.
+                unsafe { deputy.launch(stream, admission) }
+            };
+            // SAFETY: the caller's promise.
+            let launched = guarded(|| unsafe { followed.launch(stream, launch) });
+            if launched.is_none() {
+                guarded(|| followed.abandon());
+            }
+            if followed.is_left_alone() {
+                forget(handle);
+            }
+            let allocated = followed.deputy().filter(|_| lease.is_some()).map(|deputy| deputy.allocated());
+            (launched.flatten().unwrap_or_else(as_it_is), allocated)
+        }
+        None => (as_it_is(), None),
+    };
+    if let Some(lease) = lease.filter(|_| status == SUCCESS) {
+        lease.end(allocated);
+    }
+    status
 }

@@ -52,6 +52,7 @@ pub fn note_change() {
 
 /// It is noted beforehand, as the handle may be given out again at once.
 pub fn before_unloading(handle: usize) {
+    super::graphs::before_unloading();
     note_change();
     MODULES.lock().unloaded(handle);
     work::forget_unloaded();

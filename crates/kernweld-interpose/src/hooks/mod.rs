@@ -9,12 +9,16 @@ mod effect;
 mod graphs;
 mod kernels;
 mod lookup;
+mod mapping;
 mod streams;
 mod survey;
 mod table;
 mod trampoline;
+mod updates;
 mod work;
 
+pub use graphs::session;
+pub use kernels::follow as follow_plain_launches;
 pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
 
 use effect::Effect;
@@ -58,6 +62,7 @@ thread_local! {
 pub fn entry_point(settings: fn() -> Result<Settings, String>) -> *mut c_void {
     SETTINGS.get_or_init(|| settings);
     captures::start_counting();
+    crate::mappings::MAPPINGS.lock().start();
     trampoline::enter as *mut c_void
 }
 

@@ -4,9 +4,10 @@
 //! reads a function's arguments, its name stands for all its revisions; otherwise each is listed, as in `_v2`.
 
 use super::effect::{Change, Effect, Effect::*, Finished, Job, Job::*, Mapping, Object, On, Place::*, Shared};
-use super::{Arguments, Hook, contexts, graphs, kernels, lookup, streams, survey};
+use super::{Arguments, Hook, contexts, graphs, guarded, kernels, lookup, mapping, streams, survey, updates};
 use crate::modules::Event::{LibraryKernel, LibraryKernels, LibraryModule, LoadData, LoadFile};
-use crate::{memory, record};
+use crate::program::source;
+use crate::{lease, memory};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -103,7 +104,7 @@ static WORK: &[Row] = &[
     on("cuLaunchGridAsync", 3, Kernel(0)),
     on_default("cuLaunch cuLaunchGrid", Kernel(0)),
     row("cuGraphLaunch", Launches).instead(graphs::launch),
-    on("cuGraphUpload", 1, Passes),
+    on("cuGraphUpload", 1, Passes).before(end_its_lease),
     on("cuLaunchHostFunc cuStreamAddCallback", 0, Calls),
 
     on_default("cuMemcpy cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuMemcpyDtoD_v2", LINEAR),
@@ -171,8 +172,8 @@ static ORDER: &[Row] = &[
     row("cuEventDestroy cuEventDestroy_v2", Ends(Object::Event)),
 
     row("cuStreamCreate cuStreamCreateWithPriority", Opens),
-    row("cuStreamBeginCapture cuStreamBeginCapture_v2 cuStreamBeginCaptureToGraph", Observes)
-        .instead(streams::begin_capture),
+    row("cuStreamBeginCapture cuStreamBeginCapture_v2", Observes).instead(streams::begin_capture),
+    row("cuStreamBeginCaptureToGraph", Observes).before(change_of::<1>).instead(streams::begin_capture),
     row("cuStreamEndCapture", Observes).instead(streams::end_capture),
     row("cuStreamDestroy cuStreamDestroy_v2", Ends(Object::Stream)).before(|it| streams::before_destroying(it[0] as _)),
     // A plain launch obeys these, and a graph may not.
@@ -182,17 +183,18 @@ static ORDER: &[Row] = &[
 
 #[rustfmt::skip]
 static MEMORY: &[Row] = &[
-    row("cuMemFree cuMemFree_v2", Ends(Object::Allocation)).instead(free).after(|it| memory::note_free(it[0] as u64)),
-    on("cuMemFreeAsync", 1, Passes).instead(free).after(|it| memory::note_free(it[0] as u64)),
+    row("cuMemFree cuMemFree_v2", Ends(Object::Allocation))
+        .before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
+    on("cuMemFreeAsync", 1, Passes).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemAllocAsync", 2, Passes),
     on("cuMemAllocFromPoolAsync", 3, Passes),
     row("cuMemFreeHost cuMemHostUnregister cuIpcCloseMemHandle", Ends(Object::Allocation))
         .instead(free).after(|_| memory::note_change()),
-    row("cuMemUnmap", Maps(Mapping::Unmap)).instead(free).after(|_| memory::note_change()),
-    row("cuMemCreate", Maps(Mapping::Create)),
-    row("cuMemMap", Maps(Mapping::Map)),
+    row("cuMemUnmap", Maps(Mapping::Unmap)).instead(free).after(mapping::unmapped),
+    row("cuMemCreate", Maps(Mapping::Create)).after(mapping::created),
+    row("cuMemMap", Maps(Mapping::Map)).after(mapping::mapped),
     row("cuMemRelease", Observes),
-    row("cuMemSetAccess", Maps(Mapping::Grant)),
+    row("cuMemSetAccess", Maps(Mapping::Grant)).after(mapping::set_access),
     row("cuMemPoolSetAccess cuCtxEnablePeerAccess", Peers),
 
     row("cuIpcGetMemHandle cuMemPoolExportPointer", Shares(Shared::Address(Argument(1)))),
@@ -204,28 +206,46 @@ static MEMORY: &[Row] = &[
     row("cuMulticastBindAddr", Shares(Shared::Range(2))),
     row("cuMemExportToShareableHandle", Shares(Shared::Handle(Argument(1)))),
     row("cuMulticastBindMem", Shares(Shared::Handle(Argument(2)))),
-    row("cuMemImportFromShareableHandle cuMulticastCreate", Shares(Shared::Handle(Result))),
+    row("cuMemImportFromShareableHandle cuMulticastCreate", Shares(Shared::Handle(Result))).after(mapping::imported),
 ];
 
 #[rustfmt::skip]
 static GRAPHS: &[Row] = &[
     row("cuGraphInstantiate cuGraphInstantiate_v2 cuGraphInstantiateWithFlags cuGraphInstantiateWithParams", Instantiates)
-        .after(instantiated),
+        .before(end_leases).after(instantiated),
     row("cuGraphExecDestroy", Ends(Object::Executable)).before(|it| graphs::destroyed(it[0])),
-    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Changes(Change::Graph(1))).after(updated),
-    row("cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).after(updated),
-    row("cuGraphExecNodeSetParams", Changes(Change::Node)).after(updated),
-    row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).after(updated),
-    row("cuGraphExecMemcpyNodeSetParams", Observes).after(updated),
-    row("cuGraphExecMemsetNodeSetParams", Observes).after(updated),
-    row("cuGraphExecEventRecordNodeSetEvent", SharesEvent(Argument(2))).after(updated),
-    row("cuGraphExecHostNodeSetParams cuGraphExecEventWaitNodeSetEvent cuGraphExecBatchMemOpNodeSetParams \
-         cuGraphExecExternalSemaphoresSignalNodeSetParams cuGraphExecExternalSemaphoresWaitNodeSetParams", Observes)
-        .after(updated),
-    row("cuGraphNodeSetEnabled", Observes).after(updated),
-    row("cuGraphAddNode cuGraphAddNode_v2", Nothing),
-    row("cuGraphConditionalHandleCreate", Nothing),
-    row("cuGraphDestroy", Nothing),
+    row("cuDeviceGraphMemTrim", Observes).before(end_leases),
+    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Changes(Change::Graph(1))).before(end_its_lease).after(updates::whole),
+    row("cuGraphExecKernelNodeSetParams", Changes(Change::Kernel)).after(updates::first_kernel),
+    row("cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).after(updates::kernel),
+    row("cuGraphExecNodeSetParams", Changes(Change::Node)).after(updates::any_node),
+    row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).after(updates::child),
+    row("cuGraphExecMemcpyNodeSetParams", Observes).after(updates::copy),
+    row("cuGraphExecMemsetNodeSetParams", Observes).after(updates::fill),
+    row("cuGraphExecHostNodeSetParams", Observes).after(updates::host),
+    row("cuGraphExecEventRecordNodeSetEvent", SharesEvent(Argument(2))).after(updates::record),
+    row("cuGraphExecEventWaitNodeSetEvent", Observes).after(updates::wait),
+    row("cuGraphExecBatchMemOpNodeSetParams", Observes).after(updates::operations),
+    row("cuGraphExecExternalSemaphoresSignalNodeSetParams cuGraphExecExternalSemaphoresWaitNodeSetParams", Observes)
+        .after(updates::other),
+    row("cuGraphNodeSetEnabled", Observes).after(updates::enable),
+
+    row("cuGraphDestroy", Nothing).instead(destroy_graph),
+    row("cuGraphRetainUserObject", Nothing).before(|_| source::note_user_object()),
+    row("cuGraphAddNode", Nothing).before(change_of::<1>).after(updates::added::<4>),
+    row("cuGraphAddNode_v2", Nothing).before(change_of::<1>).after(updates::added::<5>),
+    row("cuGraphConditionalHandleCreate", Nothing).before(change_of::<1>).after(updates::made_handle),
+    row("cuGraphAddKernelNode cuGraphAddKernelNode_v2 cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphAddHostNode \
+         cuGraphAddChildGraphNode cuGraphAddEmptyNode cuGraphAddEventRecordNode cuGraphAddEventWaitNode \
+         cuGraphAddExternalSemaphoresSignalNode cuGraphAddExternalSemaphoresWaitNode cuGraphAddBatchMemOpNode \
+         cuGraphAddMemAllocNode cuGraphAddMemFreeNode", Nothing).before(change_of::<1>),
+    row("cuGraphAddDependencies cuGraphAddDependencies_v2 cuGraphRemoveDependencies cuGraphRemoveDependencies_v2", Nothing)
+        .before(change_of::<0>),
+    row("cuGraphDestroyNode cuGraphNodeSetParams cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v2 \
+         cuGraphKernelNodeSetAttribute cuGraphKernelNodeCopyAttributes cuGraphMemcpyNodeSetParams \
+         cuGraphMemsetNodeSetParams cuGraphHostNodeSetParams cuGraphEventRecordNodeSetEvent cuGraphEventWaitNodeSetEvent \
+         cuGraphBatchMemOpNodeSetParams cuGraphExternalSemaphoresSignalNodeSetParams \
+         cuGraphExternalSemaphoresWaitNodeSetParams", Nothing).before(|_| source::before_change(None)),
 ];
 
 #[rustfmt::skip]
@@ -291,9 +311,28 @@ unsafe fn instantiated(arguments: &Arguments) {
     unsafe { graphs::instantiated(*(arguments[0] as *const usize), arguments[1] as _) }
 }
 
-fn updated(arguments: &Arguments) {
-    record::updated(arguments[0]);
-    graphs::give_up(arguments[0], "the program updated it");
+/// # Safety
+/// The arguments suit `cuGraphDestroy`.
+unsafe fn destroy_graph(hook: &Hook, arguments: &Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    guarded(|| source::take_over(arguments[0])).flatten().unwrap_or_else(|| unsafe { hook.call(arguments) })
+}
+
+/// The call changes the graph at this place.
+fn change_of<const PLACE: usize>(arguments: &Arguments) {
+    source::before_change(Some(arguments[PLACE]));
+}
+
+fn end_leases(_: &Arguments) {
+    lease::end_all(graphs::finish);
+}
+
+fn end_its_lease(arguments: &Arguments) {
+    lease::before_use_of(arguments[0], graphs::finish);
+}
+
+fn before_free(arguments: &Arguments) {
+    lease::before_free(arguments[0] as u64, graphs::finish);
 }
 
 #[cfg(test)]

@@ -8,15 +8,13 @@ use kernweld_exec::record::{modules_omission, variables_of};
 use kernweld_inspect::recording::{Launch, Load, Recording};
 use kernweld_ptx::Module;
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 /// What all launches of one function share.
 #[derive(Clone)]
 pub struct Code {
-    /// With its name, code and parameters.
+    /// With its name and code.
     pub launch: Launch,
-    pub layout: Vec<Range<usize>>,
     /// Why it is saved by name only.
     pub refusal: Option<String>,
 }
@@ -33,15 +31,9 @@ impl Library {
     /// Adds what `recording` lacks of a function's code.
     pub fn add(&mut self, function: &Function, recording: &mut Recording) -> Code {
         let image = function.image(&mut |function| MODULES.lock().find(function));
-        let layout = function.layout(image.as_deref().ok());
         let mut launch = Launch { name: function.name.clone(), ..Launch::default() };
-        let found = image.and_then(|image| {
-            layout.as_ref()?;
-            self.add_image(function, &image, &mut launch, recording)
-        });
-        let layout = layout.unwrap_or_default();
-        launch.parameters = layout.iter().map(|place| [place.start, place.len()]).collect();
-        Code { launch, layout, refusal: found.err() }
+        let found = image.and_then(|image| self.add_image(function, &image, &mut launch, recording));
+        Code { launch, refusal: found.err() }
     }
 
     fn add_image(

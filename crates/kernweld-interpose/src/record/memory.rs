@@ -1,5 +1,6 @@
 //! The program's memory, as a recording has it. A context of its GPU is current in every call.
 
+use crate::mappings::MAPPINGS;
 use crate::memory::{DriverMemory, Place};
 use kernweld_cuda::call;
 use kernweld_device::Result;
@@ -15,7 +16,8 @@ impl Subject for ProgramMemory {
             if found.last().is_none_or(|last| last.end() <= address) {
                 found.extend(match self.0.place(address) {
                     Place::Allocation(allocation) => {
-                        let (whole, backed) = (&allocation.range, self.0.backed(address));
+                        let is_pool = MAPPINGS.lock().pool(address, self.0.device).is_some();
+                        let (whole, backed) = (&allocation.range, self.0.backed(address).filter(|_| !is_pool));
                         let range = backed.map_or(whole.clone(), |it| it.start.max(whole.start)..it.end.min(whole.end));
                         Some(region(range, allocation.host_visible))
                     }

@@ -1,12 +1,13 @@
 //! Serves `kernweld record` for a program's CUDA graphs, whether or not they can be fused.
 //!
-//! A graph is described when it is instantiated, since some cannot be cloned, and saved with its memory at its first launch.
+//! A graph is saved with its memory at its first launch, as the updates before that have left it.
 
 mod code;
 mod graph;
 mod memory;
 
-use cudarc::driver::sys::{CUgraph, CUstream};
+use crate::program::{Program, Update};
+use cudarc::driver::sys::CUstream;
 use kernweld_cuda::call;
 use kernweld_exec::Inspect;
 use kernweld_exec::record::{Request, save};
@@ -18,8 +19,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-const UPDATED: &str = "not saved: the updates that the program made between instantiating the graph and launching it";
-
 /// Set once a graph has been instantiated for the command.
 static ASKED: OnceLock<Inspect> = OnceLock::new();
 
@@ -30,20 +29,20 @@ static UNLAUNCHED: Mutex<BTreeMap<usize, Described>> = Mutex::new(BTreeMap::new(
 
 struct Described {
     number: u64,
-    /// With the memory of the device that it is for.
-    recording: Result<(Recording, ProgramMemory), String>,
+    program: kernweld_device::Result<Program>,
 }
 
 /// # Safety
-/// The driver has just instantiated `graph` as `handle`.
-pub unsafe fn instantiated(handle: usize, graph: CUgraph, inspect: &Inspect) {
+/// The driver has just instantiated `handle`, and `program` says what that does.
+pub unsafe fn instantiated(handle: usize, program: impl FnOnce() -> Program, inspect: &Inspect) {
     static MADE: AtomicU64 = AtomicU64::new(0);
     let number = MADE.fetch_add(1, Relaxed);
     if inspect.wants(number) && !STANDS_ASIDE.load(Relaxed) {
         ASKED.get_or_init(|| inspect.clone());
-        // SAFETY: the caller's promise. The program may not use the graph on another thread while it instantiates it.
-        let recording = unsafe { graph::describe(handle as _, graph) }.map_err(|error| error.to_string());
-        UNLAUNCHED.lock().insert(handle, Described { number, recording });
+        let mut program = program();
+        // SAFETY: the caller's promise. It is read at once, since its context may be one whose end we would not see.
+        let program = unsafe { program.description() }.map(drop).map(|()| program);
+        UNLAUNCHED.lock().insert(handle, Described { number, program });
     }
 }
 
@@ -52,12 +51,15 @@ pub fn stand_aside() {
     STANDS_ASIDE.store(true, Relaxed);
 }
 
-pub fn updated(handle: usize) {
+/// # Safety
+/// As for [`Program::apply`].
+pub unsafe fn updated(handle: usize, update: &Update) {
     if ASKED.get().is_some()
-        && let Some(Described { recording: Ok((recording, _)), .. }) = UNLAUNCHED.lock().get_mut(&handle)
-        && !recording.description.omissions.iter().any(|omission| omission == UPDATED)
+        && let Some(Described { program, .. }) = UNLAUNCHED.lock().get_mut(&handle)
+        // SAFETY: the caller's promise.
+        && let Ok(Err(why)) = program.as_mut().map(|program| unsafe { program.apply(update.clone()) })
     {
-        recording.description.omissions.push(UPDATED.into());
+        *program = Err(why);
     }
 }
 
@@ -81,7 +83,13 @@ pub unsafe fn around_launch(handle: usize, stream: CUstream, launch: impl FnOnce
     };
     let record = || {
         // SAFETY: the caller's promise.
-        let (request, Described { number, recording }) = unsafe { claim(inspect, handle, stream) }?;
+        let (request, Described { number, program }) = unsafe { claim(inspect, handle, stream) }?;
+        let recording = program.and_then(|mut program| {
+            let device = program.source().home().device;
+            // SAFETY: the caller's promise.
+            unsafe { graph::save(handle as _, program.description()?, device) }
+        });
+        let recording = recording.map_err(|why| why.to_string());
         // SAFETY: the caller's promise.
         let outcome = recording.and_then(|it| unsafe { save_launch(it, &request, stream, &mut launch_once) });
         request.announce(number, &outcome);

@@ -63,7 +63,7 @@ impl Record {
 /// Why nodes are left alone, or limit fusion.
 pub fn reasons(nodes: &Nodes, summary: &Summary) -> Vec<String> {
     let mut kept = BTreeMap::new();
-    nodes.kept.values().for_each(|why| *kept.entry(why).or_insert(0) += 1);
+    nodes.kept.values().for_each(|node| *kept.entry(&node.why).or_insert(0) += 1);
     let kept = kept.into_iter().map(|(why, count)| format!("{} left alone: {why}", counted(count, "node", "nodes")));
     let refused = summary.kernels.iter().filter_map(|kernel| {
         let (Standing::Refused(why) | Standing::Undecided(why)) = &kernel.standing else { return None };

@@ -203,6 +203,9 @@ impl Memory {
                     fill_surface(&self.device, self.surface(&to, size)?, elements, value, element_bytes.into())
                 }
                 Work::Kernel(_) | Work::Empty | Work::Opaque(_) => Ok(Operation::empty()),
+                Work::Control(_) => {
+                    refuse!(Unsupported, "a recording of CUDA's conditional nodes can be explained, and not replayed")
+                }
             }
         }
     }

@@ -1,6 +1,7 @@
 // Uses the driver as NVIDIA's runtime does, through dlopen and cuGetProcAddress. Its graph is a line of four kernels, one
 // from other code, and a child with four more. Arguments: the image of each kind of kernel, and then things to do.
 // LINE may spell another line before the child: `s` for a step, `o` for the other kernel, and `~` for that as a dependent launch.
+// `c` is a kernel that sets a condition and an if of three steps, `w` the same with a while, and `a` allocates the cells.
 #include <cstdio>
 #include <cstdlib>
 #include <cuda.h>
@@ -26,10 +27,12 @@ int main(int count, char **arguments) {
   CUlibrary library;
   CUkernel kernel;
   CUmodule module;
-  CUfunction step, other;
+  CUfunction step, other, decide;
   CALL(cuLibraryLoadData, &library, &wrapper, nullptr, nullptr, 0, nullptr, nullptr, 0);
   CALL(cuLibraryGetKernel, &kernel, library, "step");
   CALL(cuKernelGetFunction, &step, kernel);
+  CALL(cuLibraryGetKernel, &kernel, library, "decide");
+  CALL(cuKernelGetFunction, &decide, kernel);
   auto load = reinterpret_cast<int (*)(void *, void *, const char *)>(dlsym(dlopen("./libcublas.so.13", RTLD_NOW), "load"));
   if (load(entry("cuModuleLoad"), &module, arguments[2])) exit(2);
   CALL(cuModuleGetFunction, &other, module, "other");
@@ -41,7 +44,36 @@ int main(int count, char **arguments) {
   CALL(cuGraphCreate, &graph, 0);
   CALL(cuGraphCreate, &child, 0);
   std::string line = getenv("LINE") ? getenv("LINE") : "sssso", kinds = line + "ssss";
+  if (const char *mappings = getenv("MAPPINGS")) {
+    CUmemGenericAllocationHandle memory;
+    CUmemAllocationProp properties{.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CALL(cuMemCreate, &memory, 512, &properties, 0);
+    for (int i = 0; i < atoi(mappings); i++) {
+      CALL(cuMemMap, cells + 4096 * i, 512, 0, memory, 0);
+      CALL(cuMemSetAccess, cells + 4096 * i, 512, &access, 1);
+    }
+  }
   for (size_t i = 0; i < kinds.size(); i++) {
+    if (kinds[i] == 'a') {
+      CUDA_MEM_ALLOC_NODE_PARAMS allocation{};
+      CALL(cuGraphAddMemAllocNode, &last, graph, nullptr, 0, &allocation);
+      cells = allocation.dptr;
+      continue;
+    }
+    if (kinds[i] == 'c' || kinds[i] == 'w') {
+      CUgraphNodeParams branch{CU_GRAPH_NODE_TYPE_CONDITIONAL};
+      CALL(cuGraphConditionalHandleCreate, &branch.conditional.handle, graph, nullptr, 0, 0);
+      branch.conditional.size = 1, branch.conditional.type = kinds[i] == 'c' ? CU_GRAPH_COND_TYPE_IF : CU_GRAPH_COND_TYPE_WHILE;
+      void *pointer = &branch.conditional.handle;
+      CUDA_KERNEL_NODE_PARAMS params{decide, 1, 1, 1, 1, 1, 1, 0, &pointer};
+      CUgraphNode before = last, decided, inner = nullptr;
+      CALL(cuGraphAddKernelNode, &decided, graph, &before, before != nullptr, &params);
+      CALL(cuGraphAddNode, &last, graph, &decided, nullptr, 1, &branch);
+      pointer = &cells, params.func = step;
+      for (int step = 0; step < 3; step++) CALL(cuGraphAddKernelNode, &inner, branch.conditional.phGraph_out[0], &(before = inner), step > 0, &params);
+      continue;
+    }
     CUdeviceptr cell = cells + 4 * i;
     void *pointer = &cell;
     CUDA_KERNEL_NODE_PARAMS params{kinds[i] == 's' ? step : other, 1, 1, 1, 1, 1, 1, 0, &pointer};
@@ -54,8 +86,8 @@ int main(int count, char **arguments) {
   CUgraphExec executable;
   CUstream stream;
   CALL(cuStreamCreateWithPriority, &stream, 0, 0);
-  CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  CALL(cuGraphDestroy, graph);
+  CALL(cuGraphInstantiateWithFlags, &executable, graph, getenv("KEEP_ALLOCATIONS") ? 0 : CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+  if (!getenv("KEEP_GRAPH")) CALL(cuGraphDestroy, graph);
 
   for (int i = 3; i < count; i++) {
     std::string action = arguments[i];
@@ -66,7 +98,12 @@ int main(int count, char **arguments) {
     if (action == "shift") *static_cast<CUdeviceptr *>(argument) += 4;
     if (action == "configure") CALL(cuFuncSetCacheConfig, other, CU_FUNC_CACHE_PREFER_L1);
     if (action == "unload") CALL(cuLibraryUnload, library);
-    if (action == "update") CALL(cuGraphNodeSetEnabled, executable, last, 0);
+    if (action == "disable" || action == "enable") CALL(cuGraphNodeSetEnabled, executable, last, action == "enable");
+    CUDA_KERNEL_NODE_PARAMS changed{action == "swap" ? step : other, 1, 1, 1, 1, 1, 1, 0, &argument};
+    if (action == "repoint" || action == "swap") CALL(cuGraphExecKernelNodeSetParams, executable, last, &changed);
+    if (action == "edit") CALL(cuGraphKernelNodeSetParams, last, &changed);
+    if (action == "update") CALL(cuGraphExecUpdate, executable, graph, nullptr);
+    if (action == "trim") CALL(cuDeviceGraphMemTrim, 0);
     if (action == "bad-update") printf("status %d\n", TRY(cuGraphNodeSetEnabled, executable, nullptr, 0));
     if (action == "free") CALL(cuMemFree, cells);
     if (action == "move") CALL(cuStreamCreateWithPriority, &stream, 0, 0);

@@ -1,6 +1,7 @@
 // A stand-in for NVIDIA's driver that keeps graphs and runs nothing. A launch prints its kernels, each with those that it
 // is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused", a
 // kernel that is a dependent launch starts with "~", and a graph that is not one line of kernels ends in "branches".
+// A conditional node's body is in braces, and with SHOW_ARGUMENTS each of the program's kernels has its offset in its buffer.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -25,10 +26,12 @@ struct CUgraphNode_st {
   void *pointer;
   CUgraph child;
   CUgraphNode original;
+  CUgraph body;
+  bool is_disabled;
 };
 using Edge = std::pair<CUgraphNode, CUgraphNode>;
 struct CUgraph_st { std::vector<CUgraphNode> nodes; std::map<Edge, CUgraphEdgeData> edges; };
-struct CUgraphExec_st { std::string text; unsigned kernels; };
+struct CUgraphExec_st { CUgraph graph; unsigned long long flags; std::string text; unsigned kernels; };
 struct CUstream_st { double clock; bool is_capturing; };
 struct CUevent_st { double time; };
 
@@ -49,6 +52,27 @@ static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, s
   return CUDA_SUCCESS;
 }
 
+static void set(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params) {
+  node->kernel = *params, node->argument = *static_cast<CUdeviceptr *>(params->kernelParams[0]);
+}
+
+static CUgraph clone(CUgraph graph) {
+  CUgraph copy = new CUgraph_st;
+  std::map<CUgraphNode, CUgraphNode> clones;
+  for (CUgraphNode node : graph->nodes) add(&clones[node], copy, nullptr, 0, *node), clones[node]->original = node;
+  for (auto [edge, data] : graph->edges) copy->edges[{clones[edge.first], clones[edge.second]}] = data;
+  return copy;
+}
+
+// An executable's copy of a node, wherever that is nested.
+static CUgraphNode find(CUgraph graph, CUgraphNode original) {
+  for (CUgraphNode node : graph->nodes) {
+    if (node->original == original || node == original) return node;
+    if (CUgraphNode inner = node->body ? find(node->body, original) : nullptr) return inner;
+  }
+  return nullptr;
+}
+
 static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry, CUgraphExec executable) {
   std::map<CUgraphNode, std::set<std::string>> done;
   std::set<std::string> all = entry;
@@ -62,9 +86,12 @@ static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry
           before.insert(done[edge.first].begin(), done[edge.first].end()), overlaps |= data.type;
       if (!ready) continue;
       if (node->child) before = describe(node->child, before, executable);
-      if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+      if (node->body) executable->text += " {", describe(node->body, {}, executable), executable->text += " }";
+      if (node->type == CU_GRAPH_NODE_TYPE_KERNEL && !node->is_disabled) {
         std::string name = node->kernel.func->module->generated ? "fused" : node->kernel.func->name;
+        if (node->kernel.func->name == "kernweld_test_condition") name = "test";
         executable->text += (overlaps && name != "fused" ? " ~" : " ") + name, executable->kernels++;
+        if (getenv("SHOW_ARGUMENTS") && name != "fused") executable->text += "(" + std::to_string(node->argument % 512) + ")";
         for (const std::string &earlier : before) executable->text += " < " + earlier;
         executable->text += ";", before.insert(name);
       }
@@ -142,6 +169,13 @@ CALL(cuMemGetAddressRange, (CUdeviceptr *start, size_t *bytes, CUdeviceptr addre
      std::tie(*start, *bytes) = *std::prev(allocations.upper_bound(address)))
 CALL(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *, void *), if (!asked("mapped")) REFUSE)
 CALL(cuMemRelease, (CUmemGenericAllocationHandle))
+CALL(cuMemCreate, (CUmemGenericAllocationHandle *out, size_t, const CUmemAllocationProp *, unsigned long long), *out = 1)
+CALL(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long))
+CALL(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t))
+CALL(cuDeviceGetGraphMemAttribute, (CUdevice, CUgraphMem_attribute, void *out), *static_cast<cuuint64_t *>(out) = 1 << 20)
+CALL(cuDeviceGraphMemTrim, (CUdevice), puts("trim"))
+CALL(cuEventSynchronize, (CUevent), puts("synchronize"))
+CALL(cuPointerGetAttribute, (void *out, CUpointer_attribute, CUdeviceptr), *static_cast<int *>(out) = 0)
 CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr address),
      for (auto [start, bytes] : allocations) for (unsigned i = 0; i < count && address - start < bytes; i++) {
        if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned *>(out[i]) = CU_MEMORYTYPE_DEVICE;
@@ -191,13 +225,18 @@ CALL(cuFuncGetAttribute, (int *out, CUfunction_attribute which, CUfunction),
 CALL(cuFuncGetParamInfo, (CUfunction, size_t index, size_t *offset, size_t *bytes), if (index) REFUSE; *offset = 0, *bytes = 8)
 
 CALL(cuGraphCreate, (CUgraph *out, unsigned), *out = new CUgraph_st)
-CALL(cuGraphDestroy, (CUgraph graph), delete graph)
-CALL(cuGraphClone, (CUgraph *out, CUgraph graph), if (asked("no-clone")) return CUDA_ERROR_NOT_SUPPORTED;
-     *out = new CUgraph_st; std::map<CUgraphNode, CUgraphNode> clones;
-     for (CUgraphNode node : graph->nodes) add(&clones[node], *out, nullptr, 0, *node), clones[node]->original = node;
-     for (auto [edge, data] : graph->edges) (*out)->edges[{clones[edge.first], clones[edge.second]}] = data)
-CALL(cuGraphNodeFindInClone, (CUgraphNode *out, CUgraphNode original, CUgraph graph),
-     for (CUgraphNode node : graph->nodes) if (node->original == original) return *out = node, CUDA_SUCCESS; REFUSE)
+CALL(cuGraphDestroy, (CUgraph graph), graph->nodes.clear(), graph->edges.clear())
+CALL(cuGraphClone, (CUgraph *out, CUgraph graph), *out = clone(graph))
+CALL(cuGraphConditionalHandleCreate, (CUgraphConditionalHandle *out, CUgraph, CUcontext, unsigned, unsigned), *out = 1)
+CALL(cuGraphAddNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *, size_t count, CUgraphNodeParams *params),
+     add(out, graph, after, count, {nullptr, params->type}); (*out)->body = new CUgraph_st; params->conditional.phGraph_out = &(*out)->body)
+extern "C" CUresult first_add_node(CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUgraphNodeParams *) asm("cuGraphAddNode");
+CUresult first_add_node(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNodeParams *params) {
+  return cuGraphAddNode(out, graph, after, nullptr, count, params);
+}
+CALL(cuGraphAddMemAllocNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *params),
+     add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_MEM_ALLOC, {}, params->dptr = 1ull << 41}))
+CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out), out->dptr = node->argument, out->bytesize = 512)
 CALL(cuGraphAddKernelNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *params),
      return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_KERNEL, *params, *static_cast<CUdeviceptr *>(params->kernelParams[0])}))
 CALL(cuGraphAddEmptyNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count),
@@ -219,18 +258,26 @@ CALL(cuGraphNodeGetType, (CUgraphNode node, CUgraphNodeType *out), *out = node->
 CALL(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *out),
      *out = node->kernel, node->pointer = &node->argument, out->kernelParams = &node->pointer)
 CALL(cuGraphKernelNodeGetAttribute, (CUgraphNode, CUkernelNodeAttrID which, CUkernelNodeAttrValue *out),
-     out->cooperative = which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && asked("cooperative"))
+     out->cooperative = which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && asked("cooperative");
+     out->memSyncDomainMap.remote = which == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP)
+CALL(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const CUkernelNodeAttrValue *))
+CALL(cuGraphKernelNodeSetParams, (CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params), set(node, params))
+CALL(cuGraphExecKernelNodeSetParams, (CUgraphExec executable, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params),
+     set(find(executable->graph, node), params))
+CALL(cuGraphExecUpdate, (CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *), executable->graph = clone(graph))
 CALL(cuUserObjectCreate, (CUuserObject *, void *, CUhostFn, unsigned, unsigned))
 CALL(cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned))
-CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned long long), describe(graph, {}, *out = new CUgraphExec_st{}))
-CALL(cuGraphExecGetFlags, (CUgraphExec, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : 0)
+CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned long long flags), *out = new CUgraphExec_st{clone(graph), flags})
+CALL(cuGraphExecGetFlags, (CUgraphExec executable, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : executable->flags)
 CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
-CALL(cuGraphNodeSetEnabled, (CUgraphExec, CUgraphNode node, unsigned), if (!node) REFUSE)
+CALL(cuGraphNodeSetEnabled, (CUgraphExec executable, CUgraphNode node, unsigned is_enabled),
+     if (!node) REFUSE; find(executable->graph, node)->is_disabled = !is_enabled)
 CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
      printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
 CALL(cuFuncSetCacheConfig, (CUfunction, CUfunc_cache))
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
-CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), printf("launch:%s\n", executable->text.c_str());
+CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), executable->text = "", executable->kernels = 0;
+     describe(executable->graph, {}, executable), printf("launch:%s\n", executable->text.c_str());
      contents += 1 + (asked("wrong-plans") && executable->text.starts_with(" fused"));
      stream->clock += asked("slow-plans") ? 1. / executable->kernels : executable->kernels)

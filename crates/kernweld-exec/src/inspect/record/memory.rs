@@ -89,7 +89,7 @@ fn named_pointers(description: &Description) -> Vec<u64> {
             Work::Kernel(launch) => pointers.extend(words(&launch.arguments)),
             Work::Copy { to, from, .. } => pointers.extend([to.address, from.address]),
             Work::Fill { to, .. } => pointers.push(to.address),
-            Work::Empty | Work::Opaque(_) => {}
+            Work::Empty | Work::Opaque(_) | Work::Control(_) => {}
         }
     }
     pointers

@@ -6,17 +6,19 @@ use super::{Arguments, events};
 use crate::function::Function;
 use crate::image::{Image, VENDOR_CODE};
 use crate::library::COMMUNICATORS;
-use crate::listing::MOST_NESTING;
 use crate::modules::MODULES;
+use crate::program::conditionals;
+use crate::program::listing::{MOST_NESTING, kind_of};
 use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUgraphNodeType::*};
 use kernweld_compiler::Kernel;
+use kernweld_cuda::foreign::nodes;
 use kernweld_cuda::{call, get};
 use kernweld_device::{Launch, Result};
 use kernweld_exec::{Blocking, Conduct, Cubin, Launches, Origin};
+use kernweld_inspect::recording::Control;
 use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
 type ByHandle<T> = RwLock<FxHashMap<usize, T>>;
@@ -168,24 +170,16 @@ unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE
 /// # Safety
 /// The graph is live, and no other thread uses it.
 unsafe fn include_graph(conduct: &Conduct, graph: CUgraph, depth: usize) {
-    // SAFETY: the caller's promise, and the list has room for `count`.
-    let read = || unsafe {
-        let mut count = 0;
-        call!(cuGraphGetNodes(graph, null_mut(), &mut count))?;
-        let mut nodes = vec![null_mut(); count];
-        if count > 0 {
-            call!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
-        }
-        nodes.into_iter().try_for_each(|node| include_node(conduct, node, depth))
-    };
+    // SAFETY: the caller's promise.
+    let read = || unsafe { nodes(graph)?.into_iter().try_for_each(|node| include_node(conduct, graph, node, depth)) };
     if depth > MOST_NESTING || read().is_err() {
         conduct.include(Conduct::unknown());
     }
 }
 
 /// # Safety
-/// The node is live.
-unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Result<()> {
+/// It is a live node of that graph.
+unsafe fn include_node(conduct: &Conduct, graph: CUgraph, node: CUgraphNode, depth: usize) -> Result<()> {
     const HARMLESS: [sys::CUgraphNodeType; 6] = [
         CU_GRAPH_NODE_TYPE_MEMCPY,
         CU_GRAPH_NODE_TYPE_MEMSET,
@@ -196,8 +190,7 @@ unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Re
     ];
     // SAFETY: the caller's promise, and zero is valid for every field of the parameters.
     unsafe {
-        let (mut kind, mut handle) = (0u32, 0usize);
-        call!(cuGraphNodeGetType(node, (&raw mut kind).cast()))?;
+        let (kind, mut handle) = (kind_of(node)?, 0usize);
         let is = |known: sys::CUgraphNodeType| kind == known as u32;
         match () {
             _ if is(CU_GRAPH_NODE_TYPE_KERNEL) && is_cooperative(node) => conduct.include(Conduct::cooperative_node()),
@@ -217,7 +210,14 @@ unsafe fn include_node(conduct: &Conduct, node: CUgraphNode, depth: usize) -> Re
             _ if HARMLESS.into_iter().any(is) => {}
             _ if is(CU_GRAPH_NODE_TYPE_HOST) => conduct.include(Conduct::host_node()),
             _ if is(CU_GRAPH_NODE_TYPE_WAIT_EVENT) => conduct.include(Conduct::event_node()),
-            _ if is(CU_GRAPH_NODE_TYPE_CONDITIONAL) => conduct.include(Conduct::conditional_node()),
+            _ if is(CU_GRAPH_NODE_TYPE_CONDITIONAL) => {
+                let found = conditionals::find(graph, node);
+                let bodies = found.iter().flat_map(|(_, bodies)| bodies);
+                bodies.for_each(|&body| include_graph(conduct, body as _, depth + 1));
+                if !matches!(found, Some((Control::If(_) | Control::Switch(_), _))) {
+                    conduct.include(Conduct::conditional_node());
+                }
+            }
             _ => conduct.include(Conduct::wait()),
         }
     }

@@ -1,0 +1,81 @@
+//! CUDA graphs that change, branch, allocate and use mapped memory, over the mock of NVIDIA's driver.
+
+use crate::run_with_clang::{FUSED, ORIGINAL, run};
+
+const SHOW: (&str, &str) = ("SHOW_ARGUMENTS", "1");
+const KEEP: (&str, &str) = ("KEEP_GRAPH", "1");
+
+fn around_other(offset: u32) -> String {
+    FUSED.replacen("other", &format!("other({offset})"), 1)
+}
+
+#[test]
+fn a_plan_follows_a_kept_node_as_it_is_updated_disabled_and_enabled() {
+    let (lines, report) =
+        run("with-ptx", "bad-update launch shift repoint launch disable launch enable launch", &[SHOW]);
+    let expected = ["status 1", &around_other(16), &around_other(4), "launch: fused; fused < fused;", &around_other(4)];
+    assert_eq!(lines, expected, "{report}");
+    assert!(report.contains("4 of 4 runs fused"), "{report}");
+}
+
+#[test]
+fn a_change_to_the_graph_reaches_its_executable_only_through_an_update() {
+    let (lines, report) = run("with-ptx", "edit launch update launch", &[SHOW, KEEP]);
+    assert_eq!(lines, [around_other(16), around_other(0)], "{report}");
+}
+
+#[test]
+fn a_graph_that_is_changed_or_destroyed_before_it_is_read_is_read_as_it_was_instantiated() {
+    let unhurried = [SHOW, ("KERNWELD_COMPILE", "background"), ("KERNWELD_REPORT", "0")];
+    for (actions, keep) in [("edit many", &[KEEP][..]), ("many", &[])] {
+        let lines = run("with-ptx", actions, &[&unhurried[..], keep].concat()).0;
+        assert_eq!(lines[399], around_other(16));
+    }
+}
+
+#[test]
+fn a_graph_is_read_anew_once_an_update_changes_what_can_be_fused() {
+    let lines = run("with-ptx", "launch swap launch launch launch", &[]).0;
+    assert!(lines[1].starts_with("launch: step;") && !lines[1].contains("other"), "{lines:?}");
+    assert_eq!(lines.last().unwrap(), "launch: fused;");
+}
+
+#[test]
+fn only_memory_that_is_mapped_twice_keeps_its_order() {
+    let side_by_side = |mappings| {
+        let variables = [("MOCK", "mapped"), ("MAPPINGS", mappings), ("KERNWELD_STRATEGY", "waves")];
+        run("with-ptx", "launch", &variables).0[0].matches(';').count() < 9
+    };
+    assert_eq!(["1", "2", "0"].map(side_by_side), [true, false, false]);
+}
+
+#[test]
+fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
+    let (lines, report) = run("deciding", "burst", &[("LINE", "sscss")]);
+    assert!(
+        lines[119].split([' ', ';']).all(|word| ["launch:", "fused", "<", ""].contains(&word)),
+        "{lines:?}\n{report}"
+    );
+    let (lines, report) = run("deciding", "burst", &[("LINE", "sswss")]);
+    assert!(lines[119].contains("test < fused; { fused; test < fused; }"), "{lines:?}\n{report}");
+    let (lines, report) = run("deciding-without-ptx", "launch", &[("LINE", "sscss")]);
+    assert!(lines[0].contains("decide") && report.contains("it may set a condition"), "{lines:?}\n{report}");
+}
+
+#[test]
+fn a_plan_uses_what_its_graph_allocates_only_while_the_driver_leaves_that_mapped() {
+    let kinds = |actions| {
+        let lines = run("with-ptx", actions, &[("LINE", "asssso")]).0;
+        let kind = |line: &String| {
+            [(FUSED, "fused"), (ORIGINAL, "original")].iter().find(|it| line.starts_with(it.0)).map(|it| it.1)
+        };
+        lines.iter().map(|line| kind(line).unwrap_or(line)).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(kinds("launch launch launch"), "original fused fused synchronize");
+    assert_eq!(kinds("launch launch trim launch"), "original fused synchronize trim original");
+    assert_eq!(kinds("launch launch free launch"), "original fused synchronize original");
+    assert_eq!(kinds("launch launch move launch"), "original fused synchronize wait original");
+
+    let (lines, report) = run("with-ptx", "launch launch", &[("LINE", "asssso"), ("KEEP_ALLOCATIONS", "1")]);
+    assert!(lines[1].starts_with(ORIGINAL) && report.contains("must free what it allocates"), "{report}");
+}

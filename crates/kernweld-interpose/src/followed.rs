@@ -1,0 +1,211 @@
+//! One of the program's executables, from when it is instantiated until it has a deputy, or is left alone.
+
+use crate::deputy::Deputy;
+use crate::helpers::Unready;
+use crate::import::Own;
+use crate::program::{Change, Program, Update};
+use crate::report::Record;
+use crate::session::{Session, current_device};
+use crate::{hooks, left_alone};
+use cudarc::driver::sys::{CUgraphInstantiate_flags as Flags, CUstream};
+use kernweld_cuda::call;
+use kernweld_device::Result;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Reading a graph takes about as long as instantiating it, which one that is seldom launched would never repay.
+const READ_AT_LAUNCH: u32 = 3;
+
+/// That number doubles for each so many graphs that have been read and have not repaid it, up to a limit.
+const UNREPAID_PER_DOUBLING: u32 = 16;
+const MOST_DOUBLINGS: u32 = 10;
+const LAUNCHES_TO_REPAY: u32 = 256;
+
+/// How often a graph is read anew, after updates that its deputy could not follow.
+const MOST_REREADINGS: u32 = 4;
+
+static UNREPAID: AtomicU32 = AtomicU32::new(0);
+
+pub struct Followed {
+    handle: usize,
+    program: Program,
+    record: Record,
+    stage: Stage,
+    /// Those since the stage began.
+    launches: u32,
+    rereadings_left: u32,
+    /// Its deputy has stopped, and another may take its place.
+    is_to_be_reread: bool,
+}
+
+enum Stage {
+    Unread,
+    /// It waits for kernels of ours.
+    Preparing(Unready),
+    Read(Box<Deputy>),
+    LeftAlone,
+}
+
+impl Followed {
+    pub fn new(handle: usize, program: Program, record: Record) -> Followed {
+        let stage = Stage::Unread;
+        Followed {
+            handle,
+            program,
+            record,
+            stage,
+            launches: 0,
+            rereadings_left: MOST_REREADINGS,
+            is_to_be_reread: false,
+        }
+    }
+
+    pub fn deputy(&mut self) -> Option<&mut Deputy> {
+        if let Stage::Read(deputy) = &mut self.stage { Some(deputy) } else { None }
+    }
+
+    pub fn is_left_alone(&self) -> bool {
+        matches!(self.stage, Stage::LeftAlone)
+    }
+
+    /// Lets go of its deputy at once.
+    pub fn abandon(&mut self) {
+        self.stage = Stage::LeftAlone;
+    }
+
+    pub fn give_up(&mut self, why: &str) {
+        self.is_to_be_reread = false;
+        match &mut self.stage {
+            // It stays for one more launch, which it orders after those of its plans.
+            Stage::Read(deputy) => return deputy.stop(why),
+            Stage::Unread | Stage::Preparing(_) => self.record.set_left_alone(why.into()),
+            Stage::LeftAlone => {}
+        }
+        self.stage = Stage::LeftAlone;
+    }
+
+    /// Gives it up, and says whether it can be forgotten at once.
+    pub fn evict(&mut self, why: &str) -> bool {
+        self.give_up(why);
+        if self.deputy().is_some_and(Deputy::is_idle) {
+            self.abandon();
+        }
+        self.is_left_alone()
+    }
+
+    /// What its launches need must outlive those that we have made.
+    pub fn before_letting_go(&mut self) {
+        let holds = self.program.holds();
+        self.deputy().filter(|_| !holds.is_empty()).into_iter().for_each(|it| it.keep_during_launches(holds.clone()));
+    }
+
+    /// Takes it as far towards having a deputy as it can now go.
+    ///
+    /// # Safety
+    /// The program is instantiating or launching the executable, and its device's primary context is current.
+    pub unsafe fn read(&mut self) {
+        let read = hooks::session(self.program.source().home().device).and_then(|session| {
+            let _entered = session.gpu.enter()?;
+            // SAFETY: the caller's promise.
+            unsafe { self.advance(&session) }
+        });
+        read.unwrap_or_else(|why| self.give_up(&why.to_string()));
+    }
+
+    /// # Safety
+    /// As for `read`.
+    unsafe fn advance(&mut self, session: &Session) -> Result<()> {
+        let mut own = Own { handle: self.handle as _, flags: 0 };
+        // SAFETY: the caller's promise.
+        let description = unsafe {
+            call!(cuGraphExecGetFlags(own.handle, &mut own.flags))?;
+            if own.has(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) {
+                return Err(left_alone("it may be launched from the GPU"));
+            }
+            self.program.description()?
+        };
+        if let Stage::Unread = self.stage {
+            UNREPAID.fetch_add(1, Relaxed);
+            self.stage = Unready::new(session, description)?.map_or(Stage::Unread, Stage::Preparing);
+        }
+        let helpers = match &mut self.stage {
+            Stage::Preparing(unready) => match unready.load() {
+                Some(helpers) => Some(helpers?),
+                None => return Ok(()),
+            },
+            _ => None,
+        };
+        // SAFETY: the caller's promise, and a deputy is launched only while the program launches its own executable.
+        let deputy = unsafe { Deputy::new(session, description, own, helpers, &self.record)? };
+        (self.stage, self.launches) = (Stage::Read(Box::new(deputy)), 0);
+        Ok(())
+    }
+
+    fn is_due(&self) -> bool {
+        let doublings = || (UNREPAID.load(Relaxed) / UNREPAID_PER_DOUBLING).min(MOST_DOUBLINGS);
+        let is_due = match self.stage {
+            Stage::Unread => self.launches >= READ_AT_LAUNCH << doublings(),
+            Stage::Preparing(_) => true,
+            Stage::Read(_) | Stage::LeftAlone => false,
+        };
+        is_due && current_device().is_ok_and(|current| current == self.program.source().home().device)
+    }
+
+    /// The launch's status, or `None` if it is the program's own executable's to make.
+    ///
+    /// # Safety
+    /// The program is launching the executable on `stream`, which is not being captured.
+    #[inline]
+    pub unsafe fn launch(&mut self, stream: CUstream, launch: impl FnOnce(&mut Deputy) -> Option<u32>) -> Option<u32> {
+        self.launches = self.launches.saturating_add(1);
+        if self.is_due() {
+            // SAFETY: the caller's promise.
+            unsafe { self.read() };
+        }
+        let Stage::Read(deputy) = &mut self.stage else { return None };
+        let status = launch(deputy);
+        if let Some(repeats) = deputy.newly_settled_stream() {
+            hooks::follow_plain_launches(stream.addr(), repeats);
+        }
+        if status.is_none() || deputy.is_at_rest() {
+            self.stage = if std::mem::take(&mut self.is_to_be_reread) { Stage::Unread } else { Stage::LeftAlone };
+        } else if self.launches == LAUNCHES_TO_REPAY {
+            UNREPAID.fetch_sub(1, Relaxed);
+        }
+        status
+    }
+
+    /// # Safety
+    /// The driver has just made the update, in a call of the program's.
+    pub unsafe fn update(&mut self, update: Update) {
+        if let Update::Whole(_) = update {
+            self.before_letting_go();
+        }
+        // SAFETY: the caller's promise.
+        let (change, description) = match unsafe { self.program.apply(update) } {
+            // SAFETY: the caller's promise.
+            Ok(change) => (change, unsafe { self.program.description() }.expect("it has just been updated")),
+            Err(why) => return self.give_up(&why.to_string()),
+        };
+        let Stage::Read(deputy) = &mut self.stage else { return };
+        let followed = match change {
+            _ if deputy.has_stopped() => Ok(()),
+            // SAFETY: the caller's promise.
+            Change::Nodes(nodes) => unsafe { deputy.follow(description, nodes) },
+            Change::Shape => Err(left_alone("it was updated from a graph that was built otherwise")),
+        };
+        followed.unwrap_or_else(|why| self.start_again(&why.to_string()));
+    }
+
+    /// A plan for an earlier state may name a kernel that the graph no longer has, and whose code may now go.
+    pub fn before_unloading(&mut self) {
+        if self.deputy().is_some_and(|deputy| deputy.has_dropped_kernels() && !deputy.has_stopped()) {
+            self.start_again("the program replaced its kernels, and unloaded code");
+        }
+    }
+
+    fn start_again(&mut self, why: &str) {
+        self.give_up(why);
+        self.is_to_be_reread = self.rereadings_left > 0;
+        self.rereadings_left = self.rereadings_left.saturating_sub(1);
+    }
+}

@@ -1,0 +1,156 @@
+//! Says when a plan may use the memory that its graph allocates.
+//!
+//! Such a graph can have only one executable, and its addresses may be stored anywhere, so a plan uses those very ones. The
+//! driver maps them when it launches the program's executable, and leaves them mapped for the next launch. It takes them
+//! back only in calls that we see: for another graph that allocates, for another stream, or to trim.
+//!
+//! So an executable holds its GPU's *lease* from a launch of the program's own until the next such call. That call waits for
+//! our launches, of which the driver does not know that they use the memory.
+
+use crate::left_alone;
+use crate::program::{Description, What};
+use cudarc::driver::sys::CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
+use kernweld_cuda::call;
+use kernweld_device::Result;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::ThreadId;
+
+/// How the variables that NVIDIA's tools set for a program start. They take memory that has been freed to be gone.
+const TOOL_VARIABLES: [&str; 3] = ["NV_SANITIZER_INJECTION", "NV_COMPUTE_PROFILER", "CUDA_INJECTION64_PATH"];
+
+/// A stream's handle, and its thread if each has its own.
+pub type StreamKey = (usize, Option<ThreadId>);
+
+/// Waits for the launches that we have made in an executable's place.
+type Finish = fn(usize);
+
+static ANY_ALLOCATES: AtomicBool = AtomicBool::new(false);
+
+/// The executables that allocate or free, each with its device.
+static ALLOCATING: RwLock<BTreeMap<usize, i32>> = RwLock::new(BTreeMap::new());
+
+/// By device.
+static LEASES: Mutex<BTreeMap<i32, Lease>> = Mutex::new(BTreeMap::new());
+
+struct Lease {
+    executable: usize,
+    stream: StreamKey,
+    /// The memory that the driver had set aside for graphs. Less means that it has taken some back.
+    reserved: u64,
+    /// The executable's allocations, if they are known.
+    allocated: Option<Arc<[Range<u64>]>>,
+}
+
+/// The memory that a graph allocates, sorted and disjoint, or why a plan cannot stand for its launches.
+pub fn allocated(description: &Description, frees_on_launch: bool) -> Result<Vec<Range<u64>>> {
+    let (mut all, mut live) = (Vec::new(), BTreeSet::new());
+    for node in &description.nodes {
+        match &node.what {
+            What::Allocate(range) => _ = live.insert(all.push_mut(range.clone()).start),
+            What::Free(address) if !live.remove(address) => {
+                return Err(left_alone("it frees memory that it does not allocate"));
+            }
+            _ => {}
+        }
+    }
+    let is_tool =
+        |name: &std::ffi::OsStr| TOOL_VARIABLES.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()));
+    if !live.is_empty() && !frees_on_launch {
+        return Err(left_alone("the program must free what it allocates between launches"));
+    } else if !all.is_empty() && std::env::vars_os().any(|(name, _)| is_tool(&name)) {
+        return Err(left_alone("it allocates, and one of NVIDIA's tools is watching"));
+    }
+    Ok(merged(all))
+}
+
+/// A graph gives out the same addresses again once it has freed them.
+pub fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, merged| {
+        let overlaps = next.start < merged.end;
+        merged.end = if overlaps { merged.end.max(next.end) } else { merged.end };
+        overlaps
+    });
+    ranges
+}
+
+pub fn note_allocating(executable: usize, device: i32) {
+    ANY_ALLOCATES.store(true, SeqCst);
+    ALLOCATING.write().insert(executable, device);
+}
+
+#[inline]
+fn device_of(executable: usize) -> Option<i32> {
+    ANY_ALLOCATES.load(SeqCst).then(|| ALLOCATING.read().get(&executable).copied())?
+}
+
+fn end_where(is_affected: impl Fn(i32, &Lease) -> bool, finish: Finish) {
+    if ANY_ALLOCATES.load(SeqCst) {
+        LEASES
+            .lock()
+            .extract_if(.., |&device, lease| is_affected(device, lease))
+            .for_each(|(_, it)| finish(it.executable));
+    }
+}
+
+/// The driver may be about to take back any graph's memory.
+pub fn end_all(finish: Finish) {
+    end_where(|_, _| true, finish);
+}
+
+/// The program is about to upload, update or destroy an executable.
+pub fn before_use_of(executable: usize, finish: Finish) {
+    device_of(executable).inspect(|&its| end_where(|device, _| device == its, finish));
+}
+
+pub fn forget(executable: usize) {
+    device_of(executable).inspect(|_| _ = ALLOCATING.write().remove(&executable));
+}
+
+/// Only a launch of the program's own executable allocates again what the program frees.
+pub fn before_free(address: u64, finish: Finish) {
+    let may_hold = |all: &Arc<[Range<u64>]>| all.iter().any(|range| range.contains(&address));
+    end_where(|_, lease| lease.allocated.as_ref().is_none_or(may_hold), finish);
+}
+
+fn reserved(device: i32) -> u64 {
+    let mut bytes = 0u64;
+    // SAFETY: the attribute is such a number. On a failure it stays zero, for which no lease holds.
+    let _ = unsafe {
+        call!(cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, (&raw mut bytes).cast()))
+    };
+    bytes
+}
+
+/// Held throughout a launch of an executable that allocates.
+pub struct Launching {
+    leases: MutexGuard<'static, BTreeMap<i32, Lease>>,
+    device: i32,
+    executable: usize,
+    stream: StreamKey,
+    pub is_leased: bool,
+}
+
+impl Launching {
+    #[inline]
+    pub fn begin(executable: usize, stream: impl FnOnce() -> StreamKey, finish: Finish) -> Option<Launching> {
+        let (device, mut leases, stream) = (device_of(executable)?, LEASES.lock(), stream());
+        let is_ours = |it: &Lease| (it.executable, it.stream) == (executable, stream) && it.reserved > 0;
+        let is_leased = leases.get(&device).is_some_and(|it| is_ours(it) && it.reserved == reserved(device));
+        if !is_leased && let Some(ended) = leases.remove(&device) {
+            finish(ended.executable);
+        }
+        Some(Launching { leases, device, executable, stream, is_leased })
+    }
+
+    /// The launch has been made.
+    pub fn end(mut self, allocated: Option<Arc<[Range<u64>]>>) {
+        let Launching { device, executable, stream, .. } = self;
+        let new = || Lease { executable, stream, reserved: reserved(device), allocated: None };
+        self.leases.entry(device).or_insert_with(new).allocated = allocated;
+    }
+}
