@@ -41,7 +41,7 @@ pub struct Node<'a> {
     pub obstacle: Option<Obstacle>,
     /// A pass has relied on just the arguments that it has, so no update may change them.
     pub is_pinned: bool,
-    /// It is empty because other nodes' launches do all that it would.
+    /// It needs no command, because other nodes' launches do all that it would.
     pub is_absorbed: bool,
 }
 
@@ -110,6 +110,8 @@ pub struct Region {
     pub after: Vec<usize>,
     pub written: Written,
     pub checks: Checks,
+    /// It is the body of a while, and runs for as long as the word at this address is not zero.
+    pub repeats_while: Option<u64>,
 }
 
 /// What must be checked at each launch for a region's footprints to hold.

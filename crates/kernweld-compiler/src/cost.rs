@@ -11,6 +11,8 @@ use std::ops::Range;
 
 /// What it costs to end one launch and start the next.
 const LAUNCH: f64 = 750.0;
+/// What a round of a while node costs, besides its launches.
+pub const ROUND: f64 = 4000.0;
 /// From one instruction to the next that depends on it.
 const INSTRUCTION: f64 = 2.5;
 /// A processor's time for one instruction of one warp.

@@ -29,6 +29,8 @@ pub enum Launch {
     AsItIs(u32),
     /// Chains, by the index of their program.
     Wave(Vec<(usize, Vec<Instance>)>),
+    /// One chain of all a region's nodes, which goes round for as long as the word at this address is not zero.
+    While(u64, [(usize, Vec<Instance>); 1]),
     /// The rehearsals of a region's launches, by the index of their program.
     Rehearsals(Vec<(usize, Vec<Instance>)>),
     /// One chain of all a region's nodes in the user's order, which runs if the region's tables fail their check.
@@ -40,7 +42,7 @@ impl Launch {
         match self {
             Launch::AsItIs(_) => &[],
             Launch::Wave(parts) | Launch::Rehearsals(parts) => parts,
-            Launch::InOrder(parts) => parts,
+            Launch::InOrder(parts) | Launch::While(_, parts) => parts,
         }
     }
 
@@ -49,8 +51,8 @@ impl Launch {
         match self {
             Launch::Rehearsals(_) | Launch::InOrder(_) => Vec::new(),
             Launch::AsItIs(node) => vec![*node],
-            Launch::Wave(parts) => {
-                parts.iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
+            Launch::Wave(_) | Launch::While(..) => {
+                self.parts().iter().flat_map(|part| &part.1).flat_map(|it| it.nodes.iter().copied()).collect()
             }
         }
     }
@@ -314,7 +316,7 @@ impl<'a> Program<'a> {
 
     /// It is one node in blocks of its own, so that its barriers stay as they are.
     pub fn is_single(&self) -> bool {
-        matches!(&self.runs[..], [Run { steps, count: 1 }] if matches!(&steps[..], [only] if !only.is_optional))
+        self.grid != Grid::Folded && matches!(&self.runs[..], [Run { steps, count: 1 }] if steps.len() == 1)
     }
 
     /// The shape of its blocks, if it is launched just as its one node would be.

@@ -65,7 +65,6 @@ fn a_graph_is_one_launch_unless_something_stands_in_the_way() {
         ("a flag", 3, "sets a flag"),
         ("a fence", 3, "fences"),
         ("a ticket", 3, "fences"),
-        ("a retry loop", 3, "polls"),
     ];
     assert!(hindered.iter().all(|(name, ..)| names.lines().any(|line| line == *name)), "{names}");
     for (name, plan) in names.lines().zip(plans.lines()) {

@@ -4,7 +4,7 @@ mod builder;
 pub mod check;
 mod memory;
 mod program;
-mod repeat;
+pub(crate) mod repeat;
 mod step;
 
 use crate::FusedKernel;
@@ -56,6 +56,8 @@ pub enum Gate {
     IfClear(u32),
     /// It is one block, and clears the flag when it is done.
     IfSet(u32),
+    /// It is one block, and [goes round](repeat) until a word of the user's is zero.
+    While,
 }
 
 impl Signature {
@@ -122,7 +124,7 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
     };
     let mut attributes = vec![attribute("maxntid", &signature.block)];
     attributes.extend(signature.is_sparse.then(|| attribute("minnctapersm", &[1])));
-    let function = Function {
+    let mut function = Function {
         name: name.as_str().into(),
         linkage: Linkage::Visible,
         is_kernel: true,
@@ -131,6 +133,9 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
         body: Some(code.0.body),
         ..Function::default()
     };
+    if signature.gate == Gate::While {
+        repeat::wrap(&mut function, start);
+    }
     let alignment = programs().map(|program| program.shared_alignment()).max().unwrap_or(16);
     let mut items = vec![Item::Variable(bytes(POOL, Space::Shared, alignment, None))];
     for item in bodies.iter().flat_map(|code| declarations(code)) {
@@ -151,7 +156,10 @@ pub fn kernel(signature: &Signature, programs: &Programs, layouts: &[Layout]) ->
     let module = Module { version, target: Vec::from_iter(target), address_size: 64, items };
     FusedKernel {
         name,
-        outline: programs().map(ToString::to_string).collect(),
+        outline: programs()
+            .map(ToString::to_string)
+            .chain((signature.gate == Gate::While).then(|| "  in a loop\n".into()))
+            .collect(),
         text: module.to_string().into(),
         module: Arc::new(module),
     }

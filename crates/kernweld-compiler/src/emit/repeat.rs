@@ -9,7 +9,7 @@ use super::parameter;
 use crate::{Plan, SegmentBody};
 use kernweld_graph::Work;
 use kernweld_ir::ptx::Writer;
-use kernweld_ptx::{Guard, Item, Operand, Statement};
+use kernweld_ptx::{Function, Guard, Item, Operand, Statement};
 use std::sync::Arc;
 
 impl Plan {
@@ -23,27 +23,31 @@ impl Plan {
         let module = Arc::make_mut(&mut kernel.module);
         let Some(Item::Function(function)) = module.items.last_mut().filter(|_| launch.grid == [1; 3]) else { return };
 
-        let offset = launch.args.len() as u32;
+        wrap(function, launch.args.len() as u32);
         launch.args = [&launch.args[..], &address.to_le_bytes()].concat().into();
-        function.params[0].dimensions = vec![Some(launch.args.len() as u64)];
-        let mut code = Builder(Writer { body: function.body.take().unwrap_or_default() });
-        let (round, top) = (std::mem::take(&mut code.body.statements), code.label());
-        code.mark(top);
-        leave_if_zero(&mut code, offset);
-        for statement in round {
-            match statement {
-                Statement::Instruction(it) if it.opcode == "ret" => code.jump(it.guard, top),
-                Statement::Instruction(it) if it.opcode == "griddepcontrol" => {}
-                Statement::Instruction(mut it) => {
-                    it.modifiers.retain(|word| word != "nc");
-                    code.push(it);
-                }
-                other => code.body.statements.push(other),
-            }
-        }
-        function.body = Some(code.0.body);
         (kernel.text, self.repeats) = (module.to_string().into(), true);
     }
+}
+
+/// Puts a loop around a kernel. The address of its word becomes the last parameter, at `offset`.
+pub fn wrap(function: &mut Function, offset: u32) {
+    function.params[0].dimensions = vec![Some(u64::from(offset) + 8)];
+    let mut code = Builder(Writer { body: function.body.take().unwrap_or_default() });
+    let (round, top) = (std::mem::take(&mut code.body.statements), code.label());
+    code.mark(top);
+    leave_if_zero(&mut code, offset);
+    for statement in round {
+        match statement {
+            Statement::Instruction(it) if it.opcode == "ret" => code.jump(it.guard, top),
+            Statement::Instruction(it) if it.opcode == "griddepcontrol" => {}
+            Statement::Instruction(mut it) => {
+                it.modifiers.retain(|word| word != "nc");
+                code.push(it);
+            }
+            other => code.body.statements.push(other),
+        }
+    }
+    function.body = Some(code.0.body);
 }
 
 /// One thread reads the word whose address is the parameter at `offset`, so that all agree.

@@ -11,7 +11,7 @@ use super::runs::{Collector, Enumerated};
 use crate::kernel::{Analysis, Piece};
 use kernweld_graph::Launch;
 use kernweld_ir::analysis::Dependence;
-use kernweld_ir::{Block, Definition, Edge, Inst, Instruction, Kernel, Op, Region, Special, Value};
+use kernweld_ir::{Block, Definition, Edge, Inst, Kernel, Op, Region, Special, Value};
 
 /// The cost of going through a block or an instruction, on top of that of its lanes.
 const OVERHEAD_STEPS: u64 = 16;
@@ -89,17 +89,23 @@ fn needed(Analysis { code, flow, .. }: &Analysis, mut pending: Vec<Value>) -> Ve
 }
 
 impl Slice {
-    pub fn of(analysis: &Analysis) -> Slice {
+    /// It leaves out the sites that are not wanted.
+    pub fn of(analysis: &Analysis, is_wanted: &[bool]) -> Slice {
         let (Analysis { code, flow, loops, summary, .. }, (unknown, is_counted)) = (analysis, unknowns(analysis));
         let known = |value: Option<Value>, block: Block| value.filter(|&it| !unknown.at(code, loops, it, block));
-        let address = |access: &Instruction| known(Some(access.operands[0]), access.block);
-        let accesses = summary.sites.iter().map(|site| &code[site.inst]).filter(|access| address(access).is_some());
+        let address = |site: u32| {
+            let access = &code[summary.sites[site as usize].inst];
+            known(Some(access.operands[0]).filter(|_| is_wanted[site as usize]), access.block)
+        };
+        let sites = || 0..summary.sites.len() as u32;
+        let accesses = sites().filter(|&site| address(site).is_some());
+        let accesses = accesses.map(|site| &code[summary.sites[site as usize].inst]);
         let condition = |block: Block| known(code[block].exit.condition(), block);
-        let wanted = accesses.flat_map(|access| [address(access), known(access.guard, access.block)]);
+        let wanted = accesses.flat_map(|access| [Some(access.operands[0]), known(access.guard, access.block)]);
         let is_needed = needed(analysis, wanted.chain(code.block_handles().map(condition)).flatten().collect());
 
         let step = |&inst: &Inst| match analysis.site_at(inst) {
-            Some(site) => address(&code[inst]).map(|_| Step::Access(site, known(code[inst].guard, code[inst].block))),
+            Some(site) => address(site).map(|_| Step::Access(site, known(code[inst].guard, code[inst].block))),
             None => code[inst].results.iter().any(|it| is_needed[it.index()]).then_some(Step::Compute(inst)),
         };
         let blocks =
@@ -110,7 +116,7 @@ impl Slice {
             let count = 1 + usize::from(loops.headed_by(block).is_some());
             around.by_ref().take(count).for_each(|index| members[index].push(block));
         }
-        let is_known_site = summary.sites.iter().map(|site| address(&code[site.inst]).is_some()).collect();
+        let is_known_site = sites().map(|site| address(site).is_some()).collect();
         Slice { blocks, is_needed, is_known_site, is_counted, members }
     }
 

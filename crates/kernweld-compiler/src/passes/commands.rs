@@ -56,6 +56,7 @@ pub fn link(
             Some((Launch::InOrder(in_order), launches)) => {
                 linker.checked(&region.checks.tables, launches, in_order, start)?
             }
+            Some((Launch::AsItIs(node), [])) if compilation.nodes[*node as usize].is_absorbed => start,
             _ if compilation.follows_computation(region) => {
                 linker.region(launches, start, Start::Stranger, Gate::Open)?
             }
@@ -252,6 +253,7 @@ impl Linker<'_> {
                 Launch::Wave(_) | Launch::Rehearsals(_) | Launch::InOrder(_) => {
                     self.wave(launch.parts(), waits_first, gate)?
                 }
+                Launch::While(word, parts) => self.looped(parts, *word)?,
                 Launch::AsItIs(node) if self.compilation.nodes[*node as usize].is_absorbed => Work::Empty,
                 Launch::AsItIs(node) => match &self.compilation.graph.nodes[*node as usize] {
                     FlatNode::Work(work) => {
@@ -274,6 +276,15 @@ impl Linker<'_> {
         Some(if launches.is_empty() { start } else { ends.collect() })
     }
 
+    /// The address of its word follows its other arguments.
+    fn looped(&mut self, parts: &[(usize, Vec<Instance>)], word: u64) -> Option<Work<Code>> {
+        let mut work = self.wave(parts, false, Gate::While)?;
+        if let Work::Kernel(launch) = &mut work {
+            launch.args = [&launch.args[..], &word.to_le_bytes()].concat().into();
+        }
+        Some(work)
+    }
+
     fn wave(&mut self, parts: &[(usize, Vec<Instance>)], waits_first: bool, gate: Gate) -> Option<Work<Code>> {
         let instances = || parts.iter().flat_map(|part| &part.1);
         let args = slots::fill(parts, self.layouts, self.launches, &mut self.plan.arena, &mut self.guards);
@@ -290,7 +301,7 @@ impl Linker<'_> {
         let target = &self.compilation.options.target;
         let is_sparse = blocks <= target.processors.into();
         let shortest = programs().map(|program| program.instructions()).min()?;
-        let wait = match cost::can_overlap(blocks, shortest, target) {
+        let wait = match gate != Gate::While && cost::can_overlap(blocks, shortest, target) {
             false => Wait::Never,
             true if waits_first => Wait::First,
             true => Wait::Late,

@@ -7,6 +7,7 @@ use crate::kernel::summary::AccessKind;
 use crate::{MemoryMap, parallel};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Steps of single threads, for one node and for the graph. A step takes about a nanosecond.
@@ -18,13 +19,20 @@ const STEPS_PER_EFFORT: u64 = 1000;
 
 /// Enumerates the nodes that may touch far fewer bytes than their summaries say, where some node writes those bytes.
 pub fn loose(nodes: &mut [Node], memory: &MemoryMap) {
+    let written = written(nodes);
+    sharpen(nodes, memory, &written, |_, access| access.precision == Precision::Loose && reaches(&written, access));
+}
+
+fn written(nodes: &[Node]) -> Vec<Range<u64>> {
     let accesses = nodes.iter().flat_map(|node| &node.footprint).flat_map(|footprint| &footprint.accesses);
-    let written = coalesce(accesses.filter(|it| it.kind != AccessKind::Read).map(|it| it.shape.hull.clone()).collect());
-    let matters = |Access { shape, precision, .. }: &Access| {
-        let next = written.get(written.partition_point(|it| it.end <= shape.hull.start));
-        *precision == Precision::Loose && next.is_some_and(|next| next.start < shape.hull.end)
-    };
-    sharpen(nodes, memory, |_, access| matters(access));
+    let writes = accesses.filter(|it| it.kind != AccessKind::Read && it.doubt.is_none());
+    coalesce(writes.map(|it| it.shape.hull.clone()).collect())
+}
+
+/// Whether it matters just which bytes an access touches: some may be written, or its bounds are in question.
+fn reaches(written: &[Range<u64>], Access { shape, is_contained, .. }: &Access) -> bool {
+    let next = written.get(written.partition_point(|it| it.end <= shape.hull.start));
+    !is_contained || next.is_some_and(|next| next.start < shape.hull.end)
 }
 
 /// Enumerates the nodes that have one grid and seem to share bytes across blocks, unless both summaries are exact. If each
@@ -46,38 +54,51 @@ pub fn unowned(nodes: &mut [Node], needs: &[Needs], memory: &MemoryMap) -> bool 
             }
         }
     }
-    sharpen(nodes, memory, |node, access| is_wanted[node] && access.precision != Precision::Enumerated)
+    let written = written(nodes);
+    sharpen(nodes, memory, &written, |node, access| is_wanted[node] && access.precision != Precision::Enumerated)
 }
 
 /// Enumerates every node that is not exact.
 pub fn inexact(nodes: &mut [Node], memory: &MemoryMap) {
-    sharpen(nodes, memory, |_, access| access.precision != Precision::Exact);
+    let all = 0..u64::MAX;
+    sharpen(nodes, memory, &[all], |_, access| access.precision != Precision::Exact);
 }
 
 /// A footprint that some nodes share.
 struct Shared<'a> {
     call: &'a Call<'a>,
     footprint: &'a Footprint,
+    slice: Arc<Slice>,
     nodes: Vec<usize>,
 }
 
 /// Enumerates each node that has an access which is wanted and can be found, and says whether there were any.
-fn sharpen(nodes: &mut [Node], memory: &MemoryMap, is_wanted: impl Fn(usize, &Access) -> bool) -> bool {
+/// Its accesses that reach nothing `written` stay as they are.
+fn sharpen(
+    nodes: &mut [Node],
+    memory: &MemoryMap,
+    written: &[Range<u64>],
+    is_wanted: impl Fn(usize, &Access) -> bool,
+) -> bool {
     let (mut slices, mut distinct) = (FxHashMap::default(), IndexMap::new());
-    let key = |call: &Call| Arc::as_ptr(&call.analysis).addr();
     for (index, node) in nodes.iter().enumerate() {
         let (Some(call), Some(footprint)) = (&node.call, &node.footprint) else { continue };
-        let mut can_find = |site| slices.entry(key(call)).or_insert_with(|| Slice::of(&call.analysis)).knows(site);
-        if footprint.instructions.is_none()
-            && footprint.accesses.iter().any(|it| is_wanted(index, it) && can_find(it.site))
-        {
-            let shared = Shared { call, footprint, nodes: Vec::new() };
+        let wanted = || footprint.accesses.iter().filter(|access| is_wanted(index, access));
+        if footprint.instructions.is_some() || wanted().next().is_none() {
+            continue;
+        }
+        let mut sites = vec![false; call.analysis.summary.sites.len()];
+        footprint.accesses.iter().for_each(|access| sites[access.site as usize] |= reaches(written, access));
+        let slice = slices.entry((Arc::as_ptr(&call.analysis).addr(), sites));
+        let slice = slice.or_insert_with_key(|key| Arc::new(Slice::of(&call.analysis, &key.1))).clone();
+        if wanted().any(|access| slice.knows(access.site)) {
+            let shared = Shared { call, footprint, slice, nodes: Vec::new() };
             distinct.entry(Arc::as_ptr(footprint)).or_insert(shared).nodes.push(index);
         }
     }
 
     // Each gets a share in proportion to the least that it needs, since loops may need any number of times that.
-    let least = |it: &Shared| slices[&key(it.call)].least_steps(&it.call.launch);
+    let least = |it: &Shared| it.slice.least_steps(&it.call.launch);
     let mut left = GRAPH_STEPS;
     let affordable = |it: &Shared| least(it) <= NODE_STEPS.min(left) && (left -= least(it), true).1;
     let chosen: Vec<_> = distinct.into_values().filter(affordable).collect();
@@ -86,7 +107,7 @@ fn sharpen(nodes: &mut [Node], memory: &MemoryMap, is_wanted: impl Fn(usize, &Ac
     let sharpened =
         parallel::map(&chosen, (spent / STEPS_PER_EFFORT) as usize, |it @ Shared { call, footprint, .. }| {
             let budget = Budget { steps: least(it).saturating_mul(GRAPH_STEPS / spent).min(NODE_STEPS), runs };
-            let found = slices[&key(call)].enumerate(&call.analysis, &call.launch, &call.known(), footprint, budget)?;
+            let found = it.slice.enumerate(&call.analysis, &call.launch, &call.known(), footprint, budget)?;
             Some((Arc::new(footprint.sharpened(found, &call.analysis, memory)?), it.nodes.clone()))
         });
     let mut has_changed = false;

@@ -31,7 +31,9 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     place_barriers(compilation, &chain.nodes, &mut drafts);
 
     let width = |draft: &Draft| draft.step.seating.stride() * draft.step.seating.abreast;
-    let threads = if let [only] = &drafts[..] {
+    let threads = if let [only] = &drafts[..]
+        && !chain.is_folded
+    {
         only.step.seating.threads() / setting.split
     } else {
         drafts.iter().map(width).max()?

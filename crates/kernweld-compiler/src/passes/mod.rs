@@ -9,6 +9,7 @@ mod enumerate;
 mod exposure;
 mod footprints;
 mod layout;
+mod loops;
 mod packing;
 mod regions;
 mod rehearsals;
@@ -59,6 +60,7 @@ pub fn analyse<'a>(
     if enumerate::unowned(&mut nodes, &needs, &memory) {
         (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     }
+    loops::absorb(&mut nodes, &mut regions, options);
     let is_cold = options.target.has_dependent_launch() && cost::is_cold(&nodes);
     Ok(Compilation { graph, kernels, memory: given, options, nodes, arguments, regions, needs, unrefined, is_cold })
 }

@@ -7,7 +7,8 @@ use crate::program::{Grid, Instance, Launch, Programs, Series};
 use crate::slots::*;
 use rustc_hash::FxHashMap;
 
-const MAX_PARAMETER_BYTES: u32 = 4096;
+/// This leaves room for the address of a loop's word.
+const MAX_PARAMETER_BYTES: u32 = 4096 - 8;
 
 pub fn assign(programs: &Programs, launches: &[Vec<Launch>]) -> Vec<Layout> {
     let mut uses: Vec<Vec<&[Instance]>> = vec![Vec::new(); programs.len()];

@@ -1,7 +1,7 @@
 //! Gathers the chains of a window into launches. They do not depend on each other, so any grouping is right.
 
 use super::{chains, layout, packing, spreading};
-use crate::compilation::{Compilation, Region, Written};
+use crate::compilation::{Compilation, Region, Role, Written};
 use crate::cost::{HEAVY_INSTRUCTIONS, can_overlap, fills_device};
 use crate::parallel;
 use crate::program::{Chain, Grid, Instance, Launch, Program, Programs, Setting, Window};
@@ -42,6 +42,10 @@ pub fn gather<'a>(
     (windows, spreads): (&[Window], bool),
     programs: &mut Programs<'a>,
 ) -> Vec<Launch> {
+    if let Some(word) = region.repeats_while {
+        let (program, instance) = whole(compilation, region, windows);
+        return vec![Launch::While(word, [(programs.insert_full(program).0, vec![instance])])];
+    }
     let rewrites_lone_nodes = windows.len() > 1 && compilation.options.target.has_dependent_launch()
         || compilation.follows_computation(region);
     let layouter = Layouter {
@@ -77,6 +81,23 @@ pub fn gather<'a>(
     gatherer.launches
 }
 
+/// All of a region as one folded chain.
+fn whole<'a>(compilation: &'a Compilation<'a>, region: &Region, windows: &[Window]) -> (Program<'a>, Instance) {
+    let mut nodes = Vec::from_iter(windows.iter().flatten().flatten().copied());
+    nodes.retain(|&node| compilation.nodes[node as usize].role != Role::Empty);
+    nodes.sort_unstable_by_key(|&node| (compilation.needs[node as usize].rank, node));
+    let setting = Setting {
+        written: &region.written,
+        crowding: 1,
+        has_own_launch: true,
+        blocks: 1,
+        packed: 1,
+        split: 1,
+        prefetchers: None,
+    };
+    layout::build(compilation, Chain { nodes, is_folded: true }, &setting).expect("a loop's nodes can all be chained")
+}
+
 impl<'a> Layouter<'a, '_> {
     fn windows(&self, windows: &[Window]) -> Vec<LaidOut<'a>> {
         let mut pending: Vec<&[Vec<u32>]> = windows.iter().rev().map(|window| &window[..]).collect();
@@ -95,47 +116,19 @@ impl<'a> Layouter<'a, '_> {
 
     /// `None` if the levels should be cut in two.
     fn window(&self, levels: &[Vec<u32>]) -> Option<LaidOut<'a>> {
-        let fusable = |chain: &Chain| self.compilation.nodes[chain.nodes[0] as usize].fusable();
-        let blocks = |chain: &Chain| fusable(chain).map_or(0, |first| if chain.is_folded { 1 } else { first.blocks() });
-        let processors = u64::from(self.compilation.options.target.processors);
-        let is_large = |chain: &Chain| fills_device(blocks(chain), &self.compilation.options.target);
+        let target = &self.compilation.options.target;
         let chains = chains::chains(self.compilation, levels);
-        let crowding = chains.iter().map(blocks).fold(1, u64::saturating_add).div_ceil(processors).min(1 << 16);
-        let small = chains.iter().filter(|chain| blocks(chain) > 0 && !is_large(chain)).count();
+        let sizes: Vec<_> = chains.iter().map(|chain| self.blocks(chain)).collect();
+        let all = sizes.iter().copied().fold(1, u64::saturating_add);
+        let crowding = all.div_ceil(target.processors.into()).min(1 << 16);
+        let small = sizes.iter().filter(|&&blocks| blocks > 0 && !fills_device(blocks, target)).count();
 
         let (mut as_they_are, mut parts) =
             (Vec::new(), IndexMap::<_, Vec<Instance>, rustc_hash::FxBuildHasher>::default());
-        for chain in chains {
-            let (first, has_own_launch) = (chain.nodes[0], small == 1 || is_large(&chain));
-            let is_updated = fusable(&chain).is_some_and(|it| it.is_updated);
-            let instructions = fusable(&chain).map_or(0, |it| it.analysis.instructions);
-            let can_overlap = can_overlap(blocks(&chain), instructions, &self.compilation.options.target);
-            let overlaps = self.rewrites_lone_nodes && can_overlap;
-            let lone =
-                Some(&self.compilation.nodes[first as usize]).filter(|_| chain.nodes.len() == 1 && is_large(&chain));
-            let packed = lone.map_or(1, |node| packing::factor(node, &self.compilation.options.target));
-            let may_spread = self.spreads && has_own_launch && chain.nodes.len() == 1;
-            let node = &self.compilation.nodes[first as usize];
-            let split = if may_spread { spreading::factor(node, &self.compilation.options.target) } else { 1 };
-            let is_conditional = fusable(&chain).is_some_and(|it| !it.conditions.is_empty());
-            let gains = is_conditional
-                || chain.nodes.len() > 1
-                || !has_own_launch
-                || overlaps
-                || is_updated
-                || self.is_checked
-                || packed.max(split) > 1;
-            let prefetchers = (self.compilation.is_cold && overlaps).then(|| blocks(&chain).clamp(1, processors));
-            let setting = Setting {
-                written: self.written,
-                crowding,
-                has_own_launch,
-                blocks: blocks(&chain) * u64::from(split),
-                packed,
-                split,
-                prefetchers,
-            };
-            match gains.then(|| layout::build(self.compilation, chain, &setting)).flatten() {
+        for (chain, blocks) in chains.into_iter().zip(sizes) {
+            let (first, has_own_launch) = (chain.nodes[0], small == 1 || fills_device(blocks, target));
+            let setting = self.setting(&chain, crowding, has_own_launch);
+            match setting.and_then(|setting| layout::build(self.compilation, chain, &setting)) {
                 Some((program, instance)) => parts.entry(program).or_default().push(instance),
                 None => as_they_are.push(Launch::AsItIs(first)),
             }
@@ -145,6 +138,35 @@ impl<'a> Layouter<'a, '_> {
             return None;
         }
         Some(LaidOut { as_they_are, parts })
+    }
+
+    /// A node that runs as it is counts for none.
+    fn blocks(&self, chain: &Chain) -> u64 {
+        let first = self.compilation.nodes[chain.nodes[0] as usize].fusable();
+        first.map_or(0, |first| if chain.is_folded { 1 } else { first.blocks() })
+    }
+
+    /// `None` for a node that cannot be rewritten, or would gain nothing by it.
+    fn setting(&self, chain: &Chain, crowding: u64, has_own_launch: bool) -> Option<Setting<'_>> {
+        let (node, target) = (&self.compilation.nodes[chain.nodes[0] as usize], &self.compilation.options.target);
+        let (call, blocks, is_alone) = (node.fusable()?, self.blocks(chain), chain.nodes.len() == 1 && has_own_launch);
+        let overlaps = self.rewrites_lone_nodes && can_overlap(blocks, call.analysis.instructions, target);
+        let packed = if is_alone && fills_device(blocks, target) { packing::factor(node, target) } else { 1 };
+        let split = if is_alone && self.spreads { spreading::factor(node, target) } else { 1 };
+        let prefetchers = (self.compilation.is_cold && overlaps).then(|| blocks.min(target.processors.into()));
+
+        let must_rewrite = self.is_checked || call.is_updated || !call.conditions.is_empty();
+        let gains = !is_alone || overlaps || packed > 1 || split > 1;
+        let (written, blocks) = (self.written, blocks * u64::from(split));
+        (must_rewrite || gains).then_some(Setting {
+            written,
+            crowding,
+            has_own_launch,
+            blocks,
+            packed,
+            split,
+            prefetchers,
+        })
     }
 }
 

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! strategy chains | level fuse | target cpu | mapped twice | varying NODE OFFSET
-//! if WORD MARKER... | switch WORD MARKER...
+//! if WORD MARKER... | switch WORD MARKER... | while WORD MARKER...
 //! [N x] KERNEL GRID BLOCK ARGUMENT... [after NODE...] [| another node, in turn]
 //! opaque | copy TO FROM BYTES | fill TO BYTES
 //! ```
@@ -86,9 +86,13 @@ fn compile(text: &str) -> (Sketch, Plan) {
             ["strategy", "chains"] => strategy = Strategy::Chains,
             ["level", "fuse"] => sketch.options.level = Level::Fuse,
             ["mapped", "twice"] => sketch.memory.is_mapped_once = false,
-            [kind @ ("if" | "switch"), word, ref markers @ ..] => sketch.options.branchings.push(Branching {
+            [kind @ ("if" | "switch" | "while"), word, ref markers @ ..] => sketch.options.branchings.push(Branching {
                 word: number(word, 0),
-                kind: if kind == "if" { BranchKind::If } else { BranchKind::Switch },
+                kind: match kind {
+                    "if" => BranchKind::If,
+                    "switch" => BranchKind::Switch,
+                    _ => BranchKind::While,
+                },
                 markers: markers.iter().map(|marker| marker.parse().unwrap()).collect(),
             }),
             ["target", "cpu"] => (sketch.options.target.sm, sketch.options.target.processors) = (None, 4),

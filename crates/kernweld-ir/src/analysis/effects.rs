@@ -4,6 +4,9 @@ use super::{Flow, Loops};
 use crate::*;
 use rustc_hash::FxHashSet;
 
+/// How many values are looked through to find where one comes from.
+const MAX_SEARCH: usize = 64;
+
 #[derive(Debug, Default)]
 pub struct Effects {
     /// It may wait, in a loop, for something that another kernel or the host writes.
@@ -109,6 +112,25 @@ fn is_retried(kernel: &Kernel, loops: &Loops, instruction: &Instruction) -> bool
     instruction.guard.is_none() && latches.iter().all(retries)
 }
 
+/// Whether it is a strong store of data at an index that is data too. Compilers make those atomic because two threads'
+/// indices may be equal, and it signals no more than a plain store does.
+fn is_scatter(kernel: &Kernel, instruction: &Instruction) -> bool {
+    let is_data = |&value: &Value| {
+        let (mut pending, mut seen) = (vec![value], FxHashSet::default());
+        while let Some(next) = pending.pop().filter(|_| seen.len() < MAX_SEARCH) {
+            match kernel.source(next).filter(|_| seen.insert(next)) {
+                Some(source) if is_global_load(source) => return true,
+                Some(source) if source.op.is_pure() => pending.extend(&source.operands),
+                _ => {}
+            }
+        }
+        false
+    };
+    matches!(instruction.op, Op::Store(access) if access.is_strong())
+        && instruction.op.reaches_global()
+        && instruction.operands[..2].iter().all(is_data)
+}
+
 impl Effects {
     pub fn of(kernel: &Kernel, flow: &Flow, loops: &Loops) -> Effects {
         let endings: Vec<_> = (0..loops.all.len()).map(|index| Ending::of(kernel, flow, loops, index)).collect();
@@ -142,9 +164,10 @@ impl Effects {
             is_strong || !matches!(op.class(), Class::Pure | Class::Load | Class::Store | Class::Grid | Class::Fail);
         self.has_warp_exchange |= op.class() == Class::Warp;
         self.uses_shared |= *op == Op::Address(Region::Shared);
-        // An atomic store has no use but to signal, perhaps to a kernel outside the graph.
+        let is_scatter = is_scatter(kernel, instruction);
+        // An atomic store has no other use than to signal, perhaps to a kernel outside the graph.
         let signals = match *op {
-            Op::Store(_) => is_strong,
+            Op::Store(_) => is_strong && !is_scatter,
             Op::Atomic(atomic, ..) => results.is_empty() && atomic == Atomic::Exchange,
             _ => false,
         };
@@ -152,6 +175,7 @@ impl Effects {
         let is_sum = kernel.atomic_number(instruction).is_some_and(Number::is_float);
         let is_watched = |access: Access| match access.order {
             Order::Weak => false,
+            Order::Volatile | Order::Relaxed if is_scatter => false,
             Order::Volatile => true,
             Order::Relaxed => signals || access.scope == Scope::System && !is_sum,
             // These are fences too.

@@ -100,7 +100,8 @@ impl Bench {
                 })
             }
             Work::Fill(fill) => Work::Fill(*fill),
-            _ => Work::Empty,
+            Work::Copy(copy) => Work::Copy(*copy),
+            Work::Empty => Work::Empty,
         };
         Command { work, after: command.after.clone(), nodes: command.nodes.clone() }
     }
