@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Runs CUDA programs with and without `kernweld run`, and fails if their output differs. It needs an H100 or H200,
-and runs from the folder that bench/pack made. `libraries` needs cuBLAS and NCCL, and `model` needs PyTorch."""
+and runs from the folder that bench/pack made. `products` needs cuBLAS, `libraries` NCCL too, and `model` PyTorch."""
 
 import argparse
 import os
@@ -51,6 +51,7 @@ PROGRAMS = {
     "memory": Program(UNSEEN, "./program memory", (f"{UNDER} ./program memory",), is_timed=True),
     "rounding": Program(ROUNDING, rivals=FORCED),
     "fast-math": Program(f"{ROUNDING} --use_fast_math", rivals=FORCED),
+    "products": Program(f"{NVCC} -arch=sm_90 {HERE}/products.cu -lcublas -lcublasLt"),
     "libraries": Program(f"{NVCC} -arch=sm_90 {HERE}/libraries.cu -lcublas -l:libnccl.so.2", is_timed=True),
     # The first run fills PyTorch's cache, so that all later ones use the same kernels.
     "model": Program(

@@ -152,7 +152,7 @@ impl Compilation<'_> {
     /// Whether a region comes after one opaque computation and nothing else, so that it can be launched as that one ends.
     pub fn follows_computation(&self, region: &Region) -> bool {
         let is_one =
-            |earlier: &Region| matches!(earlier.nodes[..], [only] if self.options.computations.contains(&only));
+            |earlier: &Region| matches!(earlier.nodes[..], [only] if self.options.computations.contains_key(&only));
         self.options.target.has_dependent_launch()
             && region.checks.is_empty()
             && matches!(region.after[..], [only] if is_one(&self.regions[only]))

@@ -3,7 +3,7 @@
 use crate::kernel::Piece;
 use crate::{Lessons, Obstacle};
 use kernweld_graph::{Branching, KernelId};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -125,20 +125,55 @@ impl Strategy {
     pub const ALL: [Strategy; 3] = [Strategy::Balanced, Strategy::Waves, Strategy::Chains];
 }
 
+/// A kernel of a library's. It waits for nothing, and has no effect but on the memory that its arguments reach.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LibraryCall {
+    /// Its arguments.
+    pub words: Vec<u64>,
+    /// Those of the call that launched it, if that was seen.
+    pub effects: Option<Arc<Effects>>,
+}
+
+impl LibraryCall {
+    /// All by which it may name memory.
+    pub fn pointers(&self) -> impl Iterator<Item = u64> {
+        let named = self.effects.iter().flat_map(|effects| effects.reads.iter().chain(effects.writes()));
+        self.words.iter().copied().chain(named.map(|range| range.start))
+    }
+}
+
+/// The memory that a call of a library names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    pub reads: Vec<Range<u64>>,
+    /// It may be read too, as may a workspace.
+    pub output: Range<u64>,
+    /// The caller's, if it may be used.
+    pub workspace: Option<Range<u64>>,
+    /// The address of the handle, if it works in memory of its own.
+    pub own_workspace: Option<u64>,
+}
+
+impl Effects {
+    pub fn writes(&self) -> impl Iterator<Item = &Range<u64>> {
+        [&self.output].into_iter().chain(&self.workspace)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub level: Level,
     pub target: Target,
     pub lessons: Lessons,
     /// The opaque nodes that are computations on the device which wait for nothing, such as a library's matrix product.
-    pub computations: BTreeSet<u32>,
+    pub computations: Arc<BTreeMap<u32, LibraryCall>>,
     /// The conditionals whose markers a plan may [absorb](crate::Report::absorbed), by testing their words itself.
     pub branchings: Vec<Branching>,
 }
 
 impl Options {
     pub fn new(level: Level, target: Target) -> Options {
-        Options { level, target, lessons: Lessons::default(), computations: BTreeSet::new(), branchings: Vec::new() }
+        Options { level, target, lessons: Lessons::default(), computations: Arc::default(), branchings: Vec::new() }
     }
 
     pub(crate) fn is_updated(&self, node: u32) -> bool {

@@ -22,6 +22,7 @@ pub use guards::{Binding, Blame, Guards, Lessons, Locate, Patched};
 pub use input::*;
 pub use obstacle::Obstacle;
 pub use plan::*;
+pub use slots::releases_early;
 
 use kernweld_graph::{FlatGraph, FlatNode, Launch, Work};
 use std::ops::Range;

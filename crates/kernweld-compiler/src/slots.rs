@@ -14,6 +14,11 @@ pub const ROWS: u32 = 4;
 pub const DIRECTORY: u32 = 8;
 pub const PART_HEADER_BYTES: u32 = 12;
 
+/// Whether the fused launch with these arguments lets others start before its blocks have ended.
+pub fn releases_early(args: &[u8]) -> bool {
+    args.get(RELEASES as usize) != Some(&0)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Baked(u64),

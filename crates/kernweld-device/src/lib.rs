@@ -6,7 +6,7 @@
 
 mod pages;
 
-pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target};
+pub use kernweld_compiler::{Command, Edge, EdgeKind, Prediction, Target, releases_early};
 pub use kernweld_graph::{
     BranchKind, Branching, Dim3, Extent, Fill, FlatGraph, Launch, LaunchAttributes, Pitched, Transfer, Work,
 };

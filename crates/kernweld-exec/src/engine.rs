@@ -7,7 +7,7 @@ use crate::proof::Tools;
 use crate::ration::Ration;
 use crate::source::Lifting;
 use crate::{Settings, Source, background};
-use kernweld_compiler::{MemoryMap, Target};
+use kernweld_compiler::{LibraryCall, MemoryMap, Target};
 use kernweld_device::{Device, KernelRef};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -39,9 +39,8 @@ pub trait Memory: Send + Sync {
     }
 }
 
-/// The opaque nodes that are a library's computations, each with the words of its arguments. Such a node waits for
-/// nothing, and has no effect but on the memory that those reach.
-pub type LibraryCalls = BTreeMap<u32, Vec<u64>>;
+/// The opaque nodes that are a library's computations.
+pub type LibraryCalls = BTreeMap<u32, LibraryCall>;
 
 /// A user's kernel, for the compiler and for the device.
 #[derive(Clone, Debug)]

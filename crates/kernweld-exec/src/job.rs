@@ -189,7 +189,7 @@ impl Compile {
         let options = Options {
             lessons: self.legacy.lessons.lock().clone(),
             branchings: state.branchings.values().cloned().collect(),
-            computations: state.library_calls.keys().copied().collect(),
+            computations: state.library_calls.clone(),
             ..Options::new(engine.settings.level, engine.target().clone())
         };
         let inherited = self.legacy.choice.filter(|_| !state.verifies());

@@ -51,6 +51,7 @@ pub use executable::{Executable, ForeignGraph, Status};
 pub use extras::{Extras, Made};
 pub use flow::{Body, MOST_NESTING};
 pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
+pub use kernweld_compiler::LibraryCall;
 pub use kernweld_compiler::segments::Blocks;
 pub use ledger::{
     Admission, Blocking, Cause, Conduct, Home, Item, Kin, Launches, Ledger, Line, Moment, Ticket, Touches, Track,

@@ -2,7 +2,7 @@
 
 use crate::built::{bound, with_kernel};
 use crate::flow::Flow;
-use crate::{Branchings, Engine, KernelSummary, LibraryCalls, LoadedKernel, Memory};
+use crate::{Branchings, Engine, KernelSummary, LibraryCall, LibraryCalls, LoadedKernel, Memory};
 use kernweld_compiler::segments::Blocks;
 use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
@@ -166,6 +166,7 @@ impl Snapshot {
     pub fn memory(&self) -> (MemoryMap, u64) {
         let mut pointers: FxHashSet<u64> = self.work().flat_map(pointers).collect();
         pointers.extend(self.sources().values().flat_map(|kernel| kernel.variables.values()));
+        pointers.extend(self.library_calls.values().filter(|it| it.effects.is_some()).flat_map(LibraryCall::pointers));
         let mut pointers = Vec::from_iter(pointers);
         pointers.sort_unstable();
 

@@ -66,6 +66,10 @@ impl Version {
         !self.is_compiling() && (matches!(self.stage, Stage::Chosen(_)) || !state.tunes())
     }
 
+    pub fn is_tuning(&self) -> bool {
+        matches!(self.stage, Stage::Tuning(_))
+    }
+
     pub fn note_changes(&mut self, state: &Snapshot, nodes: &[u32]) {
         self.candidates.iter_mut().flat_map(Candidate::followers).for_each(|follower| follower.note_changes(nodes));
         self.job.iter().for_each(|job| job.note_state(state));
@@ -154,7 +158,7 @@ impl Version {
 
     /// Whether some plan is right for the graph as it now is.
     pub fn fits(&mut self, state: &Snapshot) -> bool {
-        let is_timed = matches!(self.stage, Stage::Tuning(_));
+        let is_timed = self.is_tuning();
         self.candidates.iter_mut().fold(false, |any, candidate| candidate.follow(state, is_timed) | any)
     }
 
@@ -204,11 +208,11 @@ impl Version {
         &mut self.candidates[..valid]
     }
 
-    /// `candidate` is the plan that ran.
-    pub fn launched(&mut self, candidate: Option<usize>, mut sample: Option<Sample>) {
+    /// `candidate` is the plan that ran, and `reading` what the updates before it took to reach the executable.
+    pub fn launched(&mut self, candidate: Option<usize>, mut sample: Option<Sample>, reading: Duration) {
         if let Stage::Tuning(tuner) = &mut self.stage {
             if let Some((sample, index)) = sample.as_mut().zip(candidate) {
-                sample.following = self.candidates[index].following;
+                sample.following = self.candidates[index].following + reading;
             }
             tuner.launched(sample);
         }

@@ -166,6 +166,10 @@ impl Deputy {
         self.imported.has_dropped_kernels
     }
 
+    pub fn time_spent_reading(&mut self) -> Option<&mut std::time::Duration> {
+        self.executable.time_spent_reading()
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.has_stopped
     }

@@ -177,6 +177,17 @@ impl Followed {
     /// # Safety
     /// The driver has just made the update, in a call of the program's.
     pub unsafe fn update(&mut self, update: Update) {
+        let started = self.deputy().and_then(Deputy::time_spent_reading).map(|_| std::time::Instant::now());
+        // SAFETY: the caller's promise.
+        unsafe { self.pass_on(update) };
+        if let Some((started, spent)) = started.zip(self.deputy().and_then(Deputy::time_spent_reading)) {
+            *spent += started.elapsed();
+        }
+    }
+
+    /// # Safety
+    /// As for `update`.
+    unsafe fn pass_on(&mut self, update: Update) {
         if let Update::Whole(_) = update {
             self.before_letting_go();
         }

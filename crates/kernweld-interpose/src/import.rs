@@ -5,11 +5,13 @@ use crate::helpers::Helpers;
 use crate::node::{Item, Kept, Reader};
 use crate::program::{Description, Node, What, params};
 use crate::session::Session;
-use crate::{lease, left_alone};
+use crate::{blas, lease, left_alone};
 use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags};
 use kernweld_cuda::foreign::{Control, Layout, NodeParams, OriginalGraph};
 use kernweld_device::{Result, Work};
-use kernweld_exec::{CONDITION_WORDS, Controls, Executable, ForeignGraph, LibraryCalls, NodeLabel, demangled, words};
+use kernweld_exec::{
+    CONDITION_WORDS, Controls, Executable, ForeignGraph, LibraryCall, LibraryCalls, NodeLabel, demangled, words,
+};
 use kernweld_graph::{FlatGraph, FlatNode};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -99,7 +101,7 @@ pub unsafe fn import(
         let What::Params(params) = &description.nodes[index as usize].what else { unreachable!("it has been read") };
         // SAFETY: the program keeps alive what its executable names.
         unsafe { original.keep(index, params, true) };
-        library_calls.extend(is_computation.then(|| (index, words_of(params))));
+        library_calls.extend(is_computation.then(|| (index, library_call(&description.nodes[index as usize]))));
     }
     let nodes = Arc::new(Nodes { titles: titles(description), kept });
     let (kernels, control) = (reader.kernels.clone(), words_address.map(|words| (branchings, words)));
@@ -159,8 +161,17 @@ fn layout_of(description: &Description, graph: &FlatGraph) -> Layout {
     layout
 }
 
-fn words_of(params: &NodeParams) -> Vec<u64> {
-    if let NodeParams::Kernel(kernel) = params { words(&kernel.arguments).collect() } else { Vec::new() }
+fn library_call(node: &Node) -> LibraryCall {
+    let (What::Params(NodeParams::Kernel(kernel)), Some(function)) = (&node.what, &node.function) else {
+        return LibraryCall::default();
+    };
+    let effects = blas::effects(&function.name, kernel.grid(), &kernel.arguments);
+    let call = LibraryCall { words: words(&kernel.arguments).collect(), effects };
+    if let Some(effects) = &call.effects {
+        let large = || Vec::from_iter(call.words.iter().filter(|&&word| word > u32::MAX.into()));
+        tracing::debug!("{}: {effects:x?}, with the arguments {:x?}", function.name, large());
+    }
+    call
 }
 
 fn titles(description: &Description) -> Vec<Option<Arc<str>>> {
@@ -222,7 +233,7 @@ impl Imported {
                 // SAFETY: the caller's promise.
                 unsafe { self.original.keep(index, params, true) };
                 if new.is_computation {
-                    executable.set_library_call(index, words_of(params));
+                    executable.set_library_call(index, library_call(node));
                 }
             }
             _ => return Err(left_alone("an update changed which of its nodes can be fused")),

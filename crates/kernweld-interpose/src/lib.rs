@@ -4,6 +4,7 @@
 //! and becomes one of `kernweld-exec`'s executables (`import`). [`compile_graph`] takes that one's first plan. Under `kernweld run`,
 //! the driver's entry points lead to `hooks`, which launch it in place of the program's own (`deputy`).
 
+mod blas;
 mod deputy;
 mod followed;
 mod function;

@@ -9,6 +9,7 @@ mod harness;
 mod hip;
 mod inspect;
 mod kw;
+mod products_with_clang;
 mod record_with_clang;
 mod run_with_clang;
 mod tricky;

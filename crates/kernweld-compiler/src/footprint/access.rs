@@ -77,6 +77,12 @@ impl Footprint {
         Footprint { everything, accesses, ..Footprint::default() }
     }
 
+    /// Of a node that may touch any of these bytes from any thread.
+    pub fn of_ranges(ranges: Vec<(AccessKind, Range<u64>)>) -> Footprint {
+        let access = |(kind, range)| Access::of_shape(0, kind, Shape::dense(range), None);
+        Footprint::new(ranges.into_iter().map(access).collect(), false)
+    }
+
     /// The footprint of a copy or a fill.
     pub fn of_transfer(node: &FlatNode, memory: &MemoryMap) -> Option<Footprint> {
         let (boxes, extent): (&[(AccessKind, Pitched)], _) = match node {

@@ -166,7 +166,7 @@ impl Linker<'_> {
     fn may_overlap(&self, item: u32, start: Option<Start>) -> bool {
         match (&self.items[item as usize], start) {
             (Item::Command(earlier), None | Some(Start::Check)) => matches!(earlier.work, Work::Kernel(_)),
-            (Item::Single { node, .. }, None) => self.compilation.options.computations.contains(node),
+            (Item::Single { node, .. }, None) => self.compilation.options.computations.contains_key(node),
             (_, start) => start == Some(Start::Stranger),
         }
     }

@@ -5,6 +5,7 @@ mod calls;
 mod chains;
 mod commands;
 mod dependencies;
+mod effects;
 mod enumerate;
 mod exposure;
 mod footprints;
@@ -44,6 +45,7 @@ pub fn analyse<'a>(
     let lowering = Lowering::suiting(graph, kernels);
     let memory = calls::with_variables(given, kernels);
     let mut nodes = understand(graph, kernels, &memory, options, lowering)?;
+    effects::apply(&mut nodes, options, &memory);
     enumerate::loose(&mut nodes, &memory);
     let arguments = calls::place_indexed_arguments(&mut nodes);
     roles::assign(&mut nodes, &memory, &options.target);

@@ -235,7 +235,7 @@ fn the_cpu_gets_no_barrier_for_part_of_a_block() {
 fn after_an_opaque_computation_a_kernel_starts_early_and_loads_nothing_until_it_has_waited() {
     let mut sketch = Sketch::line(&[SHIFT], [FlatNode::Opaque, node(0, 100, (A, B, 1))]);
     assert!(sketch.plan(Strategy::Balanced).kernels.is_empty());
-    sketch.options.computations.insert(0);
+    sketch.options.computations = std::sync::Arc::new([(0, Default::default())].into());
     let plan = sketch.plan(Strategy::Balanced);
     let kernweld_compiler::segments::Item::Command(command) = &plan.uncut[1] else { panic!("{plan}") };
     assert_eq!(command.after[0].kind, EdgeKind::Dependent);

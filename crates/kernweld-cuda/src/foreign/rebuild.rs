@@ -9,7 +9,7 @@ use crate::driver::Handle;
 use crate::module::GpuKernel;
 use crate::template::{Kind, Node, Template};
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
-use kernweld_device::{BranchKind, Branching, Command, Edge, EdgeKind, Error, KernelRef, Result, Work};
+use kernweld_device::{BranchKind, Branching, Command, Edge, EdgeKind, Error, KernelRef, Result, Work, releases_early};
 
 pub struct Rebuild<'a> {
     pub template: Template,
@@ -72,10 +72,15 @@ impl<'a> Rebuild<'a> {
             matches!(command.work, Work::Kernel(_)) || node.is_some_and(|node| self.shelf.is_kernel(node))
         };
         let are_kernels: Vec<_> = commands.iter().zip(&unchanged).map(is_kernel).collect();
-        let only_nodes: Vec<_> =
-            commands.iter().map(|it| it.nodes.first().copied().filter(|_| it.nodes.len() == 1)).collect();
+        let only_node =
+            |(command, unchanged): (&Command<KernelRef>, &Option<u32>)| match (&command.work, &command.nodes[..]) {
+                (Work::Kernel(launch), _) if unchanged.is_none() && releases_early(&launch.args) => None,
+                (_, &[node]) => Some(node),
+                _ => None,
+            };
+        let only_nodes: Vec<_> = commands.iter().zip(&unchanged).map(only_node).collect();
         for (command, node) in commands.iter_mut().zip(&unchanged) {
-            // A fused kernel before an opaque node ends its region, so it lets nothing start early. Any other may.
+            // An opaque node may also overlap a fused kernel that stands for just that one, and lets nothing start early.
             let stands_for = if node.is_some_and(|node| self.shelf.has(node)) { &only_nodes } else { &unchanged };
             if let Some(&overlapped) = node.and_then(|node| self.layout.overlaps.get(&node))
                 && let [edge] = &mut command.after[..]

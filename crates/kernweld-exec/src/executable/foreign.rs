@@ -7,7 +7,7 @@ use crate::background::CHORES;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Admission, Branchings, Engine, Labeller, LibraryCalls, LoadedKernel};
+use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel};
 use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
@@ -43,11 +43,21 @@ impl Executable {
         Executable::of(Snapshot { labeller: Some(labeller), callers, original, library_calls, ..state })
     }
 
-    /// Changes the words with which a library's computation names memory.
-    pub fn set_library_call(&mut self, node: u32, words: Vec<u64>) {
-        if self.state.library_calls.get(&node) != Some(&words) {
-            Arc::make_mut(&mut self.state.library_calls).insert(node, words);
+    /// Changes what a library's computation does. From then on it is taken to touch everything, since plans cannot follow it.
+    pub fn set_library_call(&mut self, node: u32, call: LibraryCall) {
+        if self.state.library_calls.get(&node) != Some(&call) {
+            let old = Arc::make_mut(&mut self.state.library_calls).insert(node, LibraryCall { effects: None, ..call });
+            if old.is_some_and(|old| old.effects.is_some()) {
+                self.routine = None;
+                self.versions.drain(..).for_each(|version| discard(Some(version)));
+            }
         }
+    }
+
+    /// While plans are being timed, where to add the time that it takes to read an update. It counts against them.
+    #[inline]
+    pub fn time_spent_reading(&mut self) -> Option<&mut Duration> {
+        self.versions.first().is_some_and(Version::is_tuning).then_some(&mut self.reading)
     }
 
     /// Says whether later launches may run anything but the original. They may not unless the memory that the graph

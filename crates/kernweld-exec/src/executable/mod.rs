@@ -55,6 +55,8 @@ pub struct Executable {
     verifier: Verifier,
     /// When the executable was made, until a fused plan first runs.
     unfused_since: Option<Instant>,
+    /// What its owner has spent on reading updates since the last launch, which only plans need.
+    reading: Duration,
     runs: u64,
     fused_runs: u64,
     kept_order: BTreeMap<Cause, u64>,
@@ -140,6 +142,7 @@ impl Executable {
             recorder: Recorder::default(),
             verifier: Verifier::default(),
             unfused_since: Some(Instant::now()),
+            reading: Duration::ZERO,
             runs: 0,
             fused_runs: 0,
             kept_order: BTreeMap::new(),
@@ -239,6 +242,7 @@ impl Executable {
         opaque: &mut RunOpaque,
     ) -> Result<Option<usize>> {
         self.routine = None;
+        let reading = std::mem::take(&mut self.reading);
         let (is_permitted, is_check) = if self.must_run_original { (false, false) } else { self.consult_prover() };
         let pick = if is_permitted && !is_check {
             self.pick()
@@ -291,7 +295,7 @@ impl Executable {
             queue.record(&sample.end)?;
         }
         if pick.fits && is_admitted {
-            self.versions[0].launched(pick.candidate, sample);
+            self.versions[0].launched(pick.candidate, sample, reading);
         }
         if let Some(recompile) = &mut self.recompile {
             recompile.count_launch(pick.fits);

@@ -10,7 +10,7 @@ use crate::candidate::Candidate;
 use crate::control::read_word;
 use crate::inspect::names::Names;
 use crate::snapshot::{Snapshot, pointers};
-use crate::{Opaque, RunOpaque};
+use crate::{LibraryCall, Opaque, RunOpaque};
 use kernweld_compiler::{Kernel, Obstacle};
 use kernweld_device::{BranchKind, Branching, Error, Original, Queue, Result};
 use kernweld_graph::{FlatNode, Work};
@@ -278,7 +278,7 @@ impl Trial<'_, '_> {
                 named.extend(pointers(work));
             }
             named.extend(self.source(node).iter().flat_map(|kernel| kernel.variables.values()));
-            named.extend(self.state.library_calls.get(&node).into_iter().flatten());
+            named.extend(self.state.library_calls.get(&node).into_iter().flat_map(LibraryCall::pointers));
         }
         named.retain(|&pointer| is_wanted(pointer));
         Saved::reached_from(named, &*self.state.allocations, self.queue)

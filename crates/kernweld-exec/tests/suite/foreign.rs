@@ -2,7 +2,7 @@
 
 use crate::rig::*;
 use kernweld_device::*;
-use kernweld_exec::{Executable, ForeignGraph, Inspect, LibraryCalls, Settings, pointers};
+use kernweld_exec::{Executable, ForeignGraph, Inspect, LibraryCall, LibraryCalls, Settings, pointers};
 use kernweld_graph::FlatNode;
 use kernweld_inspect::verification::Comparison;
 use std::collections::BTreeMap;
@@ -84,8 +84,10 @@ fn verify(middle: Middle, is_faulty: bool) -> Outcome {
         fault: is_faulty.then(|| rig.on_device(&fill(ours[0] + 8, 1, u32::MAX))),
         runs_alone: 0.into(),
     });
-    let calls =
-        LibraryCalls::from_iter((middle == Middle::LibraryCall).then(|| (MIDDLE, pointers(&works[MIDDLE as usize]))));
+    let calls = LibraryCalls::from_iter(
+        (middle == Middle::LibraryCall)
+            .then(|| (MIDDLE, LibraryCall { words: pointers(&works[MIDDLE as usize]), effects: None })),
+    );
     let inspect = Inspect { verify: Some(log.path().into()), ..Inspect::default() };
     let engine = rig.engine(Settings { wait: true, inspect, ..Settings::default() });
     let (kernels, original) = (rig.kernels.clone(), stranger.clone());

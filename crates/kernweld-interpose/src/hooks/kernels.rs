@@ -70,7 +70,9 @@ pub fn stop() {
 pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     // SAFETY: the caller's promise.
     unsafe {
-        if *survey::IS_WANTED {
+        if crate::blas::is_in_product() {
+            return super::products::launch(hook, arguments);
+        } else if *survey::IS_WANTED {
             return survey::launch(hook, arguments);
         }
         let is_made = IS_FOLLOWING.load(SeqCst) && !captures::any() && guarded(|| repeat(arguments)) == Some(true);

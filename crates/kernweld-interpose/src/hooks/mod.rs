@@ -10,6 +10,7 @@ mod graphs;
 mod kernels;
 mod lookup;
 mod mapping;
+mod products;
 mod streams;
 mod survey;
 mod table;
@@ -62,6 +63,8 @@ thread_local! {
 pub fn entry_point(settings: fn() -> Result<Settings, String>) -> *mut c_void {
     SETTINGS.get_or_init(|| settings);
     captures::start_counting();
+    // cuBLAS opens the driver while it is itself being loaded, before anyone can have asked for its functions.
+    crate::blas::watch();
     crate::mappings::MAPPINGS.lock().start();
     trampoline::enter as *mut c_void
 }

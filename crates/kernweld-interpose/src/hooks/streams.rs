@@ -32,6 +32,7 @@ pub unsafe fn begin_capture(hook: &Hook, arguments: &Arguments) -> u32 {
     // later ones mark themselves.
     captures::begin();
     guarded(|| {
+        crate::blas::watch();
         for_each_deputy(Deputy::mark_last_launch);
         settle_records();
         work::mark_launches();

@@ -37,7 +37,13 @@ struct Followed {
 /// The arguments suit `cuLaunchKernelEx`.
 pub unsafe fn launch_configured(hook: &Hook, arguments: &Arguments) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { if *IS_WANTED { launch(hook, arguments) } else { hook.call(arguments) } }
+    unsafe {
+        match () {
+            _ if crate::blas::is_in_product() => super::products::launch(hook, arguments),
+            _ if *IS_WANTED => launch(hook, arguments),
+            _ => hook.call(arguments),
+        }
+    }
 }
 
 /// # Safety

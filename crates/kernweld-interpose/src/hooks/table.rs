@@ -252,7 +252,7 @@ static GRAPHS: &[Row] = &[
 static CODE_AND_CONTEXTS: &[Row] = &[
     row("cuGetProcAddress cuGetProcAddress_v2", Nothing).instead(lookup::get_proc_address),
     row("cuGetExportTable", Nothing).before(|_| lookup::before_giving_a_table()),
-    row("cuInit", Nothing).after(|_| contexts::initialised()),
+    row("cuInit", Nothing).before(|_| crate::blas::watch()).after(|_| contexts::initialised()),
     row("cuDevicePrimaryCtxRetain", Nothing).after(contexts::retained),
     row("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2", Observes).instead(contexts::release),
     row("cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2", Observes).instead(contexts::reset),
