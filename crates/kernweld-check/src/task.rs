@@ -105,10 +105,10 @@ impl Task {
         describe: impl FnOnce() -> (String, Vec<Place>, Range<u64>),
     ) {
         let identity = match &self.kernel {
-            // An unrolled loop has many sites for one line.
+            // An unrolled loop has many sites for one line, so with no lines a kernel's findings count as one.
             Some(Kernel { listing, .. }) => {
                 let sites = sites.iter().map(|&site| &listing.sites[site as usize]);
-                let mut lines: Vec<_> = sites.map(|site| site.source.as_ref().ok_or(site.ptx_line)).collect();
+                let mut lines: Vec<_> = sites.map(|site| site.source.as_ref()).collect();
                 lines.sort_unstable();
                 format!("{} {lines:?}", listing.kernel)
             }

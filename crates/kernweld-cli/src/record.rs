@@ -134,6 +134,14 @@ pub fn replay(options: Replay) -> Result<ExitCode> {
         (_, true) => println!("within the tolerance"),
         (count, false) => println!("different results in {count} of its allocations"),
     }
+    if !accepted && let kernels @ [first, ..] = &replay.unrepeatable_kernels()[..] {
+        println!(
+            "atomics can explain that: {} of its kernels, the first being {}, add floats or take turns in an order that \
+             differs from run to run. --tolerance accepts differences in rounding",
+            kernels.len(),
+            plain(first)
+        );
+    }
 
     if let Some(launches) = options.time {
         let timed = |_| {

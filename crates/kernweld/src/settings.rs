@@ -1,12 +1,12 @@
 //! Settings, given in code or read from the environment.
 
-use crate::error::refuse;
+use crate::error::{error, refuse};
 use crate::{DeviceKind, Result};
 use kernweld_compiler::{Strategy, Target};
 use kernweld_cpu::Vectors;
 use kernweld_exec::{Draw, Explain, Inspect, MachineCode, Plant, Skip, TARGET_NAMES, target_named};
 use kernweld_inspect::explanation::Explanation;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use tracing::level_filters::LevelFilter;
 
@@ -137,29 +137,76 @@ impl Settings {
     }
 }
 
+const SWITCH: [(&str, bool); 9] = [
+    ("0", false),
+    ("off", false),
+    ("no", false),
+    ("false", false),
+    ("none", false),
+    ("1", true),
+    ("on", true),
+    ("yes", true),
+    ("true", true),
+];
+
+enum Place {
+    Off,
+    On,
+    Named(PathBuf),
+}
+
+/// Case, and space around the word, do not matter.
+fn meaning<T: Clone>(given: &OsStr, choices: &[(&str, T)]) -> Option<T> {
+    let given = given.to_str()?.trim();
+    choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(given)).map(|(_, value)| value.clone())
+}
+
 struct Variables<F>(F);
 
 impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        self.0(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    fn text(&self, name: &str) -> Option<OsString> {
+        self.0(name).filter(|value| !value.is_empty())
+    }
+
+    /// For a variable that names a file or a folder.
+    fn place(&self, name: &str) -> Option<Place> {
+        let given = self.text(name)?;
+        Some(match meaning(&given, &SWITCH) {
+            Some(false) => Place::Off,
+            Some(true) => Place::On,
+            None => Place::Named(given.into()),
+        })
+    }
+
+    /// For one that has no usual place.
+    fn path(&self, name: &str) -> Result<Option<PathBuf>> {
+        match self.place(name) {
+            None | Some(Place::Off) => Ok(None),
+            Some(Place::Named(path)) => Ok(Some(path)),
+            Some(Place::On) => {
+                let given = self.text(name).unwrap_or_default();
+                refuse!(InvalidSetting, "{name} is {given:?}, but must be a path, such as ./out, or off")
+            }
+        }
     }
 
     fn choice<T: Clone>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(given) = self.0(name).filter(|value| !value.is_empty()) else { return Ok(None) };
-        let Some((_, value)) = choices.iter().find(|(word, _)| given == *word) else {
+        let Some(given) = self.text(name) else { return Ok(None) };
+        let as_switch = || meaning(if meaning(&given, &SWITCH)? { "on" } else { "off" }.as_ref(), choices);
+        let Some(value) = meaning(&given, choices).or_else(as_switch) else {
             let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
             refuse!(InvalidSetting, "{name} is {given:?}, but must be one of: {}", words.join(", "));
         };
-        Ok(Some(value.clone()))
+        Ok(Some(value))
     }
 
     fn switch(&self, name: &str) -> Result<bool> {
-        Ok(self.choice(name, &[("0", false), ("1", true)])?.unwrap_or_default())
+        Ok(self.choice(name, &[("off", false), ("on", true)])?.unwrap_or_default())
     }
 
     fn inspect(&self) -> Result<Inspect> {
-        let graph = match self.path("KERNWELD_GRAPH") {
-            Some(given) => match given.to_str().and_then(|text| text.parse().ok()) {
+        let graph = match self.text("KERNWELD_GRAPH") {
+            Some(given) => match given.to_str().and_then(|text| text.trim().parse().ok()) {
                 None => refuse!(InvalidSetting, "KERNWELD_GRAPH is {given:?}, but must be a graph's number, from 0"),
                 number => number,
             },
@@ -170,13 +217,14 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
             ("KERNWELD_SVG", Explanation::to_svg),
             ("KERNWELD_HTML", Explanation::to_html),
         ];
-        let drawings = formats.into_iter().filter_map(|(name, draw)| Some((draw, self.path(name)?))).collect();
+        let drawing = |(name, draw)| self.path(name).map(|path| path.map(|path| (draw, path))).transpose();
+        let drawings = formats.into_iter().filter_map(drawing).collect::<Result<_>>()?;
         Ok(Inspect {
             graph,
             drawings,
             trace: None,
-            verify: self.path("KERNWELD_VERIFY"),
-            record: self.path("KERNWELD_RECORD"),
+            verify: self.path("KERNWELD_VERIFY")?,
+            record: self.path("KERNWELD_RECORD")?,
             record_all: self.switch("KERNWELD_RECORD_ALL")?,
             no_data: self.switch("KERNWELD_RECORD_NO_DATA")?,
         })
@@ -184,8 +232,8 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
 
     /// Zero leaves the count to the device.
     fn threads(&self) -> Result<usize> {
-        let Some(given) = self.path("KERNWELD_THREADS") else { return Ok(0) };
-        match given.to_str().and_then(|text| text.parse().ok()) {
+        let Some(given) = self.text("KERNWELD_THREADS") else { return Ok(0) };
+        match given.to_str().and_then(|text| text.trim().parse().ok()) {
             Some(threads @ 1..=MOST_THREADS) => Ok(threads),
             _ => {
                 refuse!(InvalidSetting, "KERNWELD_THREADS is {given:?}, but must be a number from 1 to {MOST_THREADS}")
@@ -194,40 +242,48 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
     }
 
     fn cache(&self) -> Option<PathBuf> {
-        if let Some(given) = self.path("KERNWELD_CACHE") {
-            return (given.as_os_str() != "off").then_some(given);
+        match self.place("KERNWELD_CACHE") {
+            Some(Place::Off) => None,
+            Some(Place::Named(folder)) => Some(folder),
+            Some(Place::On) | None => {
+                let folder = |name| self.text(name).map(PathBuf::from);
+                Some(folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?.join("kernweld"))
+            }
         }
-        let caches = self.path("XDG_CACHE_HOME").or_else(|| Some(self.path("HOME")?.join(".cache")))?;
-        Some(caches.join("kernweld"))
     }
 }
 
 /// The settings that these environment variables give.
 pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
     let env = Variables(variable);
-    let levels = [("0", Level::Plain), ("1", Level::Fuse), ("2", Level::Full)];
+    let levels =
+        [("0", Level::Plain), ("1", Level::Fuse), ("2", Level::Full), ("off", Level::Plain), ("on", Level::Full)];
     let times = [("background", Compile::Background), ("wait", Compile::Wait)];
     let strategies = [("balanced", Strategy::Balanced), ("waves", Strategy::Waves), ("chains", Strategy::Chains)];
     let widths =
         [("widest", Vectors::Widest), ("256", Vectors::Avx2), ("128", Vectors::Portable), ("off", Vectors::Off)];
+    let [text, json] = [Explain::Text, Explain::Json].map(Some);
+    let explanations = [("text", text), ("json", json), ("off", None), ("on", text)];
+    let findings = env.path("KERNWELD_CHECK");
+    let findings = findings.map_err(|why| error(why.kind(), format!("{why}; `kernweld check` prints the findings")))?;
     let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
     Ok(Settings {
         device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,
         level: env.choice("KERNWELD_OPT", &levels)?.unwrap_or_default(),
         compile: env.choice("KERNWELD_COMPILE", &times)?.unwrap_or_default(),
         cache: env.cache(),
-        check: env.path("KERNWELD_CHECK").is_some(),
-        trace: env.path("KERNWELD_TRACE"),
-        skip: env.path("KERNWELD_SKIP").unwrap_or_default().to_string_lossy().into(),
+        check: findings.is_some(),
+        trace: env.path("KERNWELD_TRACE")?,
+        skip: env.text("KERNWELD_SKIP").unwrap_or_default().to_string_lossy().into(),
         diagnostics: Diagnostics {
             plant: env.choice("KERNWELD_PLANT", &Plant::NAMED)?,
             inspect: env.inspect()?,
             plan_for: env.choice("KERNWELD_PLAN_FOR", &targets)?,
             strategy: env.choice("KERNWELD_STRATEGY", &strategies)?,
             audit: env.switch("KERNWELD_AUDIT")?,
-            dump: env.path("KERNWELD_DUMP"),
-            findings: env.path("KERNWELD_CHECK"),
-            explain: env.choice("KERNWELD_EXPLAIN", &[("text", Explain::Text), ("json", Explain::Json)])?,
+            dump: env.path("KERNWELD_DUMP")?,
+            findings,
+            explain: env.choice("KERNWELD_EXPLAIN", &explanations)?.flatten(),
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
             no_pipelines: false,
             cpu: kernweld_cpu::Config {
@@ -242,13 +298,12 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
 /// Sends `tracing` events to standard error, if `KERNWELD_LOG` asks for that.
 pub fn start_log() -> Result<()> {
     let levels = [
-        ("0", LevelFilter::OFF),
-        ("1", LevelFilter::INFO),
         ("off", LevelFilter::OFF),
         ("error", LevelFilter::ERROR),
         ("warn", LevelFilter::WARN),
         ("info", LevelFilter::INFO),
         ("debug", LevelFilter::DEBUG),
+        ("on", LevelFilter::INFO),
     ];
     if let Some(level) = Variables(|name: &str| std::env::var_os(name)).choice("KERNWELD_LOG", &levels)? {
         // This fails if there is a subscriber already, which then stays.

@@ -20,9 +20,9 @@ fn messages(command: &mut Command) -> String {
 #[test]
 fn the_api_behaves_as_hip_documents() {
     for level in LEVELS {
-        assert_eq!(succeed(program("tests/suite/hip/api.hip").env("KERNWELD_OPT", level)), "40 passed\n");
+        assert_eq!(succeed(program("tests/suite/hip/api.hip").env("KERNWELD_OPT", level)), "45 passed\n");
     }
-    assert_eq!(succeed(program("tests/suite/hip/api.hip").env_remove("KERNWELD_COMPILE")), "40 passed\n");
+    assert_eq!(succeed(program("tests/suite/hip/api.hip").env_remove("KERNWELD_COMPILE")), "45 passed\n");
 }
 
 #[test]
@@ -43,6 +43,15 @@ fn a_fault_on_the_cpu_names_its_node_and_the_process_lives() {
             let said = messages(case(name).env("KERNWELD_OPT", level).env("KERNWELD_DEVICE", "cpu"));
             assert!(said.contains("node 1/0"), "{kernel} at level {level}: {said}");
         }
+    }
+}
+
+#[test]
+fn on_the_cpu_a_trap_leaves_the_stores_before_it_and_none_after() {
+    for level in LEVELS {
+        assert!(
+            messages(case("trap_guards").env("KERNWELD_OPT", level).env("KERNWELD_DEVICE", "cpu")).contains("node 1 ")
+        );
     }
 }
 
@@ -72,7 +81,7 @@ fn the_log_gives_the_cause_of_each_failed_call() {
 #[test]
 fn a_wrong_setting_or_a_missing_gpu_is_said_once() {
     let said = messages(case("cannot_start").env("KERNWELD_OPT", "3"));
-    assert_eq!(said, "kernweld: hipGetDeviceCount: KERNWELD_OPT is \"3\", but must be one of: 0, 1, 2\n");
+    assert_eq!(said, "kernweld: hipGetDeviceCount: KERNWELD_OPT is \"3\", but must be one of: 0, 1, 2, off, on\n");
     let said = messages(case("cannot_start").env("KERNWELD_DEVICE", "cuda").env("CUDA_VISIBLE_DEVICES", ""));
     assert!(said.contains("NVIDIA") && said.lines().count() == 1, "{said}");
 }

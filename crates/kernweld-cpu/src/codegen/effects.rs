@@ -76,7 +76,7 @@ pub fn keeps_step(instruction: &Instruction) -> bool {
 /// Whether a loop around this instruction may be waiting for another thread, the host or the clock.
 pub fn polls(instruction: &Instruction, is_read: &[bool]) -> bool {
     match instruction.opcode.as_str() {
-        "ld" => ["volatile", "relaxed", "acquire", "cv"].iter().any(|word| instruction.has(word)),
+        "ld" => ["volatile", "relaxed", "acquire", "cv", "cg"].iter().any(|word| instruction.has(word)),
         "atom" => {
             let mut used = false;
             each_register(sides(instruction).0, |register| used |= is_read[register.0 as usize]);

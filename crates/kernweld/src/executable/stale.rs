@@ -6,8 +6,12 @@
 use super::Slot;
 use crate::error::refuse;
 use crate::memory::Table;
+use crate::operation::Action;
 use crate::{Device, Operation, Result};
+use kernweld_compiler::{Allocation, predict};
+use kernweld_exec::{Memory, Source};
 use rustc_hash::FxHashSet;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A count of frees, none of which makes an operation stale. Checks raise it, so that no free is looked at twice.
@@ -37,10 +41,25 @@ fn stale_address(memory: &Table, operation: &Operation) -> Option<u64> {
     }
     let freed = memory.freed_since(cleared.get());
     let found = operation.addresses().find(|address| freed.iter().any(|range| range.contains(address)));
+    let found = found.filter(|_| may_touch(memory, operation, &freed));
     if found.is_none() {
         cleared.0.fetch_max(now, Ordering::Relaxed);
     }
     found
+}
+
+/// A kernel may hold an address that its other arguments keep it from following, as a count of zero does.
+fn may_touch(memory: &Table, operation: &Operation, freed: &[Range<u64>]) -> bool {
+    let Action::Kernel(kernel, launch) = operation.action() else { return true };
+    let Source::Ptx(code) = &kernel.entry().loaded.source else { return true };
+    let mut addresses: Vec<u64> = operation.addresses().chain(code.variables.values().copied()).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    let mut map = memory.around(&addresses);
+    let held: Vec<_> = freed.iter().filter(|range| addresses.iter().any(|address| range.contains(address))).collect();
+    held.iter().for_each(|&range| map.insert(Allocation { range: range.clone(), host_visible: false }));
+    let meets = |touched: &Range<u64>| held.iter().any(|range| touched.start < range.end && range.start < touched.end);
+    predict(launch, code, &map).is_none_or(|prediction| prediction.reads.iter().any(meets))
 }
 
 pub(crate) fn check_not_stale(device: &Device, operation: &Operation) -> Result<()> {

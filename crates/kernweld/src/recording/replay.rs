@@ -5,11 +5,13 @@ use super::Recording;
 use super::site::Site;
 use crate::error::refuse;
 use crate::operation::{copy_surfaces, fill_surface, packed_kernel};
-use crate::{Device, Executable, Graph, LaunchShape, MemoryKind, Module, Operation, Result};
+use crate::{Device, Executable, Graph, Kernel, LaunchShape, MemoryKind, Module, Operation, Result};
+use kernweld_exec::Source;
 use kernweld_graph::LaunchAttributes;
 use kernweld_graph::validate::Surface;
 use kernweld_inspect::Progress;
 use kernweld_inspect::recording::{Launch, Place, Region, Work};
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// Allocations are aligned to this, and a region keeps its distance from such a boundary.
@@ -101,6 +103,20 @@ impl Replay {
     /// the same. Pointers to those have been moved along, but only where they are aligned 8-byte words.
     pub fn moved_allocations(&self) -> &[u64] {
         &self.memory.moved
+    }
+
+    /// The kernels whose results can differ from run to run: they add floats atomically, or use what an atomic gives.
+    pub fn unrepeatable_kernels(&self) -> Vec<String> {
+        let Memory { recording, modules, .. } = &self.memory;
+        let launched = recording.0.description.nodes.iter().filter_map(|node| match &node.work {
+            Work::Kernel(launch) => Some((&launch.name, launch.module?)),
+            _ => None,
+        });
+        let varies =
+            |kernel: Kernel| matches!(&kernel.entry().loaded.source, Source::Ptx(code) if code.depends_on_timing());
+        let distinct = BTreeSet::from_iter(launched).into_iter();
+        let found = distinct.filter(|&(name, module)| modules[module].kernel(name).is_ok_and(varies));
+        found.map(|(name, _)| kernweld_exec::demangled(name)).collect()
     }
 
     /// Describes the plan that [`Replay::run`] runs.

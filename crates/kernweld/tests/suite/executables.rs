@@ -232,6 +232,32 @@ fn a_freed_address_matters_only_in_a_field_that_the_kernel_reads() {
 }
 
 #[test]
+fn a_freed_address_matters_only_if_the_other_arguments_let_the_kernel_follow_it() {
+    const PTX: &str = "
+        .version 7.0 .target sm_70 .address_size 64
+        .entry mark(.param .u64 first, .param .u64 second, .param .u32 count) {
+            .reg .b64 %to; .reg .b32 %i, %count; .reg .pred %p;
+            ld.param.u64 %to, [first]; st.global.u32 [%to], 7;
+            mov.u32 %i, %tid.x; ld.param.u32 %count, [count]; setp.ge.u32 %p, %i, %count; @%p ret;
+            ld.param.u64 %to, [second]; st.global.u32 [%to], 8;
+            ret;
+        }";
+    at_every_level(|rig| {
+        let [first, second] = [(); 2].map(|()| rig.zeros(1));
+        // SAFETY: it writes one word through each address, at most.
+        let [idle, busy] = [0u32, 1].map(|count| unsafe {
+            let kernel = rig.device.load_ptx(PTX).unwrap().kernel("mark").unwrap();
+            let arguments = [&first.to_le_bytes()[..], &second.to_le_bytes(), &count.to_le_bytes()];
+            rig.instantiate(&chain([Operation::raw_kernel(&kernel, ONE, &arguments).unwrap()]).0)
+        });
+        rig.free(second).unwrap();
+        rig.launch(&idle);
+        assert_eq!(rig.word(first), 7);
+        refused(busy.launch(&rig.stream), ErrorKind::FreedMemory, "kernel mark");
+    });
+}
+
+#[test]
 fn any_thread_may_build_update_and_launch() {
     at_every_level(|rig| {
         let (total, graph) = (rig.zeros(1), Graph::new());

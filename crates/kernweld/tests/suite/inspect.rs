@@ -1,6 +1,6 @@
 //! Explanations, timelines and recordings, from Rust.
 
-use crate::harness::{Address, Rig, at_every_level, chain, child, once, refused, settings, with};
+use crate::harness::{Address, ONE, Rig, at_every_level, chain, child, once, refused, settings, with};
 use kernweld::{ErrorKind, Graph, Level, Operation, Recording};
 use kernweld_inspect::recording::{Description, Recording as Saved, Region, Work};
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ fn a_launch_is_saved_and_replayed_elsewhere() {
 
         // SAFETY: this test made the file.
         let mut replay = unsafe { Recording::open(&path).unwrap().load(&rig.device) }.unwrap();
-        assert!(replay.moved_allocations().contains(&sum));
+        assert!(replay.moved_allocations().contains(&sum) && replay.unrepeatable_kernels().is_empty());
         replay.run().unwrap();
         assert_eq!(replay.compare().unwrap(), []);
         replay.run().unwrap();
@@ -121,6 +121,21 @@ fn a_pointer_kept_as_two_integers_survives_where_its_address_is_free() {
             replay.run().unwrap();
             assert_eq!((replay.compare().unwrap(), rig.word(elsewhere + 12)), (vec![], 12));
         }
+    });
+}
+
+#[test]
+fn a_replay_names_the_kernels_that_add_floats_atomically() {
+    const PTX: &str = ".version 7.0 .target sm_70 .address_size 64
+        .entry sum(.param .u64 to) { .reg .b64 %to; ld.param.u64 %to, [to]; red.global.add.f32 [%to], 0f3F800000; ret; }";
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("graph.kwg");
+    // SAFETY: the kernel adds to one word, and this test makes the file.
+    once(|rig| unsafe {
+        let (kernel, word) = (rig.device.load_ptx(PTX).unwrap().kernel("sum").unwrap(), rig.zeros(1));
+        let sum = Operation::raw_kernel(&kernel, ONE, &[&word.to_le_bytes()]).unwrap();
+        rig.instantiate(&chain([rig.store(word, 0), sum.clone(), sum]).0).launch_recorded(&rig.stream, &path).unwrap();
+        assert_eq!(Recording::open(&path).unwrap().load(&rig.device).unwrap().unrepeatable_kernels(), ["sum"]);
     });
 }
 

@@ -28,6 +28,25 @@ fn variables_are_read() {
 }
 
 #[test]
+fn words_for_off_and_on_name_no_file_and_case_does_not_matter() {
+    for off in ["0", "off", "OFF", "No", "false", " none\r"] {
+        let names =
+            ["KERNWELD_CHECK", "KERNWELD_TRACE", "KERNWELD_CACHE", "KERNWELD_DUMP", "KERNWELD_OPT", "KERNWELD_EXPLAIN"];
+        let mut set = from(&[&names.map(|name| (name, off))[..], &[("HOME", "/")]].concat()).unwrap();
+        assert_eq!((set.check, &set.trace, &set.cache, set.level), (false, &None, &None, Level::Plain));
+        assert!(diagnostics(&mut set).dump.is_none() && diagnostics(&mut set).explain.is_none());
+    }
+    let set = [("KERNWELD_CACHE", "On"), ("HOME", "/"), ("KERNWELD_DEVICE", "CPU "), ("KERNWELD_TRACE", "./off")];
+    let set = from(&set).unwrap();
+    assert_eq!(
+        (set.cache, set.device, set.trace),
+        (Some("/.cache/kernweld".into()), Some(DeviceKind::Cpu), Some("./off".into()))
+    );
+    refused(from(&[("KERNWELD_TRACE", "1")]), ErrorKind::InvalidSetting, "must be a path");
+    refused(from(&[("KERNWELD_CHECK", "yes")]), ErrorKind::InvalidSetting, "`kernweld check`");
+}
+
+#[test]
 fn a_wrong_value_lists_the_right_ones() {
     let cases = [
         ("KERNWELD_DEVICE", "cpu, cuda"),
@@ -40,7 +59,7 @@ fn a_wrong_value_lists_the_right_ones() {
         let error = refused(from(&[(name, "3")]), ErrorKind::InvalidSetting, right);
         assert!(error.to_string().starts_with(&format!("{name} is \"3\"")));
     }
-    for count in ["0", "-1", "1025", "two", "2.5", " 2"] {
+    for count in ["0", "-1", "1025", "two", "2.5"] {
         refused(from(&[("KERNWELD_THREADS", count)]), ErrorKind::InvalidSetting, "a number from 1 to 1024");
     }
     let body = || _ = refused(Settings::from_env(), ErrorKind::InvalidSetting, "off, error, warn");

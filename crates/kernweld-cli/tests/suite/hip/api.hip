@@ -6,4 +6,5 @@
 #include "editing.h"
 #include "executables.h"
 #include "nodes.h"
+#include "results.h"
 #include "runtime.h"

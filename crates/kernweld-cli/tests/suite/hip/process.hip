@@ -29,6 +29,20 @@ CASE(wild_address) {
 
 CASE(trap) { GIVES(hipErrorLaunchFailure, run_in_a_child({{1}, nullptr, (void *)give_up, {1}})); }
 
+__global__ void guard(const int *value) {
+  if (*value == 12) __builtin_trap();
+}
+
+CASE(trap_guards) {
+  Buffer checked({1}), committed({0});
+  Stream stream;
+  OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+  append<<<1, 1, 0, stream>>>(checked, 2), guard<<<1, 1, 0, stream>>>(checked), store<<<1, 1, 0, stream>>>(committed);
+  OK(hipGraphLaunch(Exec(Graph(stream.handle)), stream));
+  GIVES(hipErrorLaunchFailure, hipStreamSynchronize(stream));
+  EXPECT(checked.holds({12}) && committed.holds({0}));
+}
+
 CASE(freed_buffer) {
   Graph graph;
   int *value;
