@@ -18,6 +18,8 @@ pub struct Debts {
     is_owing: AtomicBool,
     /// Counts the promises, even those that add no debt.
     promises: AtomicU64,
+    /// How many of those the stream has been seen to pass. Their debts stay listed for now, so that a wait takes no lock.
+    passed: AtomicU64,
 }
 
 struct Debt {
@@ -34,6 +36,9 @@ impl Debts {
     #[inline]
     pub fn promise(&self, stream: Handle<CUstream_st>, event: &Arc<dyn Event>) {
         let mut owed = self.owed.lock();
+        if !self.are_owed() {
+            let _ = self.clear(&mut owed, |_, _| Ok(()));
+        }
         self.promises.store(self.promises.load(Relaxed) + 1, Release);
         if !GpuEvent::downcast(&**event).is_owed.swap(true, Relaxed) {
             if owed.len() == owed.capacity() {
@@ -46,7 +51,7 @@ impl Debts {
 
     #[inline]
     pub fn are_owed(&self) -> bool {
-        self.is_owing.load(Acquire)
+        self.is_owing.load(Acquire) && self.now().0 > self.passed.load(Relaxed)
     }
 
     pub fn cancel(&self, event: &Arc<dyn Event>) {
@@ -58,15 +63,24 @@ impl Debts {
         }
     }
 
+    /// Makes the records that are owed, before the stream is given other work.
     #[inline]
     pub fn settle(&self) -> Result<()> {
-        if !self.are_owed() {
-            return Ok(());
-        }
+        if self.are_owed() { self.close() } else { Ok(()) }
+    }
+
+    /// Like `settle`, and afterwards an event can be owed on another stream.
+    pub fn close(&self) -> Result<()> {
+        let mut owed = self.owed.lock();
+        let is_due = self.are_owed();
         // SAFETY: the event is live, and so its stream is.
-        self.clear(&mut self.owed.lock(), |event, stream| unsafe {
-            call!(cuEventRecord(GpuEvent::of(event), stream.0))
+        self.clear(&mut owed, |event, stream| unsafe {
+            if is_due { call!(cuEventRecord(GpuEvent::of(event), stream.0)) } else { Ok(()) }
         })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.is_owing.load(Acquire)
     }
 
     pub fn now(&self) -> Moment {
@@ -75,12 +89,7 @@ impl Debts {
 
     /// For a stream that has been seen to run dry after `moment`. Its events' earlier records are complete too.
     pub fn forgive(&self, moment: Moment) {
-        if self.are_owed() {
-            let mut owed = self.owed.lock();
-            if self.now().0 == moment.0 {
-                let _ = self.clear(&mut owed, |_, _| Ok(()));
-            }
-        }
+        self.passed.store(moment.0, Relaxed);
     }
 
     fn clear(&self, owed: &mut Vec<Debt>, pay: impl Fn(&dyn Event, Handle<CUstream_st>) -> Result<()>) -> Result<()> {

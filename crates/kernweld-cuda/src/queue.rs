@@ -253,7 +253,7 @@ impl Queue for Stream {
     }
 
     fn settle_records(&self) -> Result<()> {
-        if self.debts.are_owed() { self.enter().and_then(|_| self.debts.settle()) } else { Ok(()) }
+        if self.debts.is_empty() { Ok(()) } else { self.enter().and_then(|_| self.debts.close()) }
     }
 
     fn wait(&self, event: &Arc<dyn Event>) -> Result<()> {
