@@ -1,7 +1,7 @@
 //! Everything that a plan depends on, besides the graph.
 
 use crate::kernel::Piece;
-use crate::{Lessons, Obstacle};
+use crate::{Lessons, Memo, Obstacle};
 use kernweld_graph::{Branching, KernelId};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -165,6 +165,8 @@ pub struct Options {
     pub level: Level,
     pub target: Target,
     pub lessons: Lessons,
+    /// It only saves time.
+    pub memo: Arc<Memo>,
     /// The opaque nodes that are computations on the device which wait for nothing, such as a library's matrix product.
     pub computations: Arc<BTreeMap<u32, LibraryCall>>,
     /// The conditionals whose markers a plan may [absorb](crate::Report::absorbed), by testing their words itself.
@@ -173,7 +175,14 @@ pub struct Options {
 
 impl Options {
     pub fn new(level: Level, target: Target) -> Options {
-        Options { level, target, lessons: Lessons::default(), computations: Arc::default(), branchings: Vec::new() }
+        Options {
+            level,
+            target,
+            lessons: Lessons::default(),
+            memo: Arc::default(),
+            computations: Arc::default(),
+            branchings: Vec::new(),
+        }
     }
 
     pub(crate) fn is_updated(&self, node: u32) -> bool {

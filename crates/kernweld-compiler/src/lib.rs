@@ -9,6 +9,7 @@ mod guards;
 mod input;
 mod kernel;
 mod lower;
+mod memo;
 mod obstacle;
 mod parallel;
 mod passes;
@@ -20,6 +21,7 @@ mod tidy;
 
 pub use guards::{Binding, Blame, Guards, Lessons, Locate, Patched};
 pub use input::*;
+pub use memo::Memo;
 pub use obstacle::Obstacle;
 pub use plan::*;
 pub use slots::releases_early;

@@ -7,7 +7,7 @@ use crate::proof::Tools;
 use crate::ration::Ration;
 use crate::source::Lifting;
 use crate::{Settings, Source, background};
-use kernweld_compiler::{LibraryCall, MemoryMap, Target};
+use kernweld_compiler::{LibraryCall, Memo, MemoryMap, Target};
 use kernweld_device::{Device, KernelRef};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -59,6 +59,7 @@ pub struct Engine {
     pub(crate) lifting: Lifting,
     pub(crate) tools: Tools,
     pub(crate) ration: Ration,
+    pub(crate) memo: Arc<Memo>,
     /// How many lifted kernels have been taken back from the compiler.
     pub(crate) withdrawn: AtomicU64,
 }
@@ -69,8 +70,8 @@ impl Engine {
         background::start();
         let cache = Cache::new(settings.cache.clone());
         let trace = settings.inspect.trace.as_deref().map(Trace::new);
-        let (loader, lifting, tools, ration, withdrawn) = Default::default();
-        Arc::new(Engine { device, memory, settings, cache, trace, loader, lifting, tools, ration, withdrawn })
+        let (loader, lifting, tools, ration, memo, withdrawn) = Default::default();
+        Arc::new(Engine { device, memory, settings, cache, trace, loader, lifting, tools, ration, memo, withdrawn })
     }
 
     /// Brings the timeline, if there is one, up to the launches that have finished.

@@ -57,7 +57,9 @@ impl Compiled {
     pub fn teach(&self, lessons: &mut Lessons, state: &Snapshot, blame: Blame) {
         let mut allocations = Allocations::default();
         let locate = &mut |bytes: &Range<u64>| allocations.holding(&*state.allocations, bytes);
-        lessons.learn(&self.plan, [&self.graph, &state.graph], locate, blame);
+        let why = lessons.learn(&self.plan, [&self.graph, &state.graph], locate, blame);
+        let why = why.as_deref().unwrap_or("the memory that it names has changed");
+        tracing::info!("graph {}: is compiled again, as {why}", state.number);
     }
 }
 

@@ -187,6 +187,7 @@ impl Compile {
         let started = Instant::now();
         let ((memory, generation), sources) = (state.memory(), state.sources());
         let options = Options {
+            memo: engine.memo.clone(),
             lessons: self.legacy.lessons.lock().clone(),
             branchings: state.branchings.values().cloned().collect(),
             computations: state.library_calls.clone(),

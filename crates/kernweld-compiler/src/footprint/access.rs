@@ -1,5 +1,6 @@
 //! A footprint, and the accesses that it is made of.
 
+use super::anywhere::Whereabouts;
 use super::check::Check;
 use super::location::Location;
 use super::loops::Trips;
@@ -46,6 +47,8 @@ pub struct Access {
     /// Why it may write anything or read anything, or be watched.
     pub doubt: Option<Obstacle>,
     pub location: Option<Location>,
+    /// The piece of the arguments from which enumerating has found all of it to come.
+    pub pointer: Option<usize>,
 }
 
 /// How much more enumerating an access could tell.
@@ -65,7 +68,17 @@ impl Access {
     /// One of which only the bytes are known.
     pub(super) fn of_shape(site: u32, kind: AccessKind, shape: Shape, doubt: Option<Obstacle>) -> Access {
         let (owner, shape) = (Owner::default(), if doubt.is_some() { Shape::dense(0..u64::MAX) } else { shape });
-        Access { site, kind, shape, owner, is_contained: false, precision: Precision::Loose, doubt, location: None }
+        Access {
+            site,
+            kind,
+            shape,
+            owner,
+            is_contained: false,
+            precision: Precision::Loose,
+            doubt,
+            location: None,
+            pointer: None,
+        }
     }
 }
 
@@ -125,9 +138,15 @@ impl Footprint {
 
     /// The same launch's footprint, with what enumerating its threads has found. `None` if gaps were filled that
     /// the summary knows of.
-    pub fn sharpened(&self, found: Enumerated, analysis: &Analysis, memory: &MemoryMap) -> Option<Footprint> {
+    pub fn sharpened(
+        &self,
+        (found, at): (&Enumerated, &Whereabouts),
+        analysis: &Analysis,
+        memory: &MemoryMap,
+    ) -> Option<Footprint> {
+        let touches = at.touches(found);
         let is_no_wider = |writes: bool| {
-            let ranges = found.touches.iter().filter(|it| it.writes == writes).map(|it| it.range.clone());
+            let ranges = touches.iter().filter(|it| it.writes == writes).map(|it| it.range.clone());
             let before = self.accesses.iter().filter(|it| (it.kind != AccessKind::Read) == writes);
             let now: u64 = coalesce(ranges.collect()).iter().map(|range| range.end - range.start).sum();
             now <= before.map(|access| access.shape.bytes()).fold(0, u64::saturating_add)
@@ -142,20 +161,29 @@ impl Footprint {
                 continue;
             };
             let enumerated = |access: Access| Access { precision: Precision::Enumerated, ..access };
-            match memory.split(ranges) {
+            let split = |(pointer, ranges): (_, Vec<_>)| {
+                Ok(Vec::from_iter(memory.split(&ranges)?.into_iter().map(|hull| (pointer, hull))))
+            };
+            match at
+                .parts(ranges)
+                .into_iter()
+                .map(split)
+                .collect::<Result<Vec<_>, Obstacle>>()
+                .map(|parts| parts.concat())
+            {
                 Ok(parts) if old.is_contained && old.location.is_some() && !parts.is_empty() => {
                     accesses.push(enumerated(old.clone()))
                 }
-                Ok(parts) => accesses.extend(parts.iter().map(|hull| {
+                Ok(parts) => accesses.extend(parts.iter().map(|(pointer, hull)| {
                     let access = Access::of_shape(old.site, old.kind, Shape::dense(hull.clone()), None);
-                    enumerated(Access { is_contained: parts.len() == 1, owner: old.owner, ..access })
+                    enumerated(Access { is_contained: parts.len() == 1, owner: old.owner, pointer: *pointer, ..access })
                 })),
                 Err(_) if old.doubt.is_none() => accesses.push(old.clone()),
                 Err(why) => accesses.push(Access::of_shape(old.site, old.kind, old.shape.clone(), Some(why))),
             }
         }
         Some(Footprint {
-            enumerated: found.touches,
+            enumerated: touches,
             trips: self.trips.clone(),
             check: self.check.clone(),
             live_grid: self.live_grid,

@@ -4,6 +4,7 @@
 //! through the kernel's summary. Where that is inexact, a [`Slice`] works out each thread's addresses.
 
 mod access;
+pub mod anywhere;
 mod arithmetic;
 mod check;
 mod evaluate;
@@ -20,10 +21,11 @@ mod symbolic;
 mod tables;
 
 pub use access::{Access, Footprint, Precision};
+pub use anywhere::Question;
 pub use location::{Atom, Formula, Location};
 pub use loops::{Trips, UNCOUNTED_TRIPS};
 pub use owner::{Owner, Reach};
-pub use runs::Touch;
+pub use runs::{Enumerated, Touch};
 pub use shape::{Shape, coalesce};
 pub use slice::{Budget, Slice};
 pub use symbolic::Footprints;

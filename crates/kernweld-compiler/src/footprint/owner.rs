@@ -19,7 +19,7 @@ pub enum Reach {
 }
 
 /// Rules are only ever compared, so each is kept as its hash.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     pub thread: Option<NonZeroU64>,
     block: Option<NonZeroU64>,
@@ -30,6 +30,28 @@ pub struct Owner {
 
 fn hash(rule: impl Hash) -> Option<NonZeroU64> {
     NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(rule))
+}
+
+/// A bijection each of whose bits depends on all that it is given.
+fn mixed(value: u64) -> u64 {
+    let round = |value: u64, factor: u64| (value ^ value >> 32).wrapping_mul(factor);
+    [0x9e37_79b9_7f4a_7c15, 0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb, 1].into_iter().fold(value, round)
+}
+
+/// Stands small numbers in for rules, which depend on addresses. Equal rules get the same.
+#[derive(Default)]
+pub struct Rules(indexmap::IndexSet<NonZeroU64, rustc_hash::FxBuildHasher>);
+
+impl Rules {
+    pub fn number(&mut self, owner: Owner) -> Owner {
+        let mut number = |rule: Option<NonZeroU64>| NonZeroU64::new(self.0.insert_full(rule?).0 as u64 + 1);
+        Owner { thread: number(owner.thread), block: number(owner.block), ..owner }
+    }
+
+    pub fn restore(&self, owner: Owner) -> Owner {
+        let rule = |number: NonZeroU64| self.0[number.get() as usize - 1];
+        Owner { thread: owner.thread.map(rule), block: owner.block.map(rule), ..owner }
+    }
 }
 
 impl Owner {
@@ -44,7 +66,15 @@ impl Owner {
 
     /// For bytes that one block touches. If they have an origin and a size, thread `t` touches the `t`th of that size.
     pub fn in_block(self, block: u64, origin: Option<(u64, u32)>) -> Owner {
-        Owner { the_block: NonZeroU64::new(block + 1), the_threads: origin.and_then(|it| hash((block, it))), ..self }
+        // The origin is added to a hash of the rest, so that the bytes can be moved.
+        let rule =
+            |(origin, bytes): (u64, u32)| NonZeroU64::new(mixed(block << 8 | u64::from(bytes)).wrapping_add(origin));
+        Owner { the_block: NonZeroU64::new(block + 1), the_threads: origin.and_then(rule), ..self }
+    }
+
+    /// What enumerating has found, for the same bytes at another place.
+    pub fn moved(self, distance: u64) -> Owner {
+        Owner { the_threads: self.the_threads.and_then(|it| NonZeroU64::new(it.get().wrapping_add(distance))), ..self }
     }
 
     /// The rules that both have.

@@ -1,6 +1,6 @@
 //! Gathers the addresses of a launch's threads into runs of bytes, each with the block and if it can the threads that touch it.
 
-use super::access::Footprint;
+use super::anywhere::REAL;
 use super::owner::Owner;
 use super::shape::{absorb, coalesce};
 use crate::kernel::Analysis;
@@ -27,12 +27,21 @@ pub struct Enumerated {
     pub sites: Vec<Option<Vec<Range<u64>>>>,
     /// The most instructions that a block runs, and the mean.
     pub instructions: (f64, f64),
+    /// The allowance that it was kept to.
+    pub runs: usize,
+}
+
+impl Enumerated {
+    /// About how many touches' worth of memory it takes.
+    pub fn weight(&self) -> usize {
+        self.touches.len() + self.sites.iter().map(|ranges| 1 + ranges.as_ref().map_or(0, Vec::len) / 3).sum::<usize>()
+    }
 }
 
 pub struct Collector<'a> {
     analysis: &'a Analysis,
     /// For each site, what the summary knows of its owners.
-    owners: Vec<Owner>,
+    owners: &'a [Owner],
     /// A block with more runs than this is not followed thread by thread, so that they join up. If its reads or its
     /// writes are still more, their narrowest gaps are filled.
     runs_per_block: usize,
@@ -53,23 +62,21 @@ impl Touch {
     }
 }
 
-/// At most `limit` sorted ranges that cover these.
+/// Sorted ranges that cover these: at most `limit`, unless that would join those of different zones.
 fn thinned(ranges: Vec<Range<u64>>, limit: usize) -> Vec<Range<u64>> {
     let mut ranges = coalesce(ranges);
     if ranges.len() > limit {
         let mut gaps: Vec<_> = ranges.windows(2).map(|pair| pair[1].start - pair[0].end).collect();
-        let widest_filled = *gaps.select_nth_unstable(ranges.len() - 1 - limit).1;
+        let widest_filled = (REAL - 1).min(*gaps.select_nth_unstable(ranges.len() - 1 - limit).1);
         ranges.dedup_by(|next, kept| next.start - kept.end <= widest_filled && absorb(kept, &(kept.end..next.end)));
     }
     ranges
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(analysis: &'a Analysis, symbolic: &Footprint, is_known: &[bool], runs_per_block: usize) -> Self {
-        let mut owners = vec![Owner::default(); is_known.len()];
-        symbolic.accesses.iter().for_each(|access| owners[access.site as usize] = access.owner);
+    pub fn new(analysis: &'a Analysis, owners: &'a [Owner], is_known: &[bool], runs_per_block: usize) -> Self {
         let sites = is_known.iter().map(|is_known| is_known.then(Vec::new)).collect();
-        let found = Enumerated { touches: Vec::new(), sites, instructions: (0.0, 0.0) };
+        let found = Enumerated { touches: Vec::new(), sites, instructions: (0.0, 0.0), runs: 0 };
         let runs_per_block = runs_per_block.max(MIN_RUNS_PER_BLOCK);
         Collector { analysis, owners, runs_per_block, blocks: 0, current: Vec::new(), instructions: 0.0, found }
     }
@@ -151,6 +158,8 @@ impl<'a> Collector<'a> {
             is_same
         });
         self.found.instructions.1 /= self.blocks as f64;
+        self.found.touches.shrink_to_fit();
+        self.found.sites.iter_mut().flatten().for_each(Vec::shrink_to_fit);
         self.found
     }
 }

@@ -4,9 +4,9 @@
 //! branch on any other, a thread is sent both ways, and a loop that no known condition ends is gone through once with
 //! nothing known of what it carries. So every access that a thread can make at a known address is seen.
 
-use super::access::Footprint;
 use super::lanes::Lanes;
 use super::loops::UNCOUNTED_TRIPS;
+use super::owner::Owner;
 use super::runs::{Collector, Enumerated};
 use crate::kernel::{Analysis, Piece};
 use kernweld_graph::Launch;
@@ -132,13 +132,13 @@ impl Slice {
         launch.grid.iter().fold(each * lanes, |all, &size| all.saturating_mul(size.into()))
     }
 
-    /// `None` if that takes too many steps, divides by zero, or needs a piece that is not `known`.
+    /// `None` if that takes too many steps, divides by zero, or needs a piece that is not `known`. `owners` has each site's.
     pub fn enumerate(
         &self,
         analysis: &Analysis,
         launch: &Launch,
         known: &[Option<u64>],
-        symbolic: &Footprint,
+        owners: &[Owner],
         Budget { steps: budget, runs }: Budget,
     ) -> Option<Enumerated> {
         let (code, threads) = (&analysis.code, launch.block.iter().product::<u32>() as usize);
@@ -154,7 +154,7 @@ impl Slice {
             waiting: vec![Vec::new(); code.blocks.len()],
             collector: Collector::new(
                 analysis,
-                symbolic,
+                owners,
                 &self.is_known_site,
                 launch.grid.iter().fold(runs, |runs, &size| runs / size as usize),
             ),
@@ -170,7 +170,7 @@ impl Slice {
                 return None;
             }
         }
-        Some(run.collector.finish())
+        Some(Enumerated { runs, ..run.collector.finish() })
     }
 }
 

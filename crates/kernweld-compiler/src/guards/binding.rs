@@ -35,6 +35,21 @@ pub struct Binding {
     stale: Set,
 }
 
+/// What is wrong with a group, as the end of a sentence about one of its inputs.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Trouble {
+    #[error("has parted from another that the plan had with it")]
+    Parts,
+    #[error("has moved, and the plan relies on where it was")]
+    IsPinned,
+    #[error("has lost its alignment")]
+    IsMisaligned,
+    #[error("leads out of its allocation, or into another kind of memory")]
+    Strays,
+    #[error("has come to overlap another buffer where one is written")]
+    Collides,
+}
+
 /// Small numbers, in the order in which they were added.
 #[derive(Default)]
 struct Set {
@@ -151,18 +166,22 @@ impl Binding {
     }
 
     /// The groups of which some fact no longer holds.
-    pub(super) fn troubled(&mut self, guards: &Guards, locate: Locate) -> Vec<u32> {
+    pub(super) fn troubled(&mut self, guards: &Guards, locate: Locate) -> Vec<(u32, Trouble)> {
         let (mut troubled, mut has_bytes) = (Vec::new(), false);
         for &group in &self.unsettled.members {
             let mut shifts = guards.members.get(group).iter().map(|&input| self.shifts[input as usize]);
             let (shift, facts) = (shifts.next().unwrap_or(0), guards.groups[group as usize]);
-            let may_shift = shift == 0 || !facts.is_pinned && shift.is_multiple_of(facts.alignment.into());
             let is_housed = |claim: &super::Claim| {
                 locate(&shifted(&claim.range, shift)).is_some_and(|it| it.host_visible == claim.host_visible)
             };
-            if !(may_shift && shifts.all(|other| other == shift) && guards.claims.get(group).iter().all(is_housed)) {
-                troubled.push(group);
-            }
+            let trouble = match () {
+                _ if shifts.any(|other| other != shift) => Some(Trouble::Parts),
+                _ if shift != 0 && facts.is_pinned => Some(Trouble::IsPinned),
+                _ if !shift.is_multiple_of(facts.alignment.into()) => Some(Trouble::IsMisaligned),
+                _ if !guards.claims.get(group).iter().all(is_housed) => Some(Trouble::Strays),
+                _ => None,
+            };
+            troubled.extend(trouble.map(|trouble| (group, trouble)));
             let before = std::mem::replace(&mut self.group_shifts[group as usize], shift);
             if !guards.spans_of.get(group).is_empty() {
                 self.have_bytes_moved |= shift != before;
@@ -177,7 +196,7 @@ impl Binding {
     }
 
     /// Adds the groups whose bytes overlap another's where either writes.
-    fn find_collisions(&mut self, guards: &Guards, troubled: &mut Vec<u32>) {
+    fn find_collisions(&mut self, guards: &Guards, troubled: &mut Vec<(u32, Trouble)>) {
         self.away.retain(|group| self.group_shifts[group as usize] != 0);
         self.moved.clear();
         for &group in &self.away.members {
@@ -195,12 +214,32 @@ impl Binding {
             let stayed = homes.filter(|home| !self.away.is_member[home.group as usize]);
             let earlier = furthest.into_iter().flatten().filter(|earlier| span.range.start < earlier.range.end);
             for other in stayed.chain(earlier).filter(|other| other.is_written || span.is_written) {
-                troubled.extend([span.group, other.group]);
+                troubled.extend([span.group, other.group].map(|group| (group, Trouble::Collides)));
             }
             for known in &mut furthest[..1 + usize::from(span.is_written)] {
                 *known = known.filter(|known| known.range.end >= span.range.end).or(Some(span));
             }
         }
+    }
+
+    /// Why the plan does not hold, for people.
+    pub fn objection(&mut self, guards: &Guards, locate: Locate) -> Option<String> {
+        if let Some(&node) = self.refused.iter().min() {
+            return Some(match guards.leeway.get(node as usize) {
+                Some(Leeway::Pinned) => format!("node {node} has changed, and a pass had pinned it"),
+                _ => format!("node {node} has changed its kernel, its shape or a value that steers it"),
+            });
+        }
+        let &(group, trouble) = self.troubled(guards, locate).first()?;
+        let describe = |&input: &u32| {
+            let (node, it) =
+                (guards.inputs.ends.partition_point(|&end| end <= input), guards.inputs.all[input as usize]);
+            format!("node {node} at offset {}, {:#x} plus {:#x}", it.offset, it.value, self.shifts[input as usize])
+        };
+        let members = guards.members.get(group);
+        let other = members.iter().find(|&&it| self.shifts[it as usize] != self.shifts[members[0] as usize]);
+        let named = Vec::from_iter(members.first().into_iter().chain(other).map(describe));
+        Some(format!("a value {trouble} ({})", named.join("; ")))
     }
 
     /// Whether any buffer has moved since this was last called.

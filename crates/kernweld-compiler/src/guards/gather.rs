@@ -1,11 +1,10 @@
 //! Collects the facts that a plan has used, and sorts its inputs into groups.
 
-use super::motion::Motion;
 use super::{Claim, Group, Guards, Home, Input, Kind, Leeway, Lists, Slot, Span, argument};
 use crate::compilation::{Call, Compilation, Node, Role, Use};
 use crate::footprint::{Access, Precision};
-use crate::kernel::Piece;
 use crate::kernel::summary::AccessKind;
+use crate::kernel::{Motion, Piece, Reliance};
 use crate::lower;
 use crate::program::{Origin, Word};
 use kernweld_graph::{FlatNode, Work};
@@ -24,8 +23,8 @@ pub struct Gatherer {
 /// Inputs and accesses each start as a member of their own, and members that must move together are joined.
 struct Facts<'a> {
     compilation: &'a Compilation<'a>,
-    /// By the address of the analysis, by which of its pieces are pointers, and by which of its sites have hulls.
-    motions: FxHashMap<(usize, Vec<bool>, Vec<bool>), Arc<Motion>>,
+    /// By the address of the analysis, by which of its pieces are pointers, and by what is relied on of its sites.
+    motions: FxHashMap<(usize, Vec<bool>, Vec<Reliance>), Arc<Motion>>,
     joined: UnionFind<u32>,
     members: Vec<Group>,
     /// These name members where they will name groups.
@@ -164,9 +163,13 @@ impl Facts<'_> {
             }
         }
 
-        let mut has_hull = vec![false; analysis.summary.sites.len()];
-        accesses(node).iter().for_each(|access| has_hull[access.site as usize] |= access.doubt.is_none());
-        let motion = self.motions.entry((Arc::as_ptr(analysis).addr(), is_pointer.clone(), has_hull));
+        let mut sites = vec![Reliance::None; analysis.summary.sites.len()];
+        for access in accesses(node).iter().filter(|access| access.doubt.is_none()) {
+            let is_part = access.pointer.is_some_and(|piece| is_pointer[piece]);
+            let site = &mut sites[access.site as usize];
+            *site = (*site).max(if is_part { Reliance::Parts } else { Reliance::Whole });
+        }
+        let motion = self.motions.entry((Arc::as_ptr(analysis).addr(), is_pointer.clone(), sites.clone()));
         let motion = motion.or_insert_with_key(|key| Motion::of(analysis, &key.1, &key.2).into()).clone();
         let pointer = |piece: usize| inputs[piece].expect("a pointer is an input");
         for input in (0..inputs.len()).filter(|&piece| is_pointer[piece]).map(pointer) {
@@ -179,7 +182,11 @@ impl Facts<'_> {
             pair.into_iter().for_each(|input| self.inputs.all[input].kind = Kind::Awkward);
         }
         for access in accesses(node) {
-            let input = motion.sites[access.site as usize].map(pointer);
+            let input = match sites[access.site as usize] {
+                Reliance::None => None,
+                Reliance::Parts => access.pointer.map(pointer),
+                Reliance::Whole => motion.sites[access.site as usize].map(pointer),
+            };
             if let Some(input) = input {
                 self.align(self.inputs.all[input].group, analysis.summary.sites[access.site as usize].bytes() as u16);
             }

@@ -29,8 +29,14 @@ pub enum Blame {
 }
 
 impl Lessons {
-    /// Adds what differs between the graph that `plan` was `compiled` for and the graph `now`.
-    pub fn learn(&mut self, plan: &Plan, [compiled, now]: [&FlatGraph; 2], locate: Locate, blame: Blame) {
+    /// Adds what differs between the graph that `plan` was `compiled` for and the graph `now`, and says what lost it.
+    pub fn learn(
+        &mut self,
+        plan: &Plan,
+        [compiled, now]: [&FlatGraph; 2],
+        locate: Locate,
+        blame: Blame,
+    ) -> Option<String> {
         let (guards, mut binding, mut reshaped) = (&plan.guards, Binding::new(plan), self.reshaped.clone());
         for (node, (old, new)) in (0..).zip(compiled.nodes.iter().zip(&now.nodes)).filter(|it| it.1.0 != it.1.1) {
             binding.note(guards, node, old, new);
@@ -58,13 +64,14 @@ impl Lessons {
         if blame == Blame::Strict || reshaped.len() * FEW_NODES <= now.nodes.len() {
             self.reshaped = reshaped;
         }
+        binding.objection(guards, locate)
     }
 }
 
 /// The pointers to give up, as (node, offset): among the groups in trouble those that are awkward, or else all that moved.
 fn culprits(plan: &Plan, binding: &mut Binding, locate: Locate) -> Vec<(u32, u32)> {
     let guards = &plan.guards;
-    let troubled: BTreeSet<u32> = binding.troubled(guards, locate).into_iter().collect();
+    let troubled: BTreeSet<u32> = binding.troubled(guards, locate).into_iter().map(|it| it.0).collect();
     let (mut awkward, mut moved) = (Vec::new(), Vec::new());
     for node in 0..guards.leeway.len() as u32 {
         for (input, &shift) in guards.inputs.get(node).iter().zip(&binding.shifts[guards.inputs.indices(node)]) {

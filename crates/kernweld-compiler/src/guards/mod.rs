@@ -6,7 +6,7 @@
 //!
 //! 1. Nodes keep their kernels and shapes, and the numbers that were folded into code or that footprints were worked out
 //!    from are *pinned*: their shift is zero. Other numbers steer nothing, or were taken to have any value.
-//! 2. [`motion`] shows that a kernel takes the same branches after its pointers have moved, and that each address moves by
+//! 2. [`Motion`](crate::kernel::Motion) shows that a kernel takes the same branches after its pointers have moved, and that each address moves by
 //!    just the shift of one pointer. Pointers of which that cannot be shown are pinned. So each access's bytes, its owners
 //!    and its formula are what they were, shifted as a whole, and its loops go round as often.
 //! 3. Accesses whose hulls overlap are in one group, so they keep their distance, and with it every conflict, owner, cell
@@ -22,7 +22,6 @@
 mod binding;
 mod gather;
 mod lessons;
-mod motion;
 
 pub use binding::{Binding, Locate};
 pub(crate) use gather::Gatherer;

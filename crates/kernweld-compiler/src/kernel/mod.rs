@@ -1,6 +1,7 @@
 //! A user's kernel, and what is learnt of it before its pointers are known.
 
 mod analysis;
+mod motion;
 pub(crate) mod origin;
 mod piece;
 pub(crate) mod rehearsal;
@@ -8,6 +9,7 @@ mod summarise;
 pub(crate) mod summary;
 
 pub(crate) use analysis::Analysis;
+pub(crate) use motion::{Motion, Reliance};
 pub(crate) use piece::{Piece, Pieces, Variables};
 
 use crate::Obstacle;

@@ -17,7 +17,7 @@ mod rehearsals;
 mod repeats;
 mod roles;
 mod slots;
-mod specialise;
+pub mod specialise;
 mod spreading;
 mod tables;
 mod watched;
@@ -46,7 +46,7 @@ pub fn analyse<'a>(
     let memory = calls::with_variables(given, kernels);
     let mut nodes = understand(graph, kernels, &memory, options, lowering)?;
     effects::apply(&mut nodes, options, &memory);
-    enumerate::loose(&mut nodes, &memory);
+    enumerate::loose(&mut nodes, (&memory, &options.memo));
     let arguments = calls::place_indexed_arguments(&mut nodes);
     roles::assign(&mut nodes, &memory, &options.target);
     branches::absorb(&mut nodes, &options.branchings, &memory);
@@ -59,7 +59,7 @@ pub fn analyse<'a>(
     for region in regions.iter_mut().filter(|_| options.level == Level::Full) {
         tables::trust(&mut nodes, region, &mut needs, (&memory, options), dependencies::refine);
     }
-    if enumerate::unowned(&mut nodes, &needs, &memory) {
+    if enumerate::unowned(&mut nodes, &needs, (&memory, &options.memo)) {
         (needs, unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     }
     loops::absorb(&mut nodes, &mut regions, options);
@@ -76,7 +76,7 @@ pub fn footprints<'a>(
 ) -> Result<Vec<Node<'a>>, GaveUp> {
     let memory = calls::with_variables(memory, kernels);
     let mut nodes = understand(graph, kernels, &memory, options, Lowering::default())?;
-    enumerate::inexact(&mut nodes, &memory);
+    enumerate::inexact(&mut nodes, (&memory, &options.memo));
     Ok(nodes)
 }
 

@@ -5,6 +5,7 @@
 //! rids it of loops.
 
 use crate::kernel::{Analysis, Code, Piece};
+use crate::memo::Identity;
 use crate::{Kernel, Kernels, MemoryMap, Obstacle, Options, lower, parallel};
 use indexmap::IndexMap;
 use kernweld_graph::{Dim3, KernelId, Launch};
@@ -21,12 +22,15 @@ pub type Variant = Result<Arc<Analysis>, Obstacle>;
 
 /// What may be folded in for one launch.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Setting {
+pub struct Setting {
     grid: Option<Dim3>,
     block: Option<Dim3>,
     /// For each piece of the arguments.
     values: Vec<Option<u64>>,
 }
+
+/// A kernel's versions, each with the indices of the settings that use it.
+pub type Versions = Vec<(Variant, Vec<u32>)>;
 
 /// A kernel's distinct settings, each with the nodes that have it.
 type Settings = IndexMap<Setting, Vec<u32>, FxBuildHasher>;
@@ -48,19 +52,31 @@ pub fn run(launches: &[Option<Cow<Launch>>], kernels: &Kernels, memory: &MemoryM
             Err(why) => variants[node as usize] = Err(why.clone()),
         }
     }
-    let users: Vec<_> = users.into_values().collect();
-    let unrolls = options.target.sm.is_some();
-    let effort = users.iter().map(|(_, code, _)| 4 * code.ir.size()).sum();
-    for (variant, nodes) in
-        parallel::map(&users, effort, |(kernel, code, it)| versions(kernel, code, it, unrolls)).into_iter().flatten()
-    {
-        nodes.into_iter().for_each(|node| variants[node as usize] = variant.clone());
+    let (users, unrolls) = (Vec::from_iter(users), options.target.sm.is_some());
+    let effort = users.iter().map(|(_, (_, code, _))| 4 * code.ir.size()).sum();
+    let found = parallel::map(&users, effort, |(id, (kernel, code, settings))| {
+        let settings = Vec::from_iter(settings.keys().cloned());
+        let Some(own) = kernels.get(id) else { return Arc::new(versions(kernel, code, &settings, unrolls)) };
+        let key = (Identity::of(own), settings, unrolls);
+        options.memo.versions.get(&key).unwrap_or_else(|| {
+            let found = Arc::new(versions(kernel, code, &key.1, unrolls));
+            let instructions = found.iter().flat_map(|version| &version.0).map(|analysis| analysis.instructions);
+            let weight = instructions.sum::<usize>() + key.1.len();
+            options.memo.versions.put(key, found.clone(), weight);
+            found
+        })
+    });
+    for ((_, (_, _, settings)), versions) in users.iter().zip(found) {
+        for (variant, indices) in versions.iter() {
+            let nodes = indices.iter().flat_map(|&index| &settings[index as usize]);
+            nodes.for_each(|&node| variants[node as usize] = variant.clone());
+        }
     }
     variants
 }
 
-/// A kernel's versions, each with the nodes that use it.
-fn versions(kernel: &Kernel, code: &Code, settings: &Settings, unrolls: bool) -> Vec<(Variant, Vec<u32>)> {
+fn versions(kernel: &Kernel, code: &Code, settings: &[Setting], unrolls: bool) -> Versions {
+    let settings = &Settings::from_iter(settings.iter().cloned().zip((0..).map(|index| vec![index])));
     let analyse = |ir, setting: &Setting| {
         let folded = code.pieces.all.iter().zip(&setting.values).filter(|it| it.1.is_some()).map(|it| *it.0);
         Analysis::new(ir, &kernel.variables, folded.collect()).map(Arc::new)

@@ -178,3 +178,20 @@ fn what_lost_a_plan_does_not_lose_the_next() {
         assert!(survives(&sketch, &third) && sketch.plan(Strategy::Balanced).launches() <= 3, "{expected:?}");
     }
 }
+
+/// `a[i]` gets a word of `b` or of `a`'s far end, by a choice between the two pointers.
+const CHOICE: &str = "and.b32 %x, %i, 1; setp.eq.u32 %c, %x, 0; add.s64 %q, %a, 4096; selp.b64 %q, %q, %b, %c;
+                      mad.wide.s32 %p, %i, 4, %q; ld.global.u32 %x, [%p]; mad.wide.s32 %p, %i, 4, %a; st.global.u32 [%p], %x;";
+
+#[test]
+fn pointers_that_a_kernel_chooses_between_move_apart_and_share_one_enumeration() {
+    let nodes = |a, b| [node(1, 1, (b, C, 0)), node(0, 1, (a, b, 0)), node(0, 1, (a + 8192, b + 8192, 0))];
+    let sketch = Sketch::line(&[CHOICE, MAP], nodes(A, B));
+    assert_eq!(groups(&sketch.plan(Strategy::Waves)), [vec![0, 2], vec![1]]);
+    assert!(survives(&sketch, &nodes(B + 256, A + 1024)));
+    assert!(!survives(&sketch, &nodes(A, A + 4096 + 8192)), "the second choice now reads what the first node writes");
+
+    let mut moved = Sketch::line(&[CHOICE, MAP], nodes(A, A + 4096 + 8192));
+    (moved.kernels, moved.options) = (sketch.kernels.clone(), sketch.options.clone());
+    assert_eq!(groups(&moved.plan(Strategy::Waves)), [vec![0], vec![1, 2]]);
+}

@@ -17,11 +17,20 @@ const MAX_ALIGNMENT: u64 = 4096;
 /// Pointers are named by their index among the kernel's pieces.
 #[derive(Debug)]
 pub struct Motion {
-    /// For each site, the pointer that it moves with, if any.
+    /// For each site, the pointer that it moves with as a whole, if any.
     pub sites: Vec<Option<usize>>,
     pub pinned: Vec<usize>,
     pub ties: Vec<(usize, usize)>,
     pub alignment: u16,
+}
+
+/// How far a footprint relies on where a site's addresses are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reliance {
+    None,
+    /// It knows which of them come from which pointer.
+    Parts,
+    Whole,
 }
 
 /// How a value differs between the two runs.
@@ -41,6 +50,8 @@ enum Change {
 enum Need {
     Nothing,
     Tie(usize, usize),
+    /// It is one of two pointers, so it has one shift only if they do.
+    Choice(usize, usize),
     /// That these bits of a shift are zero.
     Clear(u64),
 }
@@ -55,34 +66,47 @@ struct Solver<'a> {
 }
 
 impl Motion {
-    /// `has_hull` says for each site whether a footprint relies on where it is.
-    pub fn of(analysis: &Analysis, is_pointer: &[bool], has_hull: &[bool]) -> Motion {
+    /// `sites` says for each site how far a footprint relies on where it is.
+    pub fn of(analysis: &Analysis, is_pointer: &[bool], sites: &[Reliance]) -> Motion {
         let (code, solver) = (&analysis.code, Solver::solved(analysis, is_pointer));
         let accesses = || analysis.summary.sites.iter().map(|site| &code[site.inst]);
         let branches = code.blocks.iter().flat_map(|block| block.exit.condition());
         let conditions = branches.chain(accesses().flat_map(|access| access.guard));
-        let (mut sound, mut unsound): (Vec<_>, Vec<_>) = conditions.partition(|&it| solver.is_still(it));
-        let mut sites = Vec::new();
-        for (address, &has_hull) in accesses().map(|access| access.operands[0]).zip(has_hull) {
-            if !has_hull {
-                sites.push(None);
-                continue;
-            }
+        let (mut whole, mut unsound): (Vec<_>, Vec<_>) = conditions.partition(|&it| solver.is_still(it));
+        let (mut parted, mut pointers) = (Vec::new(), Vec::new());
+        for (address, reliance) in accesses().map(|access| access.operands[0]).zip(sites) {
             let pointer = if let Change::With(pointer) = solver.change(address) { Some(pointer) } else { None };
-            if pointer.is_some() || solver.is_still(address) { &mut sound } else { &mut unsound }.push(address);
-            sites.push(pointer);
+            match reliance {
+                Reliance::None => {}
+                _ if pointer.is_none() && !solver.is_still(address) => unsound.push(address),
+                Reliance::Parts => parted.push(address),
+                Reliance::Whole => whole.push(address),
+            }
+            pointers.push(pointer);
         }
 
         let pinned = solver.sources(unsound).into_iter().flat_map(|value| solver.pointer(value)).collect();
-        let mut motion = Motion { sites, pinned, ties: Vec::new(), alignment: 1 };
-        for value in solver.sources(sound) {
+        let mut motion = Motion { sites: pointers, pinned, ties: Vec::new(), alignment: 1 };
+        // An address may be any of several pointers that move apart, but what is compared or subtracted may not.
+        for value in solver.sources(parted) {
             solver.derive(value, &mut |need| match need {
-                Need::Nothing => {}
-                Need::Tie(a, b) => motion.ties.extend((a != b).then_some((a, b))),
-                Need::Clear(bits) => motion.alignment = motion.alignment.max((bits + 1).next_power_of_two() as u16),
+                Need::Tie(..) => whole.push(value),
+                Need::Choice(..) => {}
+                _ => motion.meet(need),
             });
         }
+        for value in solver.sources(whole) {
+            solver.derive(value, &mut |need| motion.meet(need));
+        }
         motion
+    }
+
+    fn meet(&mut self, need: Need) {
+        match need {
+            Need::Nothing => {}
+            Need::Tie(a, b) | Need::Choice(a, b) => self.ties.extend((a != b).then_some((a, b))),
+            Need::Clear(bits) => self.alignment = self.alignment.max((bits + 1).next_power_of_two() as u16),
+        }
     }
 }
 
@@ -206,7 +230,7 @@ fn is_access(instruction: &Instruction) -> bool {
 /// The change of a value that is one of two.
 fn either(a: Change, b: Change) -> (Change, Need) {
     let change = match (a, b) {
-        (Change::With(a), Change::With(b)) => return (Change::With(a.min(b)), Need::Tie(a, b)),
+        (Change::With(a), Change::With(b)) => return (Change::With(a.min(b)), Need::Choice(a, b)),
         (Change::Unset, other) | (other, Change::Unset) => other,
         (Change::Any, _) | (_, Change::Any) => Change::Any,
         _ if a == b => a,
