@@ -221,12 +221,18 @@ static bool change(Step &it) {
 static void update(std::vector<Step> &all, cudaGraphExec_t executable) {
   Step &it = all[below(all.size())];
   bool is_lasting = it.to < BUFFERS * WORDS;
-  if (below(6) == 0 && it.kind < IF && is_lasting) {
+  // Driver 580 gives wrong bytes by itself once a fill is disabled.
+  if (below(6) == 0 && it.kind < FILL && is_lasting) {
     CHECK(cudaGraphNodeSetEnabled(executable, it.node, it.is_enabled = !it.is_enabled));
   } else if (!change(it)) {
     return;
   } else if (branches || allocates || below(3)) {
-    with_params(it, [&](cudaGraphNodeParams *params) { CHECK(cudaGraphExecNodeSetParams(executable, it.node, params)); });
+    with_params(it, [&](cudaGraphNodeParams *params) {
+      const auto &kernel = params->kernel;
+      cudaKernelNodeParams plain{kernel.func, kernel.gridDim, kernel.blockDim, 0, kernel.kernelParams};
+      bool is_plain = it.kind < COPY && below(4);
+      CHECK(is_plain ? cudaGraphExecKernelNodeSetParams(executable, it.node, &plain) : cudaGraphExecNodeSetParams(executable, it.node, params));
+    });
   } else {
     cudaGraph_t graph;
     cudaGraphExecUpdateResultInfo result;
@@ -269,6 +275,9 @@ static bool is_right(cudaStream_t stream) {
     for (unsigned left = launch >= 8 && launch % 4 == 0 ? 1 + below(3) : 0; left > 0; left--) update(all, executable);
     if (allocates && below(12) == 0) CHECK(cudaDeviceGraphMemTrim(0));
     CHECK(cudaGraphLaunch(executable, stream));
+    // Asking for too much makes the driver take back what it can.
+    void *too_much;
+    if (allocates && below(40) == 0 && cudaMalloc(&too_much, size_t(1) << 40)) cudaGetLastError();
     run_on_host(all, expected.data());
     CHECK(cudaStreamSynchronize(stream));
     CHECK(cudaMemcpy(got.data(), mappings[0], 4 * got.size(), cudaMemcpyDeviceToHost));

@@ -1,11 +1,11 @@
 //! Prebuilt commands: a driver graph, or a few kernels that go straight to the stream.
 
 use crate::context::Context;
-use crate::driver::{Handle, call};
+use crate::foreign::lent::Lent;
 use crate::graph::Graph;
 use crate::launch;
 use crate::pages::Reservations;
-use cudarc::driver::sys::{CUgraphExec_st, CUstream};
+use cudarc::driver::sys::CUstream;
 use kernweld_device::{Command, Conditional, EdgeKind, KernelRef, Launch, Namer, Prebuilt, Result, Stage, Work};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub enum Form {
     Direct(Vec<(Option<Launch<KernelRef>>, EdgeKind)>),
     Graph(Graph),
     /// An executable of CUDA code's, which is run only during that code's own launch of it.
-    Lent(Handle<CUgraphExec_st>),
+    Lent(Arc<Lent>),
 }
 
 /// The nodes that a fault during a run may have come from. The driver does not say which.
@@ -98,7 +98,7 @@ impl GpuPrebuilt {
         unsafe {
             match &mut *self.form.lock() {
                 Form::Graph(graph) => graph.enqueue(stream),
-                Form::Lent(executable) => call!(cuGraphLaunch(executable.0, stream)),
+                Form::Lent(executable) => executable.enqueue(&self.context, stream),
                 Form::Direct(line) => line.iter().try_for_each(|(launch, edge)| {
                     launch.iter().try_for_each(|launch| launch::enqueue(launch, *edge, stream))
                 }),

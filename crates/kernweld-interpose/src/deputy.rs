@@ -11,7 +11,7 @@ use crate::repeats::Repeats;
 use crate::report::Record;
 use crate::session::Session;
 use cudarc::driver::sys::{CUresult, CUstream};
-use kernweld_cuda::foreign::{Gpu, PER_THREAD_STREAM, Stream, captures};
+use kernweld_cuda::foreign::{Gpu, NodeParams, PER_THREAD_STREAM, Stream, captures};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Queue, Result};
 use kernweld_exec::{Admission, Executable};
@@ -159,6 +159,7 @@ impl Deputy {
 
     pub fn stop(&mut self, why: &str) {
         self.has_stopped = true;
+        self.catch_up();
         self.executable.stop_fusing(why);
     }
 
@@ -168,6 +169,24 @@ impl Deputy {
 
     pub fn time_spent_reading(&mut self) -> Option<&mut std::time::Duration> {
         self.executable.time_spent_reading()
+    }
+
+    /// Whether its latest launch ran a plan, as the next may.
+    pub fn is_running_plans(&self) -> bool {
+        !self.has_stopped && self.executable.was_fused()
+    }
+
+    /// # Safety
+    /// As for `OriginalGraph::owe`.
+    pub unsafe fn owe(&mut self, node: usize, params: &NodeParams) {
+        // SAFETY: the caller's promise.
+        unsafe { self.imported.original.owe(node as _, params) }
+    }
+
+    /// Gives the program's executable the updates that it is owed.
+    pub fn catch_up(&mut self) {
+        // SAFETY: a deputy goes before the program's executable does. They fail only with their context.
+        let _ = unsafe { self.imported.original.catch_up() };
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -3,11 +3,11 @@
 use crate::deputy::Deputy;
 use crate::helpers::Unready;
 use crate::import::Own;
-use crate::program::{Change, Program, Update};
+use crate::program::{Change, Node, Program, Update, What};
 use crate::report::Record;
 use crate::session::{Session, current_device};
 use crate::{hooks, left_alone};
-use cudarc::driver::sys::{CUgraphInstantiate_flags as Flags, CUstream};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphInstantiate_flags as Flags, CUstream};
 use kernweld_cuda::call;
 use kernweld_device::Result;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -207,8 +207,38 @@ impl Followed {
         followed.unwrap_or_else(|why| self.start_again(&why.to_string()));
     }
 
+    /// Follows an update without the program's executable, which hears of it only if it is launched again. That saves the
+    /// driver's work on the update, and on the launch after it. Says whether it did; if not, the driver can now be told.
+    ///
+    /// # Safety
+    /// The program is giving the node these parameters.
+    pub unsafe fn update_lazily(&mut self, node: usize, params: &CUDA_KERNEL_NODE_PARAMS) -> bool {
+        // SAFETY: the caller's promise, and the driver would have made the update.
+        unsafe {
+            if !(self.deputy().is_some_and(|it| it.is_running_plans()) && self.program.takes_certainly(node, params)) {
+                self.catch_up();
+                return false;
+            }
+            self.update(Update::Kernel(node, *params));
+            let (Stage::Read(deputy), Ok(description)) = (&mut self.stage, self.program.description()) else {
+                return false;
+            };
+            match description.node(node) {
+                Ok((_, Node { what: What::Params(params), .. })) if !deputy.has_stopped() => deputy.owe(node, params),
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// Gives the program's executable the updates that it has been spared.
+    pub fn catch_up(&mut self) {
+        self.deputy().into_iter().for_each(Deputy::catch_up);
+    }
+
     /// A plan for an earlier state may name a kernel that the graph no longer has, and whose code may now go.
     pub fn before_unloading(&mut self) {
+        self.catch_up();
         if self.deputy().is_some_and(|deputy| deputy.has_dropped_kernels() && !deputy.has_stopped()) {
             self.start_again("the program replaced its kernels, and unloaded code");
         }

@@ -2,7 +2,8 @@
 //!
 //! Such a graph can have only one executable, and its addresses may be stored anywhere, so a plan uses those very ones. The
 //! driver maps them when it launches the program's executable, and leaves them mapped for the next launch. It takes them
-//! back only in calls that we see: for another graph that allocates, for another stream, or to trim.
+//! back only in calls that we see: for another graph that allocates, for another stream, to trim, or when the
+//! GPU runs out of memory.
 //!
 //! So an executable holds its GPU's *lease* from a launch of the program's own until the next such call. That call waits for
 //! our launches, of which the driver does not know that they use the memory.
@@ -10,17 +11,24 @@
 use crate::left_alone;
 use crate::program::{Description, What};
 use cudarc::driver::sys::CUgraphMem_attribute::CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT;
-use kernweld_cuda::call;
+use kernweld_cuda::{call, get};
 use kernweld_device::Result;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread::ThreadId;
+use std::time::{Duration, Instant};
 
 /// How the variables that NVIDIA's tools set for a program start. They take memory that has been freed to be gone.
 const TOOL_VARIABLES: [&str; 3] = ["NV_SANITIZER_INJECTION", "NV_COMPUTE_PROFILER", "CUDA_INJECTION64_PATH"];
+
+/// The driver allocates for itself too, in all kinds of call. So a lease needs this much memory to be free.
+const SPARE_BYTES: u64 = 1 << 30;
+
+/// For how long the driver's word on free memory is taken, less what the program has asked for since.
+const ROOM_LASTS: Duration = Duration::from_millis(5);
 
 /// A stream's handle, and its thread if each has its own.
 pub type StreamKey = (usize, Option<ThreadId>);
@@ -33,6 +41,9 @@ static ANY_ALLOCATES: AtomicBool = AtomicBool::new(false);
 /// The executables that allocate or free, each with its device.
 static ALLOCATING: RwLock<BTreeMap<usize, i32>> = RwLock::new(BTreeMap::new());
 
+/// The bytes that calls under way are asking for.
+static ASKED_BYTES: AtomicU64 = AtomicU64::new(0);
+
 /// By device.
 static LEASES: Mutex<BTreeMap<i32, Lease>> = Mutex::new(BTreeMap::new());
 
@@ -41,8 +52,29 @@ struct Lease {
     stream: StreamKey,
     /// The memory that the driver had set aside for graphs. Less means that it has taken some back.
     reserved: u64,
-    /// The executable's allocations, if they are known.
-    allocated: Option<Arc<[Range<u64>]>>,
+    allocated: Arc<[Range<u64>]>,
+    /// The bytes that can be allocated besides the spare ones, as of when.
+    room: Option<(u64, Instant)>,
+}
+
+impl Lease {
+    /// Whether the GPU has room for so many more bytes, which are then counted as taken.
+    fn make_room(&mut self, device: i32, bytes: u64) -> bool {
+        let known = self.room.filter(|&(room, since)| room > bytes && since.elapsed() < ROOM_LASTS);
+        let (room, since) = known.unwrap_or_else(|| (free_bytes(device).saturating_sub(SPARE_BYTES), Instant::now()));
+        self.room = Some((room.saturating_sub(bytes), since));
+        room > bytes
+    }
+}
+
+/// Zero if this thread cannot ask.
+fn free_bytes(device: i32) -> u64 {
+    let mut total = 0;
+    // SAFETY: they only read, and fail if no context is current.
+    unsafe {
+        let is_current = get!(cuCtxGetDevice()).is_ok_and(|current| current == device);
+        is_current.then(|| get!(cuMemGetInfo_v2(&mut total)).ok()).flatten().unwrap_or(0) as u64
+    }
 }
 
 /// The memory that a graph allocates, sorted and disjoint, or why a plan cannot stand for its launches.
@@ -88,7 +120,7 @@ fn device_of(executable: usize) -> Option<i32> {
     ANY_ALLOCATES.load(SeqCst).then(|| ALLOCATING.read().get(&executable).copied())?
 }
 
-fn end_where(is_affected: impl Fn(i32, &Lease) -> bool, finish: Finish) {
+fn end_where(is_affected: impl Fn(i32, &mut Lease) -> bool, finish: Finish) {
     if ANY_ALLOCATES.load(SeqCst) {
         LEASES
             .lock()
@@ -113,8 +145,28 @@ pub fn forget(executable: usize) {
 
 /// Only a launch of the program's own executable allocates again what the program frees.
 pub fn before_free(address: u64, finish: Finish) {
-    let may_hold = |all: &Arc<[Range<u64>]>| all.iter().any(|range| range.contains(&address));
-    end_where(|_, lease| lease.allocated.as_ref().is_none_or(may_hold), finish);
+    end_where(|_, lease| lease.allocated.iter().any(|range| range.contains(&address)), finish);
+}
+
+/// Held while the program allocates.
+pub struct Allocating(u64);
+
+impl Allocating {
+    /// More than any GPU has, for where the size is not known.
+    pub const ANY: u64 = 1 << 48;
+
+    pub fn begin(bytes: u64, finish: Finish) -> Allocating {
+        let bytes = bytes.min(Allocating::ANY);
+        let asked = ASKED_BYTES.fetch_add(bytes, SeqCst) + bytes;
+        end_where(|device, lease| !lease.make_room(device, asked), finish);
+        Allocating(bytes)
+    }
+}
+
+impl Drop for Allocating {
+    fn drop(&mut self) {
+        ASKED_BYTES.fetch_sub(self.0, SeqCst);
+    }
 }
 
 fn reserved(device: i32) -> u64 {
@@ -140,17 +192,19 @@ impl Launching {
     pub fn begin(executable: usize, stream: impl FnOnce() -> StreamKey, finish: Finish) -> Option<Launching> {
         let (device, mut leases, stream) = (device_of(executable)?, LEASES.lock(), stream());
         let is_ours = |it: &Lease| (it.executable, it.stream) == (executable, stream) && it.reserved > 0;
-        let is_leased = leases.get(&device).is_some_and(|it| is_ours(it) && it.reserved == reserved(device));
+        let has_room = |it: &mut Lease| it.make_room(device, ASKED_BYTES.load(SeqCst));
+        let is_leased =
+            leases.get_mut(&device).is_some_and(|it| is_ours(it) && it.reserved == reserved(device) && has_room(it));
         if !is_leased && let Some(ended) = leases.remove(&device) {
             finish(ended.executable);
         }
         Some(Launching { leases, device, executable, stream, is_leased })
     }
 
-    /// The launch has been made.
-    pub fn end(mut self, allocated: Option<Arc<[Range<u64>]>>) {
+    /// The launch has been made. An executable that has a deputy gives what it allocates, and only such a one needs the lease.
+    pub fn end(mut self, allocated: Arc<[Range<u64>]>) {
         let Launching { device, executable, stream, .. } = self;
-        let new = || Lease { executable, stream, reserved: reserved(device), allocated: None };
-        self.leases.entry(device).or_insert_with(new).allocated = allocated;
+        let new = || Lease { executable, stream, reserved: reserved(device), allocated, room: None };
+        self.leases.entry(device).or_insert_with(new);
     }
 }

@@ -19,6 +19,15 @@ fn a_plan_follows_a_kept_node_as_it_is_updated_disabled_and_enabled() {
 }
 
 #[test]
+fn the_programs_executable_hears_of_new_arguments_only_before_it_is_needed() {
+    let lines = |actions| run("with-ptx", actions, &[SHOW, ("SHOW_UPDATES", "1"), ("LINE", "asssso")]).0;
+    let updated = lines("launch launch repoint shift repoint launch trim launch");
+    assert_eq!(updated[2..6], [&around_other(4), "synchronize", "trim", "update"]);
+    assert!(updated[6].starts_with("launch: step(4);") && updated[6].contains("other(4)"), "{updated:?}");
+    assert_eq!(lines("launch launch repoint swap")[2..4], ["update", "update"]);
+}
+
+#[test]
 fn a_change_to_the_graph_reaches_its_executable_only_through_an_update() {
     let (lines, report) = run("with-ptx", "edit launch update launch", &[SHOW, KEEP]);
     assert_eq!(lines, [around_other(16), around_other(0)], "{report}");
@@ -73,6 +82,8 @@ fn a_plan_uses_what_its_graph_allocates_only_while_the_driver_leaves_that_mapped
     };
     assert_eq!(kinds("launch launch launch"), "original fused fused synchronize");
     assert_eq!(kinds("launch launch trim launch"), "original fused synchronize trim original");
+    assert_eq!(kinds("launch launch allocate launch"), "original fused fused synchronize");
+    assert_eq!(kinds("launch launch exhaust launch"), "original fused synchronize original");
     assert_eq!(kinds("launch launch free launch"), "original fused synchronize original");
     assert_eq!(kinds("launch launch move launch"), "original fused synchronize wait original");
 

@@ -1,6 +1,7 @@
 //! Works as the guest of a CUDA program: in its context, on its streams, and with its graphs.
 
 pub mod captures;
+pub(crate) mod lent;
 mod loan;
 mod original;
 mod params;

@@ -1,5 +1,6 @@
 //! A program's graph, and the graphs that are built in its place.
 
+use super::lent::Lent;
 use super::rebuild::Rebuild;
 use super::shelf::{Copies, Shelf};
 use super::{Attributes, NodeParams};
@@ -68,6 +69,7 @@ pub struct OriginalGraph {
     context: Arc<Context>,
     layout: Layout,
     shelf: Arc<Shelf>,
+    lent: Arc<Lent>,
     whole: Arc<dyn Prebuilt>,
     alone: Mutex<BTreeMap<u32, Arc<dyn Prebuilt>>>,
 }
@@ -110,8 +112,9 @@ impl OriginalGraph {
     /// `executable` does what the flat graph does, and is live whenever [`Original::whole`] is run.
     pub unsafe fn new(gpu: &Gpu, layout: Layout, executable: CUgraphExec) -> OriginalGraph {
         let context = gpu.context.clone();
-        let whole = GpuPrebuilt::unnamed(&context, Form::Lent(Handle(executable)));
-        OriginalGraph { context, layout, shelf: Arc::default(), whole, alone: Mutex::default() }
+        let lent = Arc::new(Lent::new(Handle(executable)));
+        let whole = GpuPrebuilt::unnamed(&context, Form::Lent(lent.clone()));
+        OriginalGraph { context, layout, shelf: Arc::default(), lent, whole, alone: Mutex::default() }
     }
 
     /// Says what an opaque node is in later launches. Its kind and its attributes never change.
@@ -120,6 +123,21 @@ impl OriginalGraph {
     /// All that `params` name is live whenever a graph that was built here is launched.
     pub unsafe fn keep(&self, node: u32, params: &NodeParams, is_enabled: bool) {
         self.shelf.put(node, params, is_enabled);
+    }
+
+    /// Puts off an update of the program's executable until that is run, or catches up.
+    ///
+    /// # Safety
+    /// The driver would accept it, and the node and all that `params` name stay live until then.
+    pub unsafe fn owe(&self, node: CUgraphNode, params: &NodeParams) {
+        self.lent.owe(node, params);
+    }
+
+    /// # Safety
+    /// The program's executable is live.
+    pub unsafe fn catch_up(&self) -> Result<()> {
+        // SAFETY: the caller's promise, and that of whoever put the updates off.
+        unsafe { self.lent.catch_up(&self.context) }
     }
 
     /// Adds `commands` to a graph that is empty.

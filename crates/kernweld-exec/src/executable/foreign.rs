@@ -70,6 +70,11 @@ impl Executable {
         }
     }
 
+    /// Whether the latest launch was anything but the original's.
+    pub fn was_fused(&self) -> bool {
+        self.was_fused
+    }
+
     /// Whether the original's runtime knows of every launch that is in flight.
     pub fn is_idle(&mut self) -> bool {
         let has_ended = |end: &Arc<dyn Event>| !matches!(end.is_complete(), Ok(false));

@@ -129,6 +129,9 @@ impl Trial<'_, '_> {
         let found = self.bench.sums(layout, |piece| Some(piece.range.start))?;
         for (index, piece) in layout.pieces.iter().enumerate().filter(|&(index, _)| found[index] != after[index]) {
             if !self.lifted.leeway.excuses(self.bench, layout, piece)? {
+                if self.may_alias(layout) {
+                    return undecided("its memory may be mapped twice, which copies are not");
+                }
                 let how = if after[index] == before[index] {
                     "left bytes that the original changed"
                 } else {
@@ -150,6 +153,13 @@ impl Trial<'_, '_> {
         } else {
             self.on_scrambled_copies(layout)
         }
+    }
+
+    fn may_alias(&self, layout: &Layout) -> bool {
+        let is_known =
+            |address| self.bench.memory.around(&[address]).around(address).any(|it| it.range.contains(&address));
+        let is_variable = |address| self.lifted.variables.iter().any(|variable| variable.contains(&address));
+        layout.pieces.iter().any(|piece| !is_known(piece.range.start) && !is_variable(piece.range.start))
     }
 
     fn on_scrambled_copies(&self, layout: &Layout) -> Step<Finding> {

@@ -10,7 +10,7 @@ use crate::program::{Program, Update};
 use crate::report::{self, Record};
 use crate::session::{self, Session, current_device};
 use crate::{left_alone, record};
-use cudarc::driver::sys::{CUgraph, CUstream};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_device::Result;
 use kernweld_exec::{Admission, MachineCode, Settings};
@@ -104,6 +104,28 @@ pub unsafe fn update(handle: usize, update: Update) {
     unsafe { followed.update(update) };
     if followed.is_left_alone() {
         forget(handle);
+    }
+}
+
+/// Makes the update unless the driver must hear of it now, and says whether it did.
+///
+/// # Safety
+/// The program is giving a kernel node these parameters.
+pub unsafe fn update_lazily(handle: usize, node: usize, params: &CUDA_KERNEL_NODE_PARAMS) -> bool {
+    // SAFETY: the caller's promise.
+    find(handle).is_some_and(|entry| unsafe { entry.followed.lock().update_lazily(node, params) })
+}
+
+/// Gives the program's executable the updates that it has been spared.
+pub fn catch_up(handle: usize) {
+    find(handle).inspect(|entry| entry.followed.lock().catch_up());
+}
+
+/// The program is about to destroy some node, whose handle must then be the driver's to judge.
+pub fn before_destroying_node() {
+    source::before_change(None);
+    if !source::note_lost_node() {
+        for_each_deputy(Deputy::catch_up);
     }
 }
 
@@ -243,6 +265,7 @@ unsafe fn launch_or_deputise(
     };
     // SAFETY: the caller's promise.
     if captures::any() && unsafe { is_capturing(stream) } {
+        guarded(|| catch_up(handle));
         return as_it_is();
     }
     let lease = guarded(|| Launching::begin(handle, || key_of(stream), finish)).flatten();
@@ -259,6 +282,7 @@ unsafe fn launch_or_deputise(
             // SAFETY: the caller's promise.
             let launched = guarded(|| unsafe { followed.launch(stream, launch) });
             if launched.is_none() {
+                guarded(|| followed.catch_up());
                 guarded(|| followed.abandon());
             }
             if followed.is_left_alone() {
@@ -269,7 +293,7 @@ unsafe fn launch_or_deputise(
         }
         None => (as_it_is(), None),
     };
-    if let Some(lease) = lease.filter(|_| status == SUCCESS) {
+    if let Some((lease, allocated)) = lease.zip(allocated).filter(|_| status == SUCCESS) {
         lease.end(allocated);
     }
     status

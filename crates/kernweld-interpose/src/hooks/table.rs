@@ -5,9 +5,10 @@
 
 use super::effect::{Change, Effect, Effect::*, Finished, Job, Job::*, Mapping, Object, On, Place::*, Shared};
 use super::{Arguments, Hook, contexts, graphs, guarded, kernels, lookup, mapping, streams, survey, updates};
+use crate::lease::{self, Allocating};
+use crate::memory;
 use crate::modules::Event::{LibraryKernel, LibraryKernels, LibraryModule, LoadData, LoadFile};
 use crate::program::source;
-use crate::{lease, memory};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -186,12 +187,15 @@ static MEMORY: &[Row] = &[
     row("cuMemFree cuMemFree_v2", Ends(Object::Allocation))
         .before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemFreeAsync", 1, Passes).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
-    on("cuMemAllocAsync", 2, Passes),
-    on("cuMemAllocFromPoolAsync", 3, Passes),
+    on("cuMemAllocAsync", 2, Passes).instead(allocate),
+    on("cuMemAllocFromPoolAsync", 3, Passes).instead(allocate),
+    row("cuMemAlloc cuMemAlloc_v2", Observes).instead(allocate),
+    row("cuMemAllocPitch cuMemAllocPitch_v2 cuArrayCreate cuArrayCreate_v2 cuArray3DCreate cuArray3DCreate_v2 \
+         cuMipmappedArrayCreate", Observes).instead(allocate_any),
     row("cuMemFreeHost cuMemHostUnregister cuIpcCloseMemHandle", Ends(Object::Allocation))
         .instead(free).after(|_| memory::note_change()),
     row("cuMemUnmap", Maps(Mapping::Unmap)).instead(free).after(mapping::unmapped),
-    row("cuMemCreate", Maps(Mapping::Create)).after(mapping::created),
+    row("cuMemCreate", Maps(Mapping::Create)).instead(allocate).after(mapping::created),
     row("cuMemMap", Maps(Mapping::Map)).after(mapping::mapped),
     row("cuMemRelease", Observes),
     row("cuMemSetAccess", Maps(Mapping::Grant)).after(mapping::set_access),
@@ -215,11 +219,13 @@ static GRAPHS: &[Row] = &[
         .before(end_leases).after(instantiated),
     row("cuGraphExecDestroy", Ends(Object::Executable)).before(|it| graphs::destroyed(it[0])),
     row("cuDeviceGraphMemTrim", Observes).before(end_leases),
-    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Changes(Change::Graph(1))).before(end_its_lease).after(updates::whole),
-    row("cuGraphExecKernelNodeSetParams", Changes(Change::Kernel)).after(updates::first_kernel),
-    row("cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).after(updates::kernel),
-    row("cuGraphExecNodeSetParams", Changes(Change::Node)).after(updates::any_node),
-    row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).after(updates::child),
+    row("cuGraphExecUpdate cuGraphExecUpdate_v2", Changes(Change::Graph(1)))
+        .before(|it| { end_its_lease(it); catch_up(it) }).after(updates::whole),
+    row("cuGraphExecKernelNodeSetParams", Changes(Change::Kernel))
+        .before(catch_up).after(updates::first_kernel),
+    row("cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).instead(updates::kernel),
+    row("cuGraphExecNodeSetParams", Changes(Change::Node)).before(catch_up).after(updates::any_node),
+    row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).before(catch_up).after(updates::child),
     row("cuGraphExecMemcpyNodeSetParams", Observes).after(updates::copy),
     row("cuGraphExecMemsetNodeSetParams", Observes).after(updates::fill),
     row("cuGraphExecHostNodeSetParams", Observes).after(updates::host),
@@ -241,7 +247,8 @@ static GRAPHS: &[Row] = &[
          cuGraphAddMemAllocNode cuGraphAddMemFreeNode", Nothing).before(change_of::<1>),
     row("cuGraphAddDependencies cuGraphAddDependencies_v2 cuGraphRemoveDependencies cuGraphRemoveDependencies_v2", Nothing)
         .before(change_of::<0>),
-    row("cuGraphDestroyNode cuGraphNodeSetParams cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v2 \
+    row("cuGraphDestroyNode", Nothing).before(|_| graphs::before_destroying_node()),
+    row("cuGraphNodeSetParams cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v2 \
          cuGraphKernelNodeSetAttribute cuGraphKernelNodeCopyAttributes cuGraphMemcpyNodeSetParams \
          cuGraphMemsetNodeSetParams cuGraphHostNodeSetParams cuGraphEventRecordNodeSetEvent cuGraphEventWaitNodeSetEvent \
          cuGraphBatchMemOpNodeSetParams cuGraphExternalSemaphoresSignalNodeSetParams \
@@ -321,6 +328,26 @@ unsafe fn destroy_graph(hook: &Hook, arguments: &Arguments) -> u32 {
 /// The call changes the graph at this place.
 fn change_of<const PLACE: usize>(arguments: &Arguments) {
     source::before_change(Some(arguments[PLACE]));
+}
+
+/// # Safety
+/// The arguments suit the hook's function, which allocates as many bytes as the second says.
+unsafe fn allocate(hook: &Hook, arguments: &Arguments) -> u32 {
+    let _allocating = guarded(|| Allocating::begin(arguments[1] as u64, graphs::finish));
+    // SAFETY: the caller's promise.
+    unsafe { hook.call(arguments) }
+}
+
+/// # Safety
+/// The arguments suit the hook's function.
+unsafe fn allocate_any(hook: &Hook, arguments: &Arguments) -> u32 {
+    let _allocating = guarded(|| Allocating::begin(Allocating::ANY, graphs::finish));
+    // SAFETY: the caller's promise.
+    unsafe { hook.call(arguments) }
+}
+
+fn catch_up(arguments: &Arguments) {
+    graphs::catch_up(arguments[0]);
 }
 
 fn end_leases(_: &Arguments) {

@@ -1,7 +1,7 @@
-//! The hooks that change graphs and executables. Each is given the arguments of a call that has succeeded.
+//! The hooks that change graphs and executables. Most are given the arguments of a call that has succeeded.
 
-use super::Arguments;
-use super::graphs::update;
+use super::graphs::{self, update};
+use super::{Arguments, Hook, SUCCESS, guarded};
 use crate::program::{Update, conditionals, params};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v1, CUgraphNodeParams, CUgraphNodeType::*};
 use kernweld_cuda::foreign::NodeParams;
@@ -30,7 +30,6 @@ fn copy_update(node: usize, params: kernweld_device::Result<NodeParams>) -> Upda
     params.map_or(Update::Other, |params| Update::Params(node, params))
 }
 
-node_hook!(kernel, |node, given| Update::Kernel(node, at(given)));
 node_hook!(first_kernel, |node, given| Update::Kernel(node, revised(at(given))));
 node_hook!(copy, |node, given| copy_update(node, params::copy_params(given as _)));
 node_hook!(fill, |node, given| Update::Params(node, NodeParams::Fill(at(given))));
@@ -43,6 +42,22 @@ node_hook!(enable, |node, given| Update::Enable(node, given as u32 != 0));
 node_hook!(whole, |graph, _given| Update::Whole(graph as _));
 node_hook!(other, |_node, _given| Update::Other);
 node_hook!(any_node, |node, given| of_any_kind(node, given as _));
+
+/// # Safety
+/// The arguments suit `cuGraphExecKernelNodeSetParams_v2`.
+pub unsafe fn kernel(hook: &Hook, arguments @ &[executable, node, given, ..]: &Arguments) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if given != 0 && guarded(|| graphs::update_lazily(executable, node, &at(given))) == Some(true) {
+            return SUCCESS;
+        }
+        let status = hook.call(arguments);
+        if status == SUCCESS {
+            guarded(|| update(executable, Update::Kernel(node, at(given))));
+        }
+        status
+    }
+}
 
 fn revised(old: CUDA_KERNEL_NODE_PARAMS_v1) -> CUDA_KERNEL_NODE_PARAMS {
     CUDA_KERNEL_NODE_PARAMS {

@@ -15,12 +15,15 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+type Places = FxHashMap<usize, Range<u32>>;
+
 #[derive(Clone, Default)]
 pub struct Description {
     /// Each after those that it waits for.
     pub nodes: Vec<Node>,
     /// The nodes that each of the driver's has become, by its handle.
-    places: FxHashMap<usize, Range<u32>>,
+    places: Places,
+    children: Places,
     /// Some kernel waits only for another to start, which `nodes` do not say.
     pub has_start_edges: bool,
 }
@@ -95,12 +98,12 @@ impl Description {
         Ok(describer.description)
     }
 
-    fn place(&self, handle: usize) -> Result<Range<u32>> {
-        self.places.get(&handle).cloned().ok_or_else(|| left_alone("the program updated a node that kernweld has lost"))
+    fn place(places: &Places, handle: usize) -> Result<Range<u32>> {
+        places.get(&handle).cloned().ok_or_else(|| left_alone("the program updated a node that kernweld has lost"))
     }
 
-    pub(super) fn node(&mut self, handle: usize) -> Result<(u32, &mut Node)> {
-        let place = self.place(handle)?.start;
+    pub fn node(&mut self, handle: usize) -> Result<(u32, &mut Node)> {
+        let place = Description::place(&self.places, handle)?.start;
         Ok((place, &mut self.nodes[place as usize]))
     }
 
@@ -126,14 +129,14 @@ impl Description {
             if !self.nodes.iter().all(|node| node.is_enabled) {
                 return Err(left_alone("it has disabled nodes, and was updated from a graph that was built otherwise"));
             }
-            *self = Description { places: FxHashMap::default(), ..new };
+            *self = Description { places: Places::default(), children: Places::default(), ..new };
         }
         Ok(adopted)
     }
 
     pub(super) fn replace_child(&mut self, handle: usize, new: Description) -> Result<Range<u32>> {
-        let place = self.place(handle)?;
-        let entry = self.nodes[place.start as usize].after.first().copied();
+        let place = Description::place(&self.children, handle)?;
+        let entry = self.nodes.get(place.start as usize).and_then(|root| root.after.first().copied());
         let adopted = (place.len() == new.nodes.len()).then(|| self.adopt(place.start, entry, &new));
         adopted.flatten().ok_or_else(|| left_alone("a child was updated from a graph that was built otherwise"))
     }
@@ -185,7 +188,12 @@ impl Describer<'_, '_> {
             // SAFETY: it is a live node of that kind.
             let (place, end) = unsafe { self.add_node(graph, node, kind, before, depth)? };
             self.description.nodes[end as usize].overlaps |= overlaps;
-            self.description.places.insert(node.addr(), place);
+            let places = if kind == CU_GRAPH_NODE_TYPE_GRAPH as u32 {
+                &mut self.description.children
+            } else {
+                &mut self.description.places
+            };
+            places.insert(node.addr(), place);
             ends.push(end);
         }
         let leaves = ends.into_iter().zip(is_leaf).filter_map(|(end, is_leaf)| is_leaf.then_some(end));

@@ -44,6 +44,8 @@ pub struct Program {
     functions: Functions,
     /// The graphs whose user objects the executable retains.
     holds: Vec<Arc<Hold>>,
+    /// The graph that was instantiated, while the handles of its nodes are to stay valid.
+    handles: Option<Arc<Hold>>,
 }
 
 pub fn by_module() -> Box<Finder<'static>> {
@@ -58,6 +60,7 @@ impl Program {
         let source = unsafe { Source::new(graph, home, glance) };
         Program {
             holds: Vec::from_iter(Hold::for_objects(graph)),
+            handles: Some(Hold::of(graph)),
             source,
             description: None,
             functions: Functions::default(),
@@ -83,6 +86,18 @@ impl Program {
         self.holds.clone()
     }
 
+    /// Whether the driver is certain to take these parameters for the node, now or later, as they change only its arguments.
+    ///
+    /// # Safety
+    /// They are the program's, and have not been judged.
+    pub unsafe fn takes_certainly(&mut self, node: usize, launch: &CUDA_KERNEL_NODE_PARAMS) -> bool {
+        let description = self.description.as_mut().filter(|_| self.handles.is_some() && !source::has_lost_nodes());
+        // SAFETY: the caller's promise.
+        description
+            .and_then(|it| it.node(node).ok())
+            .is_some_and(|(_, node)| unsafe { params::differs_only_in_arguments(node, launch) })
+    }
+
     /// After an error, it no longer says what the executable does.
     ///
     /// # Safety
@@ -91,7 +106,9 @@ impl Program {
         // SAFETY: the caller's promise.
         unsafe {
             self.description()?;
-            let Program { source, description: Some(description), functions, holds } = self else { unreachable!() };
+            let Program { source, description: Some(description), functions, holds, handles } = self else {
+                unreachable!()
+            };
             let (place, changed) = match update {
                 Update::Kernel(handle, params) => {
                     let (place, node) = description.node(handle)?;
@@ -114,7 +131,7 @@ impl Program {
                 }
                 Update::Whole(graph) => {
                     let new = source.home().describe(graph, functions)?;
-                    *holds = Vec::from_iter(Hold::for_objects(graph));
+                    (*holds, *handles) = (Vec::from_iter(Hold::for_objects(graph)), None);
                     return Ok(description.replace(new)?.map_or(Change::Shape, Change::Nodes));
                 }
                 Update::Other => {

@@ -158,6 +158,20 @@ unsafe fn kernel(
 }
 
 /// # Safety
+/// If `launch` lists its arguments, the list is as long as its function's parameters.
+pub(super) unsafe fn differs_only_in_arguments(node: &Node, launch: &CUDA_KERNEL_NODE_PARAMS) -> bool {
+    let (What::Params(NodeParams::Kernel(old)), Some(function)) = (&node.what, &node.function) else { return false };
+    let (func, kern, none, handle) = (old.launch.func, old.launch.kern, null_mut(), handle_of(launch));
+    let is_same_code = handle != 0 && [function.handle.addr(), function.kernel.addr()].contains(&handle);
+    let ctx = if launch.ctx.is_null() { old.launch.ctx } else { launch.ctx };
+    is_same_code
+        && old.launch == CUDA_KERNEL_NODE_PARAMS { func, kern, ctx, kernelParams: none, ..*launch }
+        && !launch.kernelParams.is_null()
+        // SAFETY: the caller's promise.
+        && (0..old.layout.len()).all(|index| unsafe { !(*launch.kernelParams.add(index)).is_null() })
+}
+
+/// # Safety
 /// The driver has just given the node these parameters, in an executable of that live context.
 pub(super) unsafe fn update_kernel(
     node: &mut Node,

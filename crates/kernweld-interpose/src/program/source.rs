@@ -24,6 +24,7 @@ static HOLDS: Mutex<BTreeMap<usize, Weak<Hold>>> = Mutex::new(BTreeMap::new());
 static UNREAD: Mutex<[BTreeMap<usize, Weak<Source>>; 2]> = Mutex::new([BTreeMap::new(), BTreeMap::new()]);
 
 static HAS_USER_OBJECTS: AtomicBool = AtomicBool::new(false);
+static HAS_LOST_NODES: AtomicBool = AtomicBool::new(false);
 static LOST_CONTEXTS: AtomicU64 = AtomicU64::new(0);
 
 /// Keeps a graph from being destroyed.
@@ -65,7 +66,7 @@ enum State {
 }
 
 impl Hold {
-    fn of(graph: CUgraph) -> Arc<Hold> {
+    pub(super) fn of(graph: CUgraph) -> Arc<Hold> {
         let mut holds = HOLDS.lock();
         holds.get(&graph.addr()).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (is_ours, sources) = Default::default();
@@ -101,6 +102,15 @@ impl Drop for Hold {
 
 pub fn note_user_object() {
     HAS_USER_OBJECTS.store(true, SeqCst);
+}
+
+/// Says whether that had happened before.
+pub fn note_lost_node() -> bool {
+    HAS_LOST_NODES.swap(true, SeqCst)
+}
+
+pub(super) fn has_lost_nodes() -> bool {
+    HAS_LOST_NODES.load(SeqCst)
 }
 
 pub fn note_lost_context() {

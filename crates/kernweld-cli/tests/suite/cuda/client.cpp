@@ -103,6 +103,8 @@ int main(int count, char **arguments) {
     if (action == "repoint" || action == "swap") CALL(cuGraphExecKernelNodeSetParams, executable, last, &changed);
     if (action == "edit") CALL(cuGraphKernelNodeSetParams, last, &changed);
     if (action == "update") CALL(cuGraphExecUpdate, executable, graph, nullptr);
+    CUdeviceptr more;
+    if (action == "allocate" || action == "exhaust") CALL(cuMemAlloc, &more, action == "allocate" ? 512 : 1ull << 32);
     if (action == "trim") CALL(cuDeviceGraphMemTrim, 0);
     if (action == "bad-update") printf("status %d\n", TRY(cuGraphNodeSetEnabled, executable, nullptr, 0));
     if (action == "free") CALL(cuMemFree, cells);

@@ -155,7 +155,7 @@ CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(
 CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
 CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
-CALL(cuMemGetInfo, (size_t *free, size_t *total), *free = *total = 1 << 30)
+CALL(cuMemGetInfo, (size_t *free, size_t *total), *free = *total = 1ull << 32)
 CALL(cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream))
 // Every byte of memory holds the number of launches so far.
 static unsigned char contents;
@@ -263,7 +263,7 @@ CALL(cuGraphKernelNodeGetAttribute, (CUgraphNode, CUkernelNodeAttrID which, CUke
 CALL(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const CUkernelNodeAttrValue *))
 CALL(cuGraphKernelNodeSetParams, (CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params), set(node, params))
 CALL(cuGraphExecKernelNodeSetParams, (CUgraphExec executable, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params),
-     set(find(executable->graph, node), params))
+     if (getenv("SHOW_UPDATES") && executable->flags) puts("update"); set(find(executable->graph, node), params))
 CALL(cuGraphExecUpdate, (CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo *), executable->graph = clone(graph))
 CALL(cuUserObjectCreate, (CUuserObject *, void *, CUhostFn, unsigned, unsigned))
 CALL(cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned))
