@@ -114,10 +114,7 @@ impl Snapshot {
 
     /// The trace that the next launch goes into. A body is one span of the graph that holds it.
     pub fn trace(&self) -> Option<&crate::inspect::Trace> {
-        self.engine
-            .trace
-            .as_deref()
-            .filter(|trace| self.flow.is_none() && self.branchings.is_empty() && trace.has_room())
+        self.engine.trace.as_deref().filter(|trace| self.flow.is_none() && trace.has_room())
     }
 
     pub fn is_caller(&self, node: u32) -> bool {

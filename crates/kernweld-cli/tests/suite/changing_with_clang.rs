@@ -1,6 +1,6 @@
 //! CUDA graphs that change, branch, allocate and use mapped memory, over the mock of NVIDIA's driver.
 
-use crate::run_with_clang::{FUSED, ORIGINAL, run};
+use crate::run_with_clang::{FOLDER, FUSED, ORIGINAL, run};
 
 const SHOW: (&str, &str) = ("SHOW_ARGUMENTS", "1");
 const KEEP: (&str, &str) = ("KEEP_GRAPH", "1");
@@ -67,6 +67,9 @@ fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
     );
     let (lines, report) = run("deciding", "burst", &[("LINE", "sswss")]);
     assert!(lines[119].contains("test < fused; { fused; test < fused; }"), "{lines:?}\n{report}");
+    let traced = run("deciding", "burst", &[("LINE", "sswss"), ("KERNWELD_TRACE", "loop.json")]).0;
+    assert_eq!(traced[119], lines[119]);
+    assert!(std::fs::read_to_string(FOLDER.join("loop.json")).unwrap().contains("decide"));
     let (lines, report) = run("deciding-without-ptx", "launch", &[("LINE", "sscss")]);
     assert!(lines[0].contains("decide") && report.contains("it may set a condition"), "{lines:?}\n{report}");
 }

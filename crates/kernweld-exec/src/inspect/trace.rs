@@ -10,7 +10,7 @@ use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
 use kernweld_compiler::segments::{Blocks, Item, cut_around};
 use kernweld_compiler::{Code, Plan, SegmentBody};
-use kernweld_device::{Error, Event, KernelRef, Launch, Queue, Result, Work};
+use kernweld_device::{Command, Error, Event, KernelRef, Launch, Prebuilt, Queue, Result, Work};
 use kernweld_graph::FlatNode;
 use kernweld_inspect::timeline::{Span, Timeline};
 use parking_lot::Mutex;
@@ -167,6 +167,7 @@ impl Run {
 enum Step {
     Work(Work<KernelRef>),
     Opaque(u32),
+    Prebuilt(Arc<dyn Prebuilt>),
 }
 
 /// A plan, ready to be launched with a timeline.
@@ -193,7 +194,13 @@ impl Tracer {
         bind: impl Fn(&Launch<Code>) -> Result<Launch<KernelRef>>,
     ) -> Result<Tracer> {
         let names = Names::new(state);
-        let (cut, queues) = cut_around(with_blockers_apart(state, plan), |item| state.item_blocks(item));
+        // Only the GPU knows when a body runs, so a graph that has any is one span.
+        let original = state.original.as_ref().filter(|_| !state.branchings.is_empty());
+        let (cut, queues) = match original {
+            Some(_) if plan.uncut.is_empty() => (plan.segments.clone(), plan.queues),
+            Some(_) => state.cut(plan.uncut.clone()),
+            None => cut_around(with_blockers_apart(state, plan), |item| state.item_blocks(item)),
+        };
         let mut segments = Vec::new();
         for segment in &cut {
             let caption = |nodes: &[u32], size: String| {
@@ -206,6 +213,14 @@ impl Tracer {
                     FlatNode::Opaque => (caption(&[*node], String::new()), Step::Opaque(*node)),
                     FlatNode::Work(work) => (caption(&[*node], size_of(work)), Step::Work(state.on_device(work)?)),
                 }],
+                SegmentBody::Commands(commands) if let Some(original) = original => {
+                    let command = |it: &Command<Code>| {
+                        Ok(Command { work: bound(&it.work, &bind)?, after: it.after.clone(), nodes: it.nodes.clone() })
+                    };
+                    let whole = original.prebuild(commands.iter().map(command).collect::<Result<_>>()?)?;
+                    let nodes = Vec::from_iter(commands.iter().flat_map(|command| command.nodes.iter().copied()));
+                    vec![(caption(&nodes, String::new()), Step::Prebuilt(whole))]
+                }
                 SegmentBody::Commands(commands) => (commands.iter().filter(|command| command.work != Work::Empty))
                     .map(|command| {
                         Ok((caption(&command.nodes, size_of(&command.work)), Step::Work(bound(&command.work, &bind)?)))
@@ -247,6 +262,8 @@ impl Tracer {
             self.segments[segment].iter().try_for_each(|(caption, step)| {
                 let start = mark(queue)?;
                 match step {
+                    // SAFETY: the caller's promise.
+                    Step::Prebuilt(whole) => unsafe { queue.run(whole)? },
                     // SAFETY: the caller's promise.
                     Step::Work(work) => unsafe { queue.submit(work) }?,
                     Step::Opaque(node) => opaque(*node, queue)?,

@@ -88,6 +88,14 @@ fn log(state: &Snapshot, found: &Comparison) {
     }
 }
 
+/// When a node of a stretch runs.
+enum Turn<'a> {
+    Now,
+    Never,
+    /// With the rest of this loop, which one launch stands for.
+    InLoop(&'a Branching),
+}
+
 enum Cut {
     Whole(Stretch),
     /// Each node that runs only once is one of them, and so is each marker.
@@ -289,30 +297,42 @@ impl Trial<'_, '_> {
         unsafe { self.queue.run(&self.original.prebuild(stretch.commands.clone())?) }
     }
 
+    /// Where the plan has absorbed a conditional node's markers, the stretch holds only the nodes of its bodies.
     fn run_nodes(&mut self, stretch: &Stretch) -> Result<()> {
+        let (state, mut done_below) = (self.state, 0);
         for &node in &stretch.nodes {
-            match &self.state.graph.nodes[node as usize] {
-                _ if !self.is_chosen(node)? => {}
-                // SAFETY: the trial's promise.
-                FlatNode::Work(work) => unsafe { self.queue.submit(&self.state.on_device(work)?)? },
-                FlatNode::Opaque => (self.opaque)(node, self.queue)?,
+            let openers = self.absorbed.iter().take_while(|&&marker| marker < node);
+            let around = openers.filter_map(|it| state.branchings.get(it)).filter(|it| it.span().contains(&node));
+            // SAFETY: the trial's promise.
+            unsafe {
+                match (self.turn_of(node, around)?, &state.graph.nodes[node as usize]) {
+                    (Turn::Never, _) => {}
+                    (Turn::InLoop(_), _) if node < done_below => {}
+                    (Turn::InLoop(whole), _) => {
+                        self.queue.run(&state.prebuild_plain(whole)?)?;
+                        done_below = whole.span().end;
+                    }
+                    (Turn::Now, FlatNode::Work(work)) => self.queue.submit(&state.on_device(work)?)?,
+                    (Turn::Now, FlatNode::Opaque) => (self.opaque)(node, self.queue)?,
+                }
             }
         }
         Ok(())
     }
 
-    /// Whether the node's turn has come, if it lies in bodies whose markers the plan has absorbed. No such body writes its word.
-    fn is_chosen(&self, node: u32) -> Result<bool> {
-        for opener in self.absorbed.iter().take_while(|&&marker| marker < node) {
-            if let Some(branching) = self.state.branchings.get(opener).filter(|it| it.span().contains(&node)) {
-                self.queue.synchronize()?;
-                // SAFETY: the trial's promise.
-                let body = unsafe { read_word(branching, self.queue)? }.and_then(|value| branching.choice(value));
-                if !body.is_some_and(|body| branching.body(body).contains(&node)) {
-                    return Ok(false);
-                }
+    /// `around` has the absorbed conditional nodes that hold it, the outermost first. No such if or switch writes its word.
+    fn turn_of<'b>(&self, node: u32, around: impl Iterator<Item = &'b Branching>) -> Result<Turn<'b>> {
+        for branching in around {
+            if branching.kind == BranchKind::While {
+                return Ok(Turn::InLoop(branching));
+            }
+            self.queue.synchronize()?;
+            // SAFETY: the trial's promise.
+            let body = unsafe { read_word(branching, self.queue)? }.and_then(|value| branching.choice(value));
+            if !body.is_some_and(|body| branching.body(body).contains(&node)) {
+                return Ok(Turn::Never);
             }
         }
-        Ok(true)
+        Ok(Turn::Now)
     }
 }

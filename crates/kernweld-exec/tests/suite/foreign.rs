@@ -150,7 +150,15 @@ fn a_plan_outlives_memory_that_the_graph_no_longer_names() {
     let stranger = Stranger { device: rig.device.clone(), whole, hidden: [].into(), fault: None, runs_alone: 0.into() };
     let (engine, graph) = (rig.engine(Settings { wait: true, ..Settings::default() }), chain(steps(old)));
     let (kernels, stranger) = (rig.kernels.clone(), Arc::new(stranger));
-    let mut executable = Executable::foreign(&engine, graph, kernels, Arc::new(|_| None), stranger, [].into()).unwrap();
+    let foreign = ForeignGraph {
+        graph,
+        kernels,
+        original: stranger,
+        library_calls: [].into(),
+        control: None,
+        allocated: [].into(),
+    };
+    let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
     let plan = executable.plan();
     rig.allocations.set(kernweld_compiler::Allocation { range: old..old, host_visible: false });
     (0..).zip(steps(new)).for_each(|(node, work)| executable.set_work(node, work));
