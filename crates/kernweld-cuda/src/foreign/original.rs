@@ -17,7 +17,7 @@ use cudarc::driver::sys::{
 };
 use kernweld_device::{Branching, Command, Error, KernelRef, MemoryKind, Original, Prebuilt, Result, Work};
 use parking_lot::Mutex;
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -196,13 +196,13 @@ impl Original for OriginalGraph {
     }
 
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>> {
-        let mut built = self.alone.lock();
         if !self.shelf.has(node) {
             return Err(Error::Driver(format!("node {node} cannot run by itself")));
-        } else if !built.contains_key(&node) {
-            let command = Command { work: Work::Empty, after: Default::default(), nodes: [node].into_iter().collect() };
-            built.insert(node, self.prebuild(vec![command])?);
         }
-        Ok(built[&node].clone())
+        let command = Command { work: Work::Empty, after: Default::default(), nodes: [node].into_iter().collect() };
+        match self.alone.lock().entry(node) {
+            Entry::Occupied(built) => Ok(built.get().clone()),
+            Entry::Vacant(place) => Ok(place.insert(self.prebuild(vec![command])?).clone()),
+        }
     }
 }

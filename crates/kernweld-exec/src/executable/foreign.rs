@@ -170,5 +170,7 @@ fn drop_after(end: Arc<dyn Event>, kept: impl Send + 'static, pause: Duration) {
     const LONGEST_PAUSE: Duration = Duration::from_millis(50);
     if matches!(end.is_complete(), Ok(false)) {
         CHORES.after(pause, move || drop_after(end, kept, LONGEST_PAUSE.min(2 * pause)));
+    } else {
+        drop(kept);
     }
 }

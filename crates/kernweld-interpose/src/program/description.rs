@@ -51,11 +51,14 @@ pub enum What {
     Unreadable(&'static str, String),
 }
 
-/// The functions that have been asked about, each with where its parameters lie.
+/// A function, and where its parameters lie.
+type Known = (Arc<Function>, Arc<[Range<usize>]>);
+
+/// The functions that have been asked about.
 #[derive(Default)]
 pub struct Functions {
     /// By the handle that the program gave, which may be a library's kernel's.
-    known: FxHashMap<usize, (Arc<Function>, Arc<[Range<usize>]>)>,
+    known: FxHashMap<usize, Known>,
     unloads: u64,
 }
 
@@ -64,7 +67,7 @@ impl Functions {
         &mut self,
         handle: usize,
         ask: impl FnOnce() -> Result<(Function, Vec<Range<usize>>)>,
-    ) -> Result<(Arc<Function>, Arc<[Range<usize>]>)> {
+    ) -> Result<Known> {
         // A handle may be given out again once its module has been unloaded.
         if std::mem::replace(&mut self.unloads, unloads()) != self.unloads {
             self.known.clear();
