@@ -66,8 +66,14 @@ fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
         "{lines:?}\n{report}"
     );
     let (lines, report) = run("deciding", "burst", &[("LINE", "sswss")]);
-    assert!(lines[119].contains("test < fused; { fused; test < fused; }"), "{lines:?}\n{report}");
-    let traced = run("deciding", "burst", &[("LINE", "sswss"), ("KERNWELD_TRACE", "loop.json")]).0;
+    assert_eq!(lines[119], "launch: fused; fused < fused; fused < fused;", "{report}");
+    let (lines, report) = run("deciding", "burst", &[("LINE", "ssWss")]);
+    assert!(
+        lines[119].contains("test < fused; { fused;") && lines[119].contains("test < fused; }"),
+        "{}\n{report}",
+        lines[119]
+    );
+    let traced = run("deciding", "burst", &[("LINE", "ssWss"), ("KERNWELD_TRACE", "loop.json")]).0;
     assert_eq!(traced[119], lines[119]);
     assert!(std::fs::read_to_string(FOLDER.join("loop.json")).unwrap().contains("decide"));
     let (lines, report) = run("deciding-without-ptx", "launch", &[("LINE", "sscss")]);

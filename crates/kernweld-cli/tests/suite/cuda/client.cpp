@@ -1,7 +1,8 @@
 // Uses the driver as NVIDIA's runtime does, through dlopen and cuGetProcAddress. Its graph is a line of four kernels, one
 // from other code, and a child with four more. Arguments: the image of each kind of kernel, and then things to do.
 // LINE may spell another line before the child: `s` for a step, `o` for the other kernel, and `~` for that as a dependent launch.
-// `c` is a kernel that sets a condition and an if of three steps, `w` the same with a while, and `a` allocates the cells.
+// `c` is a kernel that sets a condition and an if of three steps, `w` the same with a while, `W` that with large
+// grids, and `a` allocates the cells.
 #include <cstdio>
 #include <cstdlib>
 #include <cuda.h>
@@ -61,7 +62,7 @@ int main(int count, char **arguments) {
       cells = allocation.dptr;
       continue;
     }
-    if (kinds[i] == 'c' || kinds[i] == 'w') {
+    if (kinds[i] == 'c' || kinds[i] == 'w' || kinds[i] == 'W') {
       CUgraphNodeParams branch{CU_GRAPH_NODE_TYPE_CONDITIONAL};
       CALL(cuGraphConditionalHandleCreate, &branch.conditional.handle, graph, nullptr, 0, 0);
       branch.conditional.size = 1, branch.conditional.type = kinds[i] == 'c' ? CU_GRAPH_COND_TYPE_IF : CU_GRAPH_COND_TYPE_WHILE;
@@ -70,7 +71,7 @@ int main(int count, char **arguments) {
       CUgraphNode before = last, decided, inner = nullptr;
       CALL(cuGraphAddKernelNode, &decided, graph, &before, before != nullptr, &params);
       CALL(cuGraphAddNode, &last, graph, &decided, nullptr, 1, &branch);
-      pointer = &cells, params.func = step;
+      pointer = &cells, params.func = step, params.gridDimX = kinds[i] == 'W' ? 10000 : 1;
       for (int step = 0; step < 3; step++) CALL(cuGraphAddKernelNode, &inner, branch.conditional.phGraph_out[0], &(before = inner), step > 0, &params);
       continue;
     }
