@@ -69,7 +69,7 @@ fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
     assert_eq!(lines[119], "launch: fused; fused < fused; fused < fused;", "{report}");
     let (lines, report) = run("deciding", "burst", &[("LINE", "ssWss")]);
     assert!(
-        lines[119].contains("test < fused; { fused;") && lines[119].contains("test < fused; }"),
+        lines[119].contains("fused; test < fused; { step;") && lines[119].contains("test < step; }"),
         "{}\n{report}",
         lines[119]
     );
