@@ -47,7 +47,7 @@ pub struct Access {
     /// Why it may write anything or read anything, or be watched.
     pub doubt: Option<Obstacle>,
     pub location: Option<Location>,
-    /// The piece of the arguments from which enumerating has found all of it to come.
+    /// The piece of the arguments from which all of it has been found to come, if its site may use others too.
     pub pointer: Option<usize>,
 }
 
@@ -160,6 +160,10 @@ impl Footprint {
                 accesses.push(old.clone());
                 continue;
             };
+            // A site that had an access for each of its pointers gets its parts once.
+            if accesses.last().is_some_and(|it: &Access| it.site == old.site && it.precision == Precision::Enumerated) {
+                continue;
+            }
             let enumerated = |access: Access| Access { precision: Precision::Enumerated, ..access };
             let split = |(pointer, ranges): (_, Vec<_>)| {
                 Ok(Vec::from_iter(memory.split(&ranges)?.into_iter().map(|hull| (pointer, hull))))

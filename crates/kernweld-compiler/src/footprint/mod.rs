@@ -7,6 +7,7 @@ mod access;
 pub mod anywhere;
 mod arithmetic;
 mod check;
+mod choices;
 mod evaluate;
 mod facts;
 mod lanes;

@@ -1,14 +1,16 @@
 //! Finds a launch's footprint from its kernel's summary.
 
 use super::access::{Access, Footprint, Precision};
+use super::choices::{self, Choice};
 use super::evaluate::{Bounds, Evaluator};
-use super::linear::{Interval, Meaning};
+use super::facts::Facts;
+use super::linear::{Interval, Linear, Meaning};
 use super::location::Location;
 use super::owner::Address;
 use super::shape::Shape;
 use crate::kernel::Analysis;
 use crate::kernel::origin::{Origin, origins};
-use crate::kernel::summary::Site;
+use crate::kernel::summary::PathStep;
 use crate::{MemoryMap, Obstacle};
 use kernweld_graph::Launch;
 use rustc_hash::FxHashMap;
@@ -51,12 +53,27 @@ impl<'a> Footprints<'a> {
     pub(super) fn find(&mut self, evaluator: &mut Evaluator, analysis: &Analysis, known: &[Option<u64>]) -> Footprint {
         let (summary, memory) = (&analysis.summary, self.memory);
         let origins = self.origins(analysis, known);
-        let access = |(index, site): (u32, &Site)| match &origins[site.address as usize] {
-            Origin::Pointer { pieces, .. } if pieces.is_empty() => None,
-            Origin::Pointer { pieces, .. } => access(evaluator, memory, index, known[pieces[0]]),
-            _ => access(evaluator, memory, index, None),
-        };
-        let accesses = (0..).zip(&summary.sites).filter_map(access).collect();
+        let mut accesses = Vec::new();
+        for (index, site) in (0..).zip(&summary.sites) {
+            let root = match &origins[site.address as usize] {
+                Origin::Pointer { pieces, .. } if pieces.is_empty() => continue,
+                Origin::Pointer { pieces, .. }
+                    if pieces.len() > 1
+                        && let Some(choices) = choices::of(summary, origins, site.address)
+                        && let Some(parts) = chosen(evaluator, memory, index, &choices, known) =>
+                {
+                    accesses.extend(parts);
+                    continue;
+                }
+                Origin::Pointer { pieces, .. } => known[pieces[0]],
+                _ => None,
+            };
+            let facts = evaluator.facts(site.path);
+            if !facts.is_impossible {
+                let form = evaluator.value(site.address);
+                accesses.extend(access(evaluator, memory, index, (&facts, &form), root));
+            }
+        }
         Footprint {
             trips: (0..summary.loops.len()).map(|index| evaluator.trips(index)).collect(),
             check: evaluator.opening_check(),
@@ -66,13 +83,46 @@ impl<'a> Footprints<'a> {
     }
 }
 
-/// `None` if no thread reaches the site. `root` is the pointer that its address is derived from.
-fn access(evaluator: &mut Evaluator, memory: &MemoryMap, index: u32, root: Option<u64>) -> Option<Access> {
+/// An access for each pointer that a site may use, or `None` if one of them has no hull within an allocation.
+fn chosen(
+    evaluator: &mut Evaluator,
+    memory: &MemoryMap,
+    index: u32,
+    choices: &[Choice],
+    known: &[Option<u64>],
+) -> Option<Vec<Access>> {
+    let (summary, mut parts) = (evaluator.summary, Vec::new());
+    for Choice { pointer, terms, paths } in choices {
+        let mut facts = Facts::clone(&evaluator.facts(summary.sites[index as usize].path));
+        for &path in paths {
+            if let PathStep::Holds(condition, holds) = summary.paths[path as usize].step {
+                evaluator.assume(&mut facts, condition, holds);
+            }
+        }
+        if facts.is_impossible {
+            continue;
+        }
+        let form = terms.iter().fold(Linear::default(), |sum, &term| sum.plus(1, &evaluator.value(term)));
+        let form = evaluator.variables.simplify(form, 64);
+        if let Some(whole) = access(evaluator, memory, index, (&facts, &form), known[*pointer]) {
+            (whole.is_contained && whole.doubt.is_none()).then_some(())?;
+            parts.push(Access { pointer: Some(*pointer), ..Access::of_shape(index, whole.kind, whole.shape, None) });
+        }
+    }
+    Some(parts)
+}
+
+/// `None` if no thread makes it. `root` is the pointer that its address is derived from.
+fn access(
+    evaluator: &Evaluator,
+    memory: &MemoryMap,
+    index: u32,
+    (facts, form): (&Facts, &Linear),
+    root: Option<u64>,
+) -> Option<Access> {
     let site = &evaluator.summary.sites[index as usize];
-    let facts = Some(evaluator.facts(site.path)).filter(|facts| !facts.is_impossible)?;
-    let form = evaluator.value(site.address);
     let (variables, bytes) = (&evaluator.variables, site.bytes());
-    let form = facts.unwrap(variables, &form);
+    let form = facts.unwrap(variables, form);
     let axes = facts.axes(variables, &form);
     let spans = axes.axes.iter().map(|axis| axis.range.times(axis.factor));
     let range = facts.range(variables, &form).meet(spans.fold(Interval::point(axes.constant), Interval::plus));
@@ -94,7 +144,7 @@ fn access(evaluator: &mut Evaluator, memory: &MemoryMap, index: u32, root: Optio
         Meaning::Wrapped(_) | Meaning::Opaque => Precision::Loose,
     };
     Some(Access {
-        owner: Address { variables, facts: &facts, form: &form, axes: &axes, bytes: bytes.into(), root }.owner(),
+        owner: Address { variables, facts, form: &form, axes: &axes, bytes: bytes.into(), root }.owner(),
         is_contained,
         precision: form.terms.iter().map(precision).fold(least, Ord::max),
         location: Location::new(variables, &form, bytes, root, range).filter(|_| is_contained),

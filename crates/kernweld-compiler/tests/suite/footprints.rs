@@ -133,3 +133,11 @@ fn what_cannot_be_known_touches_everything() {
     assert!(unknown("st.global.u32 [%a], 1;", 0x1234_0000));
     assert!(!unknown("st.global.u32 [%a], 1;", A));
 }
+
+#[test]
+fn a_pointer_that_data_chooses_reaches_each_buffer_and_nothing_between() {
+    let body = "ld.global.u32 %x, [%b]; setp.eq.u32 %c, %x, 0; mad.wide.s32 %p, %i, 4, %a; mad.wide.s32 %q, %i, 8, %b;
+                selp.b64 %p, %p, %q, %c; st.global.u32 [%p+4], 1;";
+    let writes = predict(body, [1, 1, 1], [2, 1, 1], (A, A + 4096, 0)).expect("it is understood").writes;
+    assert_eq!(writes, [A + 4..A + 12, A + 4100..A + 4104, A + 4108..A + 4112]);
+}

@@ -186,6 +186,8 @@ const CHOICE: &str = "and.b32 %x, %i, 1; setp.eq.u32 %c, %x, 0; add.s64 %q, %a, 
 #[test]
 fn pointers_that_a_kernel_chooses_between_move_apart_and_share_one_enumeration() {
     let nodes = |a, b| [node(1, 1, (b, C, 0)), node(0, 1, (a, b, 0)), node(0, 1, (a + 8192, b + 8192, 0))];
+    let by_data = CHOICE.replace("and.b32 %x, %i, 1;", "ld.global.u32 %x, [%b];");
+    assert!(survives(&Sketch::line(&[&by_data, MAP], nodes(A, A + 32768)), &nodes(B + 256, A + 1024)));
     let sketch = Sketch::line(&[CHOICE, MAP], nodes(A, B));
     assert_eq!(groups(&sketch.plan(Strategy::Waves)), [vec![0, 2], vec![1]]);
     assert!(survives(&sketch, &nodes(B + 256, A + 1024)));
