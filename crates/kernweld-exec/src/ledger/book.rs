@@ -67,9 +67,10 @@ impl Book {
         slot
     }
 
-    pub fn close(&mut self, slot: usize) {
+    /// Gives the stream's entry, unless it has work in flight.
+    pub fn close(&mut self, slot: usize) -> Option<Entry> {
         self[slot].is_closed = true;
-        self.tidy(slot);
+        self.tidy(slot)
     }
 
     pub fn abandon(&mut self, context: usize) {
@@ -78,14 +79,11 @@ impl Book {
         }
     }
 
-    fn tidy(&mut self, slot: usize) {
+    fn tidy(&mut self, slot: usize) -> Option<Entry> {
         if !self[slot].is_busy() {
             self.busy.retain(|&busy| busy != slot);
-            if self[slot].is_closed {
-                self.entries[slot] = None;
-                self.free.push(slot);
-            }
         }
+        self.entries[slot].take_if(|entry| entry.is_closed && !entry.is_busy()).inspect(|_| self.free.push(slot))
     }
 
     fn retire_to(&mut self, slot: usize, place: u64) {

@@ -51,6 +51,7 @@ impl Conduct {
         host_function: Likely, "a host function";
         wait: Likely, "a wait for a value, a semaphore or an outside event";
         host_node: Unlikely, "a host node";
+        callback: Unlikely, "a callback, which waits its turn behind other streams' host functions";
         event_node: Unlikely, "a node that waits for an event";
         conditional_node: Unlikely, "a conditional node";
         cooperative_node: Unlikely, "a cooperative kernel, which is taken to wait only for its own grid";

@@ -253,7 +253,8 @@ fn await_launches_for(book: &mut Locked, slot: usize, item: &Item) {
 
 impl Drop for Track {
     fn drop(&mut self) {
-        self.ledger.0.lock().close(self.slot);
+        // Dropped after the lock, since it may have the last hold on a queue and on what that keeps.
+        let _entry = self.ledger.0.lock().close(self.slot);
     }
 }
 

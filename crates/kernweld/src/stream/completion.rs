@@ -3,6 +3,7 @@
 use crate::error::{error, refuse};
 use crate::janitor::later;
 use crate::{Error, ErrorKind, Result, Stream};
+use kernweld_exec::{Conduct, Item};
 use parking_lot::Mutex;
 use std::fmt;
 use std::pin::Pin;
@@ -29,7 +30,9 @@ pub(crate) fn when_reached(stream: &Stream, then: impl FnOnce(bool) + Send + 'st
         once.call(true);
         Ok(())
     };
-    stream.enqueue_unseen("awaiting a stream", |queue| queue.call(Arc::new(callback)))
+    // A GPU has one thread for all callbacks.
+    let conduct = stream.device.0.backend.info().target.sm.map(|_| Conduct::callback());
+    stream.enqueue("awaiting a stream", Item { conduct, ..Item::default() }, |queue| queue.call(Arc::new(callback)))
 }
 
 pub(crate) fn check_may_await(stream: &Stream) -> Result<()> {
