@@ -242,7 +242,10 @@ impl Queue for Stream {
         if matches!(self.tenure, Tenure::Adopted(_)) || self.handle.0.addr() == PER_THREAD_STREAM {
             return self.record(event);
         }
-        self.debts.promise(self.handle, event);
+        // A lent stream's debts are never forgiven, so one that stands will be recorded after this launch too.
+        if matches!(self.tenure, Tenure::Own) || !GpuEvent::downcast(&**event).is_owed.load(Relaxed) {
+            self.debts.promise(self.handle, event);
+        }
         Ok(())
     }
 

@@ -54,7 +54,8 @@ pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, expla
 pub use kernweld_compiler::LibraryCall;
 pub use kernweld_compiler::segments::Blocks;
 pub use ledger::{
-    Admission, Blocking, Cause, Conduct, Home, Item, Kin, Launches, Ledger, Line, Moment, Ticket, Touches, Track,
+    Admission, Blocking, Cause, Conduct, Home, Item, Kin, Launches, Ledger, Line, Moment, Pass, Sighting, Solo,
+    SoloTicket, Ticket, Touches, Track,
 };
 pub use proof::{Plant, SingleKernel};
 pub use settings::{Explain, MachineCode, Settings, TARGET_NAMES, target_named};

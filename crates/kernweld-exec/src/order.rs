@@ -44,6 +44,15 @@ impl Order {
         Ok(())
     }
 
+    /// Like `begin`, on the queue of the last launch.
+    #[inline]
+    pub fn begin_again(&mut self) {
+        if let Some(previous) = &mut self.0 {
+            previous.queue.cancel_record(&previous.finished);
+            previous.record = Record::Missing;
+        }
+    }
+
     #[inline]
     pub fn end(&mut self) -> Result<()> {
         let Some(previous) = &mut self.0 else { return Ok(()) };

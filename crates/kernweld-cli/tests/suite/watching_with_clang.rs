@@ -36,7 +36,7 @@ fn run(image: &str, actions: &str) -> (String, String) {
 
 /// `F` for a fused launch of the graph, `O` for the original, and `w` for a stream's wait for an event.
 fn letters(printed: &str) -> String {
-    let kinds = [("launch: fused", 'F'), ("launch: step", 'O'), ("wait", 'w')];
+    let kinds = [("launch: fused", 'F'), ("launch: step; step", 'O'), ("wait", 'w')];
     printed.lines().filter_map(|line| Some(kinds.iter().find(|(start, _)| line.starts_with(start))?.1)).collect()
 }
 
@@ -112,6 +112,26 @@ fn pollers_are_told_from_other_kernels_in_ptx_and_in_machine_code() {
     for image in ["watching-ptx", "watching-machine-code"] {
         let (printed, report) = run(image, &actions.join(" "));
         assert_eq!(letters(&printed), "FFFOOOOOF", "{image}: {report}");
+    }
+}
+
+/// By then its stream is solo, and its launches skip the ledger.
+#[test]
+fn a_graph_that_has_long_been_alone_still_meets_its_watchers_and_blockers() {
+    for (ending, expected) in [
+        ("graph step'", "Fw"),
+        ("graph sync step'", "F"),
+        ("graph sync-all step'", "F"),
+        ("graph sync step step'", "Fw"),
+        ("graph record await' step'", "Fw"),
+        ("poll graph fill'", "O"),
+        ("poll sync poll sync graph graph", "FF"),
+        ("graph export graph", "FO"),
+        ("graph polling-graph graph", "FO"),
+        ("step' sync graph", "O"),
+    ] {
+        let actions = format!("{}{ending}", "graph step fill sync ".repeat(80));
+        assert_eq!(&letters(&run("watching-ptx", &actions).0)[80..], expected, "{ending}");
     }
 }
 

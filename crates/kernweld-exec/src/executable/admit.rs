@@ -9,25 +9,26 @@ use std::sync::Arc;
 impl Executable {
     /// Decides a launch for plans that may reorder any memory, as when other executables run the bodies of its nodes.
     pub fn admit_with_bodies(&self, admission: &Admission, queue: &Arc<dyn Queue>) {
-        let (engine, exposure) = (&self.state.engine, &Exposure::everything());
+        let (engine, exposure) = (&self.state.engine, Some(&Exposure::everything()));
         match engine.settings.compiles() {
-            true => _ = admission.refusal(Offer { exposure, engine, queue, is_wanted: true }),
+            true => _ = admission.refusal(Offer { exposure, engine, queue, is_wanted: true, season: &self.season }),
             false => admission.keep_order(),
         }
     }
 
     /// Whether the launch may run what was picked. If not, it runs the plain plan.
     pub(super) fn admit(&mut self, pick: Pick, admission: &Admission, queue: &Arc<dyn Queue>) -> bool {
+        if !self.state.engine.settings.compiles() {
+            admission.keep_order();
+            return true;
+        }
         // A plan that is verified runs while nothing else does, and leaves no trace.
         let has_plans = pick.fits && !self.state.verifies();
         let plans = self.versions.first_mut().filter(|_| has_plans).map_or(&mut [][..], |it| it.candidates());
-        let Some(index) = pick.candidate.filter(|_| has_plans).or_else(|| plans.iter().position(|it| it.is_valid()))
-        else {
-            admission.keep_order();
-            return true;
-        };
-        let (exposure, is_wanted) = (&plans[index].follower().exposure, pick.candidate.is_some());
-        let refusal = admission.refusal(Offer { exposure, engine: &self.state.engine, queue, is_wanted });
+        let index = pick.candidate.filter(|_| has_plans).or_else(|| plans.iter().position(|it| it.is_valid()));
+        let (exposure, is_wanted) = (index.map(|index| &plans[index].follower().exposure), pick.candidate.is_some());
+        let refusal =
+            admission.refusal(Offer { exposure, engine: &self.state.engine, queue, is_wanted, season: &self.season });
         let Some(cause) = refusal.filter(|_| is_wanted) else { return true };
         let count = self.kept_order.entry(cause.clone()).or_default();
         *count += 1;

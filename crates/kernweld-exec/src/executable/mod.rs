@@ -25,7 +25,7 @@ use kernweld_compiler::{Plan, Strategy};
 use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::Explanation;
-use routine::Routine;
+use routine::{Epoch, Routine};
 use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -60,6 +60,7 @@ pub struct Executable {
     runs: u64,
     fused_runs: u64,
     kept_order: BTreeMap<Cause, u64>,
+    season: crate::ledger::Season,
     /// Whether the latest launch ran a fused plan, or anything else that the original would not wait for.
     was_fused: bool,
     must_run_original: bool,
@@ -146,6 +147,7 @@ impl Executable {
             runs: 0,
             fused_runs: 0,
             kept_order: BTreeMap::new(),
+            season: (crate::Pass::NONE, 0).into(),
             was_fused: false,
             must_run_original: false,
             stopped: None,
@@ -227,8 +229,15 @@ impl Executable {
         admission: Option<&Admission>,
         opaque: &mut RunOpaque,
     ) -> Result<()> {
+        let epoch = Epoch::now(&self.state.engine);
         // SAFETY: the caller's promise.
-        unsafe { self.choose_and_launch(queue, admission, opaque) }.map(drop)
+        if let Some(launched) = unsafe { self.repeat(queue, admission, epoch) } {
+            return launched;
+        }
+        // SAFETY: the caller's promise.
+        let ran = unsafe { self.choose_and_launch(queue, admission, opaque)? };
+        ran.into_iter().for_each(|candidate| self.begin_routine(candidate, queue, epoch));
+        Ok(())
     }
 
     /// Gives the candidate that it ran.

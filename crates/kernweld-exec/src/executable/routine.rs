@@ -48,13 +48,22 @@ impl Executable {
         admission: Option<&Admission>,
         epoch: Epoch,
     ) -> Option<Result<()>> {
-        let holds = |it: &&mut Routine| it.launches_left > 0 && it.epoch == epoch && Arc::ptr_eq(&it.queue, queue);
+        let holds = |it: &&mut Routine| {
+            it.launches_left > 0 && it.epoch == epoch && self.recorder.is_idle() && Arc::ptr_eq(&it.queue, queue)
+        };
         let routine = self.routine.as_mut().filter(holds)?;
-        let offer = Offer { exposure: &routine.exposure, engine: &self.state.engine, queue, is_wanted: true };
+        let offer = Offer {
+            exposure: Some(&routine.exposure),
+            engine: &self.state.engine,
+            queue,
+            is_wanted: true,
+            season: &self.season,
+        };
         if admission.is_some_and(|admission| admission.refusal(offer).is_some()) {
             return None;
         }
         routine.launches_left -= 1;
+        self.order.begin_again();
         self.prover.iter_mut().for_each(Prover::count_launch);
         (self.runs, self.fused_runs) = (self.runs + 1, self.fused_runs + 1);
         // SAFETY: the caller's promise.
@@ -65,7 +74,8 @@ impl Executable {
     pub(super) fn begin_routine(&mut self, candidate: usize, queue: &Arc<dyn Queue>, epoch: Epoch) {
         let state = &self.state;
         let is_watched = state.verifies() || state.trace().is_some();
-        if is_watched || !self.versions[0].is_settled(state) {
+        let has_more_to_do = self.calls.is_some() || state.flow.is_some();
+        if is_watched || has_more_to_do || !self.versions[0].is_settled(state) {
             return;
         }
         let exposure = self.versions[0].candidate(candidate).follower().exposure.clone();

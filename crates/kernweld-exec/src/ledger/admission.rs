@@ -1,14 +1,18 @@
 //! The decision at a launch: whether its plan may reorder.
 
-use super::book::{Arrival, Book};
+use super::book::{Arrival, Book, SOMEWHERE};
 use super::conduct::{PROBATION, Unread};
 use super::entry::Guard;
+use super::residents::Kind;
+use super::solo::LAUNCH;
 use super::touches::meets;
-use super::{Blocking, Conduct, Item, Locked, Ticket, Touches, Track, await_launches_for};
+use super::{
+    Blocking, Conduct, Item, Ledger, Locked, Pass, Solo, SoloTicket, Ticket, Touches, Track, await_launches_for,
+};
 use crate::Engine;
 use kernweld_compiler::Exposure;
 use kernweld_device::Queue;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
@@ -52,12 +56,31 @@ pub struct Launches {
     was_disturbed: AtomicBool,
     /// A newcomer has given up waiting for one.
     pub(super) has_blocked: AtomicBool,
+    /// For launches that no executable of ours makes.
+    pass: AtomicU64,
 }
 
 impl Launches {
     pub fn new() -> Arc<Launches> {
         let (previous, calm, was_disturbed, has_blocked) = Default::default();
-        Arc::new(Launches { conduct: Conduct::of_graph(), previous, calm, was_disturbed, has_blocked })
+        Arc::new(Launches {
+            conduct: Conduct::of_graph(),
+            previous,
+            calm,
+            was_disturbed,
+            has_blocked,
+            pass: Pass::NONE.0.into(),
+        })
+    }
+
+    /// Lets `include` add to its conduct, after an update.
+    #[inline]
+    pub fn change(&self, ledger: &Ledger, include: impl FnOnce(&Conduct)) {
+        let was_harmless = self.conduct.is_harmless();
+        include(&self.conduct);
+        if was_harmless && !self.conduct.is_harmless() {
+            ledger.end_passes();
+        }
     }
 
     pub(super) fn disturb(&self) {
@@ -66,47 +89,86 @@ impl Launches {
     }
 }
 
-/// A plan that a launch could run.
+/// What lets an executable's launches skip the ledger, and the address of the exposure that it holds for.
+pub(crate) type Season = Cell<(Pass, usize)>;
+
+/// What a launch could run.
 pub(crate) struct Offer<'a> {
-    pub exposure: &'a Arc<Exposure>,
+    /// `None` if there is no plan but the plain one.
+    pub exposure: Option<&'a Arc<Exposure>>,
     pub engine: &'a Arc<Engine>,
     pub queue: &'a Arc<dyn Queue>,
     /// If not, the launch is to keep its order anyway.
     pub is_wanted: bool,
+    pub season: &'a Season,
 }
+
+/// A launch's stream and its executable.
+pub type Parties<'a> = (&'a Track, &'a Arc<Launches>);
 
 /// One launch of an executable. It is to be decided before anything is submitted, and dropped when all has been.
 pub struct Admission<'a> {
-    track: &'a Track,
-    launches: &'a Arc<Launches>,
+    solo: &'a Solo,
+    key: usize,
+    find: &'a dyn Fn() -> Option<Parties<'a>>,
     decided: OnceCell<Decided<'a>>,
 }
 
-struct Decided<'a> {
-    _ticket: Ticket<'a>,
-    refusal: Option<Cause>,
-    is_reordered: bool,
+enum Decided<'a> {
+    Skipped { _ticket: Option<SoloTicket<'a>> },
+    Entered { _ticket: Ticket<'a>, refusal: Option<Cause>, reordering: Option<Parties<'a>> },
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(track: &'a Track, launches: &'a Arc<Launches>) -> Admission<'a> {
-        Admission { track, launches, decided: OnceCell::new() }
+    /// `key` is the stream's. `find` is called only if the launch cannot skip the ledger, and gives `None` if it will fail.
+    #[inline]
+    pub fn new(ledger: &'a Ledger, key: usize, find: &'a dyn Fn() -> Option<Parties<'a>>) -> Admission<'a> {
+        Admission { solo: &ledger.solo, key, find, decided: OnceCell::new() }
     }
 
-    /// Enters a launch that has no plan but the plain one, unless it has been decided.
+    /// Enters a launch that no executable of ours makes, unless it has been decided.
     pub fn keep_order(&self) {
-        self.decided.get_or_init(|| self.enter_in_order(Touches::Anything));
+        self.decided.get_or_init(|| {
+            let Some((track, launches)) = (self.find)() else { return Decided::Skipped { _ticket: None } };
+            match self.solo.begin(self.key, Some(Pass(launches.pass.load(Relaxed)))) {
+                Some(ticket) => Decided::Skipped { _ticket: Some(ticket) },
+                None => Launch { track, launches }.enter_alone(),
+            }
+        });
     }
 
     /// Why the launch may not run a plan that reorders, if it may not. An earlier decision stands.
+    #[inline]
     pub(crate) fn refusal(&self, offer: Offer) -> Option<&Cause> {
-        let decide = || match offer.exposure.reorders() {
-            true => self.decide(&offer),
-            false => self.enter_in_order(Touches::Listed(offer.exposure.clone())),
-        };
-        self.decided.get_or_init(decide).refusal.as_ref()
+        let decided = self.decided.get_or_init(|| {
+            let (pass, exposure) = offer.season.get();
+            let skipped = (exposure == offer.address()).then(|| self.solo.begin_as(LAUNCH, self.key, Some(pass)));
+            skipped.flatten().map_or_else(|| self.enter(&offer), |ticket| Decided::Skipped { _ticket: Some(ticket) })
+        });
+        if let Decided::Entered { refusal, .. } = decided { refusal.as_ref() } else { None }
     }
 
+    fn enter(&self, offer: &Offer) -> Decided<'a> {
+        (self.find)()
+            .map_or(Decided::Skipped { _ticket: None }, |(track, launches)| Launch { track, launches }.decide(offer))
+    }
+}
+
+impl Offer<'_> {
+    /// That of the exposure of what it would run.
+    #[inline]
+    fn address(&self) -> usize {
+        self.exposure.filter(|it| self.is_wanted && it.reorders()).map_or(0, |it| Arc::as_ptr(it).addr())
+    }
+}
+
+/// A launch that goes through the ledger.
+struct Launch<'a> {
+    track: &'a Track,
+    launches: &'a Arc<Launches>,
+}
+
+impl<'a> Launch<'a> {
     fn item(&self, touches: Touches) -> Item<'a> {
         Item { touches, conduct: Some(&self.launches.conduct), after: None }
     }
@@ -119,46 +181,87 @@ impl<'a> Admission<'a> {
         book.arrive(self.track.slot, previous.as_ref())
     }
 
-    fn note_entered(&self, book: &Book) {
+    /// On a solo stream, later launches may come unseen.
+    fn note_entered(&self, book: &Book, is_solo: bool) {
         self.launches.previous.0.store(self.track.slot, Relaxed);
-        self.launches.previous.1.store(book[self.track.slot].given, Relaxed);
+        self.launches.previous.1.store(if is_solo { SOMEWHERE } else { book[self.track.slot].given }, Relaxed);
     }
 
-    fn enter_in_order(&self, touches: Touches) -> Decided<'a> {
-        let (item, mut book) = (self.item(touches), self.track.ledger.0.lock());
-        let arrival = self.arrive(&mut book, &item);
-        let ticket = self.track.enter(book, arrival, item, |book| self.note_entered(book));
-        Decided { _ticket: ticket, refusal: None, is_reordered: false }
+    fn enter_alone(&self) -> Decided<'a> {
+        let (item, mut book) = (self.item(Touches::Anything), self.track.ledger.lock());
+        let (arrival, conduct) = (self.arrive(&mut book, &item), &self.launches.conduct);
+        let ticket = self.track.enter(book, arrival, item, |book, is_solo| {
+            self.note_entered(book, is_solo);
+            if is_solo && (conduct.is_harmless() || conduct.is_unread()) {
+                self.launches.pass.store(
+                    if conduct.is_harmless() { book.house_launch(None) } else { book.house_hazard(conduct) }.0,
+                    Relaxed,
+                );
+            }
+        });
+        Decided::Entered { _ticket: ticket, refusal: None, reordering: None }
     }
 
     fn decide(&self, offer: &Offer) -> Decided<'a> {
-        let (item, mut book) = (self.item(Touches::Listed(offer.exposure.clone())), self.track.ledger.0.lock());
-        if book.is_blind {
-            drop(book);
-            return self.enter_in_order(item.touches);
-        }
-        if book.engine.strong_count() == 0 {
-            book.engine = Arc::downgrade(offer.engine);
-        }
+        let touches = offer.exposure.map_or(Touches::Anything, |exposure| Touches::Listed(exposure.clone()));
+        let (item, mut book) = (self.item(touches), self.track.ledger.lock());
+        self.read_ahead(&mut book, offer.engine);
+        let plan = offer.exposure.filter(|exposure| exposure.reorders() && !book.is_blind);
         let (arrival, verdict) = loop {
             let (arrival, mut unread) = (self.arrive(&mut book, &item), Unread::default());
-            let verdict = self.judge(&mut book, &arrival, offer.exposure, &mut unread);
+            let verdict = match plan {
+                Some(plan) => self.judge(&mut book, &arrival, plan, &mut unread),
+                // Reading it lets later launches skip the ledger.
+                None if self.launches.conduct.is_well_used() => Ok(self.launches.conduct.judge(true, &mut unread)),
+                None => Ok(Blocking::Never),
+            };
             if unread.is_empty() {
                 break (arrival, verdict);
             }
             Locked::unlocked(&mut book, || unread.read(offer.engine));
         };
-        let (is_reordered, is_doubtful) = (offer.is_wanted && verdict.is_ok(), verdict == Ok(Blocking::Unlikely));
-        let ticket = self.track.enter(book, arrival, item, |book| {
-            self.note_entered(book);
-            self.launches.calm.store(self.launches.calm.load(Relaxed).saturating_add(1), Relaxed);
-            let entry = &mut book[self.track.slot];
-            let (launches, exposure) = (self.launches.clone(), offer.exposure.clone());
-            entry.add_guard(Guard { launches, is_reordered, place: entry.given, exposure, is_doubtful, end: None });
-            entry.marker.get_or_insert_with(|| (offer.engine.device.clone(), offer.queue.clone()));
-            entry.port.launching.fetch_add(u32::from(is_reordered), Relaxed);
+        let is_reordered = plan.is_some() && offer.is_wanted && verdict.is_ok();
+        book.evict_unless(Kind::Launches);
+        let ticket = self.track.enter(book, arrival, item, |book, is_solo| {
+            self.note_entered(book, is_solo);
+            let guard = plan.map(|plan| self.guard(book, offer, plan, is_reordered, verdict == Ok(Blocking::Unlikely)));
+            let is_settled = guard.is_none() || is_reordered && self.launches.calm.load(Relaxed) > MARKED_AT_ONCE;
+            if is_solo && is_settled && verdict == Ok(Blocking::Never) && self.launches.conduct.is_harmless() {
+                offer.season.set((book.house_launch(guard), offer.address()));
+            }
         });
-        Decided { _ticket: ticket, refusal: verdict.err(), is_reordered }
+        let reordering = is_reordered.then_some((self.track, self.launches));
+        Decided::Entered { _ticket: ticket, refusal: verdict.err(), reordering }
+    }
+
+    /// Sets about reading the other work between launches, so that it is known by the time that there is a plan.
+    fn read_ahead(&self, book: &mut Locked, engine: &Arc<Engine>) {
+        if book.engine.strong_count() == 0 {
+            book.engine = Arc::downgrade(engine);
+        }
+        let mut others = std::mem::take(book.unread.get_or_insert_default());
+        others.retain(|other| !Arc::ptr_eq(other, &self.launches.conduct));
+        let unread = Unread::among(others);
+        if !unread.is_empty() {
+            Locked::unlocked(book, || unread.read_soon(engine));
+        }
+    }
+
+    fn guard(
+        &self,
+        book: &mut Book,
+        offer: &Offer,
+        plan: &Arc<Exposure>,
+        is_reordered: bool,
+        is_doubtful: bool,
+    ) -> Guard {
+        self.launches.calm.store(self.launches.calm.load(Relaxed).saturating_add(1), Relaxed);
+        let (entry, launches, exposure) = (&mut book[self.track.slot], self.launches.clone(), plan.clone());
+        let guard = Guard { launches, is_reordered, place: entry.given, exposure, is_doubtful, end: None };
+        entry.add_guard(guard.clone());
+        entry.marker.get_or_insert_with(|| (offer.engine.device.clone(), offer.queue.clone()));
+        entry.port.launching.fetch_add(u32::from(is_reordered), Relaxed);
+        guard
     }
 
     /// How likely the launch is to be blocked, if it may reorder.
@@ -219,11 +322,13 @@ fn check_for_watchers(book: &mut Book, at: &Arrival, plan: &Exposure) -> Result<
 }
 
 impl Drop for Admission<'_> {
+    #[inline]
     fn drop(&mut self) {
-        if self.decided.get().is_some_and(|decided| decided.is_reordered) {
-            let Track { ledger, slot, port } = self.track;
-            if self.launches.calm.load(Relaxed) <= MARKED_AT_ONCE || !port.line.stays_reachable() {
-                ledger.0.lock()[*slot].mark();
+        if let Some(Decided::Entered { reordering: Some((Track { ledger, slot, port }, launches)), .. }) =
+            self.decided.get()
+        {
+            if launches.calm.load(Relaxed) <= MARKED_AT_ONCE || !port.line.stays_reachable() {
+                ledger.lock()[*slot].mark();
             }
             port.launching.fetch_sub(1, Release);
         }

@@ -3,7 +3,8 @@
 use super::admission::Launches;
 use super::clock::After;
 use super::entry::{Entry, Guard, Hazard};
-use super::{Conduct, Home, Item, Kin, Moment, Port, Touches};
+use super::residents::{Kind, Residents};
+use super::{Conduct, Home, Item, Kin, Moment, Port, Solo, Touches};
 use crate::Engine;
 use kernweld_device::Event;
 use smallvec::SmallVec;
@@ -11,9 +12,15 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, Weak};
 
+/// The place of an item that may be any of its stream's.
+pub const SOMEWHERE: u64 = u64::MAX;
+
+/// No more unread work than this is remembered between two launches.
+const MOST_UNREAD: usize = 1024;
+
 #[derive(Default)]
 pub struct Book {
-    entries: Vec<Option<Entry>>,
+    pub entries: Vec<Option<Entry>>,
     free: Vec<usize>,
     /// The slots whose streams may have work in flight.
     pub busy: Vec<usize>,
@@ -26,6 +33,10 @@ pub struct Book {
     pub is_blind: bool,
     /// That of some plan, with which to find what kernels touch.
     pub engine: Weak<Engine>,
+    pub solo: Arc<Solo>,
+    pub residents: Residents,
+    /// Once a graph has been launched, the unread work that has been submitted since the last.
+    pub unread: Option<Vec<Arc<Conduct>>>,
 }
 
 /// An item that is about to be entered.
@@ -69,11 +80,14 @@ impl Book {
 
     /// Gives the stream's entry, unless it has work in flight.
     pub fn close(&mut self, slot: usize) -> Option<Entry> {
+        self.forget_solo(slot);
         self[slot].is_closed = true;
         self.tidy(slot)
     }
 
     pub fn abandon(&mut self, context: usize) {
+        self.suspend();
+        self.evict();
         for slot in Vec::from_iter(self.busy.iter().copied().filter(|&slot| self[slot].home.context == context)) {
             self.retire_to(slot, self[slot].given);
         }
@@ -86,7 +100,7 @@ impl Book {
         self.entries[slot].take_if(|entry| entry.is_closed && !entry.is_busy()).inspect(|_| self.free.push(slot))
     }
 
-    fn retire_to(&mut self, slot: usize, place: u64) {
+    pub fn retire_to(&mut self, slot: usize, place: u64) {
         if let Some(entry) = self.entries[slot].as_mut().filter(|entry| place > entry.done) {
             entry.retire(place);
             self.tidy(slot);
@@ -104,16 +118,16 @@ impl Book {
         };
         let (place, done) = (entry.port.line.progress(entry.given), entry.done);
         match place == entry.given {
-            true => self.retire(&self.moment(slot, 0)),
+            true => self.retire(&self.moment(slot, None)),
             false => self.retire_to(slot, place),
         }
         place > done
     }
 
-    /// The end of a stream's items. The caller has `own` tickets for it, whose items it has submitted.
-    pub fn moment(&self, slot: usize, own: u32) -> Moment {
+    /// The end of a stream's items. The caller may have a ticket for the one at `own`, which it has submitted.
+    pub fn moment(&self, slot: usize, own: Option<u64>) -> Moment {
         let (entry, mut moment) = (&self[slot], self[slot].after.clone());
-        let is_racing = entry.submitting() > own;
+        let is_racing = entry.submitting() > u32::from(own.is_some()) || own.is_some_and(|own| own != entry.given);
         moment.after.iter_mut().filter(|_| is_racing).for_each(|after| after.surely = 0);
         moment.after.push(After { slot, surely: if is_racing { 0 } else { entry.given }, perhaps: entry.given });
         moment
@@ -126,7 +140,11 @@ impl Book {
         };
         let mut moment = entry.after.clone();
         moment.after.iter_mut().filter(|_| place != entry.given).for_each(|after| after.surely = 0);
-        moment.after.push(After { slot, surely: place, perhaps: place });
+        moment.after.push(After {
+            slot,
+            surely: if place == SOMEWHERE { 0 } else { place },
+            perhaps: place.min(entry.given),
+        });
         moment
     }
 
@@ -139,7 +157,7 @@ impl Book {
         let leader = self[slot].kin.leader();
         let leads = |other: &Entry| Some(other.kin) == leader && other.home.context == self[slot].home.context;
         for &other in self.busy.iter().filter(|&&other| leads(&self[other])) {
-            self.follow(&mut arrival, &self.moment(other, 0));
+            self.follow(&mut arrival, &self.moment(other, None));
         }
         after.into_iter().for_each(|moment| self.follow(&mut arrival, moment));
         arrival
@@ -209,7 +227,7 @@ impl Book {
             let mut latest = 0;
             for Guard { launches, place, end, is_doubtful, .. } in entry.guards.iter().filter(is_seen) {
                 launches.disturb();
-                if let Some(end) = end.clone().filter(|_| !launches.has_blocked.load(Relaxed)) {
+                if let Some(end) = end.clone().filter(|_| !(*is_doubtful && launches.has_blocked.load(Relaxed))) {
                     waits.push(Wait { end, is_doubtful: *is_doubtful, launches: launches.clone() });
                     latest = latest.max(if *is_doubtful { 0 } else { *place });
                 }
@@ -230,19 +248,29 @@ impl Book {
         }
     }
 
-    /// Adds an item, and says whether it or anything ahead of it may block.
-    pub fn enter(&mut self, Arrival { slot, after }: Arrival, item: Item) -> bool {
+    /// Gives a stream one more item.
+    pub fn advance(&mut self, slot: usize) {
         self.now += 1;
         if !self[slot].is_busy() {
             self.busy.push(slot);
         }
-        let now = self.now;
+        self[slot].given = self.now;
+    }
+
+    /// Adds an item, and says whether it or anything ahead of it may block.
+    pub fn enter(&mut self, Arrival { slot, after }: Arrival, item: Item) -> bool {
+        self.advance(slot);
         let entry = &mut self[slot];
-        (entry.given, entry.after) = (now, after);
+        entry.after = after;
         entry.port.submitting.fetch_add(1, Relaxed);
         entry.add_touches(item.touches);
         let outside = item.after.filter(|moment| moment.is_unknown).map(|_| Conduct::wait());
-        item.conduct.filter(|it| !it.is_harmless()).into_iter().chain(outside).for_each(|it| entry.add_hazard(it));
+        for hazard in item.conduct.filter(|it| !it.is_harmless()).into_iter().chain(outside) {
+            self[slot].add_hazard(hazard);
+            self.evict_unless(Kind::Hazards);
+            let unread = self.unread.as_mut().filter(|unread| hazard.is_unread() && unread.len() < MOST_UNREAD);
+            unread.into_iter().for_each(|unread| unread.push(hazard.clone()));
+        }
         let may_block = self.hazards_ahead(slot, &self[slot].after).next().is_some();
         // A mark on the default stream waits for others too, so it is not enough to mark this stream's.
         if may_block {

@@ -1,5 +1,6 @@
 //! Whether a kernel or a graph can block: whether it may wait for something that is submitted after it.
 
+use super::Pass;
 use super::footprints::Footprints;
 use crate::background::away_from_device;
 use crate::source::{Code, blocking_of};
@@ -7,7 +8,7 @@ use crate::{Engine, Origin};
 use kernweld_compiler::Kernel;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 /// What is not known to be harmless is taken to block until it has been submitted this often.
@@ -35,6 +36,7 @@ pub struct Conduct {
     /// A graph's, by their addresses.
     parts: Mutex<FxHashMap<usize, Arc<Conduct>>>,
     uses: AtomicU32,
+    pub(super) pass: AtomicU64,
 }
 
 macro_rules! known {
@@ -61,7 +63,7 @@ impl Conduct {
     fn new(name: &str, blocking: u8, code: Option<Code>) -> Arc<Conduct> {
         let (is_asked, footprints, parts, uses) = Default::default();
         let (name, blocking, code) = (name.into(), blocking.into(), code.map(Box::new));
-        Arc::new(Conduct { name, blocking, code, is_asked, footprints, parts, uses })
+        Arc::new(Conduct { name, blocking, code, is_asked, footprints, parts, uses, pass: Pass::NONE.0.into() })
     }
 
     pub fn known(name: &str, blocking: Blocking) -> Arc<Conduct> {
@@ -98,6 +100,20 @@ impl Conduct {
         self.blocking.load(Relaxed) == Blocking::Never as u8
     }
 
+    pub(super) fn is_well_used(&self) -> bool {
+        self.uses.load(Relaxed) > 64
+    }
+
+    pub(super) fn is_unread(&self) -> bool {
+        self.blocking.load(Relaxed) == UNREAD
+    }
+
+    /// What it needs to skip the ledger: nothing, if it cannot block.
+    #[inline]
+    pub fn pass(&self) -> Option<Pass> {
+        (!self.is_harmless()).then(|| Pass(self.pass.load(Relaxed)))
+    }
+
     /// Only under the ledger's lock.
     pub(super) fn count_use(&self) {
         self.uses.store(self.uses.load(Relaxed).saturating_add(1), Relaxed);
@@ -128,7 +144,7 @@ impl Conduct {
 
     /// How it is to be treated now. Where no newcomer can come, there is nothing to learn by waiting.
     pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
-        match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Unlikely) {
+        match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Likely) {
             Blocking::Unlikely if !is_alone && self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
             blocking => blocking,
         }
@@ -149,24 +165,51 @@ impl Conduct {
 pub(super) struct Unread(Vec<Arc<Conduct>>);
 
 impl Unread {
+    pub fn among(conducts: Vec<Arc<Conduct>>) -> Unread {
+        let mut unread = Unread::default();
+        conducts.iter().for_each(|conduct| _ = conduct.read_or_ask(&mut unread.0));
+        unread
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// PTX is quick to read, and machine code is left to another thread.
     pub fn read(self, engine: &Arc<Engine>) {
-        let is_quick = self.0.iter().all(|conduct| matches!(conduct.code.as_deref(), Some(Code::Ptx(_))));
-        let shared = engine.clone();
-        let read = move || {
-            let codes = self.0.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
-            let found = away_from_device(|| blocking_of(&shared.cache, &Vec::from_iter(codes)));
-            for (conduct, blocking) in self.0.iter().zip(found) {
-                if blocking != Blocking::Never {
-                    tracing::info!("{blocking:?} to block: {}", crate::demangled(&conduct.name));
-                }
-                conduct.settle(blocking);
-            }
+        match self.0.iter().all(|conduct| matches!(conduct.code.as_deref(), Some(Code::Ptx(_)))) {
+            true => self.read_now(engine),
+            false => self.read_soon(engine),
+        }
+    }
+
+    /// One task takes all that wait, since starting `nvdisasm` takes longer than most kernels do.
+    pub fn read_soon(self, engine: &Arc<Engine>) {
+        static WAITING: Mutex<Option<Vec<Arc<Conduct>>>> = Mutex::new(None);
+        if engine.settings.waits() {
+            return self.read_now(engine);
+        }
+        let (mut waiting, shared) = (WAITING.lock(), engine.clone());
+        match &mut *waiting {
+            Some(waiting) => return waiting.extend(self.0),
+            None => *waiting = Some(self.0),
+        }
+        let next = || {
+            let mut waiting = WAITING.lock();
+            waiting.take_if(|waiting| waiting.is_empty());
+            waiting.as_mut().map(std::mem::take)
         };
-        if is_quick { read() } else { engine.soon(read) }
+        engine.soon(move || std::iter::from_fn(next).for_each(|batch| Unread(batch).read_now(&shared)));
+    }
+
+    fn read_now(self, engine: &Engine) {
+        let codes = self.0.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
+        let found = away_from_device(|| blocking_of(&engine.cache, &Vec::from_iter(codes)));
+        for (conduct, blocking) in self.0.iter().zip(found) {
+            if blocking != Blocking::Never {
+                tracing::info!("{blocking:?} to block: {}", crate::demangled(&conduct.name));
+            }
+            conduct.settle(blocking);
+        }
     }
 }

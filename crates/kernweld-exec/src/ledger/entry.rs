@@ -1,7 +1,7 @@
 //! What the ledger knows of one stream. It stays small however much is in flight, by erring on the safe side.
 
 use super::admission::Launches;
-use super::{Conduct, Home, Kin, Moment, Port, Touches};
+use super::{Conduct, Home, Kin, Moment, Port, Solo, Touches};
 use kernweld_compiler::{Exposure, Prediction};
 use kernweld_device::{Device, Event, Queue};
 use rustc_hash::FxHashMap;
@@ -35,6 +35,8 @@ pub struct Entry {
     pub marker: Option<(Arc<dyn Device>, Arc<dyn Queue>)>,
     spare_event: Option<Arc<dyn Event>>,
     pub is_closed: bool,
+    /// Set if it is solo, or last was.
+    pub solo: Option<Arc<Solo>>,
 }
 
 pub struct Hazard {
@@ -44,6 +46,7 @@ pub struct Hazard {
 }
 
 /// An executable's latest launch here that reordered, or its latest that would have.
+#[derive(Clone)]
 pub struct Guard {
     pub launches: Arc<Launches>,
     pub is_reordered: bool,
@@ -53,6 +56,12 @@ pub struct Guard {
     pub is_doubtful: bool,
     /// Its end, or some later point before which nothing blocks.
     pub end: Option<Arc<dyn Event>>,
+}
+
+impl Guard {
+    pub fn is_like(&self, other: &Guard) -> bool {
+        Arc::ptr_eq(&self.launches, &other.launches) && self.is_reordered == other.is_reordered
+    }
 }
 
 impl Entry {
@@ -72,6 +81,7 @@ impl Entry {
             marker: None,
             spare_event: None,
             is_closed: false,
+            solo: None,
         }
     }
 
@@ -80,12 +90,12 @@ impl Entry {
     }
 
     pub fn submitting(&self) -> u32 {
-        self.port.submitting.load(Acquire)
+        self.port.submitting.load(Acquire) + self.solo.as_ref().map_or(0, |solo| solo.submitting().0)
     }
 
     /// Whether some thread is submitting a launch that reorders.
     pub fn is_launching(&self) -> bool {
-        self.port.launching.load(Acquire) > 0
+        self.port.launching.load(Acquire) > 0 || self.solo.as_ref().is_some_and(|solo| solo.submitting().1 > 0)
     }
 
     pub fn add_touches(&mut self, touches: Touches) {
@@ -127,9 +137,7 @@ impl Entry {
 
     /// Takes the place of the executable's like guard, if it has one.
     pub fn add_guard(&mut self, mut new: Guard) {
-        let is_like =
-            |old: &&mut Guard| Arc::ptr_eq(&old.launches, &new.launches) && old.is_reordered == new.is_reordered;
-        let Some(old) = self.guards.iter_mut().find(is_like) else { return self.guards.push(new) };
+        let Some(old) = self.guards.iter_mut().find(|old| old.is_like(&new)) else { return self.guards.push(new) };
         if !Arc::ptr_eq(&old.exposure, &new.exposure) {
             new.exposure = Exposure::everything();
         }

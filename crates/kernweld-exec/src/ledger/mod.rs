@@ -18,12 +18,15 @@ mod clock;
 mod conduct;
 mod entry;
 mod footprints;
+mod residents;
+mod solo;
 mod touches;
 
-pub(crate) use admission::Offer;
 pub use admission::{Admission, Cause, Launches};
+pub(crate) use admission::{Offer, Season};
 pub use clock::Moment;
 pub use conduct::{Blocking, Conduct};
+pub use solo::{Pass, Sighting, Solo, SoloTicket};
 pub use touches::Touches;
 
 use crate::Engine;
@@ -97,8 +100,17 @@ pub struct Item<'a> {
     pub after: Option<&'a Moment>,
 }
 
-#[derive(Default)]
-pub struct Ledger(Mutex<Book>);
+pub struct Ledger {
+    book: Mutex<Book>,
+    pub solo: Arc<Solo>,
+}
+
+impl Default for Ledger {
+    fn default() -> Ledger {
+        let book = Book::default();
+        Ledger { solo: book.solo.clone(), book: book.into() }
+    }
+}
 
 type Locked<'a> = MutexGuard<'a, Book>;
 
@@ -112,6 +124,7 @@ pub struct Track {
 /// What a stream's submitters change without the ledger's lock.
 struct Port {
     line: Box<dyn Line>,
+    key: usize,
     /// How many items are in the ledger, and perhaps not yet in the stream.
     submitting: AtomicU32,
     /// How many of those are launches that reorder.
@@ -121,45 +134,63 @@ struct Port {
 }
 
 /// To be held until its item has been submitted.
-pub struct Ticket<'a>(&'a Track);
+pub struct Ticket<'a> {
+    track: &'a Track,
+    place: u64,
+    _counted: Option<SoloTicket<'a>>,
+}
 
 impl Ledger {
-    pub fn open(self: &Arc<Ledger>, line: impl Line + 'static, home: Home, kin: Kin) -> Track {
-        let port =
-            Arc::new(Port { line: Box::new(line), submitting: 0.into(), launching: 0.into(), engine: OnceLock::new() });
-        Track { ledger: self.clone(), slot: self.0.lock().open(port.clone(), home, kin), port }
+    fn lock(&self) -> Locked<'_> {
+        let mut book = self.book.lock();
+        book.catch_up();
+        book
+    }
+
+    /// `key` names the stream to [`Solo`]. With zero it is never solo.
+    pub fn open(self: &Arc<Ledger>, line: impl Line + 'static, key: usize, home: Home, kin: Kin) -> Track {
+        let port = Arc::new(Port {
+            line: Box::new(line),
+            key,
+            submitting: 0.into(),
+            launching: 0.into(),
+            engine: OnceLock::new(),
+        });
+        Track { ledger: self.clone(), slot: self.lock().open(port.clone(), home, kin), port }
     }
 
     /// The end of the work that is in a context's streams by now.
     pub fn now(&self, context: usize) -> Moment {
-        let (book, mut all) = (self.0.lock(), Moment::default());
+        let (book, mut all) = (self.lock(), Moment::default());
         book.busy
             .iter()
             .filter(|&&it| book[it].home.context == context)
-            .for_each(|&it| all.include(&book.moment(it, 0)));
+            .for_each(|&it| all.include(&book.moment(it, None)));
         all
     }
 
     /// Notes that a context is gone, with all its work.
     pub fn abandon(&self, context: usize) {
-        self.0.lock().abandon(context);
+        self.lock().abandon(context);
     }
 
     /// Notes that the work before a moment has finished.
     pub fn reached(&self, moment: &Moment) {
-        self.0.lock().retire(moment);
+        self.lock().retire(moment);
     }
 
     /// Marks the ends of the launches in flight, for when their streams cannot be used for that later.
     pub fn mark_launches(&self) {
-        let mut book = self.0.lock();
+        let mut book = self.lock();
         await_launches(&mut book);
         book.mark_all();
     }
 
     /// Notes that something which we do not see can reach memory from now on, and waits for launches that it must not see.
     pub fn share(&self, range: Range<u64>) {
-        let mut book = self.0.lock();
+        let mut book = self.lock();
+        book.suspend();
+        book.evict();
         if !book.shared.contains(&range) {
             book.shared.push(range.clone());
         }
@@ -171,48 +202,89 @@ impl Ledger {
 
     /// Notes that the memory there has been freed or unmapped.
     pub fn unshare(&self, range: Range<u64>) {
-        self.0.lock().shared.retain(|shared| !range.contains(&shared.start));
+        self.lock().shared.retain(|shared| !range.contains(&shared.start));
     }
 
     /// Notes that kernels may now reach other devices' memory.
     pub fn join_devices(&self) {
-        self.0.lock().has_peers = true;
+        self.lock().has_peers = true;
     }
 
     /// Notes that there may be work which we do not see, from now on.
     pub fn lose_sight(&self, call: &str) {
-        self.0.lock().unknown_call.get_or_insert_with(|| call.into());
+        self.lock().unknown_call.get_or_insert_with(|| call.into());
         self.share(0..u64::MAX);
+    }
+
+    /// For when an executable may have come to block.
+    pub fn end_passes(&self) {
+        let mut book = self.lock();
+        book.suspend();
+        book.evict();
     }
 
     /// For tests: with `false`, every launch may reorder and no newcomer waits.
     pub fn set_watching(&self, is_watching: bool) {
-        self.0.lock().is_blind = !is_watching;
+        self.lock().is_blind = !is_watching;
+        self.end_passes();
     }
 }
 
 /// Waits until no launch that reorders is part way into its stream, so that its end can be marked.
 fn await_launches(book: &mut Locked) {
     let mut deadline = None;
+    book.suspend();
     while book.is_launching() && *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) > Instant::now() {
         MutexGuard::unlocked(book, std::thread::yield_now);
+        book.suspend();
     }
 }
 
 impl Track {
     /// Enters an item, and holds it back behind any launch in flight that it must not see.
     pub fn begin(&self, item: Item) -> Ticket<'_> {
-        let mut book = self.ledger.0.lock();
+        let mut book = self.ledger.lock();
         await_launches_for(&mut book, self.slot, &item);
         let arrival = book.arrive(self.slot, item.after);
-        self.enter(book, arrival, item, |_| {})
+        let unread = item.conduct.filter(|conduct| conduct.is_unread());
+        self.enter(book, arrival, item, |book, is_solo| _ = unread.filter(|_| is_solo).map(|it| book.house_hazard(it)))
     }
 
-    /// `then` sees the ledger with the item in it.
-    fn enter(&self, mut book: Locked, mut arrival: Arrival, item: Item, then: impl FnOnce(&mut Book)) -> Ticket<'_> {
+    /// For an item that waits for no event. `None` if it must be given to `begin`.
+    #[inline]
+    pub fn skip(&self, conduct: Option<&Arc<Conduct>>) -> Option<SoloTicket<'_>> {
+        self.ledger.solo.begin(self.port.key, conduct.and_then(|conduct| conduct.pass()))
+    }
+
+    /// Makes a wait or a query, which says whether all the stream's work so far has finished.
+    #[inline]
+    pub fn observe<E>(&self, wait: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
+        let sighting = self.ledger.solo.sight(self.port.key).ok_or_else(|| self.now());
+        let has_finished = wait()?;
+        match sighting {
+            _ if !has_finished => {}
+            Ok(sighting) => sighting.finished(),
+            Err(moment) => self.ledger.reached(&moment),
+        }
+        Ok(has_finished)
+    }
+
+    /// `then` sees the ledger with the item in it, and is told whether the stream is to be solo.
+    fn enter(
+        &self,
+        mut book: Locked,
+        mut arrival: Arrival,
+        item: Item,
+        then: impl FnOnce(&mut Book, bool),
+    ) -> Ticket<'_> {
         let waits = book.make_way(Some(&mut arrival), &item.touches);
-        let (may_block, ticket) = (book.enter(arrival, item), Ticket(self));
-        then(&mut book);
+        let (may_block, is_solo) = (book.enter(arrival, item), book.may_be_solo(self.slot));
+        let _counted = book.count_entered(&self.ledger.solo, self.slot);
+        let ticket = Ticket { track: self, place: book[self.slot].given, _counted };
+        then(&mut book, is_solo);
+        if is_solo {
+            book.make_solo(self.slot);
+        }
         drop(book);
         if may_block {
             self.port.line.before_blocking();
@@ -230,12 +302,16 @@ impl Track {
 
     /// The end of the work that is in the stream by now.
     pub fn now(&self) -> Moment {
-        self.ledger.0.lock().moment(self.slot, 0)
+        self.ledger.lock().moment(self.slot, None)
     }
 
     /// Whether any of its work may be in flight.
     pub fn is_busy(&self) -> bool {
-        self.ledger.0.lock()[self.slot].is_busy()
+        self.ledger.lock()[self.slot].is_busy()
+    }
+
+    pub fn key(&self) -> usize {
+        self.port.key
     }
 
     pub fn ledger(&self) -> &Arc<Ledger> {
@@ -246,6 +322,7 @@ impl Track {
 /// Work that neither touches a launch's memory nor can block need not wait for another thread to make that launch.
 #[inline]
 fn await_launches_for(book: &mut Locked, slot: usize, item: &Item) {
+    book.suspend();
     if book.is_launching() && book.concerns_a_launch(slot, item) {
         await_launches(book);
     }
@@ -254,20 +331,20 @@ fn await_launches_for(book: &mut Locked, slot: usize, item: &Item) {
 impl Drop for Track {
     fn drop(&mut self) {
         // Dropped after the lock, since it may have the last hold on a queue and on what that keeps.
-        let _entry = self.ledger.0.lock().close(self.slot);
+        let _entry = self.ledger.lock().close(self.slot);
     }
 }
 
 impl Ticket<'_> {
     /// The end of its item, which has been submitted.
     pub fn end(self) -> Moment {
-        self.0.ledger.0.lock().moment(self.0.slot, 1)
+        self.track.ledger.lock().moment(self.track.slot, Some(self.place))
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.0.port.submitting.fetch_sub(1, Release);
+        self.track.port.submitting.fetch_sub(1, Release);
     }
 }
 

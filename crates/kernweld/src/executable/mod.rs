@@ -81,6 +81,7 @@ struct State {
     pageable_results: usize,
     last_lane: Option<Arc<Lane>>,
     launches: Arc<Launches>,
+    ledger: Arc<kernweld_exec::Ledger>,
 }
 
 impl State {
@@ -140,6 +141,7 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
         last_lane: None,
         pool_user: None,
         launches,
+        ledger: device.0.lanes.ledger().clone(),
     });
     let (device, source) = (device.clone(), graph.site.clone());
     let executable = Executable { device, source, shape, expansion, slots, state, auto_free, _claim: claim };
@@ -191,7 +193,9 @@ impl Executable {
             if is_new_lane {
                 state.last_lane = Some(stream.lane.clone());
             }
-            let admission = &Admission::new(&stream.lane.track, &state.launches);
+            let (track, launches) = (&stream.lane.track, &state.launches);
+            let find = || Some((track, launches));
+            let admission = &Admission::new(track.ledger(), track.key(), &find);
             if !state.bodies.is_empty() {
                 state.plans.admit_with_bodies(admission, queue);
             }

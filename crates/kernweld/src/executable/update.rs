@@ -148,7 +148,7 @@ impl State {
             return old;
         }
         self.users = None;
-        operation.add_conduct(&self.launches.conduct);
+        self.launches.change(&self.ledger, |conduct| operation.add_conduct(conduct));
         self.pageable_results += usize::from(has_pageable_result(operation));
         self.pageable_results -= usize::from(has_pageable_result(&old));
         self.apply(flat, slot);

@@ -48,7 +48,8 @@ impl Lane {
         kin: Kin,
     ) -> Result<Arc<Lane>> {
         let line = QueueLine { backend: backend.clone(), queue: queue.clone(), probe: Mutex::default() };
-        let track = ledger.open(line, Home::default(), kin);
+        let key = Arc::as_ptr(&queue).addr();
+        let track = ledger.open(line, key, Home::default(), kin);
         let (id, marker, backend) = (unique_id(), backend.event(false).lift()?, backend.clone());
         let (given, done, followed, follows, closed, spares) = Default::default();
         Ok(Arc::new(Lane {
@@ -76,18 +77,16 @@ impl Lane {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        let (given, now) = (self.given.load(Acquire), self.track.now());
-        self.queue.synchronize().lift()?;
+        let given = self.given.load(Acquire);
+        self.track.observe(|| self.queue.synchronize().map(|()| true)).lift()?;
         self.done.fetch_max(given, AcqRel);
-        self.track.ledger().reached(&now);
         Ok(())
     }
 
     fn is_idle(&self) -> Result<bool> {
-        let (given, now) = (self.given.load(Acquire), self.track.now());
-        let idle = self.queue.is_idle().lift()?;
+        let given = self.given.load(Acquire);
+        let idle = self.track.observe(|| self.queue.is_idle()).lift()?;
         if idle {
-            self.track.ledger().reached(&now);
             self.done.fetch_max(given, AcqRel);
         }
         Ok(idle)

@@ -214,7 +214,8 @@ impl Stream {
         work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
     ) -> Result<()> {
         self.enqueue_unseen(call, |queue| {
-            let _ticket = self.lane.track.begin(item);
+            let skipped = item.after.is_none().then(|| self.lane.track.skip(item.conduct)).flatten();
+            let _ticket = skipped.ok_or_else(|| self.lane.track.begin(item));
             work(queue)
         })
     }

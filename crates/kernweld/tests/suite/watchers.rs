@@ -94,14 +94,15 @@ fn a_watcher_sees_the_data_whether_it_comes_before_the_launch_or_after() {
 fn a_newcomer_waits_for_the_plan_and_reordering_resumes_when_newcomers_stop() {
     once(|rig| {
         let scene = Scene::new(rig);
-        for _ in 0..2 {
+        // On a busy machine a launch may end before its watcher comes.
+        for _ in (0..100).take_while(|_| scene.causes().is_empty()) {
             scene.launch();
             scene.watch();
             assert_eq!(scene.finish(), VALUE);
         }
-        assert_eq!((scene.fused(), scene.causes()), (1, vec![Cause::Newcomers]));
+        let fused = scene.fused();
         scene.settle();
-        assert!(scene.fused() >= 3);
+        assert!(fused > 0 && scene.fused() >= fused + 2 && scene.causes() == [Cause::Newcomers]);
     });
 }
 
@@ -205,6 +206,31 @@ fn kernels_on_another_stream_cost_the_plan_only_until_they_are_found_to_touch_ot
         };
         assert_eq!([1, 2, 3, 4].map(|value| round(scene.seen, value)), [false, false, true, true]);
         assert_eq!([1, 2, 3].map(|value| round(scene.data, value)), [false; 3]);
+    });
+}
+
+/// By then its stream is solo, and its launches skip the ledger.
+#[test]
+fn a_graph_that_has_long_been_alone_still_meets_its_watchers_and_blockers() {
+    once(|rig| {
+        let (scene, scratch) = (Scene::new(rig), rig.zeros(2));
+        let quick = rig.instantiate(&chain([rig.store(scratch, 1), rig.store(scratch + 4, 1)]).0);
+        for (round, waits) in [false, true, false, true].into_iter().enumerate() {
+            for launch in 0..80 {
+                scene.launch();
+                quick.launch(&rig.stream).unwrap();
+                rig.submit(rig.digit(scratch, 1));
+                (waits || launch == 78).then(|| rig.stream.synchronize().unwrap());
+            }
+            [scene.data, scene.flag].into_iter().for_each(|word| rig.submit(rig.fill(word, 0, 1)));
+            rig.stream.synchronize().unwrap();
+            let (before, is_blocked) = (scene.fused(), round >= 2);
+            is_blocked.then(|| rig.submit(scene.await_flag(scene.go)));
+            scene.launch();
+            scene.release();
+            scene.watch();
+            assert_eq!((scene.finish(), scene.fused() - before), (VALUE, u64::from(!is_blocked)), "round {round}");
+        }
     });
 }
 

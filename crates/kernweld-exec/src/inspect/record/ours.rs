@@ -26,6 +26,11 @@ impl Recorder {
         Recorder { wanted: Some(path), ..Recorder::default() }
     }
 
+    /// Whether no launch is to be saved, once the first has been made.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.wanted.is_none()
+    }
+
     /// Runs `launch`, and saves it if that has been asked for. Then it waits for `queue`, before and after.
     pub(crate) fn around(
         &mut self,

@@ -2,7 +2,7 @@
 
 use super::super::call::Call;
 use super::super::effect::Change;
-use super::{Arguments, events};
+use super::{Arguments, LEDGER, events};
 use crate::function::Function;
 use crate::image::{Image, VENDOR_CODE};
 use crate::library::COMMUNICATORS;
@@ -14,17 +14,47 @@ use kernweld_compiler::Kernel;
 use kernweld_cuda::foreign::nodes;
 use kernweld_cuda::{call, get};
 use kernweld_device::{Launch, Result};
-use kernweld_exec::{Blocking, Conduct, Cubin, Launches, Origin};
+use kernweld_exec::{Blocking, Conduct, Cubin, Launches, Origin, Pass};
 use kernweld_inspect::recording::Control;
 use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 type ByHandle<T> = RwLock<FxHashMap<usize, T>>;
 
 static FUNCTIONS: ByHandle<Described> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
 static EXECUTABLES: ByHandle<Arc<Launches>> = RwLock::new(FxHashMap::with_hasher(FxBuildHasher));
+
+/// How often functions have been forgotten.
+static FORGETTINGS: AtomicU64 = AtomicU64::new(0);
+
+const REMEMBERED: usize = 512;
+
+/// A function, the count of forgettings when it was launched, and what it needs to skip the ledger.
+type Remembered = Cell<(usize, u64, Option<Pass>)>;
+
+thread_local! {
+    static LAUNCHED: [Remembered; REMEMBERED] = const { [const { Cell::new((0, u64::MAX, None)) }; REMEMBERED] };
+}
+
+#[inline]
+fn with_remembered<T>(handle: usize, visit: impl FnOnce(&Remembered) -> T) -> T {
+    LAUNCHED.with(|all| visit(&all[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) % REMEMBERED]))
+}
+
+/// What was remembered of a function on this thread, if anything.
+#[inline]
+pub fn pass_of(handle: usize) -> Option<Option<Pass>> {
+    let (function, forgettings, pass) = with_remembered(handle, Cell::get);
+    (function == handle && forgettings == FORGETTINGS.load(Relaxed)).then_some(pass)
+}
+
+pub fn remember(handle: usize, pass: Option<Pass>) {
+    with_remembered(handle, |it| it.set((handle, FORGETTINGS.load(Relaxed), pass)));
+}
 
 struct Described {
     conduct: Arc<Conduct>,
@@ -111,10 +141,12 @@ unsafe fn describe(handle: usize) -> Result<Described> {
 
 /// Their handles may be given out again.
 pub fn forget_unloaded() {
+    FORGETTINGS.fetch_add(1, Relaxed);
     FUNCTIONS.write().retain(|_, it| it.image.as_ref().is_some_and(|image| !*image.is_unloaded.read()));
 }
 
 pub fn forget_functions() {
+    FORGETTINGS.fetch_add(1, Relaxed);
     FUNCTIONS.write().clear();
 }
 
@@ -139,7 +171,14 @@ pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
 /// A call that makes this change has just succeeded with these arguments.
 pub unsafe fn changed(change: Change, arguments: &Arguments) {
     let Some(launches) = of_executable(arguments[0]) else { return };
-    let (conduct, node) = (&launches.conduct, arguments[2] as *const sys::CUgraphNodeParams);
+    // SAFETY: the caller's promise.
+    launches.change(&LEDGER, |conduct| unsafe { include_change(conduct, change, arguments) });
+}
+
+/// # Safety
+/// As for [`changed`].
+unsafe fn include_change(conduct: &Conduct, change: Change, arguments: &Arguments) {
+    let node = arguments[2] as *const sys::CUgraphNodeParams;
     // SAFETY: the caller's promise. All forms of a kernel node's parameters start alike.
     unsafe {
         match change {

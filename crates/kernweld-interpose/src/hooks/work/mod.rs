@@ -12,7 +12,8 @@ use super::{Arguments, Hook, SUCCESS, graphs, guarded, lookup};
 use cudarc::driver::sys::{CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_cuda::get;
-use kernweld_exec::{Admission, Item, Ledger, Moment};
+use kernweld_exec::{Admission, Item, Ledger, Moment, Sighting, SoloTicket};
+use std::cell::OnceCell;
 use std::sync::{Arc, LazyLock};
 
 pub use conducts::forget_unloaded;
@@ -32,6 +33,7 @@ static IS_KEPT: LazyLock<bool> = LazyLock::new(|| {
 ///
 /// # Safety
 /// The arguments suit the hook's function.
+#[inline]
 pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
     let effect = hook.row.effect;
     if matches!(effect, Effect::Nothing | Effect::Observes | Effect::Launches) || !*IS_KEPT {
@@ -41,9 +43,17 @@ pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> 
     unsafe {
         match effect {
             Effect::Submits(_, Job::Passes) => call(),
-            Effect::Submits(on, job) => submit(hook, on, job, arguments, call),
+            Effect::Submits(on, job) => match skip(stream(hook, on, arguments), job, arguments) {
+                Some(_ticket) => call(),
+                None => submit(hook, on, job, arguments, call),
+            },
             Effect::Records => events::record(arguments[0], stream_of(hook, arguments[1]), call),
             Effect::Awaits => events::wait(stream_of(hook, arguments[0]), arguments[1], call),
+            Effect::Finds(what) if let Some(sighting) = sight(hook, what, arguments) => {
+                let status = call();
+                (status == SUCCESS).then(|| sighting.finished());
+                status
+            }
             Effect::Finds(what) => {
                 let moment = guarded(|| moment_of(hook, what, arguments)).flatten();
                 let status = call();
@@ -68,12 +78,21 @@ pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> 
 /// # Safety
 /// The program is launching this executable on this stream.
 pub unsafe fn launch(executable: usize, stream: CUstream, launch: impl FnOnce(Option<&Admission>) -> u32) -> u32 {
-    // SAFETY: the caller's promise.
-    let find = || Some((conducts::of_executable(executable)?, unsafe { running(stream)? }));
-    let Some((launches, followed)) = IS_KEPT.then(|| guarded(find)).flatten().flatten() else { return launch(None) };
-    let admission = Admission::new(&followed.track, &launches);
+    if !*IS_KEPT {
+        return launch(None);
+    }
+    let found = OnceCell::new();
+    let find = || {
+        // SAFETY: the caller's promise.
+        let look = || Some((unsafe { running(stream)? }, conducts::of_executable(executable)?));
+        found.get_or_init(look).as_ref().map(|(followed, launches)| (&followed.track, launches))
+    };
+    let admission = Admission::new(&LEDGER, tracks::key_of(stream), &find);
     let status = launch(Some(&admission));
-    guarded(|| drop(admission));
+    match found.get() {
+        Some(_) => _ = guarded(|| drop(admission)),
+        None => drop(admission),
+    }
     status
 }
 
@@ -118,8 +137,20 @@ unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
     stream_of(hook, given)
 }
 
+/// `None` if the job must be entered in the ledger.
+#[inline]
+fn skip(stream: CUstream, job: Job, arguments: &Arguments) -> Option<SoloTicket<'static>> {
+    let pass = match job {
+        Job::Kernel(place) | Job::Launch(place) => conducts::pass_of(arguments[place])?,
+        Job::Copy { .. } | Job::Copy2D | Job::Copy3D | Job::Fill(_) | Job::Fill2D(_) => None,
+        _ => return None,
+    };
+    LEDGER.solo.begin(tracks::key_of(stream), pass)
+}
+
 /// # Safety
 /// The arguments suit the hook's function, which submits this job.
+#[cold]
 unsafe fn submit(hook: &Hook, on: On, job: Job, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
     // SAFETY: the caller's promise.
     let found = guarded(|| unsafe {
@@ -128,7 +159,26 @@ unsafe fn submit(hook: &Hook, on: On, job: Job, arguments: &Arguments, call: imp
     });
     let Some(((touches, conduct), followed)) = found.flatten() else { return call() };
     let _ticket = guarded(|| followed.track.begin(Item { touches, conduct: conduct.as_ref(), after: None }));
+    if let Job::Kernel(place) | Job::Launch(place) = job {
+        conducts::remember(arguments[place], conduct.and_then(|conduct| conduct.pass()));
+    }
     call()
+}
+
+/// The same, quickly, if the stream is solo.
+#[inline]
+fn sight(hook: &Hook, what: Finished, arguments: &Arguments) -> Option<Sighting<'static>> {
+    match what {
+        Finished::Stream => LEDGER.solo.sight(tracks::key_of(stream_of(hook, arguments[0]))),
+        Finished::Event => None,
+        Finished::Context(place) => LEDGER.solo.sight_context(context_at(place, arguments)?),
+    }
+}
+
+fn context_at(place: Option<usize>, arguments: &Arguments) -> Option<usize> {
+    let given = place.map(|place| arguments[place]).filter(|&context| context != 0);
+    // SAFETY: it only reads.
+    given.or_else(|| Some(unsafe { get!(cuCtxGetCurrent()) }.ok()?.addr()))
 }
 
 /// What will have finished if a wait or a query succeeds.
@@ -136,11 +186,7 @@ fn moment_of(hook: &Hook, what: Finished, arguments: &Arguments) -> Option<Momen
     match what {
         Finished::Stream => Some(tracks::find(stream_of(hook, arguments[0]))?.track.now()),
         Finished::Event => events::moment(arguments[0]),
-        Finished::Context(place) => {
-            let given = place.map(|place| arguments[place]).filter(|&context| context != 0);
-            // SAFETY: it only reads.
-            Some(LEDGER.now(given.or_else(|| Some(unsafe { get!(cuCtxGetCurrent()) }.ok()?.addr()))?))
-        }
+        Finished::Context(place) => Some(LEDGER.now(context_at(place, arguments)?)),
     }
 }
 

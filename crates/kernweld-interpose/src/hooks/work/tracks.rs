@@ -43,7 +43,25 @@ enum Reach {
 
 struct ProgramLine(Key, Arc<Mutex<Reach>>);
 
+/// What names a stream to the ledger. It is zero for a thread's own stream, and while any is being captured.
+#[inline]
+pub fn key_of(stream: CUstream) -> usize {
+    match stream.addr() {
+        _ if captures::any() => 0,
+        handle if handle > PER_THREAD_STREAM => handle,
+        _ => Key::of(stream).map_or(0, Key::as_word),
+    }
+}
+
 impl Key {
+    fn as_word(self) -> usize {
+        match self.handle {
+            DEFAULT_STREAM => self.context | 1,
+            PER_THREAD_STREAM => 0,
+            handle => handle,
+        }
+    }
+
     fn of(stream: CUstream) -> Option<Key> {
         static THREADS: AtomicU64 = AtomicU64::new(0);
         thread_local!(static THREAD: u64 = THREADS.fetch_add(1, Relaxed));
@@ -128,7 +146,7 @@ unsafe fn open(key: Key) -> Result<Arc<Followed>> {
         _ => Kin::Blocking,
     };
     let (home, reach) = (Home { device, context: context.addr() }, Arc::new(Mutex::new(Reach::Stream)));
-    let track = LEDGER.open(ProgramLine(key, reach.clone()), home, kin);
+    let track = LEDGER.open(ProgramLine(key, reach.clone()), key.as_word(), home, kin);
     let mut streams = STREAMS.write();
     // Nothing says when a thread has ended.
     if key.handle == PER_THREAD_STREAM {
