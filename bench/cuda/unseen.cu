@@ -60,7 +60,6 @@ struct Work {
     CHECK(cuMemcpyDtoH(words, values, sizeof words));
     for (unsigned word : words) hash = hash * 31 + word;
     printf("%s: %08x\n", name, hash);
-    fflush(stdout);
   }
 
   void run(const char *name) const { run(name, [&](int) { CHECK(cuGraphLaunch(executable, stream)); }); }
@@ -146,7 +145,6 @@ void errors_and_forks() {
                      cuEventRecord(nullptr, stream), cuStreamWaitEvent(stream, nullptr, 0), cuStreamDestroy(nullptr),
                      cuGraphExecDestroy(nullptr), cuMemFree(work.values + 8)})
     printf("status %d\n", status);
-  fflush(stdout);
   if (!fork()) alarm(5), _exit(cuGraphLaunch(work.executable, stream) + cuCtxSynchronize());
   int ending;
   wait(&ending);
@@ -179,6 +177,7 @@ void memory() {
 }
 
 int main(int count, char **arguments) {
+  setvbuf(stdout, nullptr, _IOLBF, 0);
   printf("before the driver starts: %d\n", cuStreamSynchronize(nullptr));
   CHECK(cuInit(0));
   CUcontext primary = start();

@@ -126,6 +126,7 @@ pub fn unless_exiting<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+#[inline]
 pub fn is_worker() -> bool {
     IS_WORKER.get()
 }

@@ -23,6 +23,7 @@ struct Physical {
     serial: u64,
     /// `None` for the host's memory.
     device: Option<i32>,
+    is_exported: bool,
 }
 
 struct Mapping {
@@ -50,12 +51,25 @@ impl Mappings {
 
     pub fn created(&mut self, handle: u64, device: Option<i32>) {
         self.serial += 1;
-        self.made.insert(handle, Physical { serial: self.serial, device });
+        self.made.insert(handle, Physical { serial: self.serial, device, is_exported: false });
     }
 
     /// The handle stands for memory that may have other handles, in this process or another.
     pub fn imported(&mut self, handle: u64) {
         self.made.remove(&handle);
+    }
+
+    /// Notes that another process may map the handle's memory, and gives where we have.
+    pub fn share(&mut self, handle: u64) -> Vec<Range<u64>> {
+        let Some(shared) = self.made.get_mut(&handle) else { return Vec::new() };
+        shared.is_exported = true;
+        let its = self.mapped.iter().filter(|(_, it)| it.physical.is_some_and(|it| it.serial == shared.serial));
+        its.map(|(&start, mapping)| start..mapping.end).collect()
+    }
+
+    /// Whether its memory was exported, or came from elsewhere.
+    pub fn is_shared(&self, handle: u64) -> bool {
+        self.made.get(&handle).is_none_or(|physical| physical.is_exported)
     }
 
     /// Says whether memory that was known has come to alias.
@@ -130,6 +144,15 @@ mod tests {
         assert!(mappings.is_mapped_once() && mappings.pool(25, 1).is_none());
         assert!(mappings.set_access(20..30, 0, false));
         assert_eq!([15, 25].map(|address| mappings.pool(address, 0)), [Some(10..20), None]);
+    }
+
+    #[test]
+    fn memory_may_be_exported_before_it_is_mapped_or_after() {
+        let mut mappings = Mappings::new();
+        (1..=2).for_each(|handle| mappings.created(handle, Some(0)));
+        [(10, 1), (20, 2), (50, 2)].into_iter().for_each(|(at, handle)| _ = open(&mut mappings, at..at + 10, handle));
+        assert_eq!(mappings.share(2), [20..30, 50..60]);
+        assert_eq!([1, 2, 3].map(|handle| mappings.is_shared(handle)), [false, true, true]);
     }
 
     #[test]

@@ -26,6 +26,7 @@ pub struct Routine {
 pub struct Epoch(u64, u64);
 
 impl Epoch {
+    #[inline]
     pub fn now(engine: &Engine) -> Epoch {
         Epoch(engine.memory.generation(), engine.withdrawn.load(SeqCst))
     }

@@ -310,10 +310,12 @@ impl Track {
         self.ledger.lock()[self.slot].is_busy()
     }
 
+    #[inline]
     pub fn key(&self) -> usize {
         self.port.key
     }
 
+    #[inline]
     pub fn ledger(&self) -> &Arc<Ledger> {
         &self.ledger
     }

@@ -22,6 +22,7 @@ pub fn initialised() {
     ASKED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 }
 
+#[inline]
 pub fn is_forked() -> bool {
     IS_FORKED.load(Relaxed)
 }

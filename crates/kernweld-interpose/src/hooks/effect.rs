@@ -100,13 +100,12 @@ pub enum Shared {
     /// The range with the start at this place, and the length at the next.
     Range(usize),
     /// Wherever this handle of `cuMemCreate`'s is mapped.
-    Handle(Place),
+    Handle(usize),
 }
 
 /// The calls with which a program maps memory itself.
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Mapping {
-    Create,
     Map,
     Unmap,
     Grant,

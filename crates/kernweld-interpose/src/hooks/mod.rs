@@ -71,6 +71,7 @@ pub fn entry_point(settings: fn() -> Result<Settings, String>) -> *mut c_void {
 
 /// # Safety
 /// The slot is the pool's or the stand-in's, and the arguments suit its function.
+#[inline]
 unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     // SAFETY: the caller's promise, and a slot of the pool has its hook before it is given out.
     let hook = unsafe { (*slot).hook.load(Acquire).as_ref().unwrap_or_else(|| lookup::bind(slot)) };
@@ -93,6 +94,7 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
 }
 
 /// Runs our part of a call, and leaves the thread as it was. If it panics, every graph is left alone from then on.
+#[inline]
 pub fn guarded<T>(ours: impl FnOnce() -> T) -> Option<T> {
     let _visit = Visit::begin();
     catch_unwind(AssertUnwindSafe(ours)).inspect_err(|_| graphs::disable("kernweld failed")).ok()
@@ -101,6 +103,7 @@ pub fn guarded<T>(ours: impl FnOnce() -> T) -> Option<T> {
 impl Hook {
     /// # Safety
     /// The arguments suit the driver's function.
+    #[inline]
     pub unsafe fn call(&self, arguments: &Arguments) -> u32 {
         type W = usize;
         type Entry = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W, W) -> u32;
@@ -111,6 +114,7 @@ impl Hook {
 
     /// # Safety
     /// As for `call`.
+    #[inline]
     unsafe fn handle(&self, arguments: &Arguments) -> u32 {
         let Row { before, instead, after, .. } = self.row;
         // SAFETY: the caller's promise, and each part is written for its row's functions.

@@ -7,6 +7,7 @@ use cudarc::driver::sys::CUstream;
 use kernweld_cuda::call;
 use kernweld_cuda::foreign::{PER_THREAD_STREAM, captures};
 
+#[inline]
 pub fn stream_of(hook: &Hook, argument: usize) -> CUstream {
     (if argument == 0 && hook.per_thread { PER_THREAD_STREAM } else { argument }) as CUstream
 }

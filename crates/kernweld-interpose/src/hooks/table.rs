@@ -80,6 +80,7 @@ impl Row {
     }
 
     /// Whether its calls may go straight to the driver.
+    #[inline]
     pub fn is_inert(&self) -> bool {
         matches!(self.effect, Nothing | Observes) && self.before.or(self.after).is_none() && self.instead.is_none()
     }
@@ -195,7 +196,7 @@ static MEMORY: &[Row] = &[
     row("cuMemFreeHost cuMemHostUnregister cuIpcCloseMemHandle", Ends(Object::Allocation))
         .instead(free).after(|_| memory::note_change()),
     row("cuMemUnmap", Maps(Mapping::Unmap)).instead(free).after(mapping::unmapped),
-    row("cuMemCreate", Maps(Mapping::Create)).instead(allocate).after(mapping::created),
+    row("cuMemCreate", Observes).instead(allocate).after(mapping::created),
     row("cuMemMap", Maps(Mapping::Map)).after(mapping::mapped),
     row("cuMemRelease", Observes),
     row("cuMemSetAccess", Maps(Mapping::Grant)).after(mapping::set_access),
@@ -208,9 +209,9 @@ static MEMORY: &[Row] = &[
     // Its one attribute is for memory that a network card or the host is about to map.
     row("cuPointerSetAttribute", Shares(Shared::Address(Argument(2)))),
     row("cuMulticastBindAddr", Shares(Shared::Range(2))),
-    row("cuMemExportToShareableHandle", Shares(Shared::Handle(Argument(1)))),
-    row("cuMulticastBindMem", Shares(Shared::Handle(Argument(2)))),
-    row("cuMemImportFromShareableHandle cuMulticastCreate", Shares(Shared::Handle(Result))).after(mapping::imported),
+    row("cuMemExportToShareableHandle", Shares(Shared::Handle(1))),
+    row("cuMulticastBindMem", Shares(Shared::Handle(2))),
+    row("cuMemImportFromShareableHandle cuMulticastCreate", Observes).after(mapping::imported),
 ];
 
 #[rustfmt::skip]

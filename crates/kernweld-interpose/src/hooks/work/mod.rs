@@ -127,6 +127,7 @@ unsafe fn running(stream: CUstream) -> Option<Arc<tracks::Followed>> {
 
 /// # Safety
 /// The arguments suit the hook's function.
+#[inline]
 unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
     let given = match on {
         On::Stream(place) => arguments[place],

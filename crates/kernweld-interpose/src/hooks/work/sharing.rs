@@ -1,21 +1,11 @@
 //! The memory that something outside the process can reach.
 
-use super::super::effect::{Mapping, Place, Shared};
+use super::super::effect::{Mapping, Shared};
 use super::{Arguments, LEDGER};
+use crate::mappings::MAPPINGS;
 use cudarc::driver::sys::{CUmemLocationType, CUpointer_attribute};
 use kernweld_cuda::{call, get};
-use parking_lot::Mutex;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-
-/// A handle may be exported before it is mapped, or after.
-struct Handles {
-    shared: BTreeSet<usize>,
-    /// By its start, each mapping's end and handle.
-    mappings: BTreeMap<u64, (u64, usize)>,
-}
-
-static HANDLES: Mutex<Handles> = Mutex::new(Handles { shared: BTreeSet::new(), mappings: BTreeMap::new() });
 
 fn span(start: usize, bytes: usize) -> Range<u64> {
     start as u64..start.saturating_add(bytes) as u64
@@ -34,10 +24,8 @@ pub unsafe fn share(shared: Shared, arguments: &Arguments) {
                 LEDGER.share(start.map_or(0..u64::MAX, |start| span(start as usize, bytes)));
             }
             Shared::Handle(place) => {
-                let (handle, mut handles) = (place.read(arguments), HANDLES.lock());
-                handles.shared.insert(handle);
-                let mapped = handles.mappings.iter().filter(|(_, mapping)| mapping.1 == handle);
-                mapped.for_each(|(&start, &(end, _))| LEDGER.share(start..end));
+                let mapped = MAPPINGS.lock().share(arguments[place] as u64);
+                mapped.into_iter().for_each(|range| LEDGER.share(range));
             }
         }
     }
@@ -46,20 +34,11 @@ pub unsafe fn share(shared: Shared, arguments: &Arguments) {
 /// # Safety
 /// A call that does this has just succeeded with these arguments.
 pub unsafe fn note(mapping: Mapping, arguments: &Arguments) {
-    let (range, mut handles) = (span(arguments[0], arguments[1]), HANDLES.lock());
+    let range = span(arguments[0], arguments[1]);
     match mapping {
-        // SAFETY: the caller's promise.
-        Mapping::Create => _ = handles.shared.remove(&unsafe { Place::Result.read(arguments) }),
-        Mapping::Map => {
-            handles.mappings.insert(range.start, (range.end, arguments[3]));
-            if handles.shared.contains(&arguments[3]) {
-                LEDGER.share(range);
-            }
-        }
-        Mapping::Unmap => {
-            handles.mappings.extract_if(range.clone(), |_, _| true).for_each(drop);
-            LEDGER.unshare(range);
-        }
+        Mapping::Map if MAPPINGS.lock().is_shared(arguments[3] as u64) => LEDGER.share(range),
+        Mapping::Map => {}
+        Mapping::Unmap => LEDGER.unshare(range),
         // SAFETY: the caller's promise.
         Mapping::Grant => (0..arguments[3]).for_each(|index| unsafe {
             grant(range.clone(), *(arguments[2] as *const [u32; 3]).add(index));
