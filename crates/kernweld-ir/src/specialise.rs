@@ -1,11 +1,13 @@
 //! Folds a launch's arguments and shape into a kernel. Most of a framework's generic indexing then disappears.
 
 use crate::simplify::hide_new_constants;
-use crate::unroll::{find, unroll};
+use crate::unroll::{find, straighten, unroll};
 use crate::*;
 
 /// No loop is written out in a kernel that is larger than this already.
 const MAX_UNROLLED: usize = 1500;
+/// Local memory is left to the assembler in a kernel that is larger than this.
+const MAX_PROMOTED: usize = 200;
 
 pub struct Known<'a> {
     /// The value of the argument of this type at this offset, if it is to be folded in.
@@ -32,9 +34,18 @@ pub fn specialise(kernel: &Kernel, known: &Known) -> Kernel {
     folded.header.block = known.block.or(folded.header.block);
     folded = simplify(&folded);
     // A loop that could be counted before was left a loop on purpose.
-    let unrolls = known.unrolls && find(kernel).is_none();
-    while let Some(found) = (unrolls && folded.size() < MAX_UNROLLED).then(|| find(&folded)).flatten() {
-        folded = simplify(&unroll(&folded, found));
+    if known.unrolls && find(kernel).is_none() {
+        folded = unrolled(folded);
     }
-    folded
+    if folded.header.local_bytes > 0 && folded.size() < MAX_PROMOTED {
+        folded = locals::promote(&unrolled(straighten(&folded))).unwrap_or(folded);
+    }
+    retries::shorten(folded)
+}
+
+fn unrolled(mut kernel: Kernel) -> Kernel {
+    while let Some(found) = (kernel.size() < MAX_UNROLLED).then(|| find(&kernel)).flatten() {
+        kernel = simplify(&unroll(&kernel, found));
+    }
+    kernel
 }

@@ -18,6 +18,45 @@ pub(crate) fn find(kernel: &Kernel) -> Option<(Block, usize)> {
     })
 }
 
+/// Makes one block of each loop whose only choice is between two runs of stores, by guarding those.
+pub(crate) fn straighten(kernel: &Kernel) -> Kernel {
+    let (flow, mut new) = (Flow::new(kernel), kernel.clone());
+    let is_simple = |it: &Instruction| it.op.is_pure() || it.op.class() == Class::Store && it.guard.is_none();
+    let next = |arm: &Edge| match &kernel[arm.to].exit {
+        Exit::Jump(edge) if arm.values.is_empty() && flow.predecessors(arm.to).len() == 1 => {
+            kernel.body(arm.to).all(is_simple).then_some(edge)
+        }
+        _ => None,
+    };
+    for &header in &flow.order {
+        let Exit::Branch(condition, [yes, no]) = &kernel[header].exit else { continue };
+        let Some(join) = next(yes).filter(|&join| next(no) == Some(join)) else { continue };
+        if !kernel[join.to].exit.successors().any(|to| to == header) {
+            continue;
+        }
+        let (inst, always) = (Inst(new.instructions.len() as u32), Value(new.values.len() as u32));
+        let otherwise = Value(always.0 + 1);
+        let definitions = [Definition::Constant(1), Definition::Result(inst)];
+        new.values.extend(definitions.map(|definition| ValueData { ty: Type::Bool, definition }));
+        let (operands, results) = ([*condition, always][..].into(), [otherwise][..].into());
+        new.instructions.push(Instruction {
+            op: Op::Binary(Binary::Xor),
+            operands,
+            results,
+            guard: None,
+            block: header,
+        });
+        new.blocks[header.index()].body.push(inst);
+        for (arm, guard) in [(yes.to, *condition), (no.to, otherwise)] {
+            let stores = kernel[arm].body.iter().filter(|&&it| !kernel[it].op.is_pure());
+            stores.for_each(|store| new.instructions[store.index()].guard = Some(guard));
+        }
+        new.blocks[header.index()].exit = Exit::Jump(yes.clone());
+        new.blocks[yes.to.index()].exit = Exit::Jump(no.clone());
+    }
+    crate::clean::clean(new)
+}
+
 pub(crate) fn unroll(kernel: &Kernel, (block, trips): (Block, usize)) -> Kernel {
     let mut kernel = kernel.clone();
     let BlockData { parameters, body, exit } = kernel[block].clone();

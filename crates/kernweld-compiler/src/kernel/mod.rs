@@ -95,11 +95,12 @@ impl Kernel {
 
     /// All of some arguments that its footprint can depend on.
     pub fn steering(&self, args: &[u8]) -> Vec<u64> {
-        match self.code().map(|code| &code.pieces) {
-            Ok(pieces) if pieces.are_indexed => args.iter().map(|&byte| byte.into()).collect(),
-            Ok(pieces) => pieces.iter().filter(|(_, steers)| *steers).map(|(piece, _)| piece.value(args)).collect(),
-            Err(_) => Vec::new(),
+        let Ok(Code { ir, pieces, .. }) = self.code() else { return Vec::new() };
+        // What passes through local memory may steer once the kernel is specialised.
+        if pieces.are_indexed || ir.header.local_bytes > 0 {
+            return args.iter().map(|&byte| byte.into()).collect();
         }
+        pieces.iter().filter(|(_, steers)| *steers).map(|(piece, _)| piece.value(args)).collect()
     }
 
     /// Its code, or why it must run as it is and keep its edges.
