@@ -17,11 +17,15 @@ pub enum Act {
     },
     /// Stores its part of a sum and takes a ticket. The last of the members adds the parts up, in the word after them.
     Ticket {
-        from: View,
         parts: View,
         member: u32,
         members: u32,
         fence: Fence,
+    },
+    /// Like `Churn`, but lets other blocks run meanwhile.
+    GoOn {
+        to: View,
+        from: View,
     },
     /// An if, or a while that runs so many rounds.
     Conditional {
@@ -118,10 +122,10 @@ impl Act {
             }
         };
         match *self {
-            Act::Churn { to, from, .. } => touch(&[(from, 1)], &[(to, 1)]),
+            Act::Churn { to, from, .. } | Act::GoOn { to, from } => touch(&[(from, 1)], &[(to, 1)]),
             Act::Scratch { to, from, words } => touch(&[(from, words)], &[(to, words)]),
-            Act::Ticket { from, parts, member, members, .. } => {
-                touch(&[(from, 1), (parts, members)], &[(parts + 4 * member, 1), (parts + 4 * members, 1)])
+            Act::Ticket { parts, member, members, .. } => {
+                touch(&[(parts, members)], &[(parts + 4 * member, 1), (parts + 4 * members, 1)])
             }
             Act::Conditional { ref body, .. } => {
                 for job in body {
@@ -173,13 +177,12 @@ impl Case {
 
     /// Each member goes on with its own part, which tempts the compiler to fuse the two.
     fn add_tickets(&mut self, rng: &mut Rng) {
-        let (parts, members) = (self.view(rng) + 64 * rng.u32(..100), rng.u32(2..5));
+        let (parts, members) = (self.view(rng) + 64 * rng.u32(..100), rng.u32(2..4));
         let fence = any(rng, &[Fence::Membar, Fence::AcquireRelease, Fence::InAtomic]);
         let mut at = rng.usize(..=self.jobs.len());
         for member in 0..members {
-            let (from, part, to) = (parts + 32, parts + 4 * member, parts + 36 + 4 * member);
-            let go_on = Act::Churn { to, from: part, rounds: any(rng, &[3, SLOW / 10]) };
-            self.jobs.splice(at..at, [Act::Ticket { from, parts, member, members, fence }, go_on].map(Job::Act));
+            let go_on = Act::GoOn { to: parts + 32 + 4 * member, from: parts + 4 * member };
+            self.jobs.splice(at..at, [Act::Ticket { parts, member, members, fence }, go_on].map(Job::Act));
             at += 2;
         }
     }

@@ -194,9 +194,11 @@ impl Play<'_> {
         let Job::Act(act) = job else { return stage.rig.operation(&self.case, &self.module, job) };
         match *act {
             Act::Churn { to, from, rounds } => stage.kernel("churn", &[at(to), at(from)], &[rounds]),
-            Act::Ticket { from, parts, member, members, fence } => {
-                let addresses = [at(from), at(parts), stage.word(Word::Tickets)];
-                stage.kernel(&format!("ticket_{fence:?}"), &addresses, &[member, members])
+            Act::GoOn { to, from } => stage.kernel("go_on", &[at(to), at(from)], &[]),
+            Act::Ticket { parts, member, members, fence } => {
+                let [mine, next, previous] = [0, 1, members - 1].map(|step| at(parts + (member + step) % members * 4));
+                let addresses = [mine, next, previous, at(parts + 4 * members), stage.word(Word::Tickets)];
+                stage.kernel(&format!("ticket_{fence:?}"), &addresses, &[member, members - 1])
             }
             Act::Guard => stage.kernel("guard", &[stage.word(Word::Armed)], &[]),
             Act::Record => Operation::record(&stage.rig.device.event().unwrap()),
