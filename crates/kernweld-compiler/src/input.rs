@@ -145,6 +145,7 @@ impl LibraryCall {
 /// The memory that a call of a library names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Effects {
+    /// A product's factors come first.
     pub reads: Vec<Range<u64>>,
     /// It may be read too, as may a workspace.
     pub output: Range<u64>,

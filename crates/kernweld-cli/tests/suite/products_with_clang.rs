@@ -44,10 +44,8 @@ fn products_keep_their_order_just_if_they_share_a_workspace() {
 }
 
 #[test]
-fn a_product_keeps_its_place_if_its_call_or_its_workspace_was_not_seen_or_it_has_been_updated() {
-    let orders = ["early apart", "late unseen", "late apart update"].map(|arguments| order("./opens", arguments));
-    assert_eq!(
-        orders,
-        [AS_IT_WAS, "fused split1 reduce1 fused split2 reduce2 fused", "split1 fused reduce1 split2 reduce2 fused"]
-    );
+fn a_kernel_keeps_its_place_if_its_call_was_not_seen_or_it_hides_its_operands_or_it_has_been_updated() {
+    let orders = ["early apart", "late hiding", "late apart update"].map(|arguments| order("./opens", arguments));
+    let hiding = "step split1 reduce1 fused split2 reduce2 fused";
+    assert_eq!(orders, [AS_IT_WAS, hiding, "split1 fused reduce1 split2 reduce2 fused"]);
 }

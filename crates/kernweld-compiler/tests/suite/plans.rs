@@ -251,3 +251,21 @@ fn nodes_whose_memory_may_be_mapped_twice_do_not_share_a_block() {
     let plan = Sketch::line(&[MAP], [node(0, 1, (first, A, 1)), node(0, 1, (B, second, 1))]).plan(Strategy::Chains);
     assert_eq!(groups(&plan), [[0], [1]]);
 }
+
+#[test]
+fn a_librarys_kernel_follows_just_what_its_call_names_and_any_other_allocation_that_it_is_given() {
+    use kernweld_compiler::{Effects, LibraryCall};
+    let follows_first = |reads: u64, words: Vec<u64>| {
+        let mut sketch = Sketch::line(&[MAP], [node(0, 1, (A, B, 0)), FlatNode::Opaque, node(0, 1, (B + 4096, C, 0))]);
+        let reads = Vec::from_iter(Some(reads..reads + 64));
+        let effects = Some(Effects { reads, output: C..C + 64, ..Effects::default() }.into());
+        sketch.options.computations = std::sync::Arc::new([(1, LibraryCall { words, effects })].into());
+        let kept = sketch.plan(Strategy::Waves).report.dependencies;
+        assert!(kept.contains(&(1, 2)));
+        kept.contains(&(0, 1))
+    };
+    assert!(!follows_first(A + 256, vec![A + 256, C, 7]));
+    assert!(follows_first(A + 252, vec![]));
+    assert!(follows_first(A + 256, vec![A + 8192]));
+    assert!(follows_first(PINNED, vec![]));
+}

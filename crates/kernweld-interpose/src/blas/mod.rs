@@ -1,7 +1,8 @@
 //! Learns what the kernels of cuBLAS and cuBLASLt touch, from the calls that launch them during a capture.
 //!
 //! Each kernel that a product launches is taken to have all of that call's effects. It is known again by its name, its grid
-//! and its arguments, so clones, children and updates need no following. A kernel that is not known touches everything, so a
+//! and its arguments, so clones, children and updates need no following. Those must show the call's operands, since a kernel
+//! that found them in memory might be launched alike for others. A kernel that is not known touches everything, so a
 //! call that is missed or not understood costs only speed.
 
 mod operands;
@@ -93,8 +94,8 @@ static REAL: [AtomicUsize; FUNCTIONS.len()] = [const { AtomicUsize::new(0) }; FU
 /// By handle, those that the program has given.
 static WORKSPACES: Mutex<BTreeMap<usize, Range<u64>>> = Mutex::new(BTreeMap::new());
 
-/// By the hash of a launch.
-static KNOWN: Mutex<BTreeMap<[u8; 32], Arc<Effects>>> = Mutex::new(BTreeMap::new());
+/// By the hash of a launch; `None` if calls that differ have made it.
+static KNOWN: Mutex<BTreeMap<[u8; 32], Option<Arc<Effects>>>> = Mutex::new(BTreeMap::new());
 
 struct Launch {
     hash: [u8; 32],
@@ -135,7 +136,7 @@ pub fn watch() {
 /// What a library's kernel touches, if the call that launched it was seen.
 pub fn effects(name: &str, grid: Dim3, arguments: &[u8]) -> Option<Arc<Effects>> {
     let known = KNOWN.lock();
-    (!known.is_empty()).then(|| known.get(&hash(name, grid, arguments)).cloned())?
+    (!known.is_empty()).then(|| known.get(&hash(name, grid, arguments))?.clone())?
 }
 
 fn hash(name: &str, grid: Dim3, arguments: &[u8]) -> [u8; 32] {
@@ -203,21 +204,27 @@ unsafe fn handle(index: usize, arguments: &Arguments) -> u32 {
             remember(&WORKSPACES, handle, workspace as u64..(workspace as u64).saturating_add(bytes as u64))
         }
         // SAFETY: the library has just accepted the arguments.
-        _ if let Some(mut effects) =
-            (!launched.is_empty()).then(|| unsafe { effects_of(does, arguments) }).flatten() =>
-        {
-            if let [Some(only)] = &launched[..] {
-                effects.workspace.take_if(|workspace| {
-                    let operands = Vec::from_iter(effects.reads.iter().chain([&effects.output]));
-                    workspace::is_unused(workspace, &operands, &only.arguments)
-                });
-            }
-            let effects = Arc::new(effects);
-            launched.into_iter().flatten().for_each(|launch| remember(&KNOWN, launch.hash, effects.clone()));
+        _ if let Some(effects) = (!launched.is_empty()).then(|| unsafe { effects_of(does, arguments) }).flatten() => {
+            attribute(effects, &launched)
         }
         _ => {}
     }
     status
+}
+
+/// Gives a call's effects to its launches.
+fn attribute(mut effects: Effects, launched: &[Option<Launch>]) {
+    if let [Some(only)] = launched {
+        let operands = Vec::from_iter(effects.reads.iter().chain([&effects.output]));
+        effects.workspace.take_if(|workspace| workspace::is_unused(workspace, &operands, &only.arguments));
+    }
+    let effects = Arc::new(effects);
+    for Launch { hash, arguments } in launched.iter().flatten() {
+        let shows = |operand: &Range<u64>| kernweld_exec::words(arguments).any(|word| operand.contains(&word));
+        let shows_operands = shows(&effects.output) || effects.reads.iter().take(2).all(shows);
+        let is_ambiguous = KNOWN.lock().get(hash).is_some_and(|earlier| earlier.as_ref() != Some(&effects));
+        remember(&KNOWN, *hash, (shows_operands && !is_ambiguous).then(|| effects.clone()));
+    }
 }
 
 fn remember<K: Ord, V>(map: &Mutex<BTreeMap<K, V>>, key: K, value: V) {

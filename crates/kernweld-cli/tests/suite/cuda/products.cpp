@@ -6,7 +6,7 @@
 #include <iterator>
 #include <string>
 
-struct Handle { void (*launch)(const char *, CUdeviceptr); CUdeviceptr workspace; };
+struct Handle { void (*launch)(const char *, CUdeviceptr); CUdeviceptr workspace; int hides; };
 extern "C" int cublasSetWorkspace_v2(Handle *, CUdeviceptr, size_t);
 extern "C" int cublasSgemm_v2(Handle *, int, int, int, int, int, void *, CUdeviceptr, int, CUdeviceptr, int, void *, CUdeviceptr, int);
 
@@ -59,9 +59,9 @@ int main(int, char **arguments) {
     Handle *handle = &handles[workspaces == "one-handle" ? 0 : i];
     if (workspaces == "shared") set_workspace()(handle, cells + 256, 64);
     if (workspaces == "apart") set_workspace()(handle, cells + 256 + 64 * i, 64);
-    if (workspaces == "unseen") handle->workspace = cells + 256;
+    handle->hides = workspaces == "hiding";
     add(step, cells + 4 * i), products++;
-    multiply()(handle, 0, 0, 2, 2, 2, nullptr, cells + 16, 2, cells + 32, 2, nullptr, results[i], 2);
+    multiply()(handle, 0, 0, 2, 2, 2, nullptr, cells + 16, 2, cells + 16, 2, nullptr, results[i], 2);
   }
   add(step, results[0] + 12);
   CUgraph unused;
