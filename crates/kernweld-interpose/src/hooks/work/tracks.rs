@@ -29,7 +29,7 @@ struct Key {
 
 pub struct Followed {
     pub track: Track,
-    home: Home,
+    pub home: Home,
     reach: Arc<Mutex<Reach>>,
 }
 
