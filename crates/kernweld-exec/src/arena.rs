@@ -47,11 +47,9 @@ impl Arena {
     #[inline]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let place = offset..offset + bytes.len();
-        if self.wanted[place.clone()] != *bytes {
-            self.wanted[place.clone()].copy_from_slice(bytes);
-            let unsent = self.unsent.get_or_insert(place.clone());
-            *unsent = unsent.start.min(place.start)..unsent.end.max(place.end);
-        }
+        self.wanted[place.clone()].copy_from_slice(bytes);
+        let unsent = self.unsent.get_or_insert(place.clone());
+        *unsent = unsent.start.min(place.start)..unsent.end.max(place.end);
     }
 
     /// Readies the tables for a launch on `queue`, which already waits for the executable's previous launch.

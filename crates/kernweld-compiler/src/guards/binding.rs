@@ -20,6 +20,8 @@ pub struct Binding {
     pub(super) shifts: Vec<u64>,
     /// For each group: the shift of its first member, when it was last examined.
     group_shifts: Vec<u64>,
+    /// For each group: the shift that its slots have.
+    written_shifts: Vec<u64>,
     /// The nodes that have changed in a way that the plan cannot follow.
     pub(super) refused: FxHashSet<u32>,
     /// The groups that have changed since the plan last held.
@@ -94,6 +96,7 @@ impl Binding {
         Binding {
             shifts: vec![0; plan.guards.inputs.all.len()],
             group_shifts: vec![0; groups],
+            written_shifts: vec![0; groups],
             refused: FxHashSet::default(),
             unsettled: Set::new(groups),
             away: Set::new(groups),
@@ -147,17 +150,20 @@ impl Binding {
             return false;
         }
         for &group in &self.unsettled.members {
+            let shift = self.group_shifts[group as usize];
+            if std::mem::replace(&mut self.written_shifts[group as usize], shift) == shift {
+                continue;
+            }
             for slot in guards.slots.get(group) {
-                let value = slot.value.wrapping_add(self.group_shifts[group as usize]).to_le_bytes();
-                let (offset, bytes) = (slot.offset as usize, &value[..slot.bytes.into()]);
-                let Home::Launch(number) = slot.home else {
-                    write(offset, bytes);
-                    continue;
-                };
-                let (parameters, place) = (&mut self.parameters[number as usize], offset..offset + bytes.len());
-                if parameters[place.clone()] != *bytes {
-                    Arc::make_mut(parameters)[place].copy_from_slice(bytes);
-                    self.stale.insert(number);
+                let (offset, value) = (slot.offset as usize, slot.value.wrapping_add(shift).to_le_bytes());
+                let bytes = &value[..slot.bytes.into()];
+                match slot.home {
+                    Home::Arena => write(offset, bytes),
+                    Home::Launch(number) => {
+                        Arc::make_mut(&mut self.parameters[number as usize])[offset..][..bytes.len()]
+                            .copy_from_slice(bytes);
+                        self.stale.insert(number);
+                    }
                 }
             }
         }
