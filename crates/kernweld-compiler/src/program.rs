@@ -219,9 +219,10 @@ pub enum Origin {
         offset: u32,
         bytes: u8,
     },
-    /// It moves with the accessed byte at `address`, and may do so only by multiples of `alignment`.
+    /// It moves with all these accessed bytes, and may do so only by multiples of `alignment`.
     Near {
         address: u64,
+        bytes: u32,
         alignment: u8,
     },
 }
@@ -252,9 +253,9 @@ impl Word {
         Word { value, bits: 64, ..Word::offset(0) }
     }
 
-    /// An address from which the byte at `address` is reached. The code needs its remainder by `alignment` to stay.
-    pub fn pointer(value: u64, address: u64, alignment: u8) -> Word {
-        Word { value, bits: 64, is_bakeable: false, varies: false, origin: Origin::Near { address, alignment } }
+    /// An address from which these bytes are reached. The code needs its remainder by `alignment` to stay.
+    pub fn pointer(value: u64, (address, bytes): (u64, u32), alignment: u8) -> Word {
+        Word { value, bits: 64, is_bakeable: false, varies: false, origin: Origin::Near { address, bytes, alignment } }
     }
 }
 
@@ -262,7 +263,7 @@ impl Place {
     /// Adds the place's words to `words`. `hull` covers all that is really accessed there, `bytes` at a time.
     pub fn new(location: &Location, hull: &Range<u64>, bytes: u32, words: &mut Vec<Word>) -> Place {
         let (first_word, is_checked) = (words.len(), !location.is_always_inside);
-        words.extend([Word::pointer(location.root, hull.start, 1), Word::number(location.offset as u32)]);
+        words.extend([Word::pointer(location.root, (hull.start, bytes), 1), Word::number(location.offset as u32)]);
         if is_checked {
             let (least, span) = (hull.start.wrapping_sub(location.root), hull.end - hull.start - u64::from(bytes));
             words.extend([least, span].map(|value| Word::number(value as u32)));

@@ -19,7 +19,7 @@ pub fn launch(tables: &[Table], flag: u32, arena: &mut Vec<u8>, guards: &mut Gat
         for start in bytes.clone().step_by((THREADS * element_bytes) as usize) {
             let count = ((bytes.end - start) / u64::from(element_bytes)).min(THREADS.into());
             let words = [start, count | u64::from(element_bytes) << 32, least as u64, greatest as u64];
-            guards.slot(Home::Arena, arena.len(), &Word::pointer(start, start, element_bytes as u8));
+            guards.slot(Home::Arena, arena.len(), &Word::pointer(start, (start, element_bytes), element_bytes as u8));
             arena.extend(words.into_iter().flat_map(u64::to_le_bytes));
         }
     }

@@ -248,9 +248,12 @@ impl Facts<'_> {
                 let input = inputs.iter().find(|it| (u32::from(it.offset), it.bytes) == (offset, bytes));
                 input.map(|input| if input.value == slot.value { Ok(input.group) } else { Err(()) }).transpose()
             }
-            Origin::Near { address, alignment } => {
-                let span = self.spans.get(self.spans.partition_point(|span| span.range.end <= address));
-                let member = span.filter(|span| span.range.contains(&address)).ok_or(())?.group;
+            Origin::Near { address, bytes, alignment } => {
+                let spans = &self.spans[self.spans.partition_point(|span| span.range.end <= address)..];
+                let member = spans.first().filter(|span| span.range.contains(&address)).ok_or(())?.group;
+                for span in spans.iter().take_while(|span| span.range.start < address + u64::from(bytes)) {
+                    self.joined.union(member, span.group);
+                }
                 self.align(member, alignment.into());
                 Ok(Some(member))
             }

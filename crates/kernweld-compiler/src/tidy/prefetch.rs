@@ -32,8 +32,9 @@ pub fn run(words: &mut Vec<Word>, nodes: &[&Node], written: &Written, blocks: u6
         }
         let share = (end - start).div_ceil(blocks).next_multiple_of(UNIT).min(MAX_SHARE);
         prefetches.push(Prefetch { word: words.len() });
-        words.push(Word::pointer(start, start, UNIT as u8));
-        words.extend([share, (end - start).min(share * blocks)].map(|bytes| Word::offset(bytes as u32)));
+        let bytes = (end - start).min(share * blocks) as u32;
+        words.push(Word::pointer(start, (start, bytes), UNIT as u8));
+        words.extend([share as u32, bytes].map(Word::offset));
     }
     prefetches
 }

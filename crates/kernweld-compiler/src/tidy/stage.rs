@@ -54,7 +54,7 @@ pub fn run(
             unit,
             is_early: written.is_steady(&cluster.hull),
         });
-        words.push(Word::pointer(start, start, 16));
+        words.push(Word::pointer(start, (start, bytes), 16));
     }
 }
 

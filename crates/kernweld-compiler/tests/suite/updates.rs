@@ -197,3 +197,16 @@ fn pointers_that_a_kernel_chooses_between_move_apart_and_share_one_enumeration()
     (moved.kernels, moved.options) = (sketch.kernels.clone(), sketch.options.clone());
     assert_eq!(groups(&moved.plan(Strategy::Waves)), [vec![0], vec![1, 2]]);
 }
+
+#[test]
+fn neighbours_that_are_prefetched_as_one_move_together() {
+    const FAR: u64 = PINNED + 2 * BYTES;
+    let sum = "mad.wide.s32 %p, %i, 4, %a; ld.global.u32 %x, [%p]; mad.wide.s32 %q, %i, 4, %b; ld.global.u32 %y, [%q];
+               add.u32 %x, %x, %y; st.global.u32 [%p+262144], %x;";
+    let nodes = |a, b| [node(1, 1 << 19, (FAR, FAR, 0)), node(0, 128, (a, b, 0)), node(1, 1, (C, A + 262144, 0))];
+    let mut sketch = Sketch::line(&[sum, MAP], nodes(A, A + 32768));
+    sketch.memory.insert(kernweld_compiler::Allocation { range: FAR..FAR + (1 << 27), host_visible: false });
+    let plan = sketch.plan(Strategy::Waves);
+    assert!(plan.kernels.iter().any(|kernel| kernel.outline.contains("1 prefetches")), "{plan}");
+    assert!(updated(&sketch, &plan, &nodes(A, B)).is_none());
+}
