@@ -51,7 +51,9 @@ fn run() -> Result<ExitCode> {
     // A compiler's flags follow no convention that clap knows.
     let arguments: Vec<OsString> = std::env::args_os().collect();
     match &arguments[..] {
-        [program, rest @ ..] if Path::new(program).ends_with("hipcc") => cc::run(rest)?,
+        [program, rest @ ..] if sdk::COMPILER_NAMES.iter().any(|name| Path::new(program).ends_with(name)) => {
+            cc::run(rest)?
+        }
         [_, command, rest @ ..] if command == "cc" => cc::run(rest)?,
         _ => match Command::parse() {
             Command::Cc => cc::run(&[])?,

@@ -20,7 +20,7 @@ const FOR_AMD: &str = "--amdgpu-target= --no-offload-arch= --rocm-path= --rocm-d
 
 /// Flags that the device pass does not get: it is always optimised, and writes nothing but PTX.
 const FOR_HOST: &str = "-O -g -M -Wp,-M -flto -fsanitize -fno-sanitize -fprofile -fcoverage --coverage -pg \
-    -fstack-protector -fcf-protection -fopenmp -save-temps";
+    -fstack-protector -fcf-protection -fopenmp -save-temps --cuda-host-only --offload-host-only";
 
 fn starts_with_any(flag: &str, prefixes: &str) -> bool {
     prefixes.split(' ').any(|prefix| flag.starts_with(prefix))

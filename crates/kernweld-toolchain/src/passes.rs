@@ -82,7 +82,9 @@ impl Toolchain {
         command.args(UNROLLING).arg(format!("--cuda-gpu-arch=sm_{}", flags.architecture.unwrap_or(70)));
         command.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(find_libclc()?);
         run(command.args(&flags.device).args(["-x", "cuda"]).arg(source).arg("-o").arg(&output), log)?;
-        let ptx = fs::read_to_string(&output).with_context(|| format!("{}: clang wrote no PTX", source.display()))?;
+        let ptx = fs::read(&output).with_context(|| format!("{}: clang wrote no PTX", source.display()))?;
+        // A file's name, in line information, may be any bytes.
+        let ptx = String::from_utf8_lossy(&ptx).into_owned();
         let module = kernweld_ptx::parse(&ptx).and_then(|module| kernweld_ptx::verify(&module).map(|()| module));
         let module = module.map_err(|error| {
             let line = ptx.lines().nth(error.position.line.saturating_sub(1) as usize).unwrap_or_default().trim();

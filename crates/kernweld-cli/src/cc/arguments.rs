@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kernweld_toolchain::{Flags, takes_value};
 
-const MAX_RESPONSE_NESTING: u32 = 16;
+use super::response;
 
 /// Where the build stops. Of several, the earliest in this list wins.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +48,7 @@ impl Arguments {
     pub fn parse(words: &[OsString]) -> Result<Arguments> {
         let mut parsed = Arguments::default();
         let mut language = None;
-        let words = expand(words, 0)?;
+        let words = response::expand(words, 0)?;
         let mut words = words.iter().map(OsString::as_os_str);
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
@@ -96,6 +96,8 @@ impl Arguments {
         let language = match (path.extension().and_then(OsStr::to_str), chosen) {
             // Builds put `-x hip` in their flags, and use those when linking too.
             (Some("o" | "a" | "so"), _) => None,
+            // CMake says `-x c++` of a file whose LANGUAGE is CXX.
+            (Some("hip" | "cu"), Some("c++")) => Some("hip"),
             (_, Some("cuda" | "cu")) | (Some("hip" | "cu" | "cpp" | "cc" | "cxx" | "C"), None) => Some("hip"),
             (Some("c"), None) => Some("c"),
             (Some("s"), None) => Some("assembler"),
@@ -117,22 +119,4 @@ impl Arguments {
             Input::Link(_) => None,
         })
     }
-}
-
-/// Replaces each `@FILE` by the words in the file.
-fn expand(words: &[OsString], depth: u32) -> Result<Vec<OsString>> {
-    let mut expanded = Vec::new();
-    for word in words {
-        let Some(file) = word.as_bytes().strip_prefix(b"@").map(|name| Path::new(OsStr::from_bytes(name))) else {
-            expanded.push(word.clone());
-            continue;
-        };
-        let name = file.display();
-        ensure!(depth < MAX_RESPONSE_NESTING, "@{name}: response files nest deeper than {MAX_RESPONSE_NESTING}");
-        let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;
-        let inner = shlex::split(&text.trim_start_matches('\u{feff}').replace("\r\n", "\n"));
-        let inner = inner.with_context(|| format!("{name} has a quote that is never closed"))?;
-        expanded.extend(expand(&inner.into_iter().map(OsString::from).collect::<Vec<_>>(), depth + 1)?);
-    }
-    Ok(expanded)
 }

@@ -1,6 +1,8 @@
 //! `kernweld cc`: compiles each source, and links the objects with the runtime.
 
 mod arguments;
+mod interrupt;
+mod response;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -20,6 +22,10 @@ pub fn run(words: &[OsString]) -> Result<()> {
     }
     let arguments = Arguments::parse(words)?;
     ensure!(!words.is_empty(), "no input files; see `kernweld cc --help`");
+    interrupt::after(|| build(arguments))
+}
+
+fn build(arguments: Arguments) -> Result<()> {
     let build = Build { toolchain: Toolchain::find()?, arguments };
     if !build.arguments.has_files {
         // A question for clang, such as --version.
@@ -88,6 +94,7 @@ impl Build {
 
     fn compile(&self, source: &Source, output: &Path) -> Result<()> {
         let Arguments { stage, flags, .. } = &self.arguments;
+        ensure!(!interrupt::has_come(), "interrupted");
         let mut path = source.path.clone();
         let mut command = if source.language == "hip" {
             if path == Path::new("-") {
@@ -121,7 +128,22 @@ impl Build {
             Stage::Assembly => Some("-S"),
             _ => Some("-c"),
         });
-        self.toolchain.run(command.arg("-o").arg(output))
+        self.toolchain.run(command.args(self.dependency_names(source)).arg("-o").arg(output))
+    }
+
+    /// Clang names a dependency file and its target after the object, which is a temporary one if a program is wanted.
+    fn dependency_names(&self, source: &Source) -> Vec<OsString> {
+        let Arguments { stage, flags, output, .. } = &self.arguments;
+        let has = |names: &[&str]| {
+            flags.host.iter().any(|flag| names.iter().any(|it| flag.to_string_lossy().starts_with(it)))
+        };
+        if *stage != Stage::Program || !has(&["-MD", "-MMD"]) {
+            return Vec::new();
+        }
+        let object = || Path::new(source.path.file_name().unwrap_or_default()).with_extension("o");
+        let target = output.clone().unwrap_or_else(object);
+        let file = (!has(&["-MF"])).then(|| ["-MF".into(), target.with_extension("d").into()]);
+        file.into_iter().chain((!has(&["-MT", "-MQ"])).then(|| ["-MQ".into(), target.into()])).flatten().collect()
     }
 
     fn link(&self, objects: Vec<PathBuf>) -> Result<()> {

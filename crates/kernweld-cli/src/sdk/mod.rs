@@ -9,18 +9,24 @@ use anyhow::{Context, Result, ensure};
 use crate::runtime;
 
 /// These find everything relative to themselves, so the folder can be moved.
-const FILES: [(&str, &str); 4] = [
+const FILES: [(&str, &str); 6] = [
+    ("toolchain.cmake", include_str!("toolchain.cmake")),
+    ("lib/cmake/hip-lang/hip-lang-config.cmake", include_str!("hip-lang-config.cmake")),
     ("lib/cmake/hip/hip-config.cmake", include_str!("hip-config.cmake")),
     ("lib/cmake/hip/hip-config-version.cmake", include_str!("hip-config-version.cmake")),
     ("lib/cmake/hiprtc/hiprtc-config.cmake", include_str!("hiprtc-config.cmake")),
     ("lib/pkgconfig/kernweld.pc", include_str!("kernweld.pc")),
 ];
 
+/// Under these names, the command is `kernweld cc`.
+pub const COMPILER_NAMES: [&str; 2] = ["hipcc", "kernweld-cc"];
+
 pub fn run(folder: &Path) -> Result<()> {
     write(folder).with_context(|| format!("cannot write the SDK into {}", folder.display()))?;
     let folder = std::path::absolute(folder)?;
     let shown = folder.to_string_lossy();
     let quoted = shlex::try_quote(&shown)?;
+    println!("CMake's HIP: -DCMAKE_TOOLCHAIN_FILE={quoted}/toolchain.cmake");
     println!("CMake:       -DCMAKE_PREFIX_PATH={quoted} -DCMAKE_CXX_COMPILER={quoted}/bin/hipcc");
     println!("pkg-config:  PKG_CONFIG_PATH={quoted}/lib/pkgconfig pkg-config --cflags --libs kernweld");
     Ok(())
@@ -33,12 +39,14 @@ fn write(folder: &Path) -> Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(path, text.replace("@KERNWELD_VERSION@", env!("CARGO_PKG_VERSION")))?;
     }
-    let hipcc = folder.join("bin/hipcc");
     fs::create_dir_all(folder.join("bin"))?;
-    if hipcc.is_symlink() {
-        fs::remove_file(&hipcc)?;
+    for name in COMPILER_NAMES {
+        let link = folder.join("bin").join(name);
+        if link.is_symlink() {
+            fs::remove_file(&link)?;
+        }
+        std::os::unix::fs::symlink(std::env::current_exe()?, link).with_context(|| format!("bin/{name}"))?;
     }
-    std::os::unix::fs::symlink(std::env::current_exe()?, hipcc).context("bin/hipcc")?;
     link_shared_library(&folder.join("lib"))
 }
 

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16)
+cmake_minimum_required(VERSION 3.20)
 project(example C CXX)
 find_package(hip 6 REQUIRED)
 find_package(hiprtc REQUIRED)

@@ -1,6 +1,8 @@
 //! `kernweld cc` and `kernweld sdk`, as a build uses them.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -24,7 +26,7 @@ impl Project {
         self
     }
 
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Command {
+    fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(&self.0);
         command
@@ -63,6 +65,55 @@ fn cmake_finds_the_sdk() {
     succeed(project.command("cmake", "-B build -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY").args(paths));
     succeed(&mut project.command("cmake", "--build build"));
     assert_eq!(project.run("build/program"), ANSWER);
+}
+
+#[test]
+fn cmakes_own_hip_language_builds_with_the_toolchain_file() {
+    let project = Project::new();
+    let lists = "cmake_minimum_required(VERSION 3.21)
+        project(example C CXX HIP)
+        find_package(hip REQUIRED)
+        add_executable(program main.cpp scale.hip fetch.c)
+        set_source_files_properties(main.cpp PROPERTIES LANGUAGE HIP)
+        target_include_directories(program PRIVATE include)
+        target_compile_definitions(program PRIVATE FACTOR=7)
+        target_link_libraries(program hip::host)";
+    project.write("CMakeLists.txt", lists);
+    succeed(
+        project.command("cmake", "-B build").arg(format!("-DCMAKE_TOOLCHAIN_FILE={}/toolchain.cmake", SDK.display())),
+    );
+    succeed(&mut project.command("cmake", "--build build"));
+    assert_eq!(project.run("build/program"), ANSWER);
+}
+
+#[test]
+fn odd_macros_names_and_flags_are_taken_as_clang_takes_them() {
+    let (project, name) = (Project::new(), OsStr::from_bytes(b"caf\xe9.hip"));
+    let source = "#include <hip/hip_ext.h>\n#include <hip/hip_fp16.h>
+        template <class Value> __global__ void put(Value *to, Value value) { *to = value; }
+        int main() {
+          int *word;
+          if (hipHostMalloc(&word, 4)) return 1;
+          hipExtLaunchKernelGGL(put, 1, 1, 0, 0, 0, 0, 0, word, B + T + n + LAST);
+          return hipDeviceSynchronize() + !printf(\"%d\", *word);
+        }";
+    fs::write(project.0.path().join(name), source).unwrap();
+    project.write("#empty.c", "").write("flags", "-DB=4 -DT=30 \\\r\n-Dn=200 #empty.c -DLAST=1000");
+    let mut build = project.cc("-g -MD -no-hip-rt -lkernweld -o odd");
+    succeed(build.arg("@flags").arg(name).arg("-L").arg(SDK.join("lib")).arg("-rpath").arg(SDK.join("lib")));
+    assert_eq!(project.run("odd"), "1234");
+    assert!(fs::read(project.0.path().join("odd.d")).unwrap().starts_with(b"odd: "));
+}
+
+#[test]
+fn an_interrupted_build_leaves_no_temporary_files() {
+    let (project, temporary) = (Project::new(), tempfile::tempdir().unwrap());
+    // In place of clang, it interrupts the build and itself, as a terminal does.
+    project.write("clang", "#!/bin/sh\nkill -INT $PPID $$");
+    succeed(&mut project.command("chmod", "+x clang"));
+    let mut build = project.command("env", "--default-signal=INT KERNWELD_CLANG=./clang");
+    let errors = fail(build.arg(kernweld_path()).args(["cc", "scale.hip"]).env("TMPDIR", temporary.path()));
+    assert!(errors.contains("SIGINT") && temporary.path().read_dir().unwrap().next().is_none(), "{errors}");
 }
 
 #[test]

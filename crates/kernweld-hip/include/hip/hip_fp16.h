@@ -1,6 +1,8 @@
 /* Half precision: __half and __half2. What needs no device library works on the host too. */
 #pragma once
 
+#include "hide_macros.h"
+
 #include "hip_runtime.h"
 
 #include <type_traits>
@@ -124,3 +126,5 @@ KW_DEVICE __half2 atomicAdd(__half2 *address, __half2 value) {
   return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};
 }
 #endif
+
+KW_RESTORE_MACROS

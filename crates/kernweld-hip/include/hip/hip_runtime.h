@@ -1,6 +1,8 @@
 /* All of HIP: the host API, vector types and, under `kernweld cc`, the kernel language. */
 #pragma once
 
+#include "hide_macros.h"
+
 #include "hip_common.h"
 #include "hip_runtime_api.h"
 #include "hip_vector_types.h"
@@ -26,3 +28,5 @@ extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, hipStream_t = 0);
 extern "C" int __cudaPushCallConfiguration(dim3, dim3, size_t = 0, hipStream_t = 0);
 #endif
 #endif
+
+KW_RESTORE_MACROS

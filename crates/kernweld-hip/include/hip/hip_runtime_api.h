@@ -1,6 +1,8 @@
 /* The host side of HIP 6, as kernweld implements it. Compiles as C and as C++, with any compiler. */
 #pragma once
 
+#include "hide_macros.h"
+
 #include "api/base.h"
 
 #ifdef HIP_API_PER_THREAD_DEFAULT_STREAM
@@ -25,3 +27,5 @@ extern "C" {
 }
 #include "api/overloads.h"
 #endif
+
+KW_RESTORE_MACROS

@@ -1,6 +1,8 @@
 /* char1 to double4. In C++ they have element-wise arithmetic, as in HIP. */
 #pragma once
 
+#include "hide_macros.h"
+
 #include "hip_common.h"
 
 #ifdef __cplusplus
@@ -114,3 +116,5 @@ KW_VECTOR_TYPES(longlong, long long)
 KW_VECTOR_TYPES(ulonglong, unsigned long long)
 KW_VECTOR_TYPES(float, float)
 KW_VECTOR_TYPES(double, double)
+
+KW_RESTORE_MACROS

@@ -1,5 +1,9 @@
 /* What every HIP source sees before its first line, as under hipcc: the qualifiers, and the C library for devices. */
 #pragma once
+/* A build may name this folder with -I, and is not to be warned about it. */
+#pragma clang system_header
+
+#include "../hide_macros.h"
 
 #include "../hip_common.h"
 
@@ -60,3 +64,5 @@ using ::printf;
 
 /* What clang calls to multiply and divide complex numbers. */
 #include <__clang_cuda_complex_builtins.h>
+
+KW_RESTORE_MACROS
