@@ -1,6 +1,6 @@
 //! Integer operations on linear forms. A result is right modulo the register's width; `None` means that it is unknown.
 
-use super::linear::{Interval, Linear, Meaning, PLACES, Variable, Variables, gcd};
+use super::linear::{Interval, Linear, Meaning, PLACES, Var, Variable, Variables, gcd};
 use kernweld_ir::{Binary, Sign};
 
 /// Larger parts could overflow when multiplied.
@@ -196,6 +196,9 @@ impl Variables {
                         form = other;
                     }
                 }
+                Meaning::Quotient(_, divisor) if factor != 0 => {
+                    form = self.without_further_quotient(&form, var, divisor).unwrap_or(form)
+                }
                 // Taking a remainder from a multiple of its dividend leaves less to range over than the two apart.
                 Meaning::Remainder(inner, divisor) => {
                     let Some(&(first, its_factor)) = inner.terms.first() else { continue };
@@ -211,6 +214,18 @@ impl Variables {
             }
         }
         form.modulo(bits)
+    }
+
+    /// Finds `q - k * (q / k)` where `q` is a quotient itself, so that the two divisions have become one.
+    fn without_further_quotient(&mut self, form: &Linear, var: Var, divisor: i128) -> Option<Linear> {
+        let (q, factor) = (Linear::of(var), form.factor(var));
+        form.terms.iter().find_map(|&(other, its_factor)| {
+            let Meaning::Quotient(_, both) = self.0[other].meaning else { return None };
+            let k = both / divisor;
+            (k > 1 && k.checked_mul(factor) == Some(-its_factor) && self.quotient(&q, k) == Linear::of(other)).then(
+                || form.plus(-factor, &q).plus(-its_factor, &Linear::of(other)).plus(factor, &self.remainder(&q, k)),
+            )
+        })
     }
 }
 

@@ -62,6 +62,21 @@ impl<'a> Evaluator<'a> {
         evaluator
     }
 
+    /// An evaluator for just the threads of which some facts hold, if those narrow a loaded value. What is worked out from
+    /// such a value is then narrower too. A load in a loop has other values in other rounds, so it is left as it is.
+    pub fn given(&self, facts: &Facts) -> Option<Evaluator<'a>> {
+        let narrowed = |loaded: ValueId| {
+            let &[(var, 1)] = &self.values[loaded as usize].as_ref()?.terms[..] else { return None };
+            let (range, whole) = (facts.of(&self.variables, var), &self.variables.0[var]);
+            (whole.varies == 0 && range != whole.range).then_some((loaded, range))
+        };
+        let narrowed: Vec<_> = self.summary.sites.iter().flat_map(|site| narrowed(site.loaded?)).collect();
+        (!narrowed.is_empty()).then(|| Evaluator {
+            bounds: self.bounds.clone().into_iter().chain(narrowed).collect(),
+            ..Evaluator::new(self.summary, self.pieces, self.grid, self.block, &Bounds::new())
+        })
+    }
+
     /// Runs `work` unless the evaluation has gone too deep or on too long.
     pub fn within_budget<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if self.depth >= MAX_DEPTH || self.steps >= MAX_STEPS {

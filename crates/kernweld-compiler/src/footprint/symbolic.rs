@@ -10,11 +10,14 @@ use super::owner::Address;
 use super::shape::Shape;
 use crate::kernel::Analysis;
 use crate::kernel::origin::{Origin, origins};
-use crate::kernel::summary::PathStep;
+use crate::kernel::summary::{PathStep, ValueId};
 use crate::{MemoryMap, Obstacle};
 use kernweld_graph::Launch;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+
+/// Of the conditions that lead to one of several pointers, so many of the last are heeded.
+const MAX_CONDITIONS: usize = 8;
 
 pub struct Footprints<'a> {
     pub(super) memory: &'a MemoryMap,
@@ -71,7 +74,11 @@ impl<'a> Footprints<'a> {
             let facts = evaluator.facts(site.path);
             if !facts.is_impossible {
                 let form = evaluator.value(site.address);
-                accesses.extend(access(evaluator, memory, index, (&facts, &form), root));
+                let mut found = access(evaluator, memory, index, (&facts, &form), root);
+                if found.as_ref().is_some_and(|it| it.doubt == Some(Obstacle::UnknownIndex)) {
+                    found = narrowed(evaluator, memory, index, (&facts, &[site.address]), root).or(found);
+                }
+                accesses.extend(found);
             }
         }
         Footprint {
@@ -95,21 +102,47 @@ fn chosen(
     for Choice { pointer, terms, paths } in choices {
         let mut facts = Facts::clone(&evaluator.facts(summary.sites[index as usize].path));
         for &path in paths {
-            if let PathStep::Holds(condition, holds) = summary.paths[path as usize].step {
-                evaluator.assume(&mut facts, condition, holds);
+            let steps = std::iter::successors(Some(path), |&it| (it != 0).then(|| summary.paths[it as usize].parent));
+            for path in steps.take(MAX_CONDITIONS) {
+                if let PathStep::Holds(condition, holds) = summary.paths[path as usize].step {
+                    evaluator.assume(&mut facts, condition, holds);
+                }
             }
         }
         if facts.is_impossible {
             continue;
         }
-        let form = terms.iter().fold(Linear::default(), |sum, &term| sum.plus(1, &evaluator.value(term)));
-        let form = evaluator.variables.simplify(form, 64);
-        if let Some(whole) = access(evaluator, memory, index, (&facts, &form), known[*pointer]) {
-            (whole.is_contained && whole.doubt.is_none()).then_some(())?;
+        let (form, root) = (sum(evaluator, terms), known[*pointer]);
+        if let Some(whole) = access(evaluator, memory, index, (&facts, &form), root) {
+            let whole =
+                Some(whole).filter(has_hull).or_else(|| narrowed(evaluator, memory, index, (&facts, terms), root))?;
             parts.push(Access { pointer: Some(*pointer), ..Access::of_shape(index, whole.kind, whole.shape, None) });
         }
     }
     Some(parts)
+}
+
+fn sum(evaluator: &mut Evaluator, terms: &[ValueId]) -> Linear {
+    let form = terms.iter().fold(Linear::default(), |sum, &term| sum.plus(1, &evaluator.value(term)));
+    evaluator.variables.simplify(form, 64)
+}
+
+fn has_hull(access: &Access) -> bool {
+    access.is_contained && access.doubt.is_none()
+}
+
+/// The bytes of an access whose index is bounded by the branches that lead to it, as in a gather from one of many arrays.
+fn narrowed(
+    evaluator: &Evaluator,
+    memory: &MemoryMap,
+    index: u32,
+    (facts, terms): (&Facts, &[ValueId]),
+    root: Option<u64>,
+) -> Option<Access> {
+    let mut evaluator = evaluator.given(facts)?;
+    let (facts, form) = (evaluator.facts(evaluator.summary.sites[index as usize].path), sum(&mut evaluator, terms));
+    let found = access(&evaluator, memory, index, (&facts, &form), root).filter(has_hull)?;
+    Some(Access { is_contained: true, ..Access::of_shape(index, found.kind, found.shape, None) })
 }
 
 /// `None` if no thread makes it. `root` is the pointer that its address is derived from.

@@ -106,6 +106,28 @@ fn an_index_from_memory_reaches_as_far_as_its_bounds_allow() {
 }
 
 #[test]
+fn a_branch_on_a_loaded_value_bounds_what_is_worked_out_from_it() {
+    let merged = "ld.global.u32 %y, [%b]; shl.b32 %x, %i, 2; or.b32 %x, %x, %y; setp.gt.u32 %c, %y, 3; @%c ret; STORE";
+    assert_eq!(written(merged, 1, 0), first(256));
+    let clamped = "ld.global.u32 %y, [%b]; max.s32 %x, %y, 0; min.s32 %x, %x, 9; sub.s32 %x, %x, 4;
+                   setp.lt.s32 %c, %y, 4; @%c ret; mad.wide.u32 %p, %x, 4, %a; st.global.u32 [%p], 1;";
+    assert_eq!(written(clamped, 1, 0), first(6));
+    // The test of one round's value says nothing of the round before.
+    let stale = "mov.u32 %x, 0; mov.u32 %z, 0;
+                 TOP: ld.global.u32 %y, [%b]; setp.gt.u32 %c, %y, 3; @%c bra NEXT;
+                 mad.wide.u32 %p, %x, 4, %a; st.global.u32 [%p], 1;
+                 NEXT: or.b32 %x, %y, 1; add.s32 %z, %z, 1; setp.lt.u32 %c, %z, %n; @%c bra TOP;";
+    assert_eq!(predict(stale, [1; 3], [64, 1, 1], (A, B, 1000)), None);
+}
+
+#[test]
+fn the_remainder_of_a_quotient() {
+    let body = "ld.global.u8 %z, [%b]; add.s32 %z, %z, %i; mul.hi.u32 %x, %z, 0x55555556;
+                mul.hi.u32 %y, %x, 0x3c3c3c3d; shr.u32 %y, %y, 2; mad.lo.s32 %x, %y, -17, %x; STORE";
+    assert_eq!(written(body, 9, 0), first(17));
+}
+
+#[test]
 fn a_choice_of_pointers_reaches_both() {
     let body = "setp.lt.u32 %c, %i, %n; selp.b64 %p, %a, %b, %c; st.global.u32 [%p], 1;";
     let writes = |n| predict(body, [1; 3], [64, 1, 1], (A, C, n)).unwrap().writes;

@@ -112,23 +112,28 @@ fn is_retried(kernel: &Kernel, loops: &Loops, instruction: &Instruction) -> bool
     instruction.guard.is_none() && latches.iter().all(retries)
 }
 
-/// Whether it is a strong store of data at an index that is data too. Compilers make those atomic because two threads'
-/// indices may be equal, and it signals no more than a plain store does.
+/// Whether it is a strong store of data at an index that is data too, or a sum of data that threads make in many places.
+/// Compilers make those atomic because two threads' indices may be equal, and it signals no more than a plain store does.
 fn is_scatter(kernel: &Kernel, instruction: &Instruction) -> bool {
-    let is_data = |&value: &Value| {
-        let (mut pending, mut seen) = (vec![value], FxHashSet::default());
+    let depends = |operand: usize, on: fn(&Instruction) -> bool| {
+        let (mut pending, mut seen) = (vec![instruction.operands[operand]], FxHashSet::default());
         while let Some(next) = pending.pop().filter(|_| seen.len() < MAX_SEARCH) {
             match kernel.source(next).filter(|_| seen.insert(next)) {
-                Some(source) if is_global_load(source) => return true,
+                Some(source) if on(source) => return true,
                 Some(source) if source.op.is_pure() => pending.extend(&source.operands),
                 _ => {}
             }
         }
         false
     };
-    matches!(instruction.op, Op::Store(access) if access.is_strong())
-        && instruction.op.reaches_global()
-        && instruction.operands[..2].iter().all(is_data)
+    let is_spread = match instruction.op {
+        Op::Store(access) => access.is_strong() && depends(0, is_global_load),
+        Op::Atomic(Atomic::Add, ..) if instruction.results.is_empty() => {
+            depends(0, |it| matches!(it.op, Op::Special(Special::Thread(_))))
+        }
+        _ => false,
+    };
+    is_spread && instruction.op.reaches_global() && depends(1, is_global_load)
 }
 
 impl Effects {
