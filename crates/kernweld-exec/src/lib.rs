@@ -35,7 +35,6 @@ mod proof;
 mod ration;
 mod recompile;
 mod replica;
-mod rounds;
 mod schedule;
 mod settings;
 mod snapshot;
@@ -59,7 +58,6 @@ pub use ledger::{
     SoloTicket, Ticket, Touches, Track,
 };
 pub use proof::{Plant, SingleKernel};
-pub use rounds::{Calls, Front, Rounds};
 pub use settings::{Explain, MachineCode, Settings, TARGET_NAMES, target_named};
 pub use snapshot::{pointers, words};
 pub use source::{Cubin, Foreign, Origin, Skip, Source, Standing};

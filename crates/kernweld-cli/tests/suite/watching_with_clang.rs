@@ -20,10 +20,6 @@ fn build() {
 
 /// What the driver printed, and the report. Plain launches take their kernels from `image`.
 fn run(image: &str, actions: &str) -> (String, String) {
-    run_with(image, actions, &[])
-}
-
-fn run_with(image: &str, actions: &str, variables: &[(&str, &str)]) -> (String, String) {
     static BUILT: Once = Once::new();
     BUILT.call_once(build);
     let mut command = Command::new(FOLDER.join("bin/kernweld"));
@@ -32,13 +28,7 @@ fn run_with(image: &str, actions: &str, variables: &[(&str, &str)]) -> (String, 
         .args(["run", "--report", "--", "./watching", "watching-ptx", image])
         .args(actions.split(' '));
     command.env("LD_LIBRARY_PATH", &*FOLDER).env("XDG_CACHE_HOME", &*FOLDER).env("KERNWELD_CACHE", "off");
-    let output = command
-        .env("KERNWELD_COMPILE", "wait")
-        .env("MOCK", "slow-streams")
-        .env("KERNWELD_HOLD", "1")
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
+    let output = command.env("KERNWELD_COMPILE", "wait").env("MOCK", "slow-streams").output().unwrap();
     let [printed, report] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{actions}: {printed}{report}");
     (printed, report)
@@ -140,7 +130,7 @@ fn a_graph_that_has_long_been_alone_still_meets_its_watchers_and_blockers() {
         ("graph polling-graph graph", "FO"),
         ("step' sync graph", "O"),
     ] {
-        let actions = format!("{}{ending}", "graph step sync ".repeat(80));
+        let actions = format!("{}{ending}", "graph step fill sync ".repeat(80));
         assert_eq!(&letters(&run("watching-ptx", &actions).0)[80..], expected, "{ending}");
     }
 }
@@ -166,37 +156,4 @@ fn an_unknown_call_gets_all_its_arguments_and_is_taken_for_the_worst() {
 #[test]
 fn a_forked_child_goes_straight_to_the_driver() {
     assert_eq!(letters(&run("watching-ptx", "graph fork graph step'").0), "FO");
-}
-
-/// What comes after a loop of four launches: `F` for its fused graph, `k` for a launch that was held and let go, `p` for
-/// one that was never held, and `s` for something that the program says.
-fn after_a_loop(actions: &str, variables: &[(&str, &str)]) -> String {
-    let (printed, _) = run_with("watching-ptx", &format!("loop say {actions}"), variables);
-    let kinds = [("launch: fused", 'F'), ("kernel: step", 'k'), ("plain", 'p'), ("launch: step;", 'p'), ("said", 's')];
-    let letter = |line: &str| kinds.iter().find(|(start, _)| line.starts_with(start)).map(|kind| kind.1);
-    printed.split_once("said").unwrap().1.lines().filter_map(letter).collect()
-}
-
-#[test]
-fn repeated_launches_run_as_a_plan_and_whatever_could_tell_lets_them_go() {
-    for (actions, expected) in [
-        ("half rest say", "Fs"),
-        ("half sync say rest", "kkspp"),
-        ("half record say", "kks"),
-        ("half sum say", "kkps"),
-        ("half step' say", "kkps"),
-        ("half thread say", "kks"),
-        ("half new say", "kks"),
-        ("half pause-host say", "kks"),
-        ("half", "kk"),
-        ("configure half rest", "pppp"),
-        ("poll sync' half rest", "ppppp"),
-    ] {
-        // On a busy machine the timer may come first.
-        let got = std::iter::repeat_with(|| after_a_loop(actions, &[])).take(4).find(|got| got == expected);
-        assert_eq!(got.unwrap_or_else(|| after_a_loop(actions, &[])), expected, "{actions}");
-    }
-    for variable in [("KERNWELD_OPT", "0"), ("CUDA_LAUNCH_BLOCKING", "1")] {
-        assert_eq!(after_a_loop("half rest", &[variable]), "pppp");
-    }
 }

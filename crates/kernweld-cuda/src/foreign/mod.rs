@@ -23,18 +23,9 @@ use crate::driver::Handle;
 use crate::graph::Graph;
 use crate::module::GpuKernel;
 use crate::prebuilt::{Form, GpuPrebuilt};
-use crate::template::Template;
 use cudarc::driver::sys::{CUcontext, CUfunction, CUstream};
-use kernweld_device::{Command, Edge, EdgeKind, KernelRef, Launch, Prebuilt, Result, Work};
+use kernweld_device::{Command, KernelRef, Launch, Prebuilt, Result, Work};
 use std::sync::Arc;
-
-pub struct LineOfWork(Template);
-
-impl LineOfWork {
-    pub fn handle(&self) -> cudarc::driver::sys::CUgraph {
-        self.0.handle.0
-    }
-}
 
 impl Gpu {
     /// Borrows the current context, which is this GPU's, without keeping it alive.
@@ -68,18 +59,6 @@ impl Gpu {
         self.context.enter()?;
         let command = Command { work: Work::Kernel(launch), after: Default::default(), nodes: Default::default() };
         Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::new(&self.context, &[command])?)))
-    }
-
-    /// A graph of the driver's that does the work, one piece after another.
-    pub fn line_of(&self, work: Vec<Work<KernelRef>>) -> Result<LineOfWork> {
-        let (_relaxed, mut template) = (self.enter()?, Template::new(&self.context, false)?);
-        let command = |(index, work): (u32, _)| {
-            let after = index.checked_sub(1).map(|from| Edge { from, kind: EdgeKind::Full }).into_iter().collect();
-            Command { work, after, nodes: Default::default() }
-        };
-        // SAFETY: the graph is the template itself.
-        unsafe { template.add_all(template.handle.0, &Vec::from_iter((0..).zip(work).map(command)), &[])? };
-        Ok(LineOfWork(template))
     }
 
     /// A queue over one of the program's streams.

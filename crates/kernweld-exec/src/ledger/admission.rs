@@ -292,21 +292,6 @@ impl<'a> Launch<'a> {
     }
 }
 
-impl Track {
-    /// Whether nothing that its next item would wait for is likely to block.
-    pub fn is_clear(&self, engine: &Arc<Engine>) -> bool {
-        let (mut book, mut unread) = (self.ledger.lock(), Unread::default());
-        let (arrival, is_alone) = (book.arrive(self.slot, None), book.is_alone(self.slot));
-        let is_clear =
-            book.unknown_call.is_none() && blocking_ahead(&mut book, &arrival, is_alone, &mut unread).is_ok();
-        drop(book);
-        if !unread.is_empty() {
-            unread.read(engine);
-        }
-        is_clear
-    }
-}
-
 /// How likely the work ahead of an arrival is to block, unless it is too likely.
 fn blocking_ahead(book: &mut Book, at: &Arrival, is_alone: bool, unread: &mut Unread) -> Result<Blocking, Cause> {
     loop {

@@ -7,5 +7,4 @@ mod fused;
 mod launching;
 mod proof;
 mod rig;
-mod rounds;
 mod spy;

@@ -70,8 +70,6 @@ pub enum Job {
     Waits,
     /// It waits for nothing, and touches no memory that is in use.
     Passes,
-    /// The same, but it frees memory.
-    Frees,
     /// It waits for nothing, and may touch any memory.
     Touches,
     /// It may wait for anything, and touch any memory.

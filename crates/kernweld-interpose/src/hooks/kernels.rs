@@ -1,6 +1,6 @@
 //! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
 
-use super::{Arguments, Hook, SUCCESS, guarded, holding, survey, work};
+use super::{Arguments, Hook, SUCCESS, guarded, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
 use kernweld_cuda::foreign::captures;
@@ -48,14 +48,12 @@ pub fn forget_all_streams() {
 /// Notes that some function is about to go, or to launch differently.
 pub fn note_change() {
     CHANGES.fetch_add(1, SeqCst);
-    holding::forget_rounds();
 }
 
 /// It is noted beforehand, as the handle may be given out again at once.
 pub fn before_unloading(handle: usize) {
     super::graphs::before_unloading();
     note_change();
-    holding::forget();
     MODULES.lock().unloaded(handle);
     work::forget_unloaded();
 }
@@ -64,7 +62,6 @@ pub fn before_unloading(handle: usize) {
 pub fn stop() {
     tracing::debug!("plain launches are left alone from now on");
     edit(|_| IS_STOPPED.store(true, SeqCst));
-    holding::stop();
 }
 
 /// # Safety

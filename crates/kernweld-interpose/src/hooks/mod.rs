@@ -7,7 +7,6 @@ mod call;
 mod contexts;
 mod effect;
 mod graphs;
-mod holding;
 mod kernels;
 mod lookup;
 mod mapping;
@@ -29,9 +28,8 @@ use kernweld_exec::Settings;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use table::Row;
 use trampoline::{Route, Slot};
 
@@ -53,11 +51,6 @@ pub struct Hook {
     /// Whether stream 0 means the thread's own.
     per_thread: bool,
 }
-
-// SAFETY: its pointer is to a function.
-unsafe impl Send for Hook {}
-// SAFETY: the same.
-unsafe impl Sync for Hook {}
 
 static SETTINGS: OnceLock<fn() -> Result<Settings, String>> = OnceLock::new();
 
@@ -87,9 +80,15 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
         return onward;
     }
     IS_INSIDE.set(true);
-    // SAFETY: the caller's promise.
-    let route =
-        unsafe { hook.make(arguments) }.map_or(onward, |status| Route { onward: null_mut(), status: status as usize });
+    let route = if hook.row.effect == Effect::Unknown {
+        work::lose_sight(&hook.name);
+        // SAFETY: the caller's promise.
+        unsafe { &*slot }.straight.store(hook.real, Release);
+        onward
+    } else {
+        // SAFETY: the caller's promise.
+        Route { onward: std::ptr::null_mut(), status: unsafe { hook.handle(arguments) } as usize }
+    };
     IS_INSIDE.set(false);
     route
 }
@@ -111,25 +110,6 @@ impl Hook {
         let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = *arguments;
         // SAFETY: the caller's promise, and `Entry` describes the function.
         unsafe { std::mem::transmute::<*mut c_void, Entry>(self.real)(a, b, c, d, e, f, g, h, i, j, k, l, m, n) }
-    }
-
-    /// The status of a call of the program's, or `None` if that is to go on to the driver as it came.
-    ///
-    /// # Safety
-    /// As for `call`.
-    #[inline]
-    unsafe fn make(&self, arguments: &Arguments) -> Option<u32> {
-        // SAFETY: the caller's promise.
-        if self.row.effect != Effect::Nothing && unsafe { holding::takes(self, arguments) } {
-            return Some(SUCCESS);
-        }
-        if self.row.effect == Effect::Unknown {
-            work::lose_sight(&self.name);
-            return None;
-        }
-        // SAFETY: the caller's promise.
-        let status = (!self.row.reads_no_arguments()).then(|| unsafe { self.handle(arguments) });
-        status.inspect(|&status| holding::note_status(status))
     }
 
     /// # Safety

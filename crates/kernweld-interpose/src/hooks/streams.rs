@@ -1,7 +1,7 @@
 //! The hooks that concern streams and their captures.
 
 use super::graphs::{for_each_deputy, settle_records};
-use super::{Arguments, Hook, SUCCESS, guarded, holding, kernels, work};
+use super::{Arguments, Hook, SUCCESS, guarded, kernels, work};
 use crate::deputy::Deputy;
 use cudarc::driver::sys::CUstream;
 use kernweld_cuda::call;
@@ -22,7 +22,6 @@ pub unsafe fn is_capturing(stream: CUstream) -> bool {
 
 pub fn before_destroying(stream: CUstream) {
     kernels::forget_stream(stream.addr());
-    holding::forget_stream(stream.addr());
     settle_records();
     for_each_deputy(|deputy| deputy.before_stream_is_destroyed(stream));
 }

@@ -4,7 +4,7 @@
 //! reads a function's arguments, its name stands for all its revisions; otherwise each is listed, as in `_v2`.
 
 use super::effect::{Change, Effect, Effect::*, Finished, Job, Job::*, Mapping, Object, On, Place::*, Shared};
-use super::{Arguments, Hook, contexts, graphs, guarded, holding, kernels, lookup, mapping, streams, survey, updates};
+use super::{Arguments, Hook, contexts, graphs, guarded, kernels, lookup, mapping, streams, survey, updates};
 use crate::lease::{self, Allocating};
 use crate::memory;
 use crate::modules::Event::{LibraryKernel, LibraryKernels, LibraryModule, LoadData, LoadFile};
@@ -82,11 +82,6 @@ impl Row {
     /// Whether its calls may go straight to the driver.
     #[inline]
     pub fn is_inert(&self) -> bool {
-        self.effect == Nothing && self.reads_no_arguments()
-    }
-
-    #[inline]
-    pub fn reads_no_arguments(&self) -> bool {
         matches!(self.effect, Nothing | Observes) && self.before.or(self.after).is_none() && self.instead.is_none()
     }
 }
@@ -192,7 +187,7 @@ static ORDER: &[Row] = &[
 static MEMORY: &[Row] = &[
     row("cuMemFree cuMemFree_v2", Ends(Object::Allocation))
         .before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
-    on("cuMemFreeAsync", 1, Frees).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
+    on("cuMemFreeAsync", 1, Passes).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemAllocAsync", 2, Passes).instead(allocate),
     on("cuMemAllocFromPoolAsync", 3, Passes).instead(allocate),
     row("cuMemAlloc cuMemAlloc_v2", Observes).instead(allocate),
@@ -269,7 +264,7 @@ static CODE_AND_CONTEXTS: &[Row] = &[
     row("cuDevicePrimaryCtxRetain", Nothing).after(contexts::retained),
     row("cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2", Observes).instead(contexts::release),
     row("cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2", Observes).instead(contexts::reset),
-    row("cuCtxDestroy cuCtxDestroy_v2", Ends(Object::Context)).before(|_| holding::forget()),
+    row("cuCtxDestroy cuCtxDestroy_v2", Ends(Object::Context)),
 
     row("cuModuleLoadData cuModuleLoadFatBinary", Observes).instead(code!(LoadData(None))),
     row("cuModuleLoadDataEx", Observes).instead(code!(LoadData(Some([2, 3, 4])))),
@@ -298,7 +293,7 @@ fn all() -> impl Iterator<Item = &'static Row> {
 pub fn of_symbol(symbol: &str) -> (&'static Row, bool) {
     let per_thread = symbol.strip_suffix("_ptsz").or(symbol.strip_suffix("_ptds"));
     let name = per_thread.unwrap_or(symbol);
-    let any_revision = || BY_NAME.get(name.split('_').next()?).filter(|row| row.reads_no_arguments());
+    let any_revision = || BY_NAME.get(name.split('_').next()?).filter(|row| row.is_inert());
     (BY_NAME.get(name).or_else(any_revision).unwrap_or(&&UNKNOWN), per_thread.is_some())
 }
 

@@ -196,21 +196,6 @@ pub(super) unsafe fn update_kernel(
 /// The driver would accept the two lists for a kernel whose parameters lie at `layout`.
 pub unsafe fn arguments(each: *mut *mut c_void, extra: *mut *mut c_void, layout: &[Range<usize>]) -> Option<Vec<u8>> {
     let mut all = vec![0; layout.iter().map(|place| place.end).max().unwrap_or(0)];
-    // SAFETY: the caller's promise.
-    unsafe { copy_arguments(each, extra, layout, &mut all) }.map(|()| all)
-}
-
-/// Like [`arguments`], into `all`, which has room.
-///
-/// # Safety
-/// As for that.
-#[inline]
-pub unsafe fn copy_arguments(
-    each: *mut *mut c_void,
-    extra: *mut *mut c_void,
-    layout: &[Range<usize>],
-    all: &mut [u8],
-) -> Option<()> {
     for (index, place) in layout.iter().enumerate().filter(|(_, place)| !place.is_empty()) {
         // SAFETY: the caller's promise.
         all[place.clone()].copy_from_slice(unsafe {
@@ -220,7 +205,7 @@ pub unsafe fn copy_arguments(
             }
         });
     }
-    Some(())
+    Some(all)
 }
 
 /// # Safety

@@ -273,7 +273,6 @@ CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec executable, CUgraphNode node, unsigned is_enabled),
      if (!node) REFUSE; find(executable->graph, node)->is_disabled = !is_enabled)
 CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
-     if (asked("slow-streams")) usleep(500);
      printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
 CALL(cuFuncSetCacheConfig, (CUfunction, CUfunc_cache))
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),

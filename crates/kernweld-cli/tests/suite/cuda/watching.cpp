@@ -7,7 +7,6 @@
 #include <map>
 #include <string>
 #include <sys/wait.h>
-#include <thread>
 #include <unistd.h>
 
 #define CHECK(call) if (call) exit(2)
@@ -39,13 +38,6 @@ CUgraphExec line_of(const char *kernel, int length) {
   }
   CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
   return executable;
-}
-
-void steps(CUstream stream, int from, int to) {
-  for (CUdeviceptr cell = cells + 4 * from; cell < cells + 4 * to; cell += 4) {
-    void *argument = &cell;
-    CHECK(cuLaunchKernel(function("step"), 1, 1, 1, 1, 1, 1, 0, stream, &argument, nullptr));
-  }
 }
 
 int main(int count, char **arguments) {
@@ -81,13 +73,6 @@ int main(int count, char **arguments) {
     else if (action == "destroy") { CHECK(cuStreamDestroy(stream)); }
     else if (action == "export") { CHECK(cuIpcGetMemHandle(&shared, cells + 256)); }
     else if (action == "export-elsewhere") { CHECK(cuIpcGetMemHandle(&shared, elsewhere)); }
-    else if (action == "loop") for (int round = 0; round < 80; round++) { steps(stream, 0, 4); CHECK(cuStreamSynchronize(stream)); }
-    else if (action == "half") steps(stream, 0, 2);
-    else if (action == "rest") steps(stream, 2, 4);
-    else if (action == "pause-host") usleep(300000);
-    else if (action == "say") puts("said");
-    else if (action == "configure") { CHECK(cuFuncSetCacheConfig(function("step"), CU_FUNC_CACHE_PREFER_L1)); }
-    else if (action == "thread") std::thread([] { CHECK(cuCtxSynchronize()); }).join();
     else if (action == "aim") elsewhere = cells;
     else if (action == "size") {
       size_t bytes;

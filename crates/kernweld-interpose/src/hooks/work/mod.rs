@@ -12,10 +12,9 @@ use super::{Arguments, Hook, SUCCESS, graphs, guarded, lookup};
 use cudarc::driver::sys::{CUlaunchConfig, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_cuda::get;
-use kernweld_device::Work;
-use kernweld_exec::{Admission, Engine, Item, Ledger, Moment, Sighting, SoloTicket, Touches};
+use kernweld_exec::{Admission, Item, Ledger, Moment, Sighting, SoloTicket};
 use std::cell::OnceCell;
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock};
 
 pub use conducts::forget_unloaded;
 
@@ -43,7 +42,7 @@ pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> 
     // SAFETY: the caller's promise, and the table says where the arguments are.
     unsafe {
         match effect {
-            Effect::Submits(_, Job::Passes | Job::Frees) => call(),
+            Effect::Submits(_, Job::Passes) => call(),
             Effect::Submits(on, job) => match skip(stream(hook, on, arguments), job, arguments) {
                 Some(_ticket) => call(),
                 None => submit(hook, on, job, arguments, call),
@@ -97,38 +96,9 @@ pub unsafe fn launch(executable: usize, stream: CUstream, launch: impl FnOnce(Op
     status
 }
 
-pub fn is_kept() -> bool {
-    *IS_KEPT
-}
-
-/// Whether a stream that has been used is of this context, and has nothing ahead that is likely to block.
-pub fn is_clear(stream: CUstream, context: usize, engine: &Arc<Engine>) -> bool {
-    tracks::find(stream).is_some_and(|followed| followed.home.context == context && followed.track.is_clear(engine))
-}
-
-/// Has `call` submit work that was held back. A kernel is given by its handle too.
-///
-/// # Safety
-/// The stream and the function are live, and their context is current.
-pub unsafe fn submit_held<K, T>(
-    stream: CUstream,
-    work: &Work<K>,
-    function: Option<usize>,
-    call: impl FnOnce() -> T,
-) -> T {
-    // SAFETY: the caller's promise.
-    let (followed, conduct) = unsafe { (tracks::follow(stream), function.and_then(|it| conducts::of_function(it))) };
-    let item = Item { touches: Touches::of(work), conduct: conduct.as_ref(), after: None };
-    let _ticket = followed.as_ref().map(|followed| followed.track.begin(item));
-    call()
-}
-
 /// Before a call that may do anything.
 pub fn lose_sight(call: &str) {
-    static SAID: Once = Once::new();
-    SAID.call_once(|| {
-        tracing::info!("every graph keeps its order from now on, as the effects of {call} are not known")
-    });
+    tracing::info!("every graph keeps its order from now on, as the effects of {call} are not known");
     guarded(|| {
         graphs::settle_records();
         LEDGER.lose_sight(call);

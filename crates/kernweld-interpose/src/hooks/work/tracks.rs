@@ -29,7 +29,7 @@ struct Key {
 
 pub struct Followed {
     pub track: Track,
-    pub home: Home,
+    home: Home,
     reach: Arc<Mutex<Reach>>,
 }
 
