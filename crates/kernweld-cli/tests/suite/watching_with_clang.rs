@@ -157,3 +157,11 @@ fn an_unknown_call_gets_all_its_arguments_and_is_taken_for_the_worst() {
 fn a_forked_child_goes_straight_to_the_driver() {
     assert_eq!(letters(&run("watching-ptx", "graph fork graph step'").0), "FO");
 }
+
+#[test]
+fn after_a_fault_every_launch_fails_at_once() {
+    for (launches, stream) in [(0, ""), (3, ""), (3, "'"), (250, ""), (250, "'")] {
+        let actions = format!("{}fault{stream} after-fault after-fault' after-fault", "graph sync ".repeat(launches));
+        assert!(run("watching-ptx", &actions).0.ends_with(&"status 700 700\n".repeat(3)), "{launches}{stream}");
+    }
+}

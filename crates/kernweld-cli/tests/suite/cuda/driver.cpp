@@ -41,7 +41,7 @@ static CUcontext const context = reinterpret_cast<CUcontext>(0x1000);
 static thread_local CUcontext contexts[8] = {context}, *current = contexts;
 static thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static int retains = 1, captures;
-static bool is_capture_spoilt;
+static bool is_capture_spoilt, has_faulted;
 static bool asked(const char *what) { return getenv("MOCK") && !strcmp(getenv("MOCK"), what); }
 
 static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNode_st node) {
@@ -105,9 +105,14 @@ static std::set<std::string> describe(CUgraph graph, std::set<std::string> entry
   return all;
 }
 
+static bool fails(std::string name) {
+  return has_faulted && !name.starts_with("cuGet") && !name.ends_with("Current") && !name.ends_with("CaptureMode");
+}
+
 #define CALL(name, parameters, ...)                  \
   extern "C" CUresult name parameters {              \
     std::lock_guard<std::mutex> guard(lock);         \
+    if (fails(#name)) return CUresult(700);          \
     __VA_ARGS__;                                     \
     return CUDA_SUCCESS;                             \
   }
@@ -273,7 +278,7 @@ CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec executable, CUgraphNode node, unsigned is_enabled),
      if (!node) REFUSE; find(executable->graph, node)->is_disabled = !is_enabled)
 CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
-     printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
+     has_faulted = function->name == "fault", printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
 CALL(cuFuncSetCacheConfig, (CUfunction, CUfunc_cache))
 CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))

@@ -90,6 +90,8 @@ int main(int count, char **arguments) {
     else if (action.ends_with(".so")) {
       auto through = reinterpret_cast<int (*)(void *, void *, void *)>(dlsym(dlopen(action.c_str(), RTLD_NOW), "load"));
       CHECK(through(reinterpret_cast<void *>(cuGetExportTable), &found, &shared));
+    } else if (action == "after-fault") {
+      printf("status %d %d\n", cuStreamSynchronize(stream), cuGraphLaunch(graph, stream));
     } else if (action == "fork") {
       if (fflush(stdout), fork()) return wait(nullptr), 0;
     } else CHECK(cuLaunchKernel(function(action), 1, 1, 1, 1, 1, 1, 0, stream, &argument, nullptr));
