@@ -20,11 +20,18 @@ pub struct Known<'a> {
 
 /// A kernel that does the same in any launch of which `known` is true.
 pub fn specialise(kernel: &Kernel, known: &Known) -> Kernel {
+    let threads = known.block.map(|block| block.iter().product::<u32>());
     let instruction = |builder: &mut Builder, mut visit: Visit| {
         if let (&Op::Argument(offset), &[ty]) = (&visit.old.op, visit.types)
             && let Some(bits) = (known.argument)(offset, ty)
         {
             return [builder.literal(ty, bits)].into_iter().collect();
+        }
+        // Lanes that a small block lacks are not waited for, so that it can run on a warp that has them.
+        if let (Some(threads @ ..32), Op::Shuffle(_) | Op::Vote(_) | Op::WarpSync, Some(lanes)) =
+            (threads, &visit.old.op, visit.operands.last_mut())
+        {
+            *lanes = builder.with_literal(Binary::And, *lanes, (1 << threads) - 1);
         }
         hide_new_constants(builder, kernel, &mut visit);
         visit.keep(builder)

@@ -4,6 +4,7 @@ use crate::compilation::{Call, Node, Role};
 use crate::cost::Cost;
 use crate::{MemoryMap, Obstacle, Target};
 use kernweld_ir::analysis::Convergence;
+use kernweld_ir::{Class, Instruction, Op};
 
 pub fn assign(nodes: &mut [Node], memory: &MemoryMap, target: &Target) {
     for node in nodes {
@@ -42,7 +43,14 @@ fn limit(Call { launch, analysis, .. }: &Call, target: &Target) -> Option<(Role,
         Convergence::Unknown => false,
     };
     let meets = effects.has_barrier || effects.uses_shared;
-    let needs_whole_warps = effects.has_warp_exchange || effects.has_reduction || threads > 32 && meets;
+    let is_among_own_lanes = |exchange: &Instruction| {
+        let lanes = exchange.operands.last().and_then(|&lanes| analysis.code.constant(lanes));
+        matches!(exchange.op, Op::Shuffle(_) | Op::Vote(_) | Op::WarpSync)
+            && lanes.is_some_and(|lanes| threads < 32 && lanes >> threads == 0)
+    };
+    let exchanges_with_others = effects.has_warp_exchange
+        && !analysis.code.code().filter(|it| it.op.class() == Class::Warp).all(is_among_own_lanes);
+    let needs_whole_warps = exchanges_with_others || effects.has_reduction || threads > 32 && meets;
     Some(match () {
         // A GPU's memory cannot be read after a trap, but the CPU's can.
         _ if effects.may_trap && target.sm.is_none() => (Role::Fence, Obstacle::Traps),

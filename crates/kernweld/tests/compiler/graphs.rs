@@ -215,7 +215,7 @@ impl Case {
                 let (recipe, threads) = (&self.recipes[recipe], shape.block.iter().product::<u32>());
                 let bytes = recipe.element_bytes;
                 let is_flat = shape.block[2] * shape.grid[2] == 1;
-                let suits = (recipe.trade != Trade::Shuffle || threads.is_multiple_of(32))
+                let suits = (recipe.trade != Trade::Shuffle || threads.is_multiple_of(8))
                     && (recipe.deal != Deal::Rows || is_flat);
                 let has_pointer = recipe.store != Store::Indirect || views[0].is_multiple_of(4);
                 (suits && has_pointer && views.iter().all(|view| view.is_multiple_of(bytes))).then_some(())?;
