@@ -234,13 +234,14 @@ impl<'a> Launch<'a> {
         Decided::Entered { _ticket: ticket, refusal: verdict.err(), reordering }
     }
 
-    /// Sets about reading the other work between launches, so that it is known by the time that there is a plan.
+    /// Sets about reading its kernels and the work between launches, so that they are known by the time that there is a plan.
     fn read_ahead(&self, book: &mut Locked, engine: &Arc<Engine>) {
         if book.engine.strong_count() == 0 {
             book.engine = Arc::downgrade(engine);
         }
         let mut others = std::mem::take(book.unread.get_or_insert_default());
         others.retain(|other| !Arc::ptr_eq(other, &self.launches.conduct));
+        others.append(&mut self.launches.conduct.take_slow_parts());
         let unread = Unread::among(others);
         if !unread.is_empty() {
             Locked::unlocked(book, || unread.read_soon(engine));

@@ -29,8 +29,9 @@ pub struct Conduct {
     pub(super) name: Arc<str>,
     /// A [`Blocking`], once it is known for all that it holds.
     blocking: AtomicU8,
-    /// A kernel's, and whether someone has set about reading it.
+    /// A kernel's.
     pub(super) code: Option<Box<Code>>,
+    /// Whether someone has set about reading it.
     is_asked: AtomicBool,
     pub(super) footprints: Footprints,
     /// A graph's, by their addresses.
@@ -98,6 +99,15 @@ impl Conduct {
     #[inline]
     pub fn is_harmless(&self) -> bool {
         self.blocking.load(Relaxed) == Blocking::Never as u8
+    }
+
+    /// Those of a graph's kernels that may be slow to read. Only the first call gives any.
+    pub(super) fn take_slow_parts(&self) -> Vec<Arc<Conduct>> {
+        if self.is_asked.load(Relaxed) || self.is_asked.swap(true, Relaxed) {
+            return Vec::new();
+        }
+        let is_slow = |part: &&Arc<Conduct>| matches!(part.code.as_deref(), Some(Code::Foreign(_)));
+        self.parts.lock().values().filter(is_slow).cloned().collect()
     }
 
     pub(super) fn is_well_used(&self) -> bool {
