@@ -51,6 +51,10 @@ impl VirtualMemory for Pager {
         Ok(PAGE)
     }
 
+    fn plot_bytes(&self) -> u64 {
+        PAGE
+    }
+
     fn reserve(&self, bytes: u64, start: Option<u64>) -> Result<Box<dyn Addresses>> {
         let bytes = if start.is_some() { bytes } else { bytes + PAGE };
         // SAFETY: an address that is only a hint replaces nothing.

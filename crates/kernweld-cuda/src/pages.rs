@@ -105,6 +105,11 @@ impl VirtualMemory for Gpu {
         unsafe { get!(cuMemGetAllocationGranularity(&properties()?, least)).map(|bytes| bytes as u64) }
     }
 
+    /// The driver takes addresses from the system in runs of this size, and ignores a wish for less.
+    fn plot_bytes(&self) -> u64 {
+        32 << 20
+    }
+
     fn reserve(&self, bytes: u64, wanted: Option<u64>) -> Result<Box<dyn Addresses>> {
         let _relaxed = self.context.enter_relaxed()?;
         self.context.collect();

@@ -11,6 +11,9 @@ pub trait VirtualMemory: Send + Sync {
     /// A power of two, of which every address and size here is a multiple.
     fn page_bytes(&self) -> Result<u64>;
 
+    /// A multiple of a page, of which the start and the size are multiples where [`VirtualMemory::reserve`] is given a start.
+    fn plot_bytes(&self) -> u64;
+
     /// Addresses with no memory behind them yet. They start at `start` if that is given, and it is an error if some are
     /// taken. Otherwise, their end is the start of nothing else. Commands that use them can be prebuilt at any time.
     fn reserve(&self, bytes: u64, start: Option<u64>) -> Result<Box<dyn Addresses>>;

@@ -117,7 +117,7 @@ pub extern "C" fn hipDeviceGetGraphMemAttribute(
     call(|device| {
         check_ordinal(ordinal)?;
         let (account, is_mark) = meaning(attribute)?;
-        let memory = internal::graph_memory(device, account)?;
+        let memory = internal::graph_memory(device, account);
         word(value).set("value", if is_mark { memory.peak } else { memory.used })
     })
 }

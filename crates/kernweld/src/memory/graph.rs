@@ -247,10 +247,9 @@ pub fn graph_free(device: &Device, address: u64) -> Result<Operation> {
 }
 
 /// How much memory graphs hold.
-pub fn graph_memory(device: &Device, account: GraphAccount) -> Result<GraphMemory> {
+pub fn graph_memory(device: &Device, account: GraphAccount) -> GraphMemory {
     let accounts = &device.0.memory.graphs;
-    let mut pool = accounts.pool.lock();
-    pool.forget_abandoned().lift().map(|()| accounts.count(&pool, account))
+    accounts.count(&accounts.pool.lock(), account)
 }
 
 /// Lowers the peak to what is in use.

@@ -209,7 +209,7 @@ impl Pool {
     }
 
     /// Gives back the addresses that no node names any more.
-    pub fn forget_abandoned(&mut self) -> Result<()> {
+    fn forget_abandoned(&mut self) -> Result<()> {
         self.evict_idle(|tenant| Arc::strong_count(&tenant.span) == 1)
     }
 

@@ -29,11 +29,8 @@ impl Site {
     /// Takes those pages of the allocations among `regions` that are free. A variable lies wherever its module puts it.
     pub fn claim(device: &Device, regions: &[Region]) -> Result<Site> {
         let (memory, mut plots) = (device.0.backend.virtual_memory(), BTreeMap::new());
-        let Ok(page) = memory.page_bytes() else {
-            return Ok(Site { device: device.clone(), plots, admitted: Vec::new() });
-        };
         let is_possible = |run: &Range<u64>| run.start > 0 && run.end - run.start <= device.0.info.memory_bytes;
-        for Range { start, end } in runs_of_pages(regions, page).into_iter().filter(is_possible) {
+        for Range { start, end } in runs_of_pages(regions, memory.plot_bytes()).into_iter().filter(is_possible) {
             let Ok(addresses) = memory.reserve(end - start, Some(start)) else { continue };
             let pieces = memory.pieces(end - start).lift()?.into_iter();
             let pages = pieces.map(|bytes| memory.pages(bytes).lift()).collect::<Result<Vec<_>>>()?;

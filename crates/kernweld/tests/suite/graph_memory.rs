@@ -11,7 +11,7 @@ const LARGE: u64 = 66 * MIB;
 
 /// An account's bytes, and its peak.
 fn account(rig: &Rig, account: GraphAccount) -> (u64, u64) {
-    let counted = internal::graph_memory(&rig.device, account).unwrap();
+    let counted = internal::graph_memory(&rig.device, account);
     (counted.used, counted.peak)
 }
 

@@ -6,6 +6,8 @@ use kernweld::*;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+const BRANCHES: u32 = 40;
+
 /// A word of pinned memory that kernels wait for. It is raised when dropped, so that a test that fails also ends.
 struct Flag(u64);
 
@@ -112,40 +114,46 @@ fn a_node_that_an_update_makes_block_holds_up_nothing() {
 }
 
 /// Each branch is blocked, and then records an event. One more, which is added last, raises the flag.
-fn blocked_branches(rig: &Rig, count: usize, blocker: impl Fn(&Flag) -> Operation) {
-    let (flag, graph) = (Flag::new(rig), Graph::new());
+fn blocked_branches(rig: &Rig, flag: &Flag, blocker: &Operation) -> Executable {
+    let graph = Graph::new();
     let record = || Operation::record(&rig.device.event().unwrap());
-    let blocker = blocker(&flag);
-    for operations in (0..count).map(|_| [blocker.clone(), record()]).chain([[record(), rig.store(flag.0, 1)]]) {
+    for operations in (0..BRANCHES).map(|_| [blocker.clone(), record()]).chain([[record(), rig.store(flag.0, 1)]]) {
         let first = graph.add(&operations[0], &[]).unwrap();
         graph.add(&operations[1], &[first]).unwrap();
     }
-    rig.instantiate(&graph).launch(&rig.stream).unwrap();
+    rig.instantiate(&graph)
+}
+
+fn finishes(rig: &Rig, executable: &Executable) {
+    executable.launch(&rig.stream).unwrap();
     comes_to_hold(|| rig.stream.is_idle());
 }
 
 #[test]
 fn many_branches_may_be_blocked_in_kernels() {
     everywhere(|rig| {
-        let count = rig.zeros(1);
-        blocked_branches(rig, 40, |flag| flag.waiter(rig, count));
-        assert_eq!(rig.word(count), 40);
+        let (flag, count) = (Flag::new(rig), rig.zeros(1));
+        finishes(rig, &blocked_branches(rig, &flag, &flag.waiter(rig, count)));
+        assert_eq!(rig.word(count), BRANCHES);
     });
 }
 
 #[test]
 fn many_branches_may_be_blocked_in_host_nodes() {
-    everywhere(|rig| blocked_branches(rig, 40, Flag::host_waiter));
+    everywhere(|rig| {
+        let flag = Flag::new(rig);
+        finishes(rig, &blocked_branches(rig, &flag, &flag.host_waiter()));
+    });
 }
 
 #[test]
 fn many_branches_may_be_blocked_in_waits() {
     everywhere(|rig| {
-        let (count, other, raised) = (rig.zeros(1), rig.non_blocking_stream(), rig.device.event().unwrap());
-        blocked_branches(rig, 40, |flag| {
-            other.submit(&flag.waiter(rig, count)).and_then(|()| other.record(&raised)).unwrap();
-            Operation::wait(&raised)
-        });
+        let (flag, count, other) = (Flag::new(rig), rig.zeros(1), rig.non_blocking_stream());
+        let raised = rig.device.event().unwrap();
+        let executable = blocked_branches(rig, &flag, &Operation::wait(&raised));
+        other.submit(&flag.waiter(rig, count)).and_then(|()| other.record(&raised)).unwrap();
+        finishes(rig, &executable);
         assert_eq!(rig.word(count), 1);
     });
 }
@@ -188,6 +196,9 @@ fn freeing_in_order_does_not_wait_for_another_streams_host_function() {
     once(|rig| {
         let (flag, word, other) = (Flag::new(rig), rig.zeros(1), rig.non_blocking_stream());
         let scratch = allocate_async(&other, 4).unwrap();
+        // A GPU may load a kernel at its first launch, and waits for all streams to do so.
+        [rig.slow_store(word, 0), rig.store(word, 0)].into_iter().for_each(|first| rig.submit(first));
+        rig.stream.synchronize().unwrap();
         rig.submit(flag.host_waiter());
         other.submit(&rig.slow_store(scratch, 1)).unwrap();
         // SAFETY: its user is ahead in the stream.
