@@ -155,6 +155,11 @@ impl Linker<'_> {
         self.signatures[*index as usize].wait != Wait::Never
     }
 
+    fn is_reshaped(&self, item: u32) -> bool {
+        let reshaped = &self.compilation.options.lessons.reshaped;
+        matches!(&self.items[item as usize], Item::Command(it) if it.nodes.iter().any(|node| reshaped.contains(node)))
+    }
+
     fn has_fused(&self, item: u32) -> bool {
         let Item::Command(Command { work: Work::Kernel(launch), .. }) = &self.items[item as usize] else {
             return false;
@@ -243,7 +248,9 @@ impl Linker<'_> {
             // What is written behind a launch of ours is known, unless it or one that it overlaps may write anything.
             let is_exposed = overlapped.is_some_and(|from| !self.has_fused(from) || self.exposing.contains(&from));
             let loads_early = launch.parts().iter().any(|part| self.programs[part.0].loads_early());
-            let waits_first = is_exposed && (loads_early || is_root);
+            // Otherwise the launch after this one would have to, and so would need other code than before the update.
+            let follows_reshaped = overlapped.is_some_and(|from| self.is_reshaped(from));
+            let waits_first = is_exposed && (loads_early || is_root || follows_reshaped);
             if is_exposed && !waits_first
                 || nodes.iter().any(|&it| self.compilation.nodes[it as usize].touches_everything())
             {

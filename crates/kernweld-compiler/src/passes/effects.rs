@@ -3,14 +3,21 @@
 //! It then runs as it is, after just the nodes that it conflicts with. The kernels of one call all write that call's output,
 //! so they keep their order, as do calls that share a workspace. What the call says is not all that is heeded: a word of the
 //! kernel's arguments that points anywhere else is taken to write the whole of that allocation.
+//!
+//! A node that updates reshape, and that cannot block, comes inside too and touches everything. As a fence it would change
+//! what its neighbours know, and so their code, which would have to be assembled while the program waits for its plan.
 
 use crate::compilation::{Node, Role};
 use crate::footprint::Footprint;
 use crate::kernel::summary::AccessKind::{Read, Write};
-use crate::{Effects, MemoryMap, Options};
+use crate::{Effects, MemoryMap, Obstacle, Options};
 use std::sync::Arc;
 
 pub fn apply(nodes: &mut [Node], options: &Options, memory: &MemoryMap) {
+    for node in nodes.iter_mut().filter(|node| node.obstacle == Some(Obstacle::Reshaped)) {
+        let footprint = Footprint { everything: Some(Obstacle::Reshaped), ..Footprint::default() };
+        (node.role, node.footprint) = (Role::AsItIs, Some(Arc::new(footprint)));
+    }
     for (&index, call) in options.computations.iter() {
         if let Some(footprint) = call.effects.as_ref().and_then(|effects| footprint(effects, &call.words, memory)) {
             let node = &mut nodes[index as usize];
