@@ -22,10 +22,10 @@ inline void launch(void (*kernel)(Params...), dim3 grid, dim3 block, uint32_t sh
 } // namespace kernweld_detail
 
 /* Of an overloaded or template kernel, the arguments' types choose one. */
-template <class... Args, class Kernel = void (*)(Args...)>
+template <class... Args, class Kernel = void (*)(typename std::decay<Args>::type...)>
 inline void hipExtLaunchKernelGGL(Kernel kernel, dim3 grid, dim3 block, uint32_t sharedBytes, hipStream_t stream,
-                                  hipEvent_t start, hipEvent_t stop, uint32_t flags, Args... args) {
-  kernweld_detail::launch(kernel, grid, block, sharedBytes, stream, start, stop, flags, args...);
+                                  hipEvent_t start, hipEvent_t stop, uint32_t flags, Args &&...args) {
+  kernweld_detail::launch(kernel, grid, block, sharedBytes, stream, start, stop, flags, static_cast<Args &&>(args)...);
 }
 #endif
 
