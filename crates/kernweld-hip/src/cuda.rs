@@ -19,6 +19,19 @@ unsafe extern "C" fn kw_internal_compile_cuda_graph(
     compiled.unwrap_or(graph)
 }
 
+/// `kernweld.enable()` calls this. It returns null, or why it has failed, in memory from `malloc`.
+///
+/// # Safety
+/// No other thread is calling the driver, or loading a library that does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn kw_internal_take_over_driver() -> *mut libc::c_char {
+    // SAFETY: the caller's promise.
+    let outcome = catch_unwind(|| unsafe { kernweld::internal::take_over_driver() });
+    let Err(why) = outcome.unwrap_or_else(|_| Err("kernweld failed".into())) else { return std::ptr::null_mut() };
+    // SAFETY: it reads no more than the text's length.
+    unsafe { libc::strndup(why.as_ptr().cast(), why.len()) }
+}
+
 /// The stand-in for the driver calls this when it is loaded, to learn where its functions jump to.
 #[unsafe(no_mangle)]
 extern "C" fn kw_internal_driver_entry(entry: &mut *mut c_void) {

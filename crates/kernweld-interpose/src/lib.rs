@@ -22,15 +22,17 @@ mod objects;
 mod origin;
 mod program;
 mod record;
+mod redirect;
 mod repeats;
 mod report;
 mod session;
 
 pub use function::{Finder, Function};
-pub use hooks::{DRIVER_LINK, SLOT_BYTES, ask_stand_in_to_stand_aside, entry_point};
+pub use hooks::{DRIVER_LINK, SLOT_BYTES, ask_stand_in_to_stand_aside, entry_point, take_over};
 pub use image::{Cubin, Image};
 pub use objects::Objects;
 pub use report::REPORT_VARIABLE;
+pub use session::OLDEST_VERSION as OLDEST_FOLLOWED_DRIVER;
 
 use cudarc::driver::sys::CUgraph;
 use import::Own;

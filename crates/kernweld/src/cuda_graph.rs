@@ -69,3 +69,12 @@ pub fn driver_entry() -> *mut c_void {
         Settings::from_env().map(|settings| settings.for_engine()).map_err(|why| why.to_string())
     })
 }
+
+/// Leads the driver's functions there in a process that did not start under the stand-in, or says why it cannot.
+///
+/// # Safety
+/// No other thread is calling the driver, or loading a library that does.
+pub unsafe fn take_over_driver() -> std::result::Result<(), String> {
+    // SAFETY: the caller's promise.
+    unsafe { kernweld_interpose::take_over(|| _ = driver_entry()) }
+}

@@ -2,7 +2,7 @@
 //!
 //! **Unstable**: anything here may change or go in any release.
 
-pub use crate::cuda_graph::{compile_registered_cuda_graph, driver_entry};
+pub use crate::cuda_graph::{compile_registered_cuda_graph, driver_entry, take_over_driver};
 pub use crate::device::{backend_info, free_memory};
 pub use crate::error::error;
 pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate, launch_counts};
@@ -29,4 +29,4 @@ pub use kernweld_device::{Info, Resources};
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};
-pub use kernweld_interpose::{DRIVER_LINK, REPORT_VARIABLE, SLOT_BYTES};
+pub use kernweld_interpose::{DRIVER_LINK, OLDEST_FOLLOWED_DRIVER, REPORT_VARIABLE, SLOT_BYTES};

@@ -6,10 +6,10 @@
 //! call that is missed or not understood costs only speed.
 
 mod operands;
-mod redirect;
 mod workspace;
 
 use crate::function::Function;
+use crate::redirect;
 use kernweld_compiler::Effects;
 use kernweld_cuda::foreign::captures;
 use kernweld_device::Dim3;

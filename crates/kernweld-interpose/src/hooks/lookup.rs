@@ -30,7 +30,7 @@ const PRIVATE_SUBMITTERS: [&str; 7] = [
     "libcufile",
 ];
 
-const PER_THREAD_FLAG: usize = 2;
+pub const PER_THREAD_FLAG: usize = 2;
 
 /// Tells a stand-in, if the process is under one, that this runtime records its own graphs. It is another copy of this
 /// code, and the driver's functions are the only way to reach it.
@@ -81,7 +81,7 @@ pub unsafe fn bind(slot: *const Slot) -> &'static Hook {
 }
 
 /// What the program is to call in place of `real`.
-fn wrap(name: &str, row: &'static Row, real: *mut c_void, per_thread: bool) -> *mut c_void {
+pub fn wrap(name: &str, row: &'static Row, real: *mut c_void, per_thread: bool) -> *mut c_void {
     /// Places in the pool.
     static WRAPPED: Mutex<BTreeMap<(usize, usize, bool), usize>> = Mutex::new(BTreeMap::new());
     if row.is_inert() {

@@ -1,7 +1,8 @@
 //! Stands between a program and the driver.
 //!
 //! `kernweld run` puts a library named as the driver's first on the search path. Each of its functions, and each that
-//! `cuGetProcAddress` gives, leads through the `trampoline` to [`route`], which does what the `table` says.
+//! `cuGetProcAddress` gives, leads through the `trampoline` to [`route`], which does what the `table` says. A
+//! process that is already running is led there by `take_over`.
 
 mod call;
 mod contexts;
@@ -14,6 +15,7 @@ mod products;
 mod streams;
 mod survey;
 mod table;
+mod take_over;
 mod trampoline;
 mod updates;
 mod work;
@@ -21,6 +23,7 @@ mod work;
 pub use graphs::session;
 pub use kernels::follow as follow_plain_launches;
 pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
+pub use take_over::take_over;
 
 use effect::Effect;
 use kernweld_cuda::foreign::{Visit, captures};

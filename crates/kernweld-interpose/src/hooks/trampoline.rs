@@ -10,7 +10,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 
-const POOL_SIZE: usize = 2048;
+const POOL_SIZE: usize = 4096;
 const STUB_BYTES: usize = 16;
 
 /// In the stand-in, the symbol's name follows it.

@@ -2,16 +2,18 @@
 //!
 //! The library's entry for a symbol is changed in memory, which serves `dlsym` and every later binding, and so are the
 //! bindings that the loader has already made. Its code is neither read nor changed. A caller that got the address from
-//! `dlsym` earlier still calls the library itself.
+//! `dlsym` earlier still calls the library itself, unless its variables are searched for that.
 
-use elf::abi::{DT_GNU_HASH, DT_JMPREL, DT_NULL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ, DT_STRTAB, DT_SYMTAB};
+use elf::abi::{DT_GNU_HASH, DT_HASH, DT_NULL, DT_STRSZ, DT_STRTAB, DT_SYMTAB};
+use elf::abi::{DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ};
 use elf::endian::LittleEndian;
 use elf::file::Class::ELF64;
-use elf::hash::GnuHashTable;
+use elf::hash::{GnuHashTable, SysVHashTable};
 use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 use libc::{Elf64_Phdr, Elf64_Rela, Elf64_Sym, PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD};
 use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 /// The program, or one of its libraries.
@@ -64,7 +66,47 @@ pub fn for_each_loaded(mut visit: impl FnMut(&Object)) {
 
 impl Object<'_> {
     pub fn is_named(&self, start: &str) -> bool {
-        self.path.to_bytes().rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(start.as_bytes()))
+        self.file_name().starts_with(start.as_bytes())
+    }
+
+    fn file_name(&self) -> &[u8] {
+        self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> String {
+        if self.path.is_empty() {
+            "the program itself".into()
+        } else {
+            String::from_utf8_lossy(self.file_name()).into()
+        }
+    }
+
+    pub fn holds(&self, address: usize) -> bool {
+        self.segment(PT_LOAD, address).is_some()
+    }
+
+    fn loaded_with(&self, right: u32) -> impl Iterator<Item = Range<usize>> {
+        let loaded = self.segments.iter().filter(move |it| it.p_type == PT_LOAD && it.p_flags & right != 0);
+        let address = |offset: u64| self.base.wrapping_add(offset as usize);
+        loaded.map(move |segment| address(segment.p_vaddr)..address(segment.p_vaddr + segment.p_memsz))
+    }
+
+    pub fn code(&self) -> impl Iterator<Item = Range<usize>> {
+        self.loaded_with(PF_X)
+    }
+
+    /// The place and value of each word of its variables and bindings.
+    pub fn variables(&self) -> impl Iterator<Item = (usize, usize)> {
+        let places = self.loaded_with(PF_W).flat_map(|bytes| bytes.start.div_ceil(8)..bytes.end / 8);
+        // SAFETY: the word is aligned, and in a loaded segment.
+        places.map(|word| (word * 8, unsafe { ((word * 8) as *const usize).read_volatile() }))
+    }
+
+    /// The names of all its symbols that start so, among others: one name may be stored as the end of another.
+    pub fn names_starting(&self, start: &str) -> impl Iterator<Item = &str> {
+        let names = self.table(DT_STRTAB).and_then(|names| names.get(..self.tag(DT_STRSZ)?)).unwrap_or_default();
+        let tails = (0..names.len()).map(|at| &names[at..]).filter(move |tail| tail.starts_with(start.as_bytes()));
+        tails.filter_map(|tail| CStr::from_bytes_until_nul(tail).ok()?.to_str().ok())
     }
 
     fn segment(&self, kind: u32, address: usize) -> Option<&Elf64_Phdr> {
@@ -83,9 +125,13 @@ impl Object<'_> {
 
     pub fn symbol(&self, name: &str) -> Option<Symbol> {
         let (entries, names) = (self.table(DT_SYMTAB)?, StringTable::new(self.table(DT_STRTAB)?));
-        let hashes = GnuHashTable::new(LittleEndian, ELF64, self.table(DT_GNU_HASH)?).ok()?;
-        let found = hashes.find(name.as_bytes(), &SymbolTable::new(LittleEndian, ELF64, entries), &names).ok()?;
-        let (index, symbol) = found.filter(|(_, it)| it.st_symtype() == elf::abi::STT_FUNC && !it.is_undefined())?;
+        let (name, symbols) = (name.as_bytes(), SymbolTable::new(LittleEndian, ELF64, entries));
+        let found = match self.table(DT_GNU_HASH) {
+            Some(hashes) => GnuHashTable::new(LittleEndian, ELF64, hashes).ok()?.find(name, &symbols, &names),
+            None => SysVHashTable::new(LittleEndian, ELF64, self.table(DT_HASH)?).ok()?.find(name, &symbols, &names),
+        };
+        let (index, symbol) =
+            found.ok()?.filter(|(_, it)| it.st_symtype() == elf::abi::STT_FUNC && !it.is_undefined())?;
         let entry =
             entries.as_ptr().addr() + index * size_of::<Elf64_Sym>() + std::mem::offset_of!(Elf64_Sym, st_value);
         Some(Symbol { address: self.base.wrapping_add(symbol.st_value as usize), entry })
@@ -135,7 +181,7 @@ impl Object<'_> {
     ///
     /// # Safety
     /// It is aligned, others may see either value, and no other thread is in this function.
-    unsafe fn write(&self, address: usize, value: usize) {
+    pub unsafe fn write(&self, address: usize, value: usize) {
         let Some(segment) = self.segment(PT_LOAD, address) else { return };
         // SAFETY: it has no precondition.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
