@@ -26,6 +26,10 @@ const HEADERS: [&str; 14] = [
 const NEW_NODE: &str = "hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after, size_t afterCount";
 
 fn main() {
+    // The shared library has threads and exit handlers, so it is never unloaded.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libkernweld.so");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+
     let per_thread = read("api/per_thread.h");
     let mut rust = String::new();
     for header in HEADERS {

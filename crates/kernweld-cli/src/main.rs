@@ -4,6 +4,7 @@ mod cc;
 mod check;
 mod demo;
 mod devices;
+mod doctor;
 mod explain;
 mod program;
 mod record;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-/// Runs HIP graphs as a few fused launches, on NVIDIA GPUs and on any CPU.
+/// Runs CUDA and HIP graphs as a few fused launches.
 #[derive(Parser)]
 #[command(name = "kernweld", version)]
 enum Command {
@@ -30,6 +31,11 @@ enum Command {
     Devices,
     /// Run a small simulation node for node and compiled, and compare the two.
     Demo,
+    /// Check that all is in place for `kernweld run`, and say how to mend what is not.
+    Doctor,
+    /// Print what `kernweld.enable()` needs.
+    #[command(hide = true)]
+    Environment,
     /// Run a program, and describe how each of its graphs is compiled; or plan a recording.
     Explain(explain::Options),
     /// Run a CUDA program as it is, with its graphs compiled.
@@ -60,6 +66,8 @@ fn run() -> Result<ExitCode> {
             Command::Check(options) => return check::run(options),
             Command::Devices => devices::run()?,
             Command::Demo => demo::run()?,
+            Command::Doctor => return doctor::run(),
+            Command::Environment => run::print_environment()?,
             Command::Explain(options) => return explain::run(options),
             Command::Trace(options) => return record::trace(options),
             Command::Record(options) => return record::record(options),

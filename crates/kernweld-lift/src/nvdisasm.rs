@@ -35,14 +35,27 @@ pub struct Disassembler {
 }
 
 impl Disassembler {
-    /// Looks on `PATH`, in the CUDA toolkit, and among Python's packages.
+    /// Names the program to use.
+    pub const VARIABLE: &str = "KERNWELD_NVDISASM";
+
+    /// Looks among the Python packages that were installed with this program, on `PATH`, in the CUDA toolkit, and among
+    /// other Python packages. The first come first because an older toolkit's may not know the GPU.
     pub fn find() -> Result<Disassembler, Missing> {
+        if let Some(chosen) = env::var_os(Self::VARIABLE).filter(|chosen| !chosen.is_empty()) {
+            return Ok(Disassembler::at(chosen));
+        }
+        let own = env::current_exe().into_iter().flat_map(|program| packages_beside(program.parent()));
+        let own = own.map(|packages| packages.join(IN_PACKAGES[0]));
         let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(folders_in).chain(["/usr/local/cuda".into()]);
         let packages = python_packages().flat_map(|packages| IN_PACKAGES.map(|folder| packages.join(folder)));
-        let folders = folders_in("PATH").chain(toolkits.map(|toolkit| toolkit.join("bin"))).chain(packages);
+        let folders = own.chain(folders_in("PATH")).chain(toolkits.map(|toolkit| toolkit.join("bin"))).chain(packages);
         let is_program =
             |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
         folders.map(|folder| folder.join("nvdisasm")).find(is_program).map(Disassembler::at).ok_or(Missing)
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
     }
 
     pub fn at(program: impl Into<PathBuf>) -> Disassembler {
@@ -154,10 +167,13 @@ fn folders_in(variable: &str) -> impl Iterator<Item = PathBuf> + use<> {
 fn python_packages() -> impl Iterator<Item = PathBuf> {
     let programs = env::args_os().take(1).map(PathBuf::from).chain(env::current_exe());
     let bins = programs.filter(|program| program.is_absolute()).filter_map(|program| Some(program.parent()?.into()));
-    let prefixes = bins.chain(folders_in("PATH")).filter_map(|bin| bin.parent().map(Path::to_owned));
-    let prefixes = prefixes.chain(folders_in("HOME").map(|home| home.join(".local")));
-    let versions = prefixes.filter_map(|prefix| prefix.join("lib").read_dir().ok()).flatten().flatten();
-    let versions = versions.filter(|entry| entry.file_name().to_string_lossy().starts_with("python3"));
-    let installed = versions.flat_map(|entry| ["site-packages", "dist-packages"].map(|name| entry.path().join(name)));
-    folders_in("PYTHONPATH").chain(installed)
+    let bins = bins.chain(folders_in("PATH")).chain(folders_in("HOME").map(|home| home.join(".local/bin")));
+    folders_in("PYTHONPATH").chain(bins.flat_map(|bin: PathBuf| packages_beside(Some(&bin))))
+}
+
+/// The package folders of the installation that has this folder of programs.
+fn packages_beside(bin: Option<&Path>) -> impl Iterator<Item = PathBuf> + use<> {
+    let libraries = bin.and_then(|bin| bin.parent()?.join("lib").read_dir().ok()).into_iter().flatten().flatten();
+    let versions = libraries.filter(|entry| entry.file_name().to_string_lossy().starts_with("python3"));
+    versions.flat_map(|entry| ["site-packages", "dist-packages"].map(|name| entry.path().join(name)))
 }

@@ -31,7 +31,7 @@ pub fn is_clang_absent() -> bool {
 }
 
 /// `KERNWELD_LIBCLC`, or else the math library's bitcode where distributions put it.
-pub(crate) fn find_libclc() -> Result<PathBuf> {
+pub fn find_libclc() -> Result<PathBuf> {
     const FILE: &str = "nvptx64--nvidiacl.bc";
     if let Some(chosen) = env::var_os("KERNWELD_LIBCLC").map(PathBuf::from) {
         ensure!(chosen.is_file(), "KERNWELD_LIBCLC is {chosen:?}, which is not a file; it should name {FILE}");

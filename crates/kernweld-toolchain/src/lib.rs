@@ -8,7 +8,7 @@ mod nvrtc;
 mod passes;
 mod rtc;
 
-pub use clang::{Failed, find_clang, is_clang_absent};
+pub use clang::{Failed, find_clang, find_libclc, is_clang_absent};
 pub use flags::{Flags, takes_value};
 pub use headers::write_headers;
 pub use nvrtc::Nvrtc;

@@ -72,7 +72,3 @@ pub use typed::{Argument, Arguments, Buffer, Function, Parameter, Sequence, Sign
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]
 struct Guide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

@@ -160,6 +160,11 @@ impl Build {
             // Most of Rust's standard library is unused, and its debug information is larger than all the code.
             command.arg("-Wl,--gc-sections").args((!self.arguments.debug).then_some("-Wl,--strip-debug"));
         }
-        self.toolchain.run(command.arg("-o").arg(self.arguments.output.as_deref().unwrap_or("a.out".as_ref())))
+        let program = self.arguments.output.as_deref().unwrap_or("a.out".as_ref());
+        self.toolchain.run(command.arg("-o").arg(program))?;
+        if !self.arguments.without_runtime && !self.arguments.debug {
+            runtime::drop_names(program);
+        }
+        Ok(())
     }
 }

@@ -12,10 +12,17 @@ use strings::{KERNELS, POINTS, STEPS, STRINGS, State};
 /// The first half of the launches warms up, and the second is timed.
 const LAUNCHES: usize = 100;
 
-struct Outcome {
-    launches: usize,
+pub struct Outcome {
+    pub launches: usize,
     median: Duration,
     bytes: Vec<u8>,
+}
+
+/// The simulation's two runs, whose results are right.
+pub struct Comparison {
+    pub device: String,
+    pub plain: Outcome,
+    pub compiled: Outcome,
 }
 
 fn bytes_of(strings: &[State]) -> Vec<u8> {
@@ -43,31 +50,36 @@ fn simulate(device: &Device) -> Result<Outcome> {
     Ok(Outcome { launches, median: timed[timed.len() / 2], bytes })
 }
 
+impl Comparison {
+    pub fn make(mut settings: Settings) -> Result<Comparison> {
+        settings.compile = Compile::Wait;
+        let mut open = |level| {
+            settings.level = level;
+            Device::open(&settings)
+        };
+        let (plain, compiled) = (open(Level::Plain)?, open(Level::Full)?);
+        let (device, plain, compiled) = (plain.info().name.clone(), simulate(&plain)?, simulate(&compiled)?);
+
+        let mut expected = strings::plucked();
+        (0..LAUNCHES).for_each(|_| strings::advance(&mut expected));
+        ensure!(plain.bytes == bytes_of(&expected), "the graph's result differs from that of plain Rust loops");
+        ensure!(compiled.bytes == plain.bytes, "the compiled graph's result differs from the plain graph's");
+        Ok(Comparison { device, plain, compiled })
+    }
+}
+
 pub fn run() -> Result<()> {
-    let mut settings = Settings::from_env()?;
-    settings.compile = Compile::Wait;
-    let mut open = |level| {
-        settings.level = level;
-        Device::open(&settings)
-    };
-    let (plain, compiled) = (open(Level::Plain)?, open(Level::Full)?);
+    let Comparison { device, plain, compiled } = Comparison::make(Settings::from_env()?)?;
     let mut out = std::io::stdout();
-    writeln!(out, "{STRINGS} plucked strings of {POINTS} points, on {}.", plain.info().name)?;
+    writeln!(out, "{STRINGS} plucked strings of {POINTS} points, on {device}.")?;
     writeln!(
         out,
         "One graph of {KERNELS} small kernels takes {STEPS} time steps, and is launched {LAUNCHES} times.\n"
     )?;
-
-    let (plain, compiled) = (simulate(&plain)?, simulate(&compiled)?);
     writeln!(out, "{:<14}{:>9}{:>14}", "", "launches", "median time")?;
     for (name, outcome) in [("node for node", &plain), ("compiled", &compiled)] {
         writeln!(out, "{name:<14}{:>9}{:>11.1} µs", outcome.launches, outcome.median.as_secs_f64() * 1e6)?;
     }
-
-    let mut expected = strings::plucked();
-    (0..LAUNCHES).for_each(|_| strings::advance(&mut expected));
-    ensure!(plain.bytes == bytes_of(&expected), "the graph's result differs from that of plain Rust loops");
-    ensure!(compiled.bytes == plain.bytes, "the compiled graph's result differs from the plain graph's");
     writeln!(out, "\nCompiled, it runs {:.1}× as fast.", plain.median.div_duration_f64(compiled.median))?;
     writeln!(out, "All {} bytes agree with each other, and with plain Rust loops.", plain.bytes.len())?;
     Ok(())

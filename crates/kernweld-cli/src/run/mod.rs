@@ -1,31 +1,32 @@
 //! `kernweld run`: runs a CUDA program with a stand-in for the driver first on its library path.
-//!
-//! The stand-in is made for the driver at hand, so that it defines no symbol that the driver lacks. It is kept in the
-//! user's cache, in a folder with links to the two libraries that it depends on.
 
+mod cache;
 mod stand_in;
 
-use std::ffi::{CStr, OsStr, OsString};
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{BufRead, BufReader};
+use std::env;
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Write, stdout};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
-use kernweld::internal::{DRIVER_LINK, REPORT_VARIABLE};
+use anyhow::{Context, Result};
+use kernweld::internal::REPORT_VARIABLE;
 use kernweld_inspect::verification::Verdict;
+use kernweld_lift::Disassembler;
 
 use crate::program::exit_code;
+use crate::runtime::SHARED_LIBRARY;
+pub use cache::{StandIn, find_driver};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// At exit, print what became of each graph.
+    /// At exit, print what was gained, and what stops more.
     #[arg(long)]
     report: bool,
+    /// Print the report as one line of JSON for each process.
+    #[arg(long)]
+    json: bool,
     /// Compare plans with their graphs on the program's own data, and fail if they differ or none is compared.
     #[arg(long)]
     verify: bool,
@@ -36,10 +37,11 @@ pub struct Options {
 
 /// Becomes the program, so that its output, signals and exit status are its own. Only to verify does it stay
 /// and wait.
-pub fn run(Options { report, verify, command }: Options) -> Result<ExitCode> {
+pub fn run(Options { report, json, verify, command }: Options) -> Result<ExitCode> {
     kernweld::Settings::from_env()?;
+    let form = if json { Some("json") } else { report.then_some("1") };
     let mut program = Command::new(&command[0]);
-    program.args(&command[1..]).envs(report.then_some((REPORT_VARIABLE, "1")));
+    program.args(&command[1..]).envs(form.map(|form| (REPORT_VARIABLE, form)));
     if let Err(why) = put_under_stand_in(&mut program) {
         eprintln!("kernweld: the program runs unchanged: {why:#}");
     }
@@ -61,68 +63,25 @@ fn run_verified(mut program: Command) -> Result<ExitCode> {
 
 /// Makes `program` find the stand-in in place of the driver.
 pub fn put_under_stand_in(program: &mut Command) -> Result<()> {
-    let others = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-    let folders = stand_in()?.into_iter().chain(others.iter().flat_map(env::split_paths));
-    program.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    program.envs(variables(&StandIn::get()?)?);
     Ok(())
 }
 
-/// The driver that a program would load, or the stand-in.
-fn find_driver() -> Result<PathBuf> {
-    // SAFETY: loading NVIDIA's driver starts nothing, and `dladdr` fills in a string on success.
-    let path = unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
-        ensure!(!library.is_null(), "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded");
-        let mut found = std::mem::zeroed::<libc::Dl_info>();
-        ensure!(libc::dladdr(libc::dlsym(library, c"cuInit".as_ptr()), &mut found) != 0, "libcuda.so.1 has no cuInit");
-        CStr::from_ptr(found.dli_fname)
-    };
-    Ok(std::path::absolute(OsStr::from_bytes(path.to_bytes()))?)
+/// For `kernweld.enable()`: prints the runtime's path, and then each variable's name and value, parted by zero bytes.
+pub fn print_environment() -> Result<()> {
+    kernweld::Settings::from_env()?;
+    let stand_in = StandIn::get()?;
+    let variables = variables(&stand_in)?.into_iter().flat_map(|(name, value)| [name.into(), value]);
+    let fields = Vec::from_iter([stand_in.folder.join(SHARED_LIBRARY).into_os_string()].into_iter().chain(variables));
+    Ok(stdout().write_all(&Vec::from_iter(fields.iter().map(|field| field.as_bytes())).join(&0))?)
 }
 
-fn driver_link() -> &'static OsStr {
-    OsStr::from_bytes(DRIVER_LINK.to_bytes())
-}
-
-/// The stand-in's folder, or `None` if this process is already running under one.
-fn stand_in() -> Result<Option<PathBuf>> {
-    let (driver, command) = (find_driver()?, env::current_exe()?);
-    if driver.with_file_name(driver_link()).exists() {
-        return Ok(None);
-    }
-    let mut key = DefaultHasher::new();
-    for file in [&driver, &command] {
-        let about = file.metadata()?;
-        (file, about.len(), about.modified()?).hash(&mut key);
-    }
-    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let all = configured
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
-        .context("there is no cache folder: set XDG_CACHE_HOME")?
-        .join("kernweld/run");
-    let folder = all.join(format!("{:016x}", key.finish()));
-    if !folder.exists() {
-        let staging = fs::create_dir_all(&all).and_then(|()| tempfile::tempdir_in(&all));
-        let staging = staging.with_context(|| format!("cannot write to {}: set XDG_CACHE_HOME", all.display()))?;
-        build(staging.path(), &driver, &command)?;
-        // Another process may have been first.
-        fs::rename(staging.path(), &folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })?;
-    }
-    Ok(Some(folder))
-}
-
-fn build(folder: &Path, driver: &Path, command: &Path) -> Result<()> {
-    let library = stand_in::library(&fs::read(driver)?).with_context(|| format!("cannot read {}", driver.display()))?;
-    fs::write(folder.join("libcuda.so.1"), library)?;
-    // An installation that has the runtime beside the command need not link it again.
-    match command.ancestors().nth(2).map(|root| root.join("lib/libkernweld.so")).filter(|installed| installed.exists())
-    {
-        Some(installed) => symlink(installed, folder.join("libkernweld.so"))?,
-        None => {
-            crate::sdk::link_shared_library(folder)?;
-            fs::remove_file(folder.join("libkernweld.a"))?;
-        }
-    }
-    symlink(driver, folder.join(driver_link()))?;
-    Ok(symlink("libcuda.so.1", folder.join("libcuda.so"))?)
+fn variables(stand_in: &StandIn) -> Result<Vec<(&'static str, OsString)>> {
+    let others = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let ours = (!stand_in.is_in_use).then(|| stand_in.folder.clone());
+    let mut all =
+        vec![("LD_LIBRARY_PATH", env::join_paths(ours.into_iter().chain(others.iter().flat_map(env::split_paths)))?)];
+    // The program would not know to look among the packages that were installed with this command.
+    all.extend(Disassembler::find().map(|found| (Disassembler::VARIABLE, found.program().into())));
+    Ok(all)
 }

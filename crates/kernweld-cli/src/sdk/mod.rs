@@ -2,9 +2,8 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::runtime;
 
@@ -47,25 +46,7 @@ fn write(folder: &Path) -> Result<()> {
         }
         std::os::unix::fs::symlink(std::env::current_exe()?, link).with_context(|| format!("bin/{name}"))?;
     }
-    link_shared_library(&folder.join("lib"))
-}
-
-/// Makes the shared library out of the static one, so that the executable need carry only that.
-pub fn link_shared_library(lib: &Path) -> Result<()> {
-    let archive = std::path::absolute(runtime::unpack(lib)?)?;
-    // It is moved into place, because a running program may have the old one mapped.
-    let staging = tempfile::tempdir_in(lib)?;
-    fs::write(staging.path().join("exports"), "{ global: hip*; __hip*; kw_*; local: *; };")?;
-    // Builds with no kernels of their own need no clang, and Rust's own linker driver is `cc`.
-    let linker = kernweld_toolchain::find_clang().unwrap_or_else(|_| "cc".into());
-    let status = Command::new(&linker)
-        .current_dir(staging.path())
-        .args(["-shared", "-o", "libkernweld.so", "-Wl,-soname,libkernweld.so,--version-script=exports"])
-        .args(["-Wl,--gc-sections,--strip-debug,-z,nodelete,--whole-archive".as_ref(), archive.as_os_str()])
-        .arg("-Wl,--no-whole-archive")
-        .args(runtime::SYSTEM_LIBRARIES)
-        .status()
-        .with_context(|| format!("cannot run {}, to link libkernweld.so", linker.display()))?;
-    ensure!(status.success(), "linking libkernweld.so failed");
-    Ok(fs::rename(staging.path().join("libkernweld.so"), lib.join("libkernweld.so"))?)
+    runtime::unpack(&folder.join("lib"))?;
+    runtime::unpack_shared(&folder.join("lib"))?;
+    Ok(())
 }

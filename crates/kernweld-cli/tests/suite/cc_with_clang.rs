@@ -55,6 +55,8 @@ fn sources_objects_and_archives_make_one_self_contained_program() {
     assert_eq!(project.run("program"), ANSWER);
     let libraries = succeed(&mut project.command("ldd", "./program"));
     assert!(!libraries.contains("kernweld") && !libraries.contains("cuda"), "{libraries}");
+    let names = succeed(&mut project.command("nm", "program"));
+    assert!(names.contains(" T main\n") && !names.contains("cranelift"), "only the runtime's names are dropped");
 }
 
 #[test]

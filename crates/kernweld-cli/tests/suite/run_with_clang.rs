@@ -1,6 +1,6 @@
 //! `kernweld run`, over a mock of NVIDIA's driver. It needs the host's compilers, and no GPU.
 
-use crate::harness::{SDK, kernweld, kernweld_path, succeed};
+use crate::harness::{kernweld, kernweld_path, succeed};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -34,9 +34,10 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=compute_90 -DDECIDES", "deciding");
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90 -DDECIDES", "deciding-without-ptx");
     nvcc("kernels.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "without-ptx");
-    // Beside the suite's runtime library, the command need not link one of its own.
     std::fs::hard_link(kernweld_path(), folder.join("bin/kernweld")).unwrap();
-    std::os::unix::fs::symlink(SDK.join("lib"), folder.join("lib")).unwrap();
+    // The stand-in is made once, and not by every test at the same time.
+    let variables = [("LD_LIBRARY_PATH", &folder), ("XDG_CACHE_HOME", &folder)];
+    succeed(Command::new(folder.join("bin/kernweld")).args(["run", "true"]).envs(variables));
     folder
 });
 

@@ -38,11 +38,12 @@ struct CUevent_st { double time; };
 static std::mutex lock;
 static std::map<CUdeviceptr, size_t> allocations;
 static CUcontext const context = reinterpret_cast<CUcontext>(0x1000);
-static thread_local CUcontext contexts[8] = {context}, *current = contexts;
-static thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-static int retains = 1, captures;
-static bool is_capture_spoilt, has_faulted;
 static bool asked(const char *what) { return getenv("MOCK") && !strcmp(getenv("MOCK"), what); }
+// A fresh driver is not started and has no context, and cuGetProcAddress gives it a launch function that no symbol names.
+static thread_local CUcontext contexts[8] = {asked("fresh") ? nullptr : context}, *current = contexts;
+static thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static int retains = !asked("fresh"), captures;
+static bool is_capture_spoilt, has_faulted;
 
 static CUresult add(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNode_st node) {
   node.graph = graph;
@@ -125,8 +126,11 @@ static bool fails(std::string name) {
 
 CALL(cuGetProcAddress, (const char *name, void **out, int, cuuint64_t, CUdriverProcAddressQueryResult *),
      Dl_info self; dladdr(&lock, &self); void *library = dlopen(self.dli_fname, RTLD_LAZY);
-     if (!(*out = dlsym(library, (name + std::string("_v2")).c_str()))) *out = dlsym(library, name))
-CALL(cuInit, (unsigned))
+     if (!(*out = dlsym(library, (name + std::string("_v2")).c_str()))) *out = dlsym(library, name);
+     auto unnamed = +[](CUgraphExec executable, CUstream stream) { return cuGraphLaunch(executable, stream); };
+     if (asked("fresh") && !strcmp(name, "cuGraphLaunch")) *out = reinterpret_cast<void *>(unnamed))
+static bool is_started = !asked("fresh");
+CALL(cuInit, (unsigned), is_started = true)
 CALL(cuGetExportTable, (const void **, const CUuuid *))
 CALL(cuIpcGetMemHandle, (CUipcMemHandle *, CUdeviceptr))
 CALL(cuDoSomethingNew, (long a, double b, long c, long d, long e, long f, long g, float h, long i, long j, long k, long l, long m,
@@ -134,7 +138,7 @@ CALL(cuDoSomethingNew, (long a, double b, long c, long d, long e, long f, long g
      printf("new: %ld %g %ld %ld %ld %ld %ld %g %ld %ld %ld %ld %ld %ld %ld %ld %ld %ld\n", a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r))
 CALL(cuDriverGetVersion, (int *out), *out = getenv("MOCK_VERSION") ? atoi(getenv("MOCK_VERSION")) : 13000)
 CALL(cuGetErrorString, (CUresult, const char **out), *out = "refused")
-CALL(cuDeviceGetCount, (int *out), *out = 1)
+CALL(cuDeviceGetCount, (int *out), if (!is_started) return CUDA_ERROR_NOT_INITIALIZED; *out = 1)
 CALL(cuDeviceGet, (CUdevice *out, int), *out = 0)
 CALL(cuDeviceGetName, (char *out, int, CUdevice), strcpy(out, "mock"))
 CALL(cuDeviceTotalMem, (size_t *out, CUdevice), *out = 1 << 30)
