@@ -41,11 +41,10 @@ def main(applications: dict[str, SetUp]) -> None:
     if os.environ.get("UNTIMED") == "1":
         return exercise(applications[name]())
     # Applications may set up side by side, but only one is timed at once, and then none is starting or ending.
-    lock = os.open(os.path.join(tempfile.gettempdir(), "applications.lock"), os.O_CREAT | os.O_RDWR)
+    lock = lock_file("applications")
     fcntl.flock(lock, fcntl.LOCK_SH)
     start = time.perf_counter()
-    running = applications[name]()
-    batch(running, 1)
+    running = set_up(name, applications[name])
     set_up_s = time.perf_counter() - start
     for _ in range(FIRST_STEPS):
         batch(running, 1)
@@ -58,6 +57,23 @@ def main(applications: dict[str, SetUp]) -> None:
         print(json.dumps({"census": name} | census(running)), flush=True)
         # The profiler can hang an orderly exit.
         os._exit(0)
+
+
+def lock_file(name: str) -> int:
+    return os.open(os.path.join(tempfile.gettempdir(), f"{name}.lock"), os.O_CREAT | os.O_RDWR)
+
+
+def set_up(name: str, application: SetUp) -> Running:
+    """An application's first process tunes its kernels, and the others wait to take the same ones from its cache."""
+    lock = lock_file(name)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    if os.fstat(lock).st_size:
+        fcntl.flock(lock, fcntl.LOCK_UN)
+    running = application()
+    batch(running, 1)
+    os.write(lock, b"tuned")
+    os.close(lock)
+    return running
 
 
 def pause() -> None:
