@@ -29,7 +29,11 @@ impl Executable {
         let (exposure, is_wanted) = (index.map(|index| &plans[index].follower().exposure), pick.candidate.is_some());
         let refusal =
             admission.refusal(Offer { exposure, engine: &self.state.engine, queue, is_wanted, season: &self.season });
-        let Some(cause) = refusal.filter(|_| is_wanted) else { return true };
+        let Some(cause) = refusal.filter(|_| is_wanted) else {
+            self.refusals_in_a_row = 0;
+            return true;
+        };
+        self.refusals_in_a_row = self.refusals_in_a_row.saturating_add(1);
         let count = self.kept_order.entry(cause.clone()).or_default();
         *count += 1;
         if count.is_power_of_two() && count.ilog2().is_multiple_of(2) {

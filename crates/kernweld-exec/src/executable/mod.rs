@@ -35,6 +35,9 @@ use std::time::{Duration, Instant};
 /// How many states of its graph an executable keeps plans for.
 const MOST_VERSIONS: usize = 6;
 
+/// Plans that the ledger has refused so often in a row are not expected to run, nor their tuning to end.
+const LASTING_REFUSALS: u32 = 64;
+
 /// Dropping one waits for nothing, and launches already made still run.
 pub struct Executable {
     state: Snapshot,
@@ -60,6 +63,7 @@ pub struct Executable {
     runs: u64,
     fused_runs: u64,
     kept_order: BTreeMap<Cause, u64>,
+    refusals_in_a_row: u32,
     season: crate::ledger::Season,
     /// Whether the latest launch ran a fused plan, or anything else that the original would not wait for.
     was_fused: bool,
@@ -147,6 +151,7 @@ impl Executable {
             runs: 0,
             fused_runs: 0,
             kept_order: BTreeMap::new(),
+            refusals_in_a_row: 0,
             season: (crate::Pass::NONE, 0).into(),
             was_fused: false,
             must_run_original: false,
@@ -339,6 +344,9 @@ impl Executable {
 
     pub fn status(&mut self) -> Status {
         let pick = self.pick();
+        if pick.fits && self.refusals_in_a_row >= LASTING_REFUSALS {
+            return Status { strategy: None, launches: self.state.launches(), settled: true };
+        }
         let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { self.recompile.is_none() };
         match pick.candidate.map(|index| self.versions[0].candidate(index)) {
             Some(fused) => Status { strategy: fused.choice.strategy(), launches: fused.plan.launches(), settled },

@@ -3,12 +3,12 @@
 use super::Pass;
 use super::footprints::Footprints;
 use crate::background::away_from_device;
-use crate::source::{Code, blocking_of};
+use crate::source::{Code, Reading, blocking_of};
 use crate::{Engine, Origin};
 use kernweld_compiler::Kernel;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, LazyLock};
 
 /// What is not known to be harmless is taken to block until it has been submitted this often.
@@ -19,8 +19,10 @@ const UNREAD: u8 = u8::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blocking {
     Never,
-    /// Nothing shows that it waits, and nothing proves that it does not.
+    /// It loops, and shows none of the ways in which one waits for others.
     Unlikely,
+    /// It has every right to wait, and nothing shows whether it does.
+    Possible,
     Likely,
 }
 
@@ -29,6 +31,8 @@ pub struct Conduct {
     pub(super) name: Arc<str>,
     /// A [`Blocking`], once it is known for all that it holds.
     blocking: AtomicU8,
+    /// Whether it is a kernel that would poll memory if it were run in a loop. It is set before `blocking`.
+    peeks: AtomicBool,
     /// A kernel's.
     pub(super) code: Option<Box<Code>>,
     /// Whether someone has set about reading it.
@@ -53,18 +57,18 @@ impl Conduct {
     known! {
         host_function: Likely, "a host function";
         wait: Likely, "a wait for a value, a semaphore or an outside event";
-        host_node: Unlikely, "a host node";
+        host_node: Possible, "a host node";
         callback: Unlikely, "a callback, which waits its turn behind other streams' host functions";
-        event_node: Unlikely, "a node that waits for an event";
-        conditional_node: Unlikely, "a conditional node";
-        cooperative_node: Unlikely, "a cooperative kernel, which is taken to wait only for its own grid";
-        unknown: Unlikely, "work that cannot be read";
+        event_node: Possible, "a node that waits for an event";
+        while_node: Unlikely, "a while node";
+        cooperative_node: Possible, "a cooperative kernel";
+        unknown: Possible, "work that cannot be read";
     }
 
     fn new(name: &str, blocking: u8, code: Option<Code>) -> Arc<Conduct> {
-        let (is_asked, footprints, parts, uses) = Default::default();
+        let (peeks, is_asked, footprints, parts, uses) = Default::default();
         let (name, blocking, code) = (name.into(), blocking.into(), code.map(Box::new));
-        Arc::new(Conduct { name, blocking, code, is_asked, footprints, parts, uses, pass: Pass::NONE.0.into() })
+        Arc::new(Conduct { name, blocking, peeks, code, is_asked, footprints, parts, uses, pass: Pass::NONE.0.into() })
     }
 
     pub fn known(name: &str, blocking: Blocking) -> Arc<Conduct> {
@@ -87,7 +91,7 @@ impl Conduct {
 
     /// Adds what one of a graph's nodes does, or has come to do. What it did before stays.
     pub fn include(&self, part: &Arc<Conduct>) {
-        if !part.is_harmless() {
+        if part.matters_to_a_graph() {
             let mut parts = self.parts.lock();
             parts.entry(Arc::as_ptr(part).addr()).or_insert_with(|| {
                 self.blocking.store(UNREAD, Relaxed);
@@ -99,6 +103,11 @@ impl Conduct {
     #[inline]
     pub fn is_harmless(&self) -> bool {
         self.blocking.load(Relaxed) == Blocking::Never as u8
+    }
+
+    #[inline]
+    pub fn matters_to_a_graph(&self) -> bool {
+        self.blocking.load(Acquire) != Blocking::Never as u8 || self.peeks.load(Relaxed)
     }
 
     /// Those of a graph's kernels that may be slow to read. Only the first call gives any.
@@ -131,13 +140,15 @@ impl Conduct {
 
     /// What is known so far. Code that has yet to be read is added to `unread`.
     fn known_so_far(&self, unread: &mut Vec<Arc<Conduct>>) -> Option<Blocking> {
-        let settled = [Blocking::Never, Blocking::Unlikely, Blocking::Likely];
-        if let Some(&blocking) = settled.get(self.blocking.load(Relaxed) as usize) {
+        let settled = [Blocking::Never, Blocking::Unlikely, Blocking::Possible, Blocking::Likely];
+        if let Some(&blocking) = settled.get(self.blocking.load(Acquire) as usize) {
             return Some(blocking);
         }
         let parts = self.parts.lock();
         let each: Vec<_> = parts.values().map(|part| part.read_or_ask(unread)).collect();
-        let worst = each.iter().copied().max().flatten();
+        let loops = parts.contains_key(&Arc::as_ptr(Conduct::while_node()).addr());
+        let polls = loops && parts.values().any(|part| part.peeks.load(Relaxed));
+        let worst = each.iter().copied().chain([polls.then_some(Blocking::Possible)]).max().flatten();
         worst.filter(|&worst| worst == Blocking::Likely || !each.contains(&None)).inspect(|&worst| self.settle(worst))
     }
 
@@ -149,13 +160,15 @@ impl Conduct {
     }
 
     fn settle(&self, blocking: Blocking) {
-        self.blocking.store(blocking as u8, Relaxed);
+        self.blocking.store(blocking as u8, Release);
     }
 
-    /// How it is to be treated now. Where no newcomer can come, there is nothing to learn by waiting.
+    /// How it is to be treated now, which is never as `Possible`. `is_alone` says that no stream could bring a newcomer.
     pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
         match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Likely) {
-            Blocking::Unlikely if !is_alone && self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
+            Blocking::Unlikely | Blocking::Possible if is_alone => Blocking::Unlikely,
+            Blocking::Unlikely if self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
+            Blocking::Possible => Blocking::Likely,
             blocking => blocking,
         }
     }
@@ -215,10 +228,11 @@ impl Unread {
     fn read_now(self, engine: &Engine) {
         let codes = self.0.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
         let found = away_from_device(|| blocking_of(&engine.cache, &Vec::from_iter(codes)));
-        for (conduct, blocking) in self.0.iter().zip(found) {
-            if blocking != Blocking::Never {
-                tracing::info!("{blocking:?} to block: {}", crate::demangled(&conduct.name));
+        for (conduct, reading @ Reading { blocking, peeks }) in self.0.iter().zip(found) {
+            if blocking != Blocking::Never || peeks {
+                tracing::info!("{reading:?}: {}", crate::demangled(&conduct.name));
             }
+            conduct.peeks.store(peeks, Relaxed);
             conduct.settle(blocking);
         }
     }

@@ -5,9 +5,9 @@
 //! a *newcomer* that may is made to wait for its end. That wait cannot deadlock, as the plan also runs only if nothing in
 //! it or ahead of it can block, and its end is marked before anything that can is submitted.
 //!
-//! Of some work it is not known whether it blocks: a host node, a loop of the graph's, a kernel that cannot be read. Such
-//! a launch reorders only if no stream could bring a newcomer, or after several have met none. One that comes all the
-//! same waits on the host, for a time.
+//! Of some work it is not known whether it blocks: a host node, a kernel that cannot be read. Such a launch reorders only
+//! if no stream could bring a newcomer. One with a loop that shows no way of waiting also does after several have met
+//! none. A newcomer that comes all the same waits on the host, for a time.
 //!
 //! What is in flight is learnt from the program's own waits and queries. A stream is asked only when the answer would
 //! change a decision.
@@ -40,7 +40,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 /// How long a newcomer waits for a launch that may turn out to be waiting for it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long it waits for another thread to have made a launch.
+const SUBMITTING: Duration = Duration::from_secs(1);
 
 const POLL: Duration = Duration::from_micros(20);
 
@@ -234,7 +237,7 @@ impl Ledger {
 fn await_launches(book: &mut Locked) {
     let mut deadline = None;
     book.suspend();
-    while book.is_launching() && *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) > Instant::now() {
+    while book.is_launching() && *deadline.get_or_insert_with(|| Instant::now() + SUBMITTING) > Instant::now() {
         MutexGuard::unlocked(book, std::thread::yield_now);
         book.suspend();
     }

@@ -25,27 +25,40 @@ pub enum Code {
     Foreign(Box<dyn Origin>),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub blocking: Blocking,
+    /// It would poll if it were run again and again. A load that only starts off a compare-exchange does not count.
+    pub peeks: bool,
+}
+
+const UNREADABLE: Reading = Reading { blocking: Blocking::Possible, peeks: false };
+
 /// Each kernel is given with its name. Machine code takes seconds.
-pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Blocking> {
+pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     let cubin = |code: &Code| if let Code::Foreign(origin) = code { origin.cubin().ok() } else { None };
     let cubins = Vec::from_iter(kernels.iter().map(|(_, code)| cubin(code)));
     let files =
         kernels.iter().zip(&cubins).filter_map(|((name, _), cubin)| Some(((**cubin.as_ref()?).as_ref(), *name)));
     let listed = disassembly::with_listings(cache, &Vec::from_iter(files), |function, text, _| {
         let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?);
-        let lifted = (at_most != Blocking::Never).then(|| lift_listing(function, text, Options::default()).ok());
-        Ok(lifted.flatten().and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most))
+        let lift = || lift_listing(function, text, Options::default()).ok();
+        let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
+        let blocking = lifted.and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most.blocking);
+        Ok(Reading { blocking, ..at_most })
     });
     let mut listed = listed.into_iter();
     let of_one = |(&(name, code), cubin): (&(&str, &Code), &Option<_>)| {
         let from_ptx = || match code {
             Code::Ptx(kernel) => of_ptx(kernel),
-            Code::Foreign(origin) => origin.ptx().map_or(Blocking::Unlikely, |kernel| of_ptx(&kernel)),
+            Code::Foreign(origin) => origin.ptx().map_or(UNREADABLE, |kernel| of_ptx(&kernel)),
         };
         let from_listing = cubin.as_ref().and_then(|_| listed.next()?.ok());
-        let blocking = from_listing.or_else(|| disassembly::contained(|| Ok(from_ptx())).ok());
-        let most = if name.starts_with(SELF_CONTAINED) { Blocking::Unlikely } else { Blocking::Likely };
-        blocking.unwrap_or(Blocking::Unlikely).min(most)
+        let reading = from_listing.or_else(|| disassembly::contained(|| Ok(from_ptx())).ok()).unwrap_or(UNREADABLE);
+        match name.starts_with(SELF_CONTAINED) {
+            true => Reading { blocking: reading.blocking.min(Blocking::Unlikely), peeks: false },
+            false => reading,
+        }
     };
     kernels.iter().zip(&cubins).map(of_one).collect()
 }
@@ -97,7 +110,7 @@ fn in_loops(instructions: &[Blocking], loops: impl Iterator<Item = Range<usize>>
     instructions.iter().enumerate().filter(is_looping).map(|(_, &it)| it).max().unwrap_or(Blocking::Never)
 }
 
-fn of_listing(listing: &Listing) -> Blocking {
+fn of_listing(listing: &Listing) -> Reading {
     let has = |instruction: &sass::Instruction, modifier| instruction.modifiers().any(|it| it == modifier);
     let target = |instruction: &sass::Instruction| match instruction.operands.last()?.source {
         Source::Integer(address) => usize::try_from(address.checked_sub(listing.base)?).ok(),
@@ -110,6 +123,8 @@ fn of_listing(listing: &Listing) -> Blocking {
         _ => Blocking::Never,
     });
     let mut each = Vec::from_iter(each);
+    let swaps = |it: &sass::Instruction| it.opcode().starts_with("ATOM") && (has(it, "CAS") || has(it, "CAST"));
+    let peeks = each.contains(&Blocking::Likely) && !listing.instructions.iter().any(swaps);
     // A loop may call any subroutine, and code elsewhere may do anything.
     let callee = |call: &sass::Instruction| match listing
         .instructions
@@ -129,12 +144,19 @@ fn of_listing(listing: &Listing) -> Blocking {
         _ => None,
     };
     let loops = listing.instructions.iter().enumerate().filter_map(|(index, branch)| Some(start(branch)?..index));
-    in_loops(&each, loops.filter(|range| !range.is_empty())).max(outside)
+    Reading { blocking: in_loops(&each, loops.filter(|range| !range.is_empty())).max(outside), peeks }
 }
 
-fn of_ptx(kernel: &Kernel) -> Blocking {
-    let from_text = || Some(of_function(kernel.module()?, &kernel.name, 0).0);
-    kernel.ir().ok().and_then(|code| of_ir(code)).or_else(from_text).unwrap_or(Blocking::Unlikely)
+fn of_ptx(kernel: &Kernel) -> Reading {
+    let from_ir = kernel.ir().ok().and_then(|code| of_ir(code));
+    let Some(module) = kernel.module() else {
+        return Reading { blocking: from_ir.unwrap_or(Blocking::Possible), peeks: false };
+    };
+    let (alone, repeated) = of_function(module, &kernel.name, 0);
+    let body = module.function(&kernel.name).and_then(|function| function.body.as_ref());
+    let swaps = |statement: &Statement| matches!(statement, Statement::Instruction(it) if it.has("cas"));
+    let peeks = repeated == Blocking::Likely && !body.is_some_and(|body| body.statements.iter().any(swaps));
+    Reading { blocking: from_ir.unwrap_or(alone), peeks }
 }
 
 /// What a function does by itself, and what it would if it were called in a loop.

@@ -58,7 +58,7 @@ impl Operation {
             Action::Wait(_) => graph.include(Conduct::event_node()),
             Action::Conditional(conditional) => {
                 if conditional.condition.repeats {
-                    graph.include(Conduct::conditional_node());
+                    graph.include(Conduct::while_node());
                 }
                 conditional.slots.read().iter().for_each(|slot| slot.operation.add_conduct(graph));
             }

@@ -3,7 +3,9 @@
 use crate::harness::*;
 use kernweld::internal::{Cause, launch_counts, set_watching};
 use kernweld::*;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 const VALUE: u32 = 42;
 
@@ -263,36 +265,61 @@ fn a_loops_body_is_not_seen_part_way() {
     });
 }
 
-fn host_node_that_waits(is_open: &'static std::sync::atomic::AtomicBool) -> Operation {
+fn host_node_that_waits(is_open: &Arc<AtomicBool>) -> Operation {
+    let is_open = is_open.clone();
     Operation::host(move || {
-        while !is_open.load(std::sync::atomic::Ordering::SeqCst) {
+        while !is_open.load(SeqCst) {
             std::thread::sleep(Duration::from_micros(200));
         }
     })
 }
 
 #[test]
-fn a_host_node_may_wait_for_a_newcomer_at_first_or_after_a_long_time() {
-    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-    static IS_OPEN: AtomicBool = AtomicBool::new(false);
+fn a_host_node_may_come_to_wait_for_a_watcher_after_any_number_of_launches() {
     once(|rig| {
-        let scene = Scene::after(rig, host_node_that_waits(&IS_OPEN));
-        let round = || {
-            IS_OPEN.store(false, SeqCst);
-            let started = Instant::now();
-            scene.launch();
-            scene.other.submit(&rig.copy(scene.seen, scene.data, 1)).unwrap();
-            scene.other.synchronize().unwrap();
-            IS_OPEN.store(true, SeqCst);
-            assert!(scene.finish() == 0 && started.elapsed() < Duration::from_secs(30));
-        };
-        round();
-        assert_eq!((scene.fused(), scene.causes()), (0, vec![blocker("a host node")]));
+        let is_open = Arc::new(AtomicBool::new(true));
+        let scene = Scene::after(rig, host_node_that_waits(&is_open));
+        (0..11).for_each(|_| scene.settle());
+        is_open.store(false, SeqCst);
+        scene.launch();
+        scene.watch();
+        is_open.store(true, SeqCst);
+        assert_eq!((scene.finish(), scene.fused(), scene.causes()), (VALUE, 0, vec![blocker("a host node")]));
+        assert!(scene.executable.is_settled() && scene.executable.launches() == 2);
+    });
+}
+
+#[test]
+fn a_graph_with_a_host_node_is_fused_while_no_stream_could_watch_it() {
+    once(|rig| {
+        let (is_open, words) = (Arc::new(AtomicBool::new(true)), rig.zeros(2));
+        let nodes = [host_node_that_waits(&is_open), rig.store(words, 1), rig.store(words + 4, 2)];
+        let executable = rig.instantiate(&chain(nodes).0);
+        rig.launch(&executable);
+        is_open.store(false, SeqCst);
+        executable.launch(&rig.stream).unwrap();
+        let late = rig.non_blocking_stream();
+        late.submit(&rig.fill(words, 7, 2)).and_then(|()| late.synchronize()).unwrap();
+        is_open.store(true, SeqCst);
+        rig.launch(&executable);
+        assert_eq!((rig.read(words, 2), launch_counts(&executable).0), (vec![1, 2], 2));
+    });
+}
+
+#[test]
+fn a_loop_that_peeks_at_a_flag_may_come_to_wait_for_a_watcher() {
+    once(|rig| {
+        let (go, again) = (rig.words(&[1]), rig.zeros(1));
+        let body = chain([rig.kernel("is_down", 1, &[Address(again), Address(go)])]).0;
+        // SAFETY: the word is the rig's.
+        let waiting = unsafe { Operation::raw_while(&rig.device, again, &body) }.unwrap();
+        let scene = Scene::after(rig, child(&chain([rig.fill(again, 1, 1), waiting]).0));
         scene.settle();
-        let fused = scene.fused();
-        round();
-        scene.settle();
-        assert_eq!((fused > 0, scene.fused()), (true, fused + 1), "once it has blocked, it keeps its order");
+        rig.write(go, &[0]);
+        scene.launch();
+        scene.other.submit(&rig.fill(go, 1, 1)).unwrap();
+        scene.watch();
+        assert_eq!((scene.finish(), scene.fused()), (VALUE, 0));
     });
 }
 

@@ -92,13 +92,21 @@ impl Origin for Loaded {
 /// The program is launching this function, or this kernel of a library.
 #[inline]
 pub unsafe fn of_function(handle: usize) -> Option<Arc<Conduct>> {
-    let unless_harmless = |conduct: &Arc<Conduct>| (!conduct.is_harmless()).then(|| conduct.clone());
+    // SAFETY: the caller's promise.
+    unsafe { of_function_if(handle, |conduct| !conduct.is_harmless()) }
+}
+
+/// # Safety
+/// As for [`of_function`].
+#[inline]
+unsafe fn of_function_if(handle: usize, is_wanted: impl Fn(&Conduct) -> bool) -> Option<Arc<Conduct>> {
+    let if_wanted = |conduct: &Arc<Conduct>| is_wanted(conduct).then(|| conduct.clone());
     if let Some(described) = FUNCTIONS.read().get(&handle) {
-        return unless_harmless(&described.conduct);
+        return if_wanted(&described.conduct);
     }
     // SAFETY: the caller's promise.
     let Ok(described) = (unsafe { describe(handle) }) else { return Some(Conduct::unknown().clone()) };
-    unless_harmless(&FUNCTIONS.write().entry(handle).or_insert(described).conduct)
+    if_wanted(&FUNCTIONS.write().entry(handle).or_insert(described).conduct)
 }
 
 /// # Safety
@@ -128,12 +136,12 @@ unsafe fn describe(handle: usize) -> Result<Described> {
         Ok(image) => {
             Conduct::of_foreign(name, Loaded { image, name: name.clone(), arch: *arch, binary: *binary, sm: *sm })
         }
-        Err(why) if !why.contains(VENDOR_CODE) => Conduct::known(name, Blocking::Unlikely),
+        Err(why) if !why.contains(VENDOR_CODE) => Conduct::known(name, Blocking::Possible),
         Err(why) => {
-            // Those that communicate wait for other ranks, which seldom wait in turn for our later work.
+            // Those that communicate wait for other ranks, which may wait in turn for our later work.
             let names = format!("{name} {why}").to_lowercase();
             let communicates = COMMUNICATORS.iter().any(|mark| names.contains(mark));
-            Conduct::known(name, if communicates { Blocking::Unlikely } else { Blocking::Never })
+            Conduct::known(name, if communicates { Blocking::Possible } else { Blocking::Never })
         }
     };
     Ok(Described { conduct, image: found.ok(), layout: OnceLock::new() })
@@ -201,8 +209,10 @@ unsafe fn include_change(conduct: &Conduct, change: Change, arguments: &Argument
 /// The driver has accepted the parameters. Only those that name no function are long enough to name a kernel.
 unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE_PARAMS) {
     // SAFETY: the caller's promise.
-    let part =
-        unsafe { of_function(if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() }) };
+    let part = unsafe {
+        let handle = if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() };
+        of_function_if(handle, Conduct::matters_to_a_graph)
+    };
     part.iter().for_each(|part| conduct.include(part));
 }
 
@@ -254,7 +264,7 @@ unsafe fn include_node(conduct: &Conduct, graph: CUgraph, node: CUgraphNode, dep
                 let bodies = found.iter().flat_map(|(_, bodies)| bodies);
                 bodies.for_each(|&body| include_graph(conduct, body as _, depth + 1));
                 if !matches!(found, Some((Control::If(_) | Control::Switch(_), _))) {
-                    conduct.include(Conduct::conditional_node());
+                    conduct.include(Conduct::while_node());
                 }
             }
             _ => conduct.include(Conduct::wait()),
