@@ -145,16 +145,18 @@ void errors_and_forks() {
                      cuEventRecord(nullptr, stream), cuStreamWaitEvent(stream, nullptr, 0), cuStreamDestroy(nullptr),
                      cuGraphExecDestroy(nullptr), cuMemFree(work.values + 8)})
     printf("status %d\n", status);
-  if (!fork()) alarm(5), _exit(cuGraphLaunch(work.executable, stream) + cuCtxSynchronize());
-  int ending;
-  wait(&ending);
-  printf("a forked child ends with %d\n", ending);
 
   CHECK(work.step(stream, 256));
   for (int count = 0; count < 3; count++) {
     printf("after a fault: %d", cuStreamSynchronize(stream));
     printf(" %d\n", cuGraphLaunch(work.executable, stream));
   }
+
+  // Driver 580 never reports a fault that comes after a fork.
+  if (!fork()) alarm(5), _exit(cuGraphLaunch(work.executable, stream) + cuCtxSynchronize());
+  int ending;
+  wait(&ending);
+  printf("a forked child ends with %d\n", ending);
 }
 
 void release() {

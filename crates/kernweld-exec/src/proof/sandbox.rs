@@ -131,7 +131,8 @@ impl Sandbox {
             _ => (Region::Local, code.literal(Type::B64, code.header.local_bytes.into())),
         };
         let start = code.pure(Op::Address(region), code.ty(length), &[]);
-        let is_allowed = fits(code, attempt, start, length);
+        let address = code.resize(attempt.address, code.ty(length), Sign::Unsigned);
+        let is_allowed = fits(code, Attempt { address, ..attempt }, start, length);
         let is_refused = but_not(code, attempt.is_made, is_allowed);
         self.report(code, Mishap::OwnMemory, Some(is_refused));
         is_allowed

@@ -249,6 +249,10 @@ fn a_verdict_is_remembered_and_a_later_check_on_other_data_takes_it_back() {
 
 #[test]
 fn nodes_that_wait_for_each_other_still_end() {
+    // NVIDIA's driver calls one host function at a time.
+    if on_gpu() {
+        return;
+    }
     let mut case = setup("mix").build_as(|work| {
         let mut graph = FlatGraph::default();
         let (waiter, other) = (graph.push(FlatNode::Opaque, []), graph.push(FlatNode::Opaque, []));

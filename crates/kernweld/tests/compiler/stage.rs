@@ -8,6 +8,7 @@ use super::scenes::{Act, Scene, Signal, Waiter, Watcher};
 use kernweld::internal::{diagnostics, graph_allocation_after, graph_free, launch_counts};
 use kernweld::*;
 use std::cell::Cell;
+use std::fs::File;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -96,6 +97,12 @@ impl Stage {
             executable.upload().unwrap();
         }
         Ok(())
+    }
+
+    /// Processes that share out a long run of seeds compile side by side, but would slow each other on a GPU.
+    fn gpu_turn(&self) -> Option<File> {
+        let open = || File::create(std::env::temp_dir().join("kernweld-stage.lock")).unwrap();
+        (self.rig.device.info().kind == DeviceKind::Cuda).then(open).inspect(|file| file.lock().unwrap())
     }
 
     fn word(&self, word: Word) -> u64 {
@@ -238,6 +245,7 @@ impl Play<'_> {
 
     fn compare(&self, executable: &Executable) -> Result<(), String> {
         let (stage, scene) = (self.stage, self.case.scene);
+        let _turn = stage.gpu_turn();
         let operations = vec![self.unrolled(&self.case.jobs); if scene == Scene::Moved { 2 } else { 1 }].concat();
         let wanted = self.outcome(|stream| operations.iter().for_each(|it| stream.submit(it).unwrap()));
         // A graph that may block keeps its order until some launches have met no watcher.

@@ -114,10 +114,10 @@ fn a_node_that_an_update_makes_block_holds_up_nothing() {
 }
 
 /// Each branch is blocked, and then records an event. One more, which is added last, raises the flag.
-fn blocked_branches(rig: &Rig, flag: &Flag, blocker: &Operation) -> Executable {
+fn blocked_branches(rig: &Rig, count: u32, flag: &Flag, blocker: &Operation) -> Executable {
     let graph = Graph::new();
     let record = || Operation::record(&rig.device.event().unwrap());
-    for operations in (0..BRANCHES).map(|_| [blocker.clone(), record()]).chain([[record(), rig.store(flag.0, 1)]]) {
+    for operations in (0..count).map(|_| [blocker.clone(), record()]).chain([[record(), rig.store(flag.0, 1)]]) {
         let first = graph.add(&operations[0], &[]).unwrap();
         graph.add(&operations[1], &[first]).unwrap();
     }
@@ -133,7 +133,7 @@ fn finishes(rig: &Rig, executable: &Executable) {
 fn many_branches_may_be_blocked_in_kernels() {
     everywhere(|rig| {
         let (flag, count) = (Flag::new(rig), rig.zeros(1));
-        finishes(rig, &blocked_branches(rig, &flag, &flag.waiter(rig, count)));
+        finishes(rig, &blocked_branches(rig, BRANCHES, &flag, &flag.waiter(rig, count)));
         assert_eq!(rig.word(count), BRANCHES);
     });
 }
@@ -142,7 +142,7 @@ fn many_branches_may_be_blocked_in_kernels() {
 fn many_branches_may_be_blocked_in_host_nodes() {
     everywhere(|rig| {
         let flag = Flag::new(rig);
-        finishes(rig, &blocked_branches(rig, &flag, &flag.host_waiter()));
+        finishes(rig, &blocked_branches(rig, BRANCHES, &flag, &flag.host_waiter()));
     });
 }
 
@@ -151,7 +151,9 @@ fn many_branches_may_be_blocked_in_waits() {
     everywhere(|rig| {
         let (flag, count, other) = (Flag::new(rig), rig.zeros(1), rig.non_blocking_stream());
         let raised = rig.device.event().unwrap();
-        let executable = blocked_branches(rig, &flag, &Operation::wait(&raised));
+        // A wait holds up one of a GPU's eight hardware queues, which all streams share.
+        let branches = if device_kind() == DeviceKind::Cuda { 2 } else { BRANCHES };
+        let executable = blocked_branches(rig, branches, &flag, &Operation::wait(&raised));
         other.submit(&flag.waiter(rig, count)).and_then(|()| other.record(&raised)).unwrap();
         finishes(rig, &executable);
         assert_eq!(rig.word(count), 1);
