@@ -347,7 +347,8 @@ impl Executable {
         if pick.fits && self.refusals_in_a_row >= LASTING_REFUSALS {
             return Status { strategy: None, launches: self.state.launches(), settled: true };
         }
-        let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { self.recompile.is_none() };
+        let has_given_up = || self.recompile.is_none() || self.versions.iter().any(Version::is_fruitless);
+        let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { has_given_up() };
         match pick.candidate.map(|index| self.versions[0].candidate(index)) {
             Some(fused) => Status { strategy: fused.choice.strategy(), launches: fused.plan.launches(), settled },
             None => Status { strategy: None, launches: self.state.launches(), settled },
@@ -380,11 +381,15 @@ impl Executable {
         if self.versions.iter().any(Version::is_compiling) {
             return false;
         }
+        let Some(recompile) = &mut self.recompile else { return false };
         // What the compiler could not improve once is not worth compiling for every update.
         if self.versions.iter().any(Version::is_fruitless) {
-            self.recompile = None;
+            if recompile.are_plans_a_burden() || self.versions.iter().all(Version::is_fruitless) {
+                self.versions.extract_if(.., |it| !it.is_fruitless()).for_each(|version| discard(Some(version)));
+                self.recompile = None;
+            }
+            return false;
         }
-        let Some(recompile) = &mut self.recompile else { return false };
         if let Some((plan, choice)) = self.versions.first().and_then(Version::legacy) {
             recompile.note_loss(plan, choice);
         }

@@ -20,7 +20,7 @@ use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 type ByHandle<T> = RwLock<FxHashMap<usize, T>>;
@@ -40,9 +40,17 @@ thread_local! {
     static LAUNCHED: [Remembered; REMEMBERED] = const { [const { Cell::new((0, u64::MAX, None)) }; REMEMBERED] };
 }
 
+/// Functions that no graph need include, emptied when any is forgotten. A program may update thousands of nodes a millisecond.
+static IRRELEVANT: [AtomicUsize; REMEMBERED] = [const { AtomicUsize::new(0) }; REMEMBERED];
+
+#[inline]
+fn place_of(handle: usize) -> usize {
+    (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) % REMEMBERED
+}
+
 #[inline]
 fn with_remembered<T>(handle: usize, visit: impl FnOnce(&Remembered) -> T) -> T {
-    LAUNCHED.with(|all| visit(&all[(handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) % REMEMBERED]))
+    LAUNCHED.with(|all| visit(&all[place_of(handle)]))
 }
 
 /// What was remembered of a function on this thread, if anything.
@@ -149,13 +157,18 @@ unsafe fn describe(handle: usize) -> Result<Described> {
 
 /// Their handles may be given out again.
 pub fn forget_unloaded() {
-    FORGETTINGS.fetch_add(1, Relaxed);
+    forget_handles();
     FUNCTIONS.write().retain(|_, it| it.image.as_ref().is_some_and(|image| !*image.is_unloaded.read()));
 }
 
 pub fn forget_functions() {
-    FORGETTINGS.fetch_add(1, Relaxed);
+    forget_handles();
     FUNCTIONS.write().clear();
+}
+
+fn forget_handles() {
+    FORGETTINGS.fetch_add(1, Relaxed);
+    IRRELEVANT.iter().for_each(|handle| handle.store(0, Relaxed));
 }
 
 pub fn of_executable(handle: usize) -> Option<Arc<Launches>> {
@@ -178,6 +191,10 @@ pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
 /// # Safety
 /// A call that makes this change has just succeeded with these arguments.
 pub unsafe fn changed(change: Change, arguments: &Arguments) {
+    // SAFETY: the caller's promise.
+    if change == Change::Kernel && is_irrelevant(unsafe { function_of(arguments[2] as _) }) {
+        return;
+    }
     let Some(launches) = of_executable(arguments[0]) else { return };
     // SAFETY: the caller's promise.
     launches.change(&LEDGER, |conduct| unsafe { include_change(conduct, change, arguments) });
@@ -207,13 +224,25 @@ unsafe fn include_change(conduct: &Conduct, change: Change, arguments: &Argument
 
 /// # Safety
 /// The driver has accepted the parameters. Only those that name no function are long enough to name a kernel.
+unsafe fn function_of(params: *const sys::CUDA_KERNEL_NODE_PARAMS) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() } }
+}
+
+fn is_irrelevant(function: usize) -> bool {
+    IRRELEVANT[place_of(function)].load(Relaxed) == function
+}
+
+/// # Safety
+/// As for [`function_of`].
 unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE_PARAMS) {
     // SAFETY: the caller's promise.
-    let part = unsafe {
-        let handle = if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() };
-        of_function_if(handle, Conduct::matters_to_a_graph)
-    };
-    part.iter().for_each(|part| conduct.include(part));
+    let function = unsafe { function_of(params) };
+    // SAFETY: the same.
+    match unsafe { of_function_if(function, Conduct::matters_to_a_graph) } {
+        Some(part) => conduct.include(&part),
+        None => IRRELEVANT[place_of(function)].store(function, Relaxed),
+    }
 }
 
 /// # Safety
