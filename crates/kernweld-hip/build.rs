@@ -6,7 +6,7 @@
 use std::fmt::Write;
 use std::{env, fs, path::Path};
 
-const HEADERS: [&str; 14] = [
+const HEADERS: [&str; 16] = [
     "hip_version.h",
     "api/error.h",
     "api/device_attributes.h",
@@ -18,6 +18,8 @@ const HEADERS: [&str; 14] = [
     "api/kernel.h",
     "api/graph_types.h",
     "api/graph.h",
+    "api/values.h",
+    "api/for_cuda.h",
     "hiprtc.h",
     "../kernweld/control.h",
     "../kernweld/pipeline.h",
@@ -31,7 +33,7 @@ fn main() {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 
     let per_thread = read("api/per_thread.h");
-    let mut rust = String::new();
+    let (mut rust, mut addresses) = (String::new(), String::new());
     for header in HEADERS {
         let text = read(header);
         let (directives, code): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with('#'));
@@ -40,11 +42,33 @@ fn main() {
             if statement.starts_with("typedef") {
                 definition(&mut rust, statement);
             } else {
-                prototype(&mut rust, statement, &per_thread);
+                for name in prototype(&mut rust, statement, &per_thread) {
+                    let key = name.trim_start_matches("crate::");
+                    writeln!(addresses, "\"{key}\" => {name} as *const () as Address,").unwrap();
+                }
             }
         }
     }
+    writeln!(
+        rust,
+        "pub fn address_of(name: &str) -> Option<Address> {{ Some(match name {{ {addresses} _ => return None }}) }}"
+    )
+    .unwrap();
+    cuda_errors(&mut rust);
     fs::write(Path::new(&env::var("OUT_DIR").unwrap()).join("abi.rs"), rust).unwrap();
+}
+
+/// CUDA's name for each error, from the table of names.
+fn cuda_errors(rust: &mut String) {
+    let mut names = String::new();
+    for line in read("../nvcc/names.h").lines() {
+        if let ["#define", cuda, hip] = line.split_whitespace().collect::<Vec<_>>()[..]
+            && (hip == "hipSuccess" || hip.starts_with("hipError") && hip != "hipError_t")
+        {
+            write!(names, "({hip}, c\"{cuda}\"),").unwrap();
+        }
+    }
+    writeln!(rust, "pub const cudaError_t_NAMES: &[(u32, &CStr)] = &[{names}];").unwrap();
 }
 
 /// A header without its comments.
@@ -100,18 +124,22 @@ fn definition(rust: &mut String, statement: &str) {
     }
 }
 
-fn prototype(rust: &mut String, statement: &str, per_thread: &str) {
+/// Returns the paths of the function and of its twin, if it has one.
+fn prototype(rust: &mut String, statement: &str, per_thread: &str) -> Vec<String> {
     let (head, list) = statement.strip_suffix(')').unwrap().split_once('(').unwrap();
     let (name, result) = declaration(head);
     let params = list.split(',').filter(|&param| param != "void");
     let params: Vec<_> = params.map(|param| declaration(param.split("KW_DEFAULT").next().unwrap())).collect();
     let typed: String = params.iter().map(|(param, type_)| format!("{param}_: {type_},")).collect();
     writeln!(rust, "const _: extern \"C\" fn({typed}) -> {result} = crate::{name};").unwrap();
+    let mut paths = vec![format!("crate::{name}")];
     if per_thread.contains(&format!(" {name}_spt\n")) {
         let args: String = params.iter().map(|(param, _)| format!("{param}_,")).collect();
         let body = format!("crate::stream::with_per_thread_default(|| crate::{name}({args}))");
         writeln!(rust, "#[unsafe(no_mangle)] extern \"C\" fn {name}_spt({typed}) -> {result} {{ {body} }}").unwrap();
+        paths.push(format!("{name}_spt"));
     }
+    paths
 }
 
 /// The name and the Rust type of a C declaration such as `const char *const *names` or `int sides[3]`.
@@ -134,7 +162,7 @@ fn rust_type(words: &[&str]) -> String {
         ["unsigned", "short"] => "u16".into(),
         ["int"] | ["hipDevice_t"] => "i32".into(),
         ["unsigned"] | ["uint32_t"] => "u32".into(),
-        ["size_t"] | ["unsigned", "long", "long"] => "u64".into(),
+        ["size_t"] | ["uint64_t"] | ["unsigned", "long", "long"] => "u64".into(),
         ["float"] => "f32".into(),
         [named] => (*named).into(),
         _ => panic!("no Rust type is known for `{}`", words.join(" ")),

@@ -23,7 +23,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "kernweld", version)]
 enum Command {
-    /// Build HIP source, with hipcc's flags.
+    /// Build HIP or CUDA source, with hipcc's or nvcc's flags.
     Cc,
     /// Run a program on the CPU with every access checked, and report races and other mistakes.
     Check(check::Options),
@@ -58,11 +58,11 @@ fn run() -> Result<ExitCode> {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     match &arguments[..] {
         [program, rest @ ..] if sdk::COMPILER_NAMES.iter().any(|name| Path::new(program).ends_with(name)) => {
-            cc::run(rest)?
+            cc::run(rest, Path::new(program).ends_with("nvcc"))?
         }
-        [_, command, rest @ ..] if command == "cc" => cc::run(rest)?,
+        [_, command, rest @ ..] if command == "cc" => cc::run(rest, false)?,
         _ => match Command::parse() {
-            Command::Cc => cc::run(&[])?,
+            Command::Cc => cc::run(&[], false)?,
             Command::Check(options) => return check::run(options),
             Command::Devices => devices::run()?,
             Command::Demo => demo::run()?,

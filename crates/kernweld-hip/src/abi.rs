@@ -83,7 +83,25 @@ pub union NodeParams {
     pub alloc: hipMemAllocNodeParams,
 }
 
-// The sizes that HIP 6 gives its larger structs.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hipLaunchAttribute {
+    pub id: hipLaunchAttributeID,
+    pub val: hipLaunchAttributeValue,
+}
+
+/// A wait and a write have one layout. A 32-bit value is the low half.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct hipStreamBatchMemOpParams {
+    pub operation: hipStreamBatchMemOpType,
+    pub address: Address,
+    pub value: u64,
+    pub flags: u32,
+    reserved: [u64; 2],
+}
+
+// The sizes that HIP gives its larger structs.
 const _: () = assert!(size_of::<hipDeviceProp_t>() == 1472 && size_of::<hipGraphNodeParams>() == 256);
 const _: () = assert!(size_of::<hipMemcpy3DParms>() == 160 && size_of::<HIP_MEMCPY3D>() == 184);
 

@@ -163,3 +163,8 @@ pub extern "C" fn hipDrvGetErrorName(code: hipError_t, name: Out<In<u8>>) -> hip
 pub extern "C" fn hipDrvGetErrorString(code: hipError_t, text: Out<In<u8>>) -> hipError_t {
     call(|_| text.give("text", || known(describe(code), code)))
 }
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kw_internal_cuda_error_name(code: hipError_t) -> In<u8> {
+    In::lend_text(name_of(cudaError_t_NAMES, code).unwrap_or(c"cudaErrorUnknown"))
+}

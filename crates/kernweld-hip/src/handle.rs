@@ -54,6 +54,10 @@ impl<T> Table<T> {
         self.live.write().extract_if(|_, object| unwanted(object)).collect()
     }
 
+    pub fn all(&self) -> Vec<(Handle, Arc<T>)> {
+        self.live.read().iter().map(|(&handle, object)| (handle, object.clone())).collect()
+    }
+
     pub fn clear(&self) {
         self.take_if(|_| true);
     }

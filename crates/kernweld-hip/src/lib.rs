@@ -18,5 +18,6 @@ mod memory;
 mod pointer;
 mod rtc;
 mod stream;
+mod value;
 
-use {call::*, device::*, error::*, event::*, graph::*, kernel::*, kw::*, memory::*, rtc::*, stream::*};
+use {call::*, device::*, error::*, event::*, graph::*, kernel::*, kw::*, memory::*, rtc::*, stream::*, value::*};

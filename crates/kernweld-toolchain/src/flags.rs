@@ -1,6 +1,8 @@
 //! hipcc's compile flags, sorted by the pass that they are for.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
@@ -16,7 +18,7 @@ pub fn takes_value(flag: &str) -> bool {
 const FOR_AMD: &str = "--amdgpu-target= --no-offload-arch= --rocm-path= --rocm-device-lib-path= --hip-path= \
     --hip-device-lib --hip-link --hip-version= -mcode-object-version= -munsafe-fp-atomics -mno-unsafe-fp-atomics \
     -mcumode -mno-cumode -mno-wavefrontsize64 -mxnack -mno-xnack -mprintf-kind= --offload-compress -parallel-jobs= \
-    --gpu-max-threads-per-block= -fgpu-rdc -fno-gpu-rdc";
+    --gpu-max-threads-per-block=";
 
 /// Flags that the device pass does not get: it is always optimised, and writes nothing but PTX.
 const FOR_HOST: &str = "-O -g -M -Wp,-M -flto -fsanitize -fno-sanitize -fprofile -fcoverage --coverage -pg \
@@ -34,6 +36,8 @@ pub struct Flags {
     /// The oldest NVIDIA architecture named, such as 80.
     pub(crate) architecture: Option<u32>,
     pub(crate) per_thread_stream: bool,
+    /// Whether device code is linked across files.
+    pub(crate) relocatable: bool,
 }
 
 impl Flags {
@@ -47,6 +51,7 @@ impl Flags {
             }
             ("-fgpu-default-stream", stream @ ("legacy" | "per-thread")) => self.per_thread_stream = stream != "legacy",
             ("-fgpu-default-stream", other) => bail!("the default stream is `legacy` or `per-thread`, not `{other}`"),
+            ("-fgpu-rdc" | "-fcuda-rdc" | "-fno-gpu-rdc", _) => self.relocatable = text != "-fno-gpu-rdc",
             ("-mwavefrontsize64", _) => bail!("-mwavefrontsize64 is not supported: a warp has 32 threads"),
             ("-Xarch_host", _) => self.host.extend(words.skip(1)),
             ("-Xarch_device", _) => self.device.extend(words.skip(1)),
@@ -67,16 +72,26 @@ impl Flags {
         Ok(())
     }
 
+    /// The paths given to a flag such as `-I`, joined to it or not.
+    pub(crate) fn values_of(&self, flag: &str) -> Vec<PathBuf> {
+        let mut words = self.host.iter();
+        let next = || {
+            let joined = words.find_map(|word| word.as_bytes().strip_prefix(flag.as_bytes()))?;
+            if joined.is_empty() { words.next().map(Into::into) } else { Some(OsStr::from_bytes(joined).into()) }
+        };
+        std::iter::from_fn(next).collect()
+    }
+
     fn add_architecture(&mut self, name: &str) -> Result<()> {
-        if name.starts_with("gfx") || name == "native" {
+        if name.starts_with("gfx") || ["native", "all", "all-major"].contains(&name) {
             return Ok(());
         }
-        let number = name.strip_prefix("sm_").and_then(|number| number.trim_end_matches('a').parse::<u32>().ok());
-        // Code for an older architecture runs on every later one.
-        let known = number.and_then(|number| [90, 89, 86, 80, 75, 70].into_iter().find(|&known| known <= number));
-        let Some(known) = known else {
-            bail!("unknown architecture `{name}`: name sm_70 or later, any gfx, or none, which runs everywhere")
+        let number = name.strip_prefix("sm_").or(name.strip_prefix("compute_"));
+        let Some(number) = number.and_then(|number| number.trim_end_matches(['a', 'f']).parse::<u32>().ok()) else {
+            bail!("unknown architecture `{name}`: name one such as sm_80, any gfx, or none, which runs everywhere")
         };
+        // Code for an older architecture runs on every later one, and no device is older than sm_70.
+        let known = [90, 89, 86, 80, 75].into_iter().find(|&known| known <= number).unwrap_or(70);
         self.architecture = Some(self.architecture.map_or(known, |other| other.min(known)));
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Clang reads each HIP source twice: as CUDA for the device, giving PTX, and as HIP for the host, giving an object
+//! Clang reads each HIP or CUDA source twice: as CUDA for the device, giving PTX, and as HIP for the host, giving an object
 //! that holds the PTX and hands it to the runtime.
 
 use std::ffi::OsString;
@@ -6,30 +6,71 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
-use kernweld_ptx::{Linkage, Module};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::clang::{find_clang, find_libclc, run};
 use crate::flags::Flags;
-use crate::headers;
+use crate::includes::Includes;
+use crate::{cccl, headers, symbols};
 
-const BOTH_PASSES: &str = "-O3 -nogpuinc -nogpulib -include hip/device/prelude.h";
+const BOTH_PASSES: &str =
+    "-O3 -nogpuinc -nogpulib -include hip/device/prelude.h -Xclang -fcuda-allow-variadic-functions";
 
 /// Products are contracted into `fma` wherever hipcc would, and all other arithmetic states its rounding. So the
 /// assembler has no choice left to make, and a kernel computes the same bytes alone and fused.
 const DEVICE_PASS: &str = "-S --cuda-device-only --cuda-feature=+ptx78 -ffp-contract=fast-honor-pragmas \
-    -mllvm -nvptx-fma-level=0 -D__HIP__ -D__HIPCC__ -D__HIP_DEVICE_COMPILE__ -U__CUDA_ARCH__ -Wno-linker-warnings";
+    -mllvm -nvptx-fma-level=0 -DKW_DEVICE_PASS -Wno-linker-warnings -Wno-pass-failed";
+
+const HIP_SOURCE: &str = "-D__HIP__ -D__HIPCC__ -U__CUDA_ARCH__";
+
+/// nvcc includes the runtime's header unasked, and only warns of what the last two are about.
+const CUDA_SOURCE: &str = "-U__HIP__ -U__HIPCC__ -U__HIP_PLATFORM_AMD__ -D__CUDA__ -D__CUDACC__ -DKW_CUDA_SOURCE \
+    -include cuda_runtime.h -Wno-c++11-narrowing -Wno-register";
 
 /// Twice clang's default, and close to nvcc's: a small array stays in registers only if its loops are unrolled.
 const UNROLLING: [&str; 2] = ["-mllvm", "-unroll-threshold=600"];
 
 /// The auxiliary triple lets the host pass read the NVIDIA builtins in device functions. The version makes
 /// clang open `<new>` and `<complex>` to device code, as it does in the device pass.
-const HOST_PASS: &str = "--cuda-host-only --hip-version=6.3 -Xclang -aux-triple -Xclang nvptx64-nvidia-cuda";
+const HOST_PASS: &str = "--cuda-host-only --hip-version=7.0 -Xclang -aux-triple -Xclang nvptx64-nvidia-cuda";
 
-/// The functions that devices provide.
-const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
+/// Which compiler a source was written for, which decides the macros that it sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Hip,
+    Cuda,
+    /// CUDA, unless the source names a header of HIP's.
+    Either,
+}
+
+/// A source, and what both passes must agree on.
+pub struct Unit<'a> {
+    source: &'a Path,
+    flags: &'a Flags,
+    is_cuda: bool,
+    wants_cccl: bool,
+    cccl: Option<PathBuf>,
+    /// Clang names symbols after this, which must differ between the objects of a program.
+    id: String,
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(source: &'a Path, dialect: Dialect, flags: &'a Flags) -> Result<Unit<'a>> {
+        let includes = Includes::of(source, flags);
+        let is_cuda = dialect == Dialect::Cuda || dialect == Dialect::Either && !includes.has_hip();
+        let wants_cccl = includes.has_cccl();
+        let cccl = if wants_cccl { cccl::find()? } else { None };
+        let mut id = blake3::Hasher::new();
+        id.update(format!("{:?}", (std::path::absolute(source)?, flags)).as_bytes());
+        // Reading a pipe would take its text from the compiler.
+        if source.is_file() {
+            id.update_reader(fs::File::open(source)?)?;
+        }
+        let id = id.finalize().to_hex()[..16].into();
+        Ok(Unit { source, flags, is_cuda, wants_cccl, cccl, id })
+    }
+}
 
 pub struct Toolchain {
     clang: PathBuf,
@@ -52,9 +93,14 @@ impl Toolchain {
 
     /// Clang with HIP's headers and macros, for plain C and C++ and for linking.
     pub fn command(&self, flags: &Flags) -> Command {
+        self.with_headers(flags, "-isystem")
+    }
+
+    /// `search` is the flag that names the folder of CUDA's headers.
+    fn with_headers(&self, flags: &Flags, search: &str) -> Command {
         let mut command = Command::new(&self.clang);
         command.args(["--driver-mode=g++", "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__", "-isystem"]);
-        command.arg(&self.include);
+        command.arg(&self.include).arg(search).arg(self.include.join("nvcc"));
         command.args(flags.per_thread_stream.then_some("-DHIP_API_PER_THREAD_DEFAULT_STREAM"));
         command
     }
@@ -64,24 +110,41 @@ impl Toolchain {
         run(command, None)
     }
 
-    fn pass(&self, flags: &Flags, arguments: &str) -> Command {
-        let mut command = self.command(flags);
+    fn pass(&self, unit: &Unit, arguments: &str) -> Command {
+        // A CUDA build may name NVIDIA's own headers with -I, and ours must come before them.
+        let mut command = self.with_headers(unit.flags, if unit.is_cuda { "-I" } else { "-isystem" });
+        // That folder is searched already, and in its turn.
+        for folder in unit.cccl.iter().filter(|folder| *folder != Path::new("/usr/include")) {
+            command.arg("-isystem").arg(folder);
+        }
         // Naming a folder that holds no toolkit keeps an installed CUDA or ROCm from changing the result.
         for flag in ["--cuda-path=", "--rocm-path="] {
             command.arg(OsString::from_iter([flag.as_ref(), self.scratch().as_os_str()]));
         }
         command.args(BOTH_PASSES.split(' ')).args(arguments.split(' '));
+        command.args(if unit.is_cuda { CUDA_SOURCE } else { HIP_SOURCE }.split(' '));
+        command.arg(format!("-DKW_ARCHITECTURE={}0", unit.flags.architecture.unwrap_or(70)));
+        // Clang's driver passes this on only in the device pass, where it would otherwise make one up.
+        let id = format!("-cuid={}", unit.id);
+        command.args([&id, "-Xclang", &id]);
+        if unit.flags.relocatable {
+            command.args(["-Xclang", "-fgpu-rdc", "-DKW_RELOCATABLE"]);
+        }
         command
     }
 
-    /// The PTX of `source`. Clang's messages go to `log`, or to standard error if there is none.
-    pub fn device_pass(&self, source: &Path, flags: &Flags, log: Option<&mut String>) -> Result<String> {
+    /// The PTX of a unit. Clang's messages go to `log`, or to standard error if there is none.
+    pub fn device_pass(&self, unit: &Unit, log: Option<&mut String>) -> Result<String> {
+        let Unit { source, flags, .. } = *unit;
         let folder = tempfile::tempdir_in(self.scratch())?;
         let output = folder.path().join("device.ptx");
-        let mut command = self.pass(flags, DEVICE_PASS);
+        let mut command = self.pass(unit, DEVICE_PASS);
+        command.args((!unit.is_cuda).then_some("-D__HIP_DEVICE_COMPILE__"));
         command.args(UNROLLING).arg(format!("--cuda-gpu-arch=sm_{}", flags.architecture.unwrap_or(70)));
         command.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(find_libclc()?);
-        run(command.args(&flags.device).args(["-x", "cuda"]).arg(source).arg("-o").arg(&output), log)?;
+        let compiled = run(command.args(&flags.device).args(["-x", "cuda"]).arg(source).arg("-o").arg(&output), log);
+        ensure!(compiled.is_ok() || !unit.wants_cccl || unit.cccl.is_some(), cccl::INSTALL);
+        compiled?;
         let ptx = fs::read(&output).with_context(|| format!("{}: clang wrote no PTX", source.display()))?;
         // A file's name, in line information, may be any bytes.
         let ptx = String::from_utf8_lossy(&ptx).into_owned();
@@ -90,41 +153,38 @@ impl Toolchain {
             let line = ptx.lines().nth(error.position.line.saturating_sub(1) as usize).unwrap_or_default().trim();
             anyhow::anyhow!("{}: invalid PTX, perhaps from inline assembly: {error}\n    {line}", source.display())
         })?;
-        if let Some(name) = undefined(&module) {
+        if flags.relocatable {
+            return Ok([symbols::RELOCATABLE, &ptx].concat());
+        }
+        // Without this, it would fail only when it is loaded.
+        if let Some(name) = symbols::undefined(&module) {
             bail!(
-                "{}: device code uses `{name}`, which this file does not define. Device code is not linked across \
-                 files: move the definition into a header",
+                "{}: device code uses `{name}`, which this file does not define. To link device code across files, \
+                 compile each with -fgpu-rdc",
                 source.display()
             );
         }
         Ok(ptx)
     }
 
-    /// The host pass of `source`, still to be told what to write. Preprocessing needs no `ptx`.
-    pub fn host_pass(&self, source: &Path, flags: &Flags, ptx: Option<&str>) -> Result<Command> {
-        let mut command = self.pass(flags, HOST_PASS);
+    /// The host pass of a unit, still to be told what to write. Preprocessing needs no `ptx`.
+    pub fn host_pass(&self, unit: &Unit, ptx: Option<&str>) -> Result<Command> {
+        let Unit { source, flags, .. } = *unit;
+        let mut command = self.pass(unit, HOST_PASS);
         if let Some(ptx) = ptx {
-            // Clang exports a symbol named after this, which must differ between the objects of a program.
-            let unit = format!("{:?}", (std::path::absolute(source)?, flags, ptx));
-            let unit = &blake3::hash(unit.as_bytes()).to_hex()[..16];
-            let file = tempfile::tempdir_in(self.scratch())?.keep().join("device.ptx");
+            let folder = tempfile::tempdir_in(self.scratch())?.keep();
             // The runtime gets a C string.
-            fs::write(&file, [ptx, "\0"].concat())?;
-            command.args(["-Xclang", &format!("-cuid={unit}"), "-Xclang", "-fcuda-include-gpubinary", "-Xclang"]);
-            command.arg(file);
+            fs::write(folder.join("device.ptx"), [ptx, "\0"].concat())?;
+            command.args(["-Xclang", "-fcuda-include-gpubinary", "-Xclang"]).arg(folder.join("device.ptx"));
+            if flags.relocatable {
+                // It may be too long for one argument, and dependency files would name a header.
+                let twins = symbols::twins(&kernweld_ptx::parse(ptx)?);
+                fs::write(folder.join("twins"), format!("'-DKW_DEVICE_SYMBOLS=\"{twins}\"'"))?;
+                command.arg(OsString::from_iter(["@".as_ref(), folder.join("twins").as_os_str()]));
+            }
         }
         command.args(flags.per_thread_stream.then_some("-fgpu-default-stream=per-thread"));
         command.args(&flags.host).args(["-x", "hip"]).arg(source);
         Ok(command)
     }
-}
-
-/// Something that the module needs and that no device has. Without this, it would fail only when it is loaded.
-fn undefined(module: &Module) -> Option<&str> {
-    let functions = module.functions().map(|function| (&function.name, function.linkage));
-    let variables = module.variables().filter(|variable| variable.space != kernweld_ptx::Space::Shared);
-    functions
-        .chain(variables.map(|variable| (&variable.name, variable.linkage)))
-        .find(|(name, linkage)| *linkage == Linkage::Extern && !SYSTEM_CALLS.contains(&name.as_str()))
-        .map(|(name, _)| name.as_str())
 }

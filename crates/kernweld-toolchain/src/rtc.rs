@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Flags, Toolchain, takes_value};
+use crate::{Dialect, Flags, Toolchain, Unit, takes_value};
 
 #[derive(Debug)]
 pub struct Compiled {
@@ -52,5 +52,5 @@ fn compile(source: &str, name: &str, headers: &[(&str, &str)], options: &[&str],
         let value = takes_value(option).then(|| options.next().with_context(|| format!("{option} needs a value")));
         flags.add(option.as_ref(), value.transpose()?.map(AsRef::as_ref))?;
     }
-    toolchain.device_pass(&file, &flags, Some(log))
+    toolchain.device_pass(&Unit::new(&file, Dialect::Hip, &flags)?, Some(log))
 }

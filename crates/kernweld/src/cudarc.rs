@@ -44,7 +44,7 @@ impl Device {
     }
 
     fn check_context(&self, context: &CudaContext) -> Result<()> {
-        if !(self.info().kind == DeviceKind::Cuda && context.ordinal() == 0 && context.is_primary()) {
+        if !(self.info().kind == DeviceKind::Cuda && context.ordinal() == self.0.settings.gpu && context.is_primary()) {
             refuse!(InvalidValue, "cudarc's objects must be of this device's GPU, and of its primary context");
         }
         Ok(())

@@ -87,7 +87,7 @@ impl Device {
         Device::open(&Settings::from_env()?)
     }
 
-    /// Opens a device. Of several GPUs it takes the first, which `CUDA_VISIBLE_DEVICES` chooses.
+    /// Opens a device. Of several GPUs it takes the one that [`Settings::gpu`] names.
     pub fn open(settings: &Settings) -> Result<Device> {
         let needs_cpu = settings.diagnostics.plan_for.is_some() || settings.diagnostics.audit || settings.check;
         let kind = match settings.device {
@@ -95,7 +95,7 @@ impl Device {
                 refuse!(InvalidSetting, "checking, KERNWELD_PLAN_FOR and KERNWELD_AUDIT need KERNWELD_DEVICE=cpu")
             }
             Some(kind) => kind,
-            None if needs_cpu || kernweld_cuda::count() == 0 => DeviceKind::Cpu,
+            None if needs_cpu || (settings.gpu == 0 && kernweld_cuda::count() == 0) => DeviceKind::Cpu,
             None => DeviceKind::Cuda,
         };
         let checker = crate::check::checker_for(settings)?;
@@ -104,7 +104,7 @@ impl Device {
                 kernweld_cpu::open_checked(settings.diagnostics.cpu.clone(), checker).lift()?
             }
             DeviceKind::Cpu => kernweld_cpu::open(settings.diagnostics.cpu.clone()).lift()?,
-            DeviceKind::Cuda => kernweld_cuda::open(0).lift()?,
+            DeviceKind::Cuda => kernweld_cuda::open(settings.gpu).lift()?,
         };
         if kind == DeviceKind::Cuda && settings.diagnostics.inspect.record.is_some() {
             kernweld_interpose::ask_stand_in_to_stand_aside();

@@ -7,14 +7,15 @@ pub use crate::device::{backend_info, free_memory};
 pub use crate::error::error;
 pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate, launch_counts};
 pub use crate::graph::{
-    Kept, child_graph, graph_by_id, graph_id, graph_of, keep, node_bits, node_from_bits, release, share,
+    Branches, Kept, child_graph, graph_by_id, graph_id, graph_of, keep, node_bits, node_from_bits, open_branches,
+    release, share,
 };
 pub use crate::memory::{
     Allocation, AllocationKind, GraphAccount, GraphMemory, allocate_array, allocate_async, allocate_pitched,
     allocation_at, free_async, graph_allocation, graph_allocation_after, graph_free, graph_memory, register,
     reset_graph_memory_peak, trim_graph_memory, unregister,
 };
-pub use crate::module::{kernel_id, kernel_names, parameters, resources};
+pub use crate::module::{architecture, kernel_id, kernel_names, parameters, resources};
 pub use crate::operation::{
     Note, View, annotate, copy_surfaces, fill_surface, note, packed_kernel, view, with_attributes,
 };
@@ -25,7 +26,7 @@ pub use crate::stream::{
     per_thread_stream, run_now, set_watching, stream_id, stream_options, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
-pub use kernweld_device::{Info, Resources};
+pub use kernweld_device::{Condition, Info, Resources};
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};

@@ -121,10 +121,7 @@ impl Device {
                 let architecture = (!is_named).then(|| format!("-arch=compute_{sm}"));
                 nvrtc.compile(source, "source", &headers, &[options, architecture.as_deref().as_slice()].concat())
             }
-            None => {
-                let headers = [("cuda_runtime.h", ""), ("cuda.h", ""), ("cuda_fp16.h", "#include <hip/hip_fp16.h>")];
-                kernweld_toolchain::compile_to_ptx(source, "source", &headers, options)
-            }
+            None => kernweld_toolchain::compile_to_ptx(source, "source", &[], options),
         };
         let compiled = compiled.map_err(|log| error(ErrorKind::InvalidCode, log.trim_end()))?;
         if !compiled.log.is_empty() {
@@ -248,4 +245,9 @@ pub fn parameters(kernel: &Kernel) -> &[Range<usize>] {
 pub fn resources(kernel: &Kernel) -> Resources {
     let entry = kernel.entry();
     Resources { max_block_threads: entry.limits.block_threads, ..entry.loaded.code.resources() }
+}
+
+/// The architecture that a kernel's PTX was written for, such as 70.
+pub fn architecture(kernel: &Kernel) -> Option<u32> {
+    kernel.module.0.source.architecture()
 }

@@ -50,6 +50,8 @@ pub enum Compile {
 pub struct Settings {
     /// `KERNWELD_DEVICE`. `None` is the GPU if there is one, and otherwise the CPU.
     pub device: Option<DeviceKind>,
+    /// `KERNWELD_GPU`: which GPU, by its place in [`Device::list`](crate::Device::list). The first is 0.
+    pub gpu: usize,
     /// `KERNWELD_OPT`.
     pub level: Level,
     /// `KERNWELD_COMPILE`.
@@ -204,14 +206,16 @@ impl<F: Fn(&str) -> Option<OsString>> Variables<F> {
         Ok(self.choice(name, &[("off", false), ("on", true)])?.unwrap_or_default())
     }
 
+    fn number<T: std::str::FromStr>(&self, name: &str, of_what: &str) -> Result<Option<T>> {
+        let Some(given) = self.text(name) else { return Ok(None) };
+        match given.to_str().and_then(|text| text.trim().parse().ok()) {
+            None => refuse!(InvalidSetting, "{name} is {given:?}, but must be a {of_what}'s number, from 0"),
+            number => Ok(number),
+        }
+    }
+
     fn inspect(&self) -> Result<Inspect> {
-        let graph = match self.text("KERNWELD_GRAPH") {
-            Some(given) => match given.to_str().and_then(|text| text.trim().parse().ok()) {
-                None => refuse!(InvalidSetting, "KERNWELD_GRAPH is {given:?}, but must be a graph's number, from 0"),
-                number => number,
-            },
-            None => None,
-        };
+        let graph = self.number("KERNWELD_GRAPH", "graph")?;
         let formats: [(&str, Draw); 3] = [
             ("KERNWELD_DOT", Explanation::to_dot),
             ("KERNWELD_SVG", Explanation::to_svg),
@@ -269,6 +273,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
     Ok(Settings {
         device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,
+        gpu: env.number("KERNWELD_GPU", "GPU")?.unwrap_or(0),
         level: env.choice("KERNWELD_OPT", &levels)?.unwrap_or_default(),
         compile: env.choice("KERNWELD_COMPILE", &times)?.unwrap_or_default(),
         cache: env.cache(),

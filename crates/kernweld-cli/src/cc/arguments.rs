@@ -7,7 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use kernweld_toolchain::{Flags, takes_value};
 
-use super::response;
+use super::{nvcc, response};
+
+/// The runtime stands for all of these.
+const RUNTIME_LIBRARIES: [&str; 5] = ["amdhip64", "hiprtc", "cudart", "cudart_static", "cudadevrt"];
+
+/// The language of a `.cu` file that may be HIP, which is how AMD's tools leave what they convert.
+pub const CUDA_OR_HIP: &str = "cuda or hip";
 
 /// Where the build stops. Of several, the earliest in this list wins.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +23,8 @@ pub enum Stage {
     DeviceCode,
     Assembly,
     Object,
+    /// The runtime links device code, so this gives an empty object.
+    DeviceLink,
     #[default]
     Program,
 }
@@ -42,13 +50,16 @@ pub struct Arguments {
     pub flags: Flags,
     pub without_runtime: bool,
     pub debug: bool,
+    /// Whether the command was called as nvcc, to which only `.cu` files hold kernels.
+    as_nvcc: bool,
 }
 
 impl Arguments {
-    pub fn parse(words: &[OsString]) -> Result<Arguments> {
-        let mut parsed = Arguments::default();
+    pub fn parse(words: &[OsString], as_nvcc: bool) -> Result<Arguments> {
+        let mut parsed = Arguments { as_nvcc, ..Arguments::default() };
+        parsed.flags.host.extend(as_nvcc.then(|| "-U__HIP_PLATFORM_AMD__".into()));
         let mut language = None;
-        let words = response::expand(words, 0)?;
+        let words = nvcc::translate(response::expand(words, 0)?)?;
         let mut words = words.iter().map(OsString::as_os_str);
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
@@ -58,6 +69,7 @@ impl Arguments {
             let argument = || value.unwrap_or_else(|| OsStr::from_bytes(&word.as_bytes()[2..]));
             match (&*text, text.get(..2).unwrap_or_default()) {
                 ("-c", _) => parsed.stop_at(Stage::Object),
+                ("-dlink", _) => parsed.stop_at(Stage::DeviceLink),
                 ("-S", _) => parsed.stop_at(Stage::Assembly),
                 ("--genco" | "--cuda-device-only" | "--offload-device-only", _) => parsed.stop_at(Stage::DeviceCode),
                 ("-E" | "-M" | "-MM" | "-fsyntax-only", _) => {
@@ -67,8 +79,9 @@ impl Arguments {
                 ("-no-hip-rt", _) => parsed.without_runtime = true,
                 (_, "-o") => parsed.output = Some(argument().into()),
                 (_, "-x") => language = Some(argument().to_string_lossy().into_owned()).filter(|name| name != "none"),
-                // The runtime stands for both.
-                (_, "-l") if argument() == "amdhip64" || argument() == "hiprtc" => {}
+                (_, "-l") if RUNTIME_LIBRARIES.iter().any(|name| argument() == *name) => {}
+                // Builds name the driver out of habit, and it may not be installed.
+                (_, "-l") if argument() == "cuda" => {}
                 _ if text.starts_with("-l") || text.starts_with("-Wl,") || text == "-Xlinker" => {
                     parsed.inputs.extend([word].into_iter().chain(value).map(|word| Input::Link(word.into())));
                 }
@@ -97,8 +110,11 @@ impl Arguments {
             // Builds put `-x hip` in their flags, and use those when linking too.
             (Some("o" | "a" | "so"), _) => None,
             // CMake says `-x c++` of a file whose LANGUAGE is CXX.
-            (Some("hip" | "cu"), Some("c++")) => Some("hip"),
-            (_, Some("cuda" | "cu")) | (Some("hip" | "cu" | "cpp" | "cc" | "cxx" | "C"), None) => Some("hip"),
+            (Some("hip"), Some("c++") | None) => Some("hip"),
+            (Some("cu"), None) if self.as_nvcc => Some("cuda"),
+            (_, Some("cuda" | "cu")) if self.as_nvcc => Some("cuda"),
+            (Some("cu"), Some("c++") | None) | (_, Some("cuda" | "cu")) => Some(CUDA_OR_HIP),
+            (Some("cpp" | "cc" | "cxx" | "C"), None) => Some(if self.as_nvcc { "c++" } else { "hip" }),
             (Some("c"), None) => Some("c"),
             (Some("s"), None) => Some("assembler"),
             (Some("S"), None) => Some("assembler-with-cpp"),

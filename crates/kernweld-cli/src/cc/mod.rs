@@ -2,6 +2,7 @@
 
 mod arguments;
 mod interrupt;
+mod nvcc;
 mod response;
 
 use std::ffi::OsString;
@@ -10,17 +11,17 @@ use std::sync::Mutex;
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
-use kernweld_toolchain::Toolchain;
+use kernweld_toolchain::{Dialect, Toolchain, Unit};
 
 use crate::runtime;
-use arguments::{Arguments, Input, Source, Stage};
+use arguments::{Arguments, CUDA_OR_HIP, Input, Source, Stage};
 
-pub fn run(words: &[OsString]) -> Result<()> {
+pub fn run(words: &[OsString], as_nvcc: bool) -> Result<()> {
     if words.iter().any(|word| word == "--help" || word == "-h") {
         print!("{}", include_str!("help.txt"));
         return Ok(());
     }
-    let arguments = Arguments::parse(words)?;
+    let arguments = Arguments::parse(words, as_nvcc)?;
     ensure!(!words.is_empty(), "no input files; see `kernweld cc --help`");
     interrupt::after(|| build(arguments))
 }
@@ -30,6 +31,10 @@ fn build(arguments: Arguments) -> Result<()> {
     if !build.arguments.has_files {
         // A question for clang, such as --version.
         return build.toolchain.run(&mut build.clang());
+    }
+    if build.arguments.stage == Stage::DeviceLink {
+        let output = build.arguments.output.as_deref().unwrap_or("a_dlink.o".as_ref());
+        return build.toolchain.run(build.clang().args(["-c", "-x", "c++", "/dev/null", "-o"]).arg(output));
     }
     let outputs = build.outputs()?;
     build.compile_all(&outputs)?;
@@ -73,7 +78,7 @@ impl Build {
                 (Stage::Inspect, None) => "-".into(),
                 (Stage::DeviceCode, None) => beside("ptx"),
                 (Stage::Assembly, None) => beside("s"),
-                (Stage::Object, None) => beside("o"),
+                (Stage::Object | Stage::DeviceLink, None) => beside("o"),
             }
         };
         Ok(self.arguments.sources().enumerate().map(name).collect())
@@ -96,13 +101,20 @@ impl Build {
         let Arguments { stage, flags, .. } = &self.arguments;
         ensure!(!interrupt::has_come(), "interrupted");
         let mut path = source.path.clone();
-        let mut command = if source.language == "hip" {
+        let dialect = match source.language.as_str() {
+            "hip" => Some(Dialect::Hip),
+            "cuda" => Some(Dialect::Cuda),
+            CUDA_OR_HIP => Some(Dialect::Either),
+            _ => None,
+        };
+        let mut command = if let Some(dialect) = dialect {
             if path == Path::new("-") {
                 // Both passes read it.
                 path = self.toolchain.scratch().join("stdin");
                 io::copy(&mut io::stdin(), &mut fs::File::create(&path)?)?;
             }
-            let ptx = (*stage != Stage::Inspect).then(|| self.toolchain.device_pass(&path, flags, None)).transpose()?;
+            let unit = Unit::new(&path, dialect, flags)?;
+            let ptx = (*stage != Stage::Inspect).then(|| self.toolchain.device_pass(&unit, None)).transpose()?;
             if let (Stage::DeviceCode, Some(ptx)) = (stage, &ptx) {
                 let written = if output == "-" {
                     io::Write::write_all(&mut io::stdout(), ptx.as_bytes())
@@ -111,7 +123,7 @@ impl Build {
                 };
                 return written.with_context(|| format!("cannot write {}", output.display()));
             }
-            self.toolchain.host_pass(&path, flags, ptx.as_deref())?
+            self.toolchain.host_pass(&unit, ptx.as_deref())?
         } else {
             ensure!(*stage != Stage::DeviceCode, "{} is not HIP source, so it has no device code", path.display());
             let mut command = self.toolchain.command(flags);

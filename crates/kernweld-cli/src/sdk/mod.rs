@@ -18,7 +18,7 @@ const FILES: [(&str, &str); 6] = [
 ];
 
 /// Under these names, the command is `kernweld cc`.
-pub const COMPILER_NAMES: [&str; 2] = ["hipcc", "kernweld-cc"];
+pub const COMPILER_NAMES: [&str; 3] = ["hipcc", "kernweld-cc", "nvcc"];
 
 pub fn run(folder: &Path) -> Result<()> {
     write(folder).with_context(|| format!("cannot write the SDK into {}", folder.display()))?;

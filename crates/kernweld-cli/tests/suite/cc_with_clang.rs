@@ -164,7 +164,6 @@ fn mistakes_are_explained() {
         .write("typo.hip", "__global__ void k() {\n  oops;\n}")
         .write("split.hip", "__device__ int elsewhere(); __global__ void k(int *p) { *p = elsewhere(); }")
         .write("asm.hip", "__global__ void k() { asm(\"add.u32 1;\"); }")
-        .write("managed.hip", "__managed__ int x;")
         .write("loop", "@loop");
     let cases = [
         ("", "no input files"),
@@ -173,14 +172,15 @@ fn mistakes_are_explained() {
         ("main.cpp -o", "-o needs a value"),
         ("main.cpp -o ./main.cpp", "is also a source"),
         ("-c main.cpp fetch.c -o x.o", "there are 2 sources"),
-        ("--offload-arch=sm_35 main.cpp", "sm_70 or later"),
+        ("--offload-arch=volta main.cpp", "such as sm_80"),
+        ("-rdc=yes main.cpp", "`true` or `false`"),
+        ("main.cpp -Xcompiler", "-Xcompiler needs a value"),
         ("--no-such-flag main.cpp", "--no-such-flag"),
         ("--genco fetch.c", "not HIP source"),
         ("@loop", "nest deeper than 16"),
         ("typo.hip", "typo.hip:2:3"),
         ("split.hip", "`_Z9elsewherev`, which this file does not define"),
         ("asm.hip", "takes 3 operands"),
-        ("managed.hip", "use hipMallocManaged"),
     ];
     for (arguments, expected) in cases {
         let errors = fail(&mut project.cc(arguments));

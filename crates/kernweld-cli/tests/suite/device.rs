@@ -4,12 +4,12 @@ use crate::harness::{program, succeed};
 
 #[test]
 fn math_is_accurate() {
-    assert_eq!(succeed(&mut program("tests/suite/device/math.hip")), "126 checks\n");
+    assert_eq!(succeed(&mut program("tests/suite/device/math.hip")), "158 checks\n");
 }
 
 #[test]
 fn intrinsics_agree_with_the_host() {
-    assert_eq!(succeed(&mut program("tests/suite/device/intrinsics.hip")), "85 checks\n");
+    assert_eq!(succeed(&mut program("tests/suite/device/intrinsics.hip")), "99 checks\n");
 }
 
 #[test]

@@ -20,9 +20,9 @@ fn messages(command: &mut Command) -> String {
 #[test]
 fn the_api_behaves_as_hip_documents() {
     for level in LEVELS {
-        assert_eq!(succeed(program("tests/suite/hip/api.hip").env("KERNWELD_OPT", level)), "45 passed\n");
+        assert_eq!(succeed(program("tests/suite/hip/api.hip").env("KERNWELD_OPT", level)), "52 passed\n");
     }
-    assert_eq!(succeed(program("tests/suite/hip/api.hip").env_remove("KERNWELD_COMPILE")), "45 passed\n");
+    assert_eq!(succeed(program("tests/suite/hip/api.hip").env_remove("KERNWELD_COMPILE")), "52 passed\n");
 }
 
 #[test]

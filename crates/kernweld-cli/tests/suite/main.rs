@@ -1,3 +1,4 @@
+mod builds;
 mod cc_with_clang;
 mod changing_with_clang;
 mod check_with_clang;

@@ -36,6 +36,8 @@ pub struct Context {
     pub grid_size: Dim3,
     pub dynamic_shared_bytes: u32,
     pub processors: u32,
+    /// Where the blocks of a cooperative launch meet, and otherwise 0.
+    pub meeting_place: u64,
     /// Null unless the code is audited.
     pub audit: *const Audit<'static>,
     /// Null unless the code is checked.

@@ -56,11 +56,26 @@ enum Form<'a> {
     Threads(&'a Code),
 }
 
+/// The words through which a cooperative launch's blocks wait for each other.
+#[derive(Default)]
+#[repr(align(64))]
+struct MeetingPlace {
+    _words: AtomicU64,
+}
+
+impl MeetingPlace {
+    fn bytes(&self) -> Range<u64> {
+        let start = std::ptr::from_ref(self) as u64;
+        start..start + size_of::<AtomicU64>() as u64
+    }
+}
+
 struct Grid<'a> {
     launch: &'a Launch<KernelRef>,
     form: Form<'a>,
     audit: Option<Audit<'a>>,
     task: Option<Arc<Task>>,
+    meeting_place: Option<&'a MeetingPlace>,
     blocks: u64,
     workers: u32,
     order: Order,
@@ -105,7 +120,11 @@ pub unsafe fn launch(
             .div_ceil(workers * (expected.div_duration_f32(SHORTEST_BATCH) as u64 / workers).clamp(1, MOST_BATCHES)),
         None => blocks,
     };
+    let meeting_place = launch.attributes.cooperative.then(MeetingPlace::default);
+    let checked = meeting_place.as_ref().and_then(|place| Some((place.bytes(), worker.pool.checker.clone()?)));
+    checked.iter().for_each(|(bytes, checker)| checker.memory.add(bytes.clone(), true));
     let grid = Grid {
+        meeting_place: meeting_place.as_ref(),
         launch,
         form,
         audit: prediction.map(|prediction| Audit { prediction, variables: kernel.variables() }),
@@ -122,6 +141,7 @@ pub unsafe fn launch(
         Some(crew) => grid.lead(crew, worker, expected, &kernel.block_nanos),
         None => _ = grid.work(&mut worker.scratch, worker.random.as_mut(), || true),
     }
+    checked.iter().for_each(|(bytes, checker)| checker.memory.forget(bytes.start));
     grid.fault.into_inner().map_or(Ok(()), |Escaped { kind, cause }| Err(fault(kind, cause)))
 }
 
@@ -277,6 +297,7 @@ impl Grid<'_> {
         context.grid_size = self.launch.grid;
         context.dynamic_shared_bytes = self.launch.shared_bytes;
         context.processors = self.workers;
+        context.meeting_place = self.meeting_place.map_or(0, |place| place.bytes().start);
         context.audit = self.audit.as_ref().map_or(std::ptr::null(), |audit| std::ptr::from_ref(audit).cast());
         context.native_stack_limit = &raw const slot as u64 - NATIVE_STACK_BYTES;
         self.task.iter().for_each(|task| blocks[slot].begin_task(task));

@@ -3,11 +3,12 @@
 
 #include "hip_version.h"
 
-#ifndef __HIP_PLATFORM_AMD__
+#if !defined(__HIP_PLATFORM_AMD__) && !defined(KW_CUDA_NAMES) && !defined(KW_CUDA_SOURCE)
 #define __HIP_PLATFORM_AMD__ 1
 #endif
 
-#ifdef __HIP__
+#if defined(__HIP__) || defined(KW_CUDA_SOURCE)
+#define KW_HAS_KERNELS 1
 #define KW_ATTRIBUTE(...) __attribute__((__VA_ARGS__))
 #else
 #define KW_ATTRIBUTE(...)
@@ -18,11 +19,20 @@
 #define __global__ KW_ATTRIBUTE(global)
 #define __shared__ KW_ATTRIBUTE(shared)
 #define __constant__ KW_ATTRIBUTE(constant)
-#define __managed__ _Pragma("GCC error \"kernweld has no __managed__ variables; use hipMallocManaged\"")
+#ifdef KW_DEVICE_PASS
+/* The runtime gives it managed memory in place of the module's. */
+#define __managed__ __device__
+#else
+#define __managed__ KW_ATTRIBUTE(managed)
+#endif
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
-/* HIP's second bound counts warps on an AMD execution unit, which has no meaning here. */
-#define __launch_bounds__(threads, ...) KW_ATTRIBUTE(launch_bounds(threads))
+/* HIP's second bound counts warps on an AMD execution unit, which has no meaning here. A function drops it, since
+ * the first may hold commas. */
+#define __launch_bounds__(...) KW_ATTRIBUTE(launch_bounds(__kw_first_bound(__VA_ARGS__)))
+#ifdef KW_HAS_KERNELS
+constexpr long __kw_first_bound(long threads, long = 0, long = 0) { return threads; }
+#endif
 
 /* With no debug information of its own, an inlined function takes the source line of its caller. */
 #define KW_DEVICE static __device__ __forceinline__ KW_ATTRIBUTE(nodebug)
@@ -31,7 +41,7 @@
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 
-#ifdef __HIP_DEVICE_COMPILE__
+#ifdef KW_DEVICE_PASS
 #define KW_IN_DEVICE_PASS 1
 #else
 #define KW_IN_DEVICE_PASS 0

@@ -7,7 +7,7 @@
 #include "hip_runtime_api.h"
 #include "hip_vector_types.h"
 
-#ifdef __HIP__
+#ifdef KW_HAS_KERNELS
 #include "device/prelude.h"
 
 #include "device/atomics.h"
@@ -22,7 +22,7 @@
     kernel<<<(grid), (block), (sharedBytes), (stream)>>>(__VA_ARGS__);                                                 \
   } while (0)
 
-#ifdef __HIP_DEVICE_COMPILE__
+#ifdef KW_DEVICE_PASS
 /* Clang reads the device pass as CUDA, where it checks each <<<>>> against one of these. Neither is ever called. */
 extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, hipStream_t = 0);
 extern "C" int __cudaPushCallConfiguration(dim3, dim3, size_t = 0, hipStream_t = 0);

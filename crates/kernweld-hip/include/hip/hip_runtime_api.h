@@ -1,4 +1,4 @@
-/* The host side of HIP 6, as kernweld implements it. Compiles as C and as C++, with any compiler. */
+/* The host side of HIP 7, as kernweld implements it. Compiles as C and as C++, with any compiler. */
 #pragma once
 
 #include "hide_macros.h"
@@ -22,6 +22,7 @@ extern "C" {
 #include "api/kernel.h"
 #include "api/graph_types.h"
 #include "api/graph.h"
+#include "api/values.h"
 
 #ifdef __cplusplus
 }

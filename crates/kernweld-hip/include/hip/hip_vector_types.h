@@ -1,11 +1,18 @@
-/* char1 to double4. In C++ they have element-wise arithmetic, as in HIP. */
+/* char1 to double4. In C++ they have element-wise arithmetic, as in HIP. After CUDA's header they are plain structs, as
+ * there, since CUDA programs bring operators of their own. */
 #pragma once
 
 #include "hide_macros.h"
 
 #include "hip_common.h"
 
-#ifdef __cplusplus
+#if defined(KW_CUDA_NAMES) && defined(__cplusplus)
+#define KW_VECTOR_TYPE(name, T, N, parameters, ...)                                                                    \
+  struct __align__(N == 3 ? sizeof(T) : sizeof(T) * N > 16 ? 16 : sizeof(T) * N) name {                                \
+    T __VA_ARGS__;                                                                                                     \
+  };                                                                                                                   \
+  static KW_ANYWHERE constexpr name make_##name parameters { return {__VA_ARGS__}; }
+#elif defined(__cplusplus)
 template <class T, unsigned N> struct HIP_vector_type;
 
 #define KW_VECTOR_MEMBERS(N, ...)                                                                                      \
@@ -104,7 +111,11 @@ KW_FOR_VECTORS bool operator!=(const KW_VECTOR &a, const KW_VECTOR &b) { return 
   KW_VECTOR_TYPE(stem##3, T, 3, (T x, T y, T z), x, y, z)                                                              \
   KW_VECTOR_TYPE(stem##4, T, 4, (T x, T y, T z, T w), x, y, z, w)
 
+#ifdef KW_CUDA_NAMES
+KW_VECTOR_TYPES(char, signed char)
+#else
 KW_VECTOR_TYPES(char, char)
+#endif
 KW_VECTOR_TYPES(uchar, unsigned char)
 KW_VECTOR_TYPES(short, short)
 KW_VECTOR_TYPES(ushort, unsigned short)

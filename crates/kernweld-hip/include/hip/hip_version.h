@@ -1,7 +1,7 @@
 /* The version of HIP whose names, values and layouts these headers have. */
 #pragma once
 
-#define HIP_VERSION_MAJOR 6
-#define HIP_VERSION_MINOR 3
+#define HIP_VERSION_MAJOR 7
+#define HIP_VERSION_MINOR 0
 #define HIP_VERSION_PATCH 0
 #define HIP_VERSION (HIP_VERSION_MAJOR * 10000000 + HIP_VERSION_MINOR * 100000 + HIP_VERSION_PATCH)

@@ -46,6 +46,27 @@ pub extern "C" fn hipRuntimeGetVersion(version: Out<i32>) -> hipError_t {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hipGetProcAddress(
+    name: In<u8>,
+    function: Out<Address>,
+    _version: i32,
+    flags: u64,
+    status: Out<hipDriverProcAddressQueryResult>,
+) -> hipError_t {
+    call(|_| {
+        let per_thread = u64::from(HIP_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+        require!(flags <= per_thread, "{flags:#x} is not one of the HIP_GET_PROC_ADDRESS flags");
+        let name = name.text("symbol")?;
+        let twin = (flags == per_thread).then(|| address_of(&format!("{name}_spt"))).flatten();
+        let found = twin.or_else(|| address_of(&name));
+        function.set("function", found.unwrap_or(0))?;
+        status.offer(found.map_or(HIP_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, |_| HIP_GET_PROC_ADDRESS_SUCCESS));
+        require!(found.is_some(), "there is no function {name:?}");
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hipGetDeviceCount(count: Out<i32>) -> hipError_t {
     // This stands if the device cannot be opened.
     count.offer(0);

@@ -89,6 +89,7 @@ fn attribute(of: &hipDeviceProp_t, attribute: hipDeviceAttribute_t) -> Result<i3
         hipDeviceAttributeAccessPolicyMaxWindowSize => of.accessPolicyMaxWindowSize,
         hipDeviceAttributeAsyncEngineCount => of.asyncEngineCount,
         hipDeviceAttributeCanMapHostMemory => of.canMapHostMemory,
+        hipDeviceAttributeCanUseStreamWaitValue => 1,
         hipDeviceAttributeClockInstructionRate | hipDeviceAttributeClockRate => of.clockRate,
         hipDeviceAttributeComputeCapabilityMajor => of.major,
         hipDeviceAttributeComputeCapabilityMinor => of.minor,

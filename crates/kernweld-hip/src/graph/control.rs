@@ -4,7 +4,7 @@ use super::node::{add, locate, note, set, set_in};
 use super::{get, handle_of};
 use crate::abi::*;
 use crate::call::call;
-use crate::error::{Result, invalid};
+use crate::error::{Result, invalid, require};
 use crate::event::{self, EventNote};
 use kernweld::{Operation, OperationKind, internal};
 use std::sync::Arc;
@@ -82,6 +82,7 @@ pub extern "C" fn hipGraphExecChildGraphNodeSetParams(
 pub extern "C" fn hipGraphChildGraphNodeGetGraph(node: hipGraphNode_t, child: Out<hipGraph_t>) -> hipError_t {
     call(|_| {
         let (graph, node) = locate(node)?;
+        require!(internal::note(&graph.operation(node)?).is_none(), "{node} is not a child graph");
         child.set("child", handle_of(&internal::child_graph(&graph, node)?))
     })
 }

@@ -7,7 +7,7 @@ use crate::call::call;
 use crate::error::{Result, failure, require};
 use crate::handle::Table;
 use crate::stream;
-use kernweld::{Device, Error, ErrorKind, Executable, Node, internal};
+use kernweld::{Device, Error, ErrorKind, Executable, Graph, Node, internal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -15,6 +15,8 @@ pub(crate) static EXECUTABLES: Table<Exec> = Table::new("an executable graph", h
 
 pub(crate) struct Exec {
     pub executable: Executable,
+    /// No graph and no other executable has the same.
+    pub id: u32,
     flags: u64,
     /// The id of its graph and, if the program owns that, whether it is [intact](super::Owned::intact).
     source: (u32, Option<Arc<AtomicBool>>),
@@ -60,7 +62,8 @@ fn instantiate(
         if flags == UPLOAD {
             executable.upload()?;
         }
-        Ok(EXECUTABLES.add(Exec { executable, flags, source: (internal::graph_id(&graph), intact) }))
+        let id = internal::graph_id(&Graph::new());
+        Ok(EXECUTABLES.add(Exec { executable, id, flags, source: (internal::graph_id(&graph), intact) }))
     })
 }
 

@@ -1,13 +1,15 @@
 //! The calls that take any kind of node.
 #![allow(non_upper_case_globals)]
 
-use super::node::{add, locate, set, set_in};
+use super::node::{add, locate, note_on, set, set_in};
 use super::{add_allocation, child_operation, host_operation, kernel_operation, set_kernel, set_kernel_in};
 use crate::abi::*;
 use crate::call::call;
 use crate::error::{Result, failure, invalid};
 use crate::event;
 use crate::memory::{Transfer, fill_operation};
+use crate::value::Batch;
+use kernweld::internal::Branches;
 use kernweld::{Device, Operation, OperationKind, internal};
 
 /// Kernels and allocations need more than their operation.
@@ -91,12 +93,15 @@ pub extern "C" fn hipGraphExecNodeSetParams(
 pub extern "C" fn hipGraphNodeGetType(node: hipGraphNode_t, found: Out<hipGraphNodeType>) -> hipError_t {
     call(|_| {
         let (graph, node) = locate(node)?;
-        let r#type = match graph.operation(node)?.kind() {
+        let operation = graph.operation(node)?;
+        let r#type = match operation.kind() {
             OperationKind::Kernel => hipGraphNodeTypeKernel,
             OperationKind::Copy => hipGraphNodeTypeMemcpy,
             OperationKind::Fill => hipGraphNodeTypeMemset,
             OperationKind::Empty => hipGraphNodeTypeEmpty,
             OperationKind::Host => hipGraphNodeTypeHost,
+            OperationKind::Child if note_on::<Batch>(&operation).is_some() => hipGraphNodeTypeBatchMemOp,
+            OperationKind::Child if note_on::<Branches>(&operation).is_some() => kw_internal_node_type_conditional,
             OperationKind::Child => hipGraphNodeTypeGraph,
             OperationKind::Record => hipGraphNodeTypeEventRecord,
             OperationKind::Wait => hipGraphNodeTypeWaitEvent,

@@ -1,18 +1,21 @@
 //! Graphs: making, editing and asking about them.
 
 mod capture;
+mod conditional;
 mod control;
 mod copy;
 mod executable;
 mod fill;
 mod generic;
+mod identity;
 mod kernel;
 mod memory;
-mod node;
+pub(crate) mod node;
 mod user_object;
 
 pub(crate) use {
-    capture::*, control::*, copy::*, executable::*, fill::*, generic::*, kernel::*, memory::*, user_object::*,
+    capture::*, conditional::*, control::*, copy::*, executable::*, fill::*, generic::*, identity::*, kernel::*,
+    memory::*, user_object::*,
 };
 
 pub(crate) use node::add as add_node;

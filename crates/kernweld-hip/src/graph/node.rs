@@ -39,12 +39,12 @@ pub(crate) fn add(
     node.give("node", || Ok(node_handle(get(graph)?.add(&operation, &nodes(after, count, "dependencies")?)?)))
 }
 
-pub(super) fn set(node: hipGraphNode_t, operation: Operation) -> Result {
+pub(crate) fn set(node: hipGraphNode_t, operation: Operation) -> Result {
     let (graph, node) = locate(node)?;
     Ok(graph.set(node, &operation)?)
 }
 
-pub(super) fn set_in(exec: hipGraphExec_t, node: hipGraphNode_t, operation: Operation) -> Result {
+pub(crate) fn set_in(exec: hipGraphExec_t, node: hipGraphNode_t, operation: Operation) -> Result {
     let (exec, node) = node_in(exec, node)?;
     let copy_kind = |operation: &Operation| note_on::<Transfer>(operation).map(|transfer| transfer.kind);
     if let Some(new) = copy_kind(&operation)
@@ -56,14 +56,14 @@ pub(super) fn set_in(exec: hipGraphExec_t, node: hipGraphNode_t, operation: Oper
 }
 
 /// The operation of a node, which must be of `kind`.
-pub(super) fn operation(node: hipGraphNode_t, kind: OperationKind) -> Result<Operation> {
+pub(crate) fn operation(node: hipGraphNode_t, kind: OperationKind) -> Result<Operation> {
     let (graph, node) = locate(node)?;
     let operation = graph.operation(node)?;
     require!(operation.kind() == kind, "{node} is of the kind `{}`, not `{kind}`", operation.kind());
     Ok(operation)
 }
 
-pub(super) fn note_on<T: 'static>(operation: &Operation) -> Option<&T> {
+pub(crate) fn note_on<T: 'static>(operation: &Operation) -> Option<&T> {
     internal::note(operation)?.downcast_ref()
 }
 

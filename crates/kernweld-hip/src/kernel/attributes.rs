@@ -9,14 +9,17 @@ use crate::error::{Result, invalid, require};
 use kernweld::{Device, internal};
 
 fn attributes(device: &Device, function: hipFunction_t) -> Result<hipFuncAttributes> {
-    let (needs, device) =
-        (with_kernel(device, function, |kernel| Ok(internal::resources(kernel)))?, properties(device));
+    let (needs, architecture) =
+        with_kernel(device, function, |kernel| Ok((internal::resources(kernel), internal::architecture(kernel))))?;
+    let device = properties(device);
     Ok(hipFuncAttributes {
         binaryVersion: device.major * 10 + device.minor,
         localSizeBytes: needs.local_bytes.into(),
         maxDynamicSharedSizeBytes: device.sharedMemPerBlock.saturating_sub(needs.static_shared_bytes.into()) as i32,
         maxThreadsPerBlock: needs.max_block_threads as i32,
         numRegs: needs.registers as i32,
+        // CUB chooses its tuning by this, which must be what the device pass saw.
+        ptxVersion: architecture.unwrap_or(0) as i32,
         sharedSizeBytes: needs.static_shared_bytes.into(),
         ..Default::default()
     })

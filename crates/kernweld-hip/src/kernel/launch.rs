@@ -101,17 +101,24 @@ impl Request {
         stream::submit(device, self.stream, &self.operation(device, LaunchAttributes::default())?)
     }
 
-    fn submit_cooperative(self, device: &Device) -> Result {
-        let (operation, LaunchShape { grid, block, shared_bytes, .. }) =
-            (self.operation(device, COOPERATIVE)?, self.shape);
+    fn submit_with(self, device: &Device, attributes: LaunchAttributes) -> Result {
+        let operation = self.operation(device, attributes)?;
+        if attributes.cooperative {
+            self.check_all_resident(device)?;
+        }
+        ATTRIBUTES_USED.fetch_or(attributes != LaunchAttributes::default(), Relaxed);
+        stream::submit(device, self.stream, &operation)
+    }
+
+    fn check_all_resident(&self, device: &Device) -> Result {
+        let LaunchShape { grid, block, shared_bytes, .. } = self.shape;
         let each = resident_blocks(device, self.function, block.iter().product::<u32>() as i32, shared_bytes.into())?;
         let (blocks, most) =
             (grid.map(u128::from).iter().product::<u128>(), each * properties(device).multiProcessorCount);
         if blocks > most as u128 {
             return Err(failure!(hipErrorCooperativeLaunchTooLarge, "{blocks} blocks cannot run at once, only {most}"));
         }
-        ATTRIBUTES_USED.store(true, Relaxed);
-        stream::submit(device, self.stream, &operation)
+        Ok(())
     }
 
     /// Records `start` and `stop` around the launch, unless they are null. `flags` may only permit reordering.
@@ -149,7 +156,40 @@ pub extern "C" fn hipLaunchCooperativeKernel(
     stream: hipStream_t,
 ) -> hipError_t {
     let (shape, arguments) = (shape(grid.0, block.0, shared.into()), Arguments::each(args));
-    call(|device| Request { function, shape, arguments, stream }.submit_cooperative(device))
+    call(|device| Request { function, shape, arguments, stream }.submit_with(device, COOPERATIVE))
+}
+
+#[allow(non_upper_case_globals)]
+fn attributes_in(config: &hipLaunchConfig_t) -> Result<LaunchAttributes> {
+    let mut attributes = LaunchAttributes::default();
+    for index in 0..config.numAttrs as usize {
+        let hipLaunchAttribute { id, val } = config.attrs.as_in().at(index, "attrs")?;
+        // SAFETY: `id` says which member the program has set.
+        unsafe {
+            match id {
+                hipLaunchAttributeCooperative => attributes.cooperative = val.cooperative != 0,
+                hipLaunchAttributePriority => attributes.priority = val.priority,
+                // A hint, and leave to start early.
+                hipLaunchAttributeAccessPolicyWindow | hipLaunchAttributeProgrammaticStreamSerialization => {}
+                _ => return Err(invalid!("`attrs[{index}]` has the id {id}, which is no attribute of a launch")),
+            }
+        }
+    }
+    Ok(attributes)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipLaunchKernelExC(
+    config: In<hipLaunchConfig_t>,
+    function: Address,
+    args: Out<Address>,
+) -> hipError_t {
+    call(|device| {
+        let config = config.read("config")?;
+        let shape = shape(config.gridDim.0, config.blockDim.0, config.dynamicSmemBytes);
+        let request = Request { function, shape, arguments: Arguments::each(args), stream: config.stream };
+        request.submit_with(device, attributes_in(&config)?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -200,7 +240,9 @@ pub extern "C" fn hipModuleLaunchCooperativeKernel(
     args: Out<Address>,
 ) -> hipError_t {
     let shape = shape([grid_x, grid_y, grid_z], [x, y, z], shared.into());
-    call(|device| Request { function, shape, arguments: Arguments::each(args), stream }.submit_cooperative(device))
+    call(|device| {
+        Request { function, shape, arguments: Arguments::each(args), stream }.submit_with(device, COOPERATIVE)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -1,32 +1,30 @@
 //! Kernels and variables, by the addresses and handles that a program knows them by.
 
 mod attributes;
+mod image;
 mod launch;
 mod module;
+mod own;
 mod registration;
 
-pub(crate) use {attributes::*, launch::*, module::*};
+pub(crate) use {attributes::*, launch::*, module::*, own::*};
 
 use crate::abi::*;
 use crate::call::call;
 use crate::error::{Failure, Result};
 use crate::handle::Table;
-use kernweld::{Device, Kernel, Module, internal};
+use image::{Image, Source};
+use kernweld::{Device, DeviceKind, Kernel, Module, internal};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 /// The host's address of a `__global__` function serves as its `hipFunction_t` too.
 static FUNCTIONS: Table<Symbol<Kernel>> = Table::new("a kernel", hipErrorInvalidDeviceFunction);
 static VARIABLES: Table<Symbol<Range<u64>>> = Table::new("a device variable", hipErrorInvalidSymbol);
+/// Host and device know a `__managed__` variable by the same address.
+static MANAGED: Table<Range<u64>> = Table::new("a managed variable", hipErrorInvalidSymbol);
 /// Each prepared kernel's key in `FUNCTIONS`, by its id.
 static HANDLES: Table<hipFunction_t> = Table::new("a kernel", hipErrorInvalidDeviceFunction);
-
-/// Device code. A program's own is loaded only when something in it is first used.
-struct Image {
-    /// Null for a module that the program loaded itself.
-    text: In<u8>,
-    module: OnceLock<Result<Module>>,
-}
 
 /// A name in an image, and what it turned out to be.
 struct Symbol<T> {
@@ -38,16 +36,6 @@ struct Symbol<T> {
 fn load(device: &Device, text: &str) -> Result<Module> {
     // SAFETY: a program trusts the code that it loads.
     Ok(unsafe { device.load_ptx(text) }?)
-}
-
-impl Image {
-    fn unloaded(text: In<u8>) -> Image {
-        Image { text, module: OnceLock::new() }
-    }
-
-    fn module(&self, device: &Device) -> Result<&Module> {
-        self.module.get_or_init(|| load(device, &self.text.text("image")?)).as_ref().map_err(Failure::clone)
-    }
 }
 
 impl<T> Symbol<T> {
@@ -73,12 +61,23 @@ pub(crate) fn with_kernel<T>(
     work(FUNCTIONS.get(function)?.resolve(device, prepare)?)
 }
 
+/// A GPU loads a kernel only when it is idle. So before a wait that a later kernel may end, it is given all there are.
+pub(crate) fn load_registered(device: &Device) {
+    if device.info().kind == DeviceKind::Cuda && registration::take_news() {
+        // One that fails says so when it is used.
+        FUNCTIONS.all().into_iter().for_each(|(function, _)| _ = with_kernel(device, function, |_| Ok(())));
+    }
+}
+
 /// Null once its module has been unloaded.
 pub(crate) fn handle_of(kernel: &Kernel) -> hipFunction_t {
     HANDLES.find(internal::kernel_id(kernel)).map_or(0, |handle| *handle)
 }
 
 pub(crate) fn variable(device: &Device, symbol: Address) -> Result<Range<u64>> {
+    if let Some(range) = MANAGED.find(symbol) {
+        return Ok(Range::clone(&range));
+    }
     let found = VARIABLES.get(symbol)?.resolve(device, Module::variable).cloned();
     found.map_err(|failure| failure.recoded(hipErrorNotFound, hipErrorInvalidSymbol))
 }

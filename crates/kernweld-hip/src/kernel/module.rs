@@ -24,7 +24,7 @@ fn create(device: &Device, code: &[u8]) -> Result<hipModule_t> {
     let text = text.filter(|text| !text.starts_with("\x7fELF") && !text.starts_with("__CLANG_OFFLOAD_BUNDLE__"));
     let text = text
         .ok_or_else(|| failure!(hipErrorInvalidImage, "the module is not PTX: build it with `kernweld cc --genco`"))?;
-    let image = Arc::new(Image { text: In::NULL, module: Ok(load(device, text)?).into() });
+    let image = Arc::new(Image { source: Mutex::default(), module: Ok(load(device, text)?).into() });
     Ok(MODULES.add(Loaded { image, functions: Mutex::default() }))
 }
 

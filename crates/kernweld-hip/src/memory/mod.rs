@@ -124,6 +124,17 @@ fn host_attributes(device: &Device, address: Address) -> Result<hipPointerAttrib
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hipExtMallocWithFlags(pointer: Out<Address>, bytes: u64, flags: u32) -> hipError_t {
+    call(|device| {
+        require!(flags <= hipDeviceMallocContiguous, "{flags:#x} is not one of the hipDeviceMalloc flags");
+        require!(flags != hipMallocSignalMemory || bytes == 8, "a signal has 8 bytes, not {bytes}");
+        // The host reads and writes these kinds directly.
+        let is_shared = flags == hipMallocSignalMemory || flags == hipDeviceMallocFinegrained;
+        allocate(device, pointer, bytes, if is_shared { MemoryKind::Pinned } else { MemoryKind::Device }, 0)
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hipMalloc(pointer: Out<Address>, bytes: u64) -> hipError_t {
     call(|device| allocate(device, pointer, bytes, MemoryKind::Device, 0))
 }

@@ -14,7 +14,7 @@ pub(crate) use nodes::{Slot, Slots, expand};
 pub(crate) use stale::{Cleared, check_not_stale};
 
 use crate::error::{Lift, error, refuse};
-use crate::graph::{Dag, Kept, Site};
+use crate::graph::{Dag, Kept, Site, close_branches};
 use crate::memory::{Booking, PoolUser, Step};
 use crate::operation::{Action, Name, Side, Stored};
 use crate::stream::{Lane, check_may_await};
@@ -99,7 +99,7 @@ impl Graph {
 
 /// With `auto_free`, a launch first frees what the launch before it left allocated.
 pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Executable> {
-    let (claim, shape) = (graph.claim()?, graph.dag()?);
+    let (claim, shape) = (graph.claim()?, close_branches(graph.dag()?)?);
     let (flat, expansion, slots) = expand(graph, &shape)?;
     let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
     let launches = Launches::new();

@@ -2,7 +2,7 @@
 
 use super::{Executable, Leftovers, Slot, State, gather_kept, has_pageable_result, memory_steps};
 use crate::error::{error, refuse};
-use crate::graph::{Dag, site};
+use crate::graph::{Dag, close_branches, site};
 use crate::operation::{Action, Stored};
 use crate::{Error, ErrorKind, Graph, Node, Operation, OperationKind, Result};
 use kernweld_graph::{FlatNode, Mismatch, NodeId, Payload, Place, Reason, Scope};
@@ -17,7 +17,7 @@ impl Executable {
             ((Place::Flat(flat), _), _) => flat,
             ((Place::Child(scope), Some(old)), Action::Child(new)) => {
                 let refusal = |Mismatch { cause, .. }| error(ErrorKind::InvalidValue, format!("in {node}: {cause}"));
-                return self.replace_graph(scope, old, &new.dag, refusal);
+                return self.replace_graph(scope, old, &*close_branches(new.dag.clone())?, refusal);
             }
             _ => refuse!(InvalidValue, "{node} is a child graph, and cannot become: {operation}"),
         };
@@ -42,7 +42,8 @@ impl Executable {
     /// [`set`](Executable::set) requires, a copy keeps its direction between host and device. Disabled nodes stay so,
     /// and the nodes of the first graph go on naming the executable's.
     pub fn update(&self, graph: &Graph) -> Result<()> {
-        self.replace_graph(Scope::WHOLE, &self.shape, &*graph.dag()?, |Mismatch { reason, node, cause }| {
+        let new = close_branches(graph.dag()?)?;
+        self.replace_graph(Scope::WHOLE, &self.shape, &new, |Mismatch { reason, node, cause }| {
             let kind = match reason {
                 Reason::Topology => ErrorKind::TopologyChanged,
                 Reason::NodeKind => ErrorKind::KindChanged,

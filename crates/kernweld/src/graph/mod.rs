@@ -1,10 +1,13 @@
 //! Graphs: building, editing and asking about them.
 
+mod branches;
 mod edit;
 mod handles;
 mod query;
 mod spares;
 
+pub(crate) use branches::close_branches;
+pub use branches::{Branches, open_branches};
 pub use edit::{keep, release};
 pub(crate) use handles::{Origin, Site, site};
 pub use handles::{child_graph, graph_by_id, graph_id, graph_of, node_bits, node_from_bits, share};

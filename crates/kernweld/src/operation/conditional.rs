@@ -3,7 +3,7 @@
 use super::{Action, Side};
 use crate::error::refuse;
 use crate::executable::{Slot, Slots, check_not_stale, expand};
-use crate::graph::Dag;
+use crate::graph::{Dag, close_branches};
 use crate::{Device, Graph, Operation, Result};
 use kernweld_device::Condition;
 use kernweld_exec::MOST_NESTING;
@@ -67,7 +67,7 @@ impl Operation {
         {
             refuse!(InvalidValue, "a condition is an aligned 32-bit word in an allocation, and {address:#x} is not");
         }
-        let dag = body.snapshot("be the body of an if or a while")?.dag;
+        let dag = close_branches(body.snapshot("be the body of an if or a while")?.dag)?;
         let (flat, expansion, slots) = expand(body, &dag)?;
         let mut depth = 1;
         for (node, Slot { operation, .. }) in (0..).zip(&slots) {

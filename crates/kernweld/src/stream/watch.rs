@@ -3,10 +3,13 @@
 use crate::Operation;
 use crate::operation::Action;
 use kernweld_device::{Device, Event, Queue};
-use kernweld_exec::{Conduct, Item, Line, Touches, Track};
+use kernweld_exec::{Blocking, Conduct, Item, Line, Touches, Track};
 use kernweld_graph::Work;
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+/// It waits until the device has room for all its blocks, whatever its code does.
+static COOPERATIVE: LazyLock<Arc<Conduct>> = LazyLock::new(|| Conduct::known("a cooperative launch", Blocking::Likely));
 
 /// A queue, as the ledger sees it.
 pub(super) struct QueueLine {
@@ -39,7 +42,8 @@ impl Operation {
         let (touches, conduct) = match self.action() {
             Action::Kernel(kernel, launch) => {
                 let conduct = &kernel.entry().conduct;
-                (track.touches(|| Some((conduct.clone(), launch.clone()))), Some(conduct))
+                let blocking = if launch.attributes.cooperative { &*COOPERATIVE } else { conduct };
+                (track.touches(|| Some((conduct.clone(), launch.clone()))), Some(blocking))
             }
             Action::Copy { transfer, .. } => (Touches::of(&Work::<()>::Copy(*transfer)), None),
             Action::Fill(fill) => (Touches::of(&Work::<()>::Fill(*fill)), None),

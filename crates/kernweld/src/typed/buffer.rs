@@ -54,7 +54,26 @@ pub struct View<T> {
 impl Device {
     /// A buffer that holds a copy of `values`.
     pub fn buffer<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.uninitialised(values.len())?;
+        self.holding(values, AllocationKind::Device)
+    }
+
+    /// Like [`buffer`](Device::buffer), in pinned host memory. Kernels reach it too, and a graph's copies to and from
+    /// it need no staging, so it suits what the host gives to or takes from each launch.
+    ///
+    /// ```
+    /// # use kernweld::*;
+    /// # let device = Device::from_env()?;
+    /// let (results, staged) = (device.buffer(&[1, 2])?, device.pinned_buffer(&[0, 0])?);
+    /// device.stream()?.submit(&Operation::copy(&staged, &results)?)?;
+    /// assert_eq!(staged.to_vec()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn pinned_buffer<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        self.holding(values, AllocationKind::Pinned)
+    }
+
+    fn holding<T: Pod>(&self, values: &[T], kind: AllocationKind) -> Result<Buffer<T>> {
+        let buffer = self.uninitialised(values.len(), kind)?;
         // SAFETY: `values` is as long as the buffer.
         unsafe { buffer.transfer(buffer.address, values.as_ptr() as u64)? };
         Ok(buffer)
@@ -62,15 +81,15 @@ impl Device {
 
     /// A buffer of `len` elements whose bytes are all zero.
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let buffer = self.uninitialised(len)?;
+        let buffer = self.uninitialised(len, AllocationKind::Device)?;
         run_now(&self.transfer_stream()?, &Operation::fill(&buffer, T::zeroed())?)?;
         Ok(buffer)
     }
 
-    fn uninitialised<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+    fn uninitialised<T: Pod>(&self, len: usize, kind: AllocationKind) -> Result<Buffer<T>> {
         forbid_in_host_function()?;
         let bytes = (len as u64).saturating_mul(size_of::<T>() as u64);
-        let address = self.allocate(bytes.max(1), AllocationKind::Device)?;
+        let address = self.allocate(bytes.max(1), kind)?;
         Ok(Buffer::over(Memory { device: self.clone(), address, foreign: None }, len))
     }
 }

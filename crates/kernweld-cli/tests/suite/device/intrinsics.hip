@@ -1,5 +1,6 @@
 // Intrinsics, warp functions, atomics, vectors and halves, against plain host code.
 #include "check.h"
+#include "narrow.h"
 
 #include <hip/hip_fp16.h>
 
@@ -118,9 +119,9 @@ void vectors_and_halves() {
   SAME(unsigned short, __half_as_ushort(__float2half_ru(1 + i / 2048.f)), 0x3c00 + (i + 1) / 2);
   SAME(float, __half(i) * __half(0.1f), float(_Float16(i * float(_Float16(0.1f)))));
   SAME(float, __half(i) / __half(7), float(_Float16(i / 7.f)));
-  SAME(float, __hfma(i, 0.1f, 3), float(_Float16(i * float(_Float16(0.1f)) + 3)));
-  SAME(float, __high2float(__floats2half2_rn(1, i) - __float2half2_rn(2)) + __hlt(i, 9), i - 2 + (i < 9));
-  SAME(int, __half2int_rd(hsqrt(i)), int(std::sqrt(i)));
+  SAME(float, __hfma(half(i), 0.1f, 3), float(_Float16(i * float(_Float16(0.1f)) + 3)));
+  SAME(float, __high2float(__floats2half2_rn(1, i) - __float2half2_rn(2)) + __hlt(half(i), 9), i - 2 + (i < 9));
+  SAME(int, __half2int_rd(hsqrt(half(i))), int(std::sqrt(i)));
 }
 
 void standard_library() {
@@ -132,5 +133,6 @@ void standard_library() {
 int main() {
   integers(), roundings(), warps(), atomics(), vectors_and_halves(), standard_library();
   SAME(int, ({ long long before = wall_clock64(); __nanosleep(100); before > 0 && wall_clock64() >= before; }), true);
+  check_bfloat16(), check_complex();
   return finish();
 }

@@ -136,6 +136,54 @@ template <class T> Exact log_gamma(Exact x) {
   return x < -2.2637 && x > (sizeof(T) == 4 ? -10.001 : -23.0001) ? ANY : std::lgamma(x);
 }
 
+// The x at which a falling function crosses zero, by bisection of its exponent and then of its digits.
+template <class F> Exact root_of(F falling) {
+  Exact low = std::ldexp(1.0L, -1130), high = 30;
+  for (int step = 0; step < 72; step++) {
+    Exact middle = step < 12 ? std::sqrt(low * high) : (low + high) / 2;
+    (falling(middle) > 0 ? low : high) = middle;
+  }
+  return low;
+}
+
+Exact inverse_erfc(Exact z);
+
+Exact inverse_erf(Exact y) {
+  if (y == 0 || !(std::fabs(y) <= 0.5)) return y == 0 ? y : std::copysign(inverse_erfc(1 - std::fabs(y)), y);
+  return std::copysign(root_of([=](Exact x) { return std::fabs(y) - std::erf(x); }), y);
+}
+
+Exact inverse_erfc(Exact z) {
+  if (!(z > 0)) return z == 0 ? INFINITY : NAN;
+  if (z >= 0.5) return z > 1.5 ? -inverse_erfc(2 - z) : inverse_erf(1 - z);
+  return root_of([=](Exact x) { return std::erfc(x) - z; });
+}
+
+Exact scaled_erfc(Exact x) {
+  if (x < 100) return x < -100 ? INFINITY : std::exp(x * x) * (1 + std::fma(x, x, -x * x)) * std::erfc(x);
+  Exact series = 1;
+  for (int k = 6; k > 0; k--) series = 1 - series * (k - 0.5L) / (x * x);
+  return series / (x * std::sqrt(M_PIl));
+}
+
+Exact modified_bessel(int order, Exact x) {
+  if (std::fabs(x) > 800) return order ? x * INFINITY : INFINITY;
+  Exact term = order ? x / 2 : 1, sum = term;
+  for (int k = 1; std::fabs(term) > std::fabs(sum) * 1e-22L; k++) sum += term *= x * x / (4 * k * (k + order));
+  return sum;
+}
+
+// From 8 on, and for higher orders, CUDA bounds the absolute error. Adding 4 makes that a count of last places.
+#define BESSEL(name)                                                                                                   \
+  BOTH(Either::name(x), std::fabs(x) < 8 ? name##l(x) : ANY, 9, 7, -8, 8),                                             \
+      BOTH(Either::name(x) + 4, std::fabs(x) >= 8 ? name##l(x) + 4 : ANY, 4, 100, -60, 60)
+#define EITHER(name)                                                                                                   \
+  __device__ float name(float x) { return ::name##f(x); }                                                              \
+  __device__ double name(double x) { return ::name(x); }
+namespace Either {
+EITHER(j0) EITHER(j1) EITHER(y0) EITHER(y1)
+}
+
 int main(int count, char **arguments) {
   if (count > 1) sweep = atoi(arguments[1]) / BLOCK * BLOCK, is_verbose = true;
   EXACT(std::fabs(x), -9, 9), EXACT(std::floor(x), -9, 9), EXACT(std::ceil(x), -9, 9), EXACT(std::trunc(x), -9, 9);
@@ -163,6 +211,14 @@ int main(int count, char **arguments) {
   BOTH(rnorm3d(y, y, x), 1 / std::hypot(std::hypot(y, y), x), 2, 1, -9, 9);
   ALL(erf(x), 2, 2, -4, 4), ALL(erfc(x), 4, 5, -2, 28), BOTH(normcdf(x), normal_distribution(x), 5, 5, -39, 6);
   BOTH(std::lgamma(x), log_gamma<Real>(x), 6, 4, -30, 30), ALL(tgamma(x), 5, 10, -190, 175);
+  BOTH(erfinv(x), inverse_erf(x), 2, 5, -1, 1), BOTH(erfcinv(x), inverse_erfc(x), 4, 6, 0, 2);
+  BOTH(erfcx(x), scaled_erfc(x), 4, 4, -3, 9), BOTH(normcdfinv(x), 0 - M_SQRT2l * inverse_erfc(2 * x), 5, 8, 0, 1);
+  BOTH(cyl_bessel_i0(x), modified_bessel(0, x), 6, 6, -40, 40), BOTH(cyl_bessel_i1(x), modified_bessel(1, x), 6, 6, -40, 40);
+  BESSEL(j0), BESSEL(j1), BESSEL(y0), BESSEL(y1);
+  AGAINST(double, jn(40, x) + 4, jnl(40, x) + 4, 100, -90, 90);
+  AGAINST(double, yn(5, x) + 4, x > 6 ? ynl(5, x) + 4 : ANY, 100, 0, 90);
+  AGAINST(double, norm4d(x, y, y, x), std::hypot(x, y) * M_SQRT2l, 2, -9, 9);
+  AGAINST(float, rnorm4df(x, y, y, x), M_SQRT1_2l / std::hypot(x, y), 2, -9, 9);
 
   BOTH(min(x, y) + 0, std::fmin(x, y) + 0, 0, 0, -9, 9), BOTH(max(x, 1), std::fmax(x, 1), 0, 0, -9, 9);
   AGAINST(float, __expf(x) + __logf(y) + __sinf(x) + __powf(x, y),

@@ -5,6 +5,8 @@
 #include "copies.h"
 #include "editing.h"
 #include "executables.h"
+#include "groups.h"
 #include "nodes.h"
 #include "results.h"
 #include "runtime.h"
+#include "values.h"

@@ -43,6 +43,9 @@ impl Lower<'_> {
             ("total_smem_size", _) => {
                 self.iadd(of_block(offset_of!(Context, dynamic_shared_bytes)), number(self.program.shared.static_bytes))
             }
+            // NVIDIA's driver gives a cooperative launch this address, the high half first.
+            ("envreg1", _) => of_block(offset_of!(Context, meeting_place) + 4),
+            ("envreg2", _) => of_block(offset_of!(Context, meeting_place)),
             ("clock64" | "globaltimer", _) => time(),
             ("clock" | "globaltimer_lo", _) => self.resize(I32, time(), false),
             ("clock_hi" | "globaltimer_hi", _) => self.ushr(time(), 32),

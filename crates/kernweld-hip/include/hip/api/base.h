@@ -8,7 +8,7 @@
 #include "../hip_version.h"
 
 /* Programs take this to mean HIP's own types and error codes, rather than aliases of CUDA's. */
-#ifndef __HIP_PLATFORM_AMD__
+#if !defined(__HIP_PLATFORM_AMD__) && !defined(KW_CUDA_NAMES)
 #define __HIP_PLATFORM_AMD__ 1
 #endif
 #ifndef __KERNWELD__

@@ -90,6 +90,20 @@ typedef struct hipDeviceProp_t {
   int isLargeBar, asicRevision;
 } hipDeviceProp_t;
 
+#define HIP_GET_PROC_ADDRESS_DEFAULT 0u
+#define HIP_GET_PROC_ADDRESS_LEGACY_STREAM 1u
+#define HIP_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM 2u
+
+typedef enum hipDriverProcAddressQueryResult {
+  HIP_GET_PROC_ADDRESS_SUCCESS = 0,
+  HIP_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND = 1,
+  HIP_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT = 2
+} hipDriverProcAddressQueryResult;
+
+/* Each function has one version, which is the one that these headers declare. */
+hipError_t hipGetProcAddress(const char *name, void **function, int version, uint64_t flags KW_DEFAULT(0),
+                             hipDriverProcAddressQueryResult *status KW_DEFAULT(0));
+
 hipError_t hipInit(unsigned flags);
 hipError_t hipDriverGetVersion(int *version);
 hipError_t hipRuntimeGetVersion(int *version);

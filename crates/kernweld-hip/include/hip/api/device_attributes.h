@@ -72,6 +72,7 @@ typedef enum hipDeviceAttribute_t {
   hipDeviceAttributePciBusId = 67,
   hipDeviceAttributePciDeviceId = 68,
   hipDeviceAttributePciDomainID = 69,
+  hipDeviceAttributePciDomainId = 69,
   hipDeviceAttributePersistingL2CacheMaxSize = 70,
   hipDeviceAttributeMaxRegistersPerBlock = 71,
   hipDeviceAttributeMaxRegistersPerMultiprocessor = 72,

@@ -12,6 +12,13 @@ hipError_t hipGraphRemoveDependencies(hipGraph_t graph, const hipGraphNode_t *fr
                                       size_t count);
 hipError_t hipGraphDebugDotPrint(hipGraph_t graph, const char *path, unsigned flags);
 
+/* A node's local id is its number in its graph. Its tools id has the graph's id above that. */
+hipError_t hipGraphGetId(hipGraph_t graph, unsigned *id);
+hipError_t hipGraphExecGetId(hipGraphExec_t exec, unsigned *id);
+hipError_t hipGraphNodeGetLocalId(hipGraphNode_t node, unsigned *id);
+hipError_t hipGraphNodeGetToolsId(hipGraphNode_t node, unsigned long long *id);
+hipError_t hipGraphNodeGetContainingGraph(hipGraphNode_t node, hipGraph_t *graph);
+
 /* With a null list these set `*count` to the length. Otherwise they fill up to `*count` entries, clear those left
    over, and lower `*count` to the number filled. */
 hipError_t hipGraphGetNodes(hipGraph_t graph, hipGraphNode_t *nodes, size_t *count);

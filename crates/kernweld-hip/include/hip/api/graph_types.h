@@ -16,7 +16,9 @@ typedef enum hipGraphNodeType {
   hipGraphNodeTypeMemFree = 11,
   hipGraphNodeTypeMemcpyFromSymbol = 12,
   hipGraphNodeTypeMemcpyToSymbol = 13,
-  hipGraphNodeTypeCount = 14
+  hipGraphNodeTypeBatchMemOp = 14,
+  hipGraphNodeTypeCount = 15,
+  kw_internal_node_type_conditional = 16
 } hipGraphNodeType;
 
 /* `func` is a __global__ function or a hipFunction_t. The arguments come in `kernelParams` or in `extra`. */
@@ -114,13 +116,31 @@ typedef struct hipAccessPolicyWindow {
 typedef enum hipLaunchAttributeID {
   hipLaunchAttributeAccessPolicyWindow = 1,
   hipLaunchAttributeCooperative = 2,
+  hipLaunchAttributeProgrammaticStreamSerialization = 6,
   hipLaunchAttributePriority = 8
 } hipLaunchAttributeID;
 
 typedef union hipLaunchAttributeValue {
   hipAccessPolicyWindow accessPolicyWindow;
-  int cooperative, priority;
+  int cooperative, priority, programmaticStreamSerializationAllowed;
 } hipLaunchAttributeValue;
+
+typedef struct hipLaunchAttribute_st {
+  hipLaunchAttributeID id;
+  union {
+    hipLaunchAttributeValue val, value;
+  };
+} hipLaunchAttribute;
+
+typedef struct hipLaunchConfig_st {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  hipStream_t stream;
+  hipLaunchAttribute *attrs;
+  unsigned numAttrs;
+} hipLaunchConfig_t;
+
+hipError_t hipLaunchKernelExC(const hipLaunchConfig_t *config, const void *kernel, void **args);
 
 #define hipKernelNodeAttrID hipLaunchAttributeID
 #define hipKernelNodeAttrValue hipLaunchAttributeValue
@@ -132,6 +152,10 @@ typedef enum hipGraphDependencyType {
   hipGraphDependencyTypeDefault = 0,
   hipGraphDependencyTypeProgrammatic = 1
 } hipGraphDependencyType;
+
+#define hipGraphKernelNodePortDefault 0
+#define hipGraphKernelNodePortProgrammatic 1
+#define hipGraphKernelNodePortLaunchCompletion 2
 
 typedef struct hipGraphEdgeData {
   unsigned char from_port, reserved[5], to_port, type;

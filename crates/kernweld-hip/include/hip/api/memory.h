@@ -13,6 +13,12 @@
 #define hipHostAllocMapped hipHostMallocMapped
 #define hipHostAllocWriteCombined hipHostMallocWriteCombined
 
+#define hipDeviceMallocDefault 0u
+#define hipDeviceMallocFinegrained 1u
+#define hipMallocSignalMemory 2u
+#define hipDeviceMallocUncached 3u
+#define hipDeviceMallocContiguous 4u
+
 #define hipHostRegisterDefault 0u
 #define hipHostRegisterPortable 1u
 #define hipHostRegisterMapped 2u
@@ -81,7 +87,11 @@ static inline hipPos make_hipPos(size_t x, size_t y, size_t z) {
   return made;
 }
 
-typedef enum hipMemLocationType { hipMemLocationTypeInvalid = 0, hipMemLocationTypeDevice = 1 } hipMemLocationType;
+typedef enum hipMemLocationType {
+  hipMemLocationTypeInvalid = 0,
+  hipMemLocationTypeDevice = 1,
+  hipMemLocationTypeHost = 2
+} hipMemLocationType;
 
 typedef struct hipMemLocation {
   hipMemLocationType type;
@@ -133,6 +143,7 @@ typedef enum hipMemPoolAttr {
 } hipMemPoolAttr;
 
 hipError_t hipMalloc(void **pointer, size_t bytes);
+hipError_t hipExtMallocWithFlags(void **pointer, size_t bytes, unsigned flags);
 hipError_t hipMallocManaged(void **pointer, size_t bytes, unsigned flags KW_DEFAULT(hipMemAttachGlobal));
 hipError_t hipMallocPitch(void **pointer, size_t *pitch, size_t rowBytes, size_t rows);
 hipError_t hipMemAllocPitch(hipDeviceptr_t *pointer, size_t *pitch, size_t rowBytes, size_t rows,

@@ -84,6 +84,41 @@ inline hipError_t hipLaunchCooperativeKernel(void (*kernel)(Params...), dim3 gri
   return hipLaunchCooperativeKernel((const void *)kernel, grid, block, args, sharedBytes, stream);
 }
 
+template <class T> inline hipError_t hipMallocHost(T **pointer, size_t bytes, unsigned flags = hipHostMallocDefault) {
+  return hipHostMalloc((void **)pointer, bytes, flags);
+}
+
+template <class T> inline hipError_t hipHostGetDevicePointer(T **onDevice, void *onHost, unsigned flags) {
+  return hipHostGetDevicePointer((void **)onDevice, onHost, flags);
+}
+
+template <class... Params>
+inline hipError_t hipLaunchKernel(void (*kernel)(Params...), dim3 grid, dim3 block, void **args, size_t sharedBytes = 0,
+                                  hipStream_t stream = 0) {
+  return hipLaunchKernel((const void *)kernel, grid, block, args, sharedBytes, stream);
+}
+
+template <class... Params, class... Args>
+inline hipError_t hipLaunchKernelEx(const hipLaunchConfig_t *config, void (*kernel)(Params...), Args &&...args) {
+  return [=](Params... converted) {
+    void *pointers[] = {(void *)&converted..., nullptr};
+    return hipLaunchKernelExC(config, (const void *)kernel, pointers);
+  }(static_cast<Args &&>(args)...);
+}
+
+template <class... Params> inline hipError_t hipFuncGetAttributes(hipFuncAttributes *found, void (*kernel)(Params...)) {
+  return hipFuncGetAttributes(found, (const void *)kernel);
+}
+
+template <class... Params>
+inline hipError_t hipFuncSetAttribute(void (*kernel)(Params...), hipFuncAttribute attribute, int value) {
+  return hipFuncSetAttribute((const void *)kernel, attribute, value);
+}
+
+template <class... Params> inline hipError_t hipFuncSetCacheConfig(void (*kernel)(Params...), hipFuncCache_t preference) {
+  return hipFuncSetCacheConfig((const void *)kernel, preference);
+}
+
 namespace kernweld_detail {
 
 /* The type of one channel: a vector's `x`, or a scalar itself. */

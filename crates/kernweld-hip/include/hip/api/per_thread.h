@@ -10,6 +10,7 @@
 #define hipLaunchCooperativeKernel hipLaunchCooperativeKernel_spt
 #define hipLaunchHostFunc hipLaunchHostFunc_spt
 #define hipLaunchKernel hipLaunchKernel_spt
+#define hipLaunchKernelExC hipLaunchKernelExC_spt
 #define hipMallocAsync hipMallocAsync_spt
 #define hipMemcpy hipMemcpy_spt
 #define hipMemcpy2D hipMemcpy2D_spt
@@ -32,6 +33,7 @@
 #define hipMemset3DAsync hipMemset3DAsync_spt
 #define hipMemsetAsync hipMemsetAsync_spt
 #define hipStreamAddCallback hipStreamAddCallback_spt
+#define hipStreamBatchMemOp hipStreamBatchMemOp_spt
 #define hipStreamBeginCapture hipStreamBeginCapture_spt
 #define hipStreamEndCapture hipStreamEndCapture_spt
 #define hipStreamGetCaptureInfo hipStreamGetCaptureInfo_spt
@@ -42,3 +44,7 @@
 #define hipStreamQuery hipStreamQuery_spt
 #define hipStreamSynchronize hipStreamSynchronize_spt
 #define hipStreamWaitEvent hipStreamWaitEvent_spt
+#define hipStreamWaitValue32 hipStreamWaitValue32_spt
+#define hipStreamWaitValue64 hipStreamWaitValue64_spt
+#define hipStreamWriteValue32 hipStreamWriteValue32_spt
+#define hipStreamWriteValue64 hipStreamWriteValue64_spt

@@ -1,14 +1,21 @@
 /* Integer intrinsics, and floats as their bits. */
 #pragma once
 
-KW_DEVICE unsigned __popc(unsigned x) { return __builtin_popcount(x); }
-KW_DEVICE unsigned __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+#ifdef KW_CUDA_SOURCE
+#define KW_COUNT int
+#else
+#define KW_COUNT unsigned
+#endif
+
+KW_DEVICE KW_COUNT __popc(unsigned x) { return __builtin_popcount(x); }
+KW_DEVICE KW_COUNT __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 KW_DEVICE int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 KW_DEVICE int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-KW_DEVICE unsigned __ffs(int x) { return __builtin_ffs(x); }
-KW_DEVICE unsigned __ffsll(long long x) { return __builtin_ffsll(x); }
+KW_DEVICE KW_COUNT __ffs(int x) { return __builtin_ffs(x); }
+KW_DEVICE KW_COUNT __ffsll(long long x) { return __builtin_ffsll(x); }
 KW_DEVICE unsigned __brev(unsigned x) { return __builtin_bitreverse32(x); }
 KW_DEVICE unsigned long long __brevll(unsigned long long x) { return __builtin_bitreverse64(x); }
+KW_DEVICE unsigned __fns(unsigned mask, unsigned base, int offset) { return __nvvm_fns(mask, base, offset); }
 KW_DEVICE unsigned __byte_perm(unsigned x, unsigned y, unsigned picks) { return __nvvm_prmt(x, y, picks & 0x7777); }
 
 KW_DEVICE int __mul24(int x, int y) { return __nvvm_mul24_i(x, y); }

@@ -18,12 +18,23 @@ template <class Result, class... T> using IfArithmetic = typename std::enable_if
 
 } // namespace kernweld_detail
 
+/* The host pass compiles no device function, and is quicker for not reading their bodies. */
+#ifdef KW_DEVICE_PASS
+#define KW_COMPUTED(...) __VA_ARGS__
+#else
+#define KW_COMPUTED(...) Real()
+#endif
+
 /* name(double), name(float), namef(float), and the promotion of integers and mixed arguments to double. */
+#ifdef KW_DEVICE_PASS
 #define KW_MATH_FOR(T, name, result, parameters, body)                                                                 \
   KW_DEVICE result name parameters {                                                                                   \
     using Real __attribute__((unused)) = T;                                                                            \
     return body;                                                                                                       \
   }
+#else
+#define KW_MATH_FOR(T, name, result, parameters, body) static __device__ result name parameters { __builtin_trap(); }
+#endif
 #define KW_MATH(name, R, P, body)                                                                                      \
   KW_MATH_FOR(double, name, R(double), P(double), body)                                                                \
   KW_MATH_FOR(float, name, R(float), P(float), body)                                                                   \
@@ -143,7 +154,9 @@ KW_LIBCLC(sinpi, 5, KW_REAL, KW_X, f, d)
 KW_LIBCLC(cospi, 5, KW_REAL, KW_X, f, d)
 KW_LIBCLC(nextafter, 9, KW_REAL, KW_XY, ff, dd)
 
+#ifdef KW_DEVICE_PASS
 #include "whole_range.h"
+#endif
 
 KW_STANDARD(exp, KW_REAL, KW_X, kernweld_detail::exp(x))
 KW_STANDARD(exp2, KW_REAL, KW_X, kernweld_detail::exp2(x))
@@ -159,9 +172,9 @@ KW_STANDARD(remquo, KW_REAL, KW_XY_INT, kernweld_detail::divide(x, y, true, out)
 KW_MATH(sinpi, KW_REAL, KW_X, kernweld_detail::zero_signed_as(x, Real(__kw_sinpi(double(x)))))
 KW_MATH(cospi, KW_REAL, KW_X, kernweld_detail::zero_signed_as(Real(1), Real(__kw_cospi(double(x)))))
 KW_MATH(sincospi, KW_VOID, KW_X_PAIR, void((*sine = sinpi(x), *cosine = cospi(x))))
-KW_MATH(rhypot, KW_REAL, KW_XY, kernweld_detail::length(x, y, Real(0), true))
-KW_MATH(norm3d, KW_REAL, KW_XYZ, kernweld_detail::length(x, y, z, false))
-KW_MATH(rnorm3d, KW_REAL, KW_XYZ, kernweld_detail::length(x, y, z, true))
+KW_MATH(rhypot, KW_REAL, KW_XY, kernweld_detail::length_of(true, x, y))
+KW_MATH(norm3d, KW_REAL, KW_XYZ, kernweld_detail::length_of(false, x, y, z))
+KW_MATH(rnorm3d, KW_REAL, KW_XYZ, kernweld_detail::length_of(true, x, y, z))
 KW_MATH(normcdf, KW_REAL, KW_X, Real(kernweld_detail::normal_distribution(x)))
 
 KW_DEVICE float fdividef(float x, float y) { return x / y; }
@@ -188,6 +201,41 @@ KW_DEVICE void __sincosf(float x, float *sine, float *cosine) { *sine = __sinf(x
 KW_DEVICE float __saturatef(float x) { return __nvvm_saturate_f(x); }
 
 #include <math.h>
+
+#ifdef KW_DEVICE_PASS
+#include "special.h"
+#endif
+
+/* These are templates so that a program's own function of the same name is preferred. */
+#define KW_YIELDING(name, P, body)                                                                                     \
+  template <class Real = double> KW_DEVICE Real name P(double) { return KW_COMPUTED(body); }                           \
+  template <class Real = float> KW_DEVICE Real name##f P(float) { return KW_COMPUTED(body); }
+#define KW_OF_ONE(name, body)                                                                                          \
+  KW_YIELDING(name, KW_X, body)                                                                                        \
+  template <class A> KW_DEVICE typename std::enable_if<std::is_same<A, float>::value, A>::type name(A x) { return name##f(x); }
+#define KW_XYZW(T) (T x, T y, T z, T w)
+#define KW_SIDES(T) (int count, const T *sides)
+#define KW_NX(T) (int n, T x)
+
+KW_OF_ONE(erfinv, kernweld_special::erfinv(x))
+KW_OF_ONE(erfcinv, kernweld_special::erfcinv(x))
+KW_OF_ONE(erfcx, kernweld_special::erfcx(x))
+KW_OF_ONE(normcdfinv, 0 - M_SQRT2 * kernweld_special::erfcinv(2. * x))
+KW_OF_ONE(cyl_bessel_i0, bessel(kernweld_special::kModified, 0, x))
+KW_OF_ONE(cyl_bessel_i1, bessel(kernweld_special::kModified, 1, x))
+KW_YIELDING(norm4d, KW_XYZW, kernweld_detail::length_of(false, x, y, z, w))
+KW_YIELDING(rnorm4d, KW_XYZW, kernweld_detail::length_of(true, x, y, z, w))
+KW_YIELDING(norm, KW_SIDES, kernweld_detail::length(sides, count, false))
+KW_YIELDING(rnorm, KW_SIDES, kernweld_detail::length(sides, count, true))
+
+/* The host has these too, and would be preferred to a template. */
+#define KW_BESSEL(name, P, body) KW_MATH_FOR(double, name, double, P(double), body) KW_MATH_FOR(float, name##f, float, P(float), body)
+KW_BESSEL(j0, KW_X, bessel(kernweld_special::kFirst, 0, x))
+KW_BESSEL(j1, KW_X, bessel(kernweld_special::kFirst, 1, x))
+KW_BESSEL(y0, KW_X, bessel(kernweld_special::kSecond, 0, x))
+KW_BESSEL(y1, KW_X, bessel(kernweld_special::kSecond, 1, x))
+KW_BESSEL(jn, KW_NX, bessel_of_order(kernweld_special::kFirst, n, x))
+KW_BESSEL(yn, KW_NX, bessel_of_order(kernweld_special::kSecond, n, x))
 
 /* A NaN loses, as in fmin. Being the most general templates, these yield to std::min and to a program's own. */
 #define KW_EXTREME(name, beats)                                                                                        \

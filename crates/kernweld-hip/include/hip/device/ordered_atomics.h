@@ -11,7 +11,7 @@
 #define __HIP_MEMORY_SCOPE_SYSTEM 5
 #endif
 
-#ifndef __HIP_DEVICE_COMPILE__
+#ifndef KW_DEVICE_PASS
 KW_DEVICE void __builtin_amdgcn_fence(int, const char *) {}
 #else
 

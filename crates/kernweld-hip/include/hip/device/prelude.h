@@ -59,6 +59,11 @@ using ::memset;
 using ::printf;
 } // namespace std
 
+#ifdef KW_DEVICE_SYMBOLS
+/* Under -fgpu-rdc, the device's symbols have twins for the host's linker to resolve. */
+asm(".pushsection .kernweld_device_symbols, \"awR\";" KW_DEVICE_SYMBOLS ".popsection");
+#endif
+
 #include <algorithm>
 #include <new>
 

@@ -8,7 +8,7 @@
   struct __kw_##name {                                                                                                 \
     KW_COORDINATE(x, special) KW_COORDINATE(y, special) KW_COORDINATE(z, special)                                      \
     __device__ __forceinline__ operator dim3() const { return dim3(x, y, z); }                                         \
-    __device__ __forceinline__ operator uint3() const { return uint3(x, y, z); }                                       \
+    __device__ __forceinline__ operator uint3() const { return make_uint3(x, y, z); }                                       \
   };                                                                                                                   \
   static constexpr __device__ __kw_##name name{};
 

@@ -2,21 +2,27 @@
  * the active lanes. */
 #pragma once
 
+#ifdef KW_CUDA_SOURCE
+#define KW_MASK unsigned
+#else
+#define KW_MASK unsigned long long
+#endif
+
 KW_DEVICE unsigned __lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
-KW_DEVICE unsigned long long __activemask() { return unsigned(__nvvm_activemask()); }
-KW_DEVICE unsigned long long __lanemask_lt() { return (1u << __lane_id()) - 1; }
-KW_DEVICE unsigned long long __lanemask_gt() { return ~1u << __lane_id(); }
-KW_DEVICE unsigned long long __lanemask_eq() { return 1u << __lane_id(); }
+KW_DEVICE KW_MASK __activemask() { return unsigned(__nvvm_activemask()); }
+KW_DEVICE KW_MASK __lanemask_lt() { return (1u << __lane_id()) - 1; }
+KW_DEVICE KW_MASK __lanemask_gt() { return ~1u << __lane_id(); }
+KW_DEVICE KW_MASK __lanemask_eq() { return 1u << __lane_id(); }
 KW_DEVICE void __syncwarp(unsigned long long mask = ~0ull) { __nvvm_bar_warp_sync(mask); }
 
 KW_DEVICE int __all_sync(unsigned long long mask, int predicate) { return __nvvm_vote_all_sync(mask, predicate); }
 KW_DEVICE int __any_sync(unsigned long long mask, int predicate) { return __nvvm_vote_any_sync(mask, predicate); }
-KW_DEVICE unsigned long long __ballot_sync(unsigned long long mask, int predicate) {
+KW_DEVICE KW_MASK __ballot_sync(unsigned long long mask, int predicate) {
   return __nvvm_vote_ballot_sync(mask, predicate);
 }
 KW_DEVICE int __all(int predicate) { return __all_sync(__activemask(), predicate); }
 KW_DEVICE int __any(int predicate) { return __any_sync(__activemask(), predicate); }
-KW_DEVICE unsigned long long __ballot(int predicate) { return __ballot_sync(__activemask(), predicate); }
+KW_DEVICE KW_MASK __ballot(int predicate) { return __ballot_sync(__activemask(), predicate); }
 
 namespace kernweld_detail {
 
@@ -47,17 +53,30 @@ KW_SHUFFLE(__shfl_up, up, 0)
 KW_SHUFFLE(__shfl_down, down, 31)
 KW_SHUFFLE(__shfl_xor, bfly, 31)
 
-template <class T> KW_DEVICE unsigned long long __match_any_sync(unsigned long long mask, T value) {
+template <class T> KW_DEVICE KW_MASK __match_any_sync(unsigned long long mask, T value) {
   unsigned same = mask;
   for (int word : kernweld_detail::Words<T>(value).words) same &= __nvvm_match_any_sync_i32(mask, word);
   return same;
 }
-template <class T> KW_DEVICE unsigned long long __match_all_sync(unsigned long long mask, T value, int *predicate) {
+template <class T> KW_DEVICE KW_MASK __match_all_sync(unsigned long long mask, T value, int *predicate) {
   unsigned long long present = __ballot_sync(mask, 1);
   *predicate = __match_any_sync(mask, value) == present;
   return *predicate ? present : 0;
 }
-template <class T> KW_DEVICE unsigned long long __match_any(T value) { return __match_any_sync(__activemask(), value); }
-template <class T> KW_DEVICE unsigned long long __match_all(T value, int *predicate) {
+template <class T> KW_DEVICE KW_MASK __match_any(T value) { return __match_any_sync(__activemask(), value); }
+template <class T> KW_DEVICE KW_MASK __match_all(T value, int *predicate) {
   return __match_all_sync(__activemask(), value, predicate);
 }
+
+#define KW_REDUCE(name, combined)                                                                                      \
+  template <class T> KW_DEVICE T __reduce_##name##_sync(unsigned long long mask, T value) {                            \
+    unsigned lanes = __ballot_sync(mask, 1);                                                                           \
+    T a = __shfl_sync(lanes, value, lanes == ~0u ? __lane_id() : __builtin_ctz(lanes)), b;                             \
+    if (lanes == ~0u)                                                                                                  \
+      for (int step = 16; step; step /= 2) b = __shfl_xor_sync(lanes, a, step), a = combined;                          \
+    else                                                                                                               \
+      for (unsigned rest = lanes; rest &= rest - 1;) b = __shfl_sync(lanes, value, __builtin_ctz(rest)), a = combined; \
+    return a;                                                                                                          \
+  }
+KW_REDUCE(add, a + b) KW_REDUCE(min, b < a ? b : a) KW_REDUCE(max, b > a ? b : a)
+KW_REDUCE(and, a & b) KW_REDUCE(or, a | b) KW_REDUCE(xor, a ^ b)

@@ -43,20 +43,25 @@ template <class T> KW_DEVICE T divide(T x, T y, bool to_nearest, int *low_bits =
 }
 
 /* A vector's length or its reciprocal. Scaled to about 1, nothing overflows, and a step of Newton's polishes it. */
-template <class T> KW_DEVICE T length(T x, T y, T z, bool wants_reciprocal) {
+template <class T> KW_DEVICE T length(const T *sides, int count, bool wants_reciprocal) {
 #pragma clang fp contract(off)
-  T longest = ::fmax(::fmax(::fabs(x), ::fabs(y)), ::fabs(z));
+  T longest = 0, squares = 0;
+  for (int i = 0; i < count; i++) longest = ::fmax(longest, ::fabs(sides[i]));
   if (__builtin_isinf(longest)) return wants_reciprocal ? 0 : longest;
   int exponent = longest > 0 ? ::ilogb(longest) : 0;
-  T sides[] = {::ldexp(x, -exponent), ::ldexp(y, -exponent), ::ldexp(z, -exponent)};
-  T scaled = ::sqrt(::fma(sides[0], sides[0], ::fma(sides[1], sides[1], sides[2] * sides[2])));
-  if (!wants_reciprocal) return ::ldexp(scaled, exponent);
-  T reciprocal = 1 / scaled, shortfall = 1, lost = 0;
-  for (T side : sides) {
-    T part = side * reciprocal;
+  for (int i = count; i-- > 0;) squares = ::fma(::ldexp(sides[i], -exponent), ::ldexp(sides[i], -exponent), squares);
+  if (!wants_reciprocal) return ::ldexp(::sqrt(squares), exponent);
+  T reciprocal = 1 / ::sqrt(squares), shortfall = 1, lost = 0;
+  for (int i = 0; i < count; i++) {
+    T side = ::ldexp(sides[i], -exponent), part = side * reciprocal;
     shortfall = ::fma(-part, part, shortfall), lost = ::fma(part, ::fma(side, reciprocal, -part), lost);
   }
   return longest > 0 ? ::ldexp(::fma(reciprocal, shortfall / 2 - lost, reciprocal), -exponent) : reciprocal;
+}
+
+template <class T, class... Rest> KW_DEVICE T length_of(bool wants_reciprocal, T first, Rest... rest) {
+  const T sides[] = {first, rest...};
+  return length(sides, 1 + sizeof...(rest), wants_reciprocal);
 }
 
 /* Stirling's series for z of 10 or more, as two factors, since the whole may overflow where its reciprocal does not. */

@@ -1,0 +1,56 @@
+//! Source as people have it: with CUDA's names, in several files, and with CCCL.
+
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::{LEVELS, SDK, fail, kernweld, program, succeed};
+
+fn source(name: &str) -> std::path::PathBuf {
+    Path::new("tests/suite/builds/with_clang").join(name).canonicalize().unwrap()
+}
+
+/// Linking with the shared runtime is quicker.
+fn linking(command: &mut Command) -> &mut Command {
+    command.args(["-no-hip-rt", "-lkernweld", "-L"]).arg(SDK.join("lib")).arg("-rpath").arg(SDK.join("lib"))
+}
+
+#[test]
+fn cuda_source_runs_with_its_conditional_nodes() {
+    for level in LEVELS {
+        assert_eq!(succeed(program("tests/suite/builds/cuda.cu").env("KERNWELD_OPT", level)), "ok\n");
+    }
+}
+
+#[test]
+fn nvccs_flags_link_device_code_and_managed_variables_with_clang() {
+    let folder = tempfile::tempdir().unwrap();
+    let nvcc = |flags: &str| {
+        let mut command = Command::new(SDK.join("bin/nvcc"));
+        command.args(flags.split(' ')).current_dir(&folder);
+        command
+    };
+    let flags = "-dc -g -arch sm_60 -Xcompiler -Wall,-DFROM_FLAGS=2 --use_fast_math -std c++17 -Xptxas -v -lineinfo";
+    succeed(nvcc(flags).arg(source("main.cu")));
+    let flags = "-rdc=true -c -g -gencode arch=compute_75,code=sm_75 --fmad=false -Werror all-warnings";
+    succeed(nvcc(flags).arg(source("material.cu")));
+    succeed(&mut nvcc("-dlink main.o material.o -o link.o"));
+
+    assert!(fail(linking(&mut nvcc("main.o"))).contains("__device__._Z5forcei"));
+    succeed(linking(&mut nvcc("main.o material.o link.o -lcudart")));
+    // Not every machine's GPU has managed memory that works.
+    let device = std::env::var("KERNWELD_TEST_MANAGED_ON").unwrap_or("cpu".into());
+    assert_eq!(succeed(Command::new(folder.path().join("a.out")).env("KERNWELD_DEVICE", device)), "1065 7 28");
+}
+
+#[test]
+fn cub_and_thrust_come_from_cccl_with_clang() {
+    let folder = tempfile::tempdir().unwrap();
+    let (built, unit) = (folder.path().join("cccl"), folder.path().join("unit.cu"));
+    succeed(linking(kernweld().args(["cc", "-O0"]).arg(source("cccl.hip")).arg("-o").arg(&built)));
+    let wanted: u64 = (0..5000).map(|row| 63 * row * (row + 1) / 2).sum();
+    assert_eq!(succeed(&mut Command::new(built)), wanted.to_string());
+
+    std::fs::write(&unit, "#include <cub/absent.cuh>").unwrap();
+    let errors = fail(kernweld().arg("cc").arg(&unit).env("KERNWELD_CCCL", folder.path()));
+    assert!(errors.contains("has no cub/cub.cuh"), "{errors}");
+}
