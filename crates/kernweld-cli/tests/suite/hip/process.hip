@@ -38,7 +38,9 @@ CASE(trap_guards) {
   Stream stream;
   OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
   append<<<1, 1, 0, stream>>>(checked, 2), guard<<<1, 1, 0, stream>>>(checked), store<<<1, 1, 0, stream>>>(committed);
-  OK(hipGraphLaunch(Exec(Graph(stream.handle)), stream));
+  // Once it is destroyed, the fault can give only the node's number.
+  Exec exec{Graph(stream.handle)};
+  OK(hipGraphLaunch(exec, stream));
   GIVES(hipErrorLaunchFailure, hipStreamSynchronize(stream));
   EXPECT(checked.holds({12}) && committed.holds({0}));
 }
