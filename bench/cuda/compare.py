@@ -3,6 +3,7 @@
 and runs from the folder that bench/pack made. `products` needs cuBLAS, `libraries` NCCL too, and `model` PyTorch."""
 
 import argparse
+import json
 import os
 import re
 import statistics
@@ -15,7 +16,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 DIST = HERE.parent.parent
-UNDER = f"{DIST}/bin/kernweld run --report --"
+UNDER = f"KERNWELD_REPORT=json {DIST}/bin/kernweld run --"
 NVCC = f"nvcc -std=c++17 -O2 -I{HERE} -o program"
 BEHAVIOUR = f"{NVCC} {HERE}/behaviour.cu -lcuda"
 UNSEEN = f"{NVCC} {HERE}/unseen.cu -lcuda"
@@ -78,8 +79,8 @@ def time_of(results: list[subprocess.CompletedProcess[str]]) -> str:
 
 
 def fused_graphs(result: subprocess.CompletedProcess[str]) -> list[bool]:
-    lines = re.findall(r"^kernweld: graph .*", result.stderr, re.MULTILINE)
-    return [bool(re.search(r"; [1-9]\d* of \d+ runs fused", line)) for line in lines]
+    reports = map(json.loads, re.findall(r'^\{"process":.*', result.stderr, re.MULTILINE))
+    return [graph["fused_runs"] > 0 for report in reports for graph in report["graphs"]]
 
 
 def fault(program: Program, rival: str, expected: list[str], result: subprocess.CompletedProcess[str]) -> str | None:

@@ -1,11 +1,12 @@
 //! `kernweld explain`: runs a program with its runtime set to describe each graph, or plans a recording.
 
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use kernweld::internal::REPORT_VARIABLE;
 use kernweld::{Explanation, Recording, Settings};
+use kernweld_inspect::explanation::EXPLAINED_VARIABLE;
 
 use crate::program::Program;
 use crate::record::plain;
@@ -37,6 +38,9 @@ pub struct Options {
 type Draw = fn(&Explanation) -> String;
 
 const PLAN_FOR: &str = "KERNWELD_PLAN_FOR";
+
+const NO_GRAPH: &str = "kernweld: there is nothing to explain: the program gave kernweld no graph, and only graphs are fused\n  \
+                        a program that uses NVIDIA's CUDA needs `kernweld explain -- kernweld run -- PROGRAM`";
 
 fn known_gpu(name: &str) -> kernweld::Result<String> {
     kernweld::internal::settings_from(|variable| (variable == PLAN_FOR).then(|| name.into())).map(|_| name.into())
@@ -76,9 +80,16 @@ fn run_program(Options { gpu, json, dot, svg, html, graph, program }: Options) -
     }
     let drawings = [("KERNWELD_DOT", dot), ("KERNWELD_SVG", svg), ("KERNWELD_HTML", html)];
     let drawings: Vec<_> = drawings.into_iter().filter_map(|(variable, path)| Some((variable, path?))).collect();
-    if drawings.is_empty() {
-        // With nothing to check afterwards, it becomes the program, whose signals are then its own.
-        return Err(command.exec()).with_context(|| program.cannot_run());
+    if !json && std::env::var_os(REPORT_VARIABLE).is_none() {
+        // Under `kernweld run`, only the report tells of plain launches, and of graphs that are left as they are.
+        command.env(REPORT_VARIABLE, "1");
     }
-    program.run_for(command, &drawings, &format!("graph {graph} was not drawn"))
+    let folder = tempfile::tempdir().context("cannot make a temporary folder; check TMPDIR")?;
+    let explained = std::path::absolute(folder.path().join("explained"))?;
+    command.env(EXPLAINED_VARIABLE, &explained);
+    let status = program.run_for(command, &drawings, &format!("graph {graph} was not drawn"))?;
+    if !explained.exists() {
+        eprintln!("{NO_GRAPH}");
+    }
+    Ok(status)
 }

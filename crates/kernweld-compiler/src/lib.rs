@@ -1,6 +1,7 @@
 //! Internal to kernweld, with no stable API: compiles a graph into a plan of fused launches.
 #![forbid(unsafe_code)]
 
+pub mod apart;
 mod compilation;
 mod cost;
 mod emit;
@@ -35,6 +36,12 @@ use std::sync::Arc;
 #[error("{0}")]
 pub struct GaveUp(pub String);
 
+impl GaveUp {
+    fn turned_off() -> GaveUp {
+        GaveUp("fusing is turned off".into())
+    }
+}
+
 /// The plan that runs a graph node for node: each command stands for exactly one node.
 pub fn plain(graph: &FlatGraph) -> Plan {
     let (segments, queues) = segments::cut(plain_items(graph));
@@ -65,7 +72,7 @@ pub fn compile<'a>(
     strategies: &'a [Strategy],
 ) -> Result<impl Iterator<Item = (Strategy, Plan)> + 'a, GaveUp> {
     if options.level == Level::Plain {
-        return Err(GaveUp("fusing is turned off".into()));
+        return Err(GaveUp::turned_off());
     }
     let compilation = passes::analyse(graph, kernels, memory, options)?;
     let mut tried = Vec::new();

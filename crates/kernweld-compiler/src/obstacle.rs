@@ -86,9 +86,29 @@ impl Obstacle {
         Obstacle::NotUnderstood(does.into())
     }
 
-    /// What to change, if anything would help.
-    pub fn advice(&self) -> Option<&'static str> {
-        Some(match self {
+    /// Its name in JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Obstacle::Opaque => "opaque",
+            Obstacle::NoCode | Obstacle::NotUnderstood(_) | Obstacle::TooLarge => "unreadable",
+            Obstacle::Polls => "polls",
+            Obstacle::Traps => "traps",
+            Obstacle::Attributes => "attributes",
+            Obstacle::Reshaped => "updates",
+            Obstacle::Observed | Obstacle::Watched => "watched",
+            Obstacle::HostMemory => "host-memory",
+            Obstacle::UnknownPointer | Obstacle::UnknownIndex => "unbounded",
+            Obstacle::LargeTransfer => "transfer",
+            Obstacle::Contraction | Obstacle::Folding | Obstacle::Comparison => "rounding",
+            Obstacle::SharedMemory => "shared-memory",
+            Obstacle::OwnBlock | Obstacle::Divergence | Obstacle::PartialWarp => "barriers",
+            Obstacle::Crowded => "crowded",
+        }
+    }
+
+    /// What to try.
+    pub fn advice(&self) -> &'static str {
+        match self {
             Obstacle::Opaque => "nothing is fused across it: gather such nodes at the graph's start or end",
             Obstacle::NoCode => "replace it by a kernel of your own, if it is small",
             Obstacle::NotUnderstood(_) => "remove that, or move it into a kernel of its own that runs seldom",
@@ -113,7 +133,10 @@ impl Obstacle {
             Obstacle::OwnBlock => "use __syncthreads",
             Obstacle::Divergence => "guard the accesses with `if`, in place of returning before a barrier",
             Obstacle::PartialWarp => "round its block size up to a multiple of 32",
-            Obstacle::Traps | Obstacle::LargeTransfer | Obstacle::SharedMemory | Obstacle::Crowded => return None,
-        })
+            Obstacle::Traps => "build without assertions, or plan for a GPU, where such a kernel is fused",
+            Obstacle::LargeTransfer => "swap the pointers in place of copying, or let the next kernel write every byte",
+            Obstacle::SharedMemory => "use smaller tiles",
+            Obstacle::Crowded => "give the kernels contiguous pieces of memory, in place of interleaved ones",
+        }
     }
 }

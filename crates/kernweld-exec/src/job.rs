@@ -8,9 +8,9 @@ use crate::loader::{Assembled, IsWanted};
 use crate::recompile::Legacy;
 use crate::snapshot::Snapshot;
 use crate::tuner::Choice;
-use crate::{fingerprint, line};
+use crate::{Subject, fingerprint, line};
 use blake3::Hash;
-use kernweld_compiler::{Blame, Command, Lessons, Obstacle, Options, Plan, SegmentBody, Strategy};
+use kernweld_compiler::{Blame, Command, Lessons, Options, Plan, SegmentBody, Strategy};
 use parking_lot::Mutex;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -23,8 +23,10 @@ const LARGE_GRAPH: usize = 1 << 14;
 
 /// What a job reports, in this order.
 pub enum News {
-    /// What limits the fusion of another runtime's graph.
-    Obstacles(Vec<(Obstacle, Vec<u32>)>),
+    /// What was compiled, and the strategy of its first plan.
+    Compiled(Arc<Subject>, Strategy),
+    /// The times that an earlier run measured for the plain plan and for the best other.
+    Timed((f64, f64)),
     /// An earlier run or compile timed this graph's plans, and found the plain plan fastest, or else the only one that follows.
     Remembered(Choice),
     /// Where the tuner's choice is to be kept.
@@ -39,6 +41,9 @@ pub enum News {
     Stalled,
     Finished,
 }
+
+/// What the cache keeps of tuning: the winner's name, and the times of the plain plan and of the best other.
+pub type Verdict = (String, Option<(f64, f64)>);
 
 /// Dropping it cancels the job.
 pub struct Job {
@@ -193,10 +198,12 @@ impl Compile {
             computations: state.library_calls.clone(),
             ..Options::new(engine.settings.level, engine.target().clone())
         };
+        let subject = Arc::new(Subject::new(state, sources, memory, options));
+        let Subject { kernels: sources, memory, options, .. } = &*subject;
         let inherited = self.legacy.choice.filter(|_| !state.verifies());
         let only = inherited.and_then(Choice::strategy);
         let strategies = if only.is_some() { only.as_slice() } else { state.strategies() };
-        let compile = || kernweld_compiler::compile(&state.graph, &sources, &memory, &options, strategies);
+        let compile = || kernweld_compiler::compile(&state.graph, sources, memory, options, strategies);
         let plans = background::away_from_device(compile);
         let mut plans = plans.map_err(|why| self.fail(format!("the compiler gave up: {why}"))).ok()?;
         let mut next = || {
@@ -215,14 +222,14 @@ impl Compile {
         if let Some(latest) = latest.filter(|latest| !holds(&first.1, latest)) {
             return Some((first.1, latest));
         }
-        if state.original.is_some() {
-            self.tell(News::Obstacles(first.1.plan.report.obstacles.clone()));
-        }
+        self.tell(News::Compiled(subject.clone(), first.0));
 
         let mut remembered = inherited;
         if inherited.is_none() && state.tunes() && engine.cache.is_on() {
-            let key = fingerprint::of_choice(state, &memory, &options, &first.1.plan);
-            remembered = engine.cache.get(key).and_then(|name| Choice::named(&name));
+            let key = fingerprint::of_choice(state, memory, options, &first.1.plan);
+            let kept: Option<Verdict> = engine.cache.get(key).and_then(|text| serde_json::from_slice(&text).ok());
+            remembered = kept.as_ref().and_then(|(winner, _)| Choice::named(winner.as_bytes()));
+            kept.and_then(|(_, times)| times).into_iter().for_each(|times| self.tell(News::Timed(times)));
             self.tell(News::ChoiceKey(key));
         }
         self.offer(std::iter::once(first).chain(std::iter::from_fn(next)), remembered, started, is_wanted);

@@ -50,7 +50,9 @@ pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
 pub use executable::{Executable, ForeignGraph, Status};
 pub use extras::{Extras, Made};
 pub use flow::{Body, MOST_NESTING};
-pub use inspect::{Draw, Inspect, Labeller, NodeLabel, Recorder, demangled, explain_recording, record};
+pub use inspect::{
+    Draw, Inspect, Labeller, NodeLabel, Recorder, Subject, demangled, explain_recording, readable, record,
+};
 pub use kernweld_compiler::LibraryCall;
 pub use kernweld_compiler::segments::Blocks;
 pub use ledger::{

@@ -1,16 +1,22 @@
 //! What has become of an executable so far, for a report.
 
-use crate::{Cause, Standing};
-use kernweld_compiler::Obstacle;
+use crate::{Cause, Standing, Subject};
+use kernweld_compiler::Strategy;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub outcome: Outcome,
-    /// The plain plan's time and the best fused plan's, in seconds, once they have been measured.
+    /// The plain plan's time and the best fused plan's, in seconds, once they have been measured, here or in an earlier run.
     pub times: Option<(f64, f64)>,
-    /// What limits fusion, and at which nodes.
-    pub obstacles: Vec<(Obstacle, Vec<u32>)>,
+    /// Its latest compile, and the strategy of that one's best plan.
+    pub subject: Option<Arc<Subject>>,
+    pub strategy: Strategy,
+    /// Why the compiler gave up, or a plan could not be loaded.
+    pub failure: Option<String>,
+    /// Whether its nodes now differ from those that it was made with.
+    pub is_updated: bool,
     pub kernels: Vec<KernelSummary>,
     pub runs: u64,
     pub fused_runs: u64,

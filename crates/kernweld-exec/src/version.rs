@@ -1,17 +1,19 @@
 //! The plans compiled from one state of a graph, and which of them to run.
 
+use crate::Subject;
 use crate::background::CHORES;
 use crate::candidate::Candidate;
 use crate::draft::Draft;
 use crate::follower::Compiled;
-use crate::job::{Job, News};
+use crate::job::{Job, News, Verdict};
 use crate::patience::Patience;
 use crate::ration::Share;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::tuner::{Choice, Sample, Tuner, Turn};
 use blake3::Hash;
-use kernweld_compiler::Obstacle;
+use kernweld_compiler::Strategy;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub struct Version {
@@ -23,10 +25,12 @@ pub struct Version {
     share: Share,
     stage: Stage,
     choice_key: Option<Hash>,
-    pub failure: Option<String>,
-    obstacles: Vec<(Obstacle, Vec<u32>)>,
-    /// The winner's first.
-    times: Vec<(Choice, f64)>,
+    failure: Option<String>,
+    subject: Option<Arc<Subject>>,
+    /// That of its first plan.
+    strategy: Strategy,
+    /// The plain plan's, and the best other's.
+    times: Option<(f64, f64)>,
 }
 
 enum Stage {
@@ -48,8 +52,9 @@ impl Version {
             stage: Stage::Untimed,
             choice_key: None,
             failure: None,
-            obstacles: Vec::new(),
-            times: Vec::new(),
+            subject: None,
+            strategy: Strategy::default(),
+            times: None,
         }
     }
 
@@ -86,7 +91,8 @@ impl Version {
                     tracing::info!("graph {}: the {choice} plan has been found fastest before", state.number);
                     self.stage = Stage::Chosen(choice);
                 }
-                News::Obstacles(obstacles) => self.obstacles = obstacles,
+                News::Compiled(subject, strategy) => (self.subject, self.strategy) = (Some(subject), strategy),
+                News::Timed(times) => self.times = Some(times),
                 News::Ready(mut candidates) => {
                     candidates
                         .iter_mut()
@@ -137,9 +143,9 @@ impl Version {
             (None, _) if self.is_compiling() => Outcome::Waiting,
             (None, _) => Outcome::Plain(self.failure.clone().unwrap_or("nothing in it can be fused".into())),
         };
-        let best = |is_plain| self.times.iter().find(|(choice, _)| (*choice == Choice::Plain) == is_plain);
-        let times = best(true).zip(best(false)).map(|(plain, fused)| (plain.1, fused.1));
-        Summary { outcome, times, obstacles: self.obstacles.clone(), ..Summary::default() }
+        let strategy = self.candidates.first().and_then(|first| first.choice.strategy()).unwrap_or(self.strategy);
+        let (subject, failure) = (self.subject.clone(), self.failure.clone());
+        Summary { outcome, times: self.times, subject, strategy, failure, ..Summary::default() }
     }
 
     pub fn into_first(self) -> Option<Candidate> {
@@ -223,13 +229,16 @@ impl Version {
         let listed =
             || times.iter().map(|(choice, seconds)| format!("{choice} {:.1} µs", seconds * 1e6)).collect::<Vec<_>>();
         tracing::info!("graph {}: keeps the {winner} plan; measured {}", state.number, listed().join(", "));
-        (self.stage, self.times) = (Stage::Chosen(winner), times.to_vec());
+        let best = |is_plain| times.iter().find(|(choice, _)| (*choice == Choice::Plain) == is_plain).map(|it| it.1);
+        self.times = best(true).zip(best(false)).filter(|(plain, fused)| (plain + fused).is_finite());
+        self.stage = Stage::Chosen(winner);
+        let verdict: Verdict = (winner.to_string(), self.times);
         let losers: Vec<_> = self.candidates.extract_if(.., |candidate| candidate.choice != winner).collect();
         self.weigh();
         let (engine, key) = (state.engine.clone(), self.choice_key.filter(|_| times[0].1.is_finite()));
         CHORES.after(Duration::ZERO, move || {
             if let Some(key) = key {
-                engine.cache.put(key, winner.to_string().as_bytes());
+                engine.cache.put(key, &serde_json::to_vec(&verdict).expect("it is plain data"));
                 engine.cache.trim();
             }
             drop(losers);

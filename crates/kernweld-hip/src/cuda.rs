@@ -32,6 +32,14 @@ unsafe extern "C" fn kw_internal_take_over_driver() -> *mut libc::c_char {
     unsafe { libc::strndup(why.as_ptr().cast(), why.len()) }
 }
 
+/// The process's report so far, as JSON, which the caller releases with `free`. Null if it cannot be made.
+#[unsafe(no_mangle)]
+extern "C" fn kw_internal_report() -> *mut libc::c_char {
+    let Ok(json) = catch_unwind(kernweld::internal::report_with_drawings) else { return std::ptr::null_mut() };
+    // SAFETY: it reads no more than the text's length.
+    unsafe { libc::strndup(json.as_ptr().cast(), json.len()) }
+}
+
 /// The stand-in for the driver calls this when it is loaded, to learn where its functions jump to.
 #[unsafe(no_mangle)]
 extern "C" fn kw_internal_driver_entry(entry: &mut *mut c_void) {

@@ -217,5 +217,6 @@ impl Deputy {
 impl Drop for Deputy {
     fn drop(&mut self) {
         self.update_record();
+        self.record.close();
     }
 }

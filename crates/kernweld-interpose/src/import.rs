@@ -195,7 +195,8 @@ impl Imported {
         let controls = BTreeMap::from_iter((0..).zip(&description.nodes).filter_map(control));
         let labeller = move |node: u32| {
             let title = nodes.titles[node as usize].as_deref().or(controls.get(&node).map(|control| control.title()));
-            Some(NodeLabel { path: vec![node], label: None, kind: title.unwrap_or_default().into() })
+            let (kind, why) = (title.unwrap_or_default().into(), nodes.why_kept(node).map(String::from));
+            Some(NodeLabel { path: vec![node], label: None, kind, why })
         };
         Executable::foreign(&session.engine, graph, Arc::new(labeller))
     }

@@ -28,7 +28,7 @@ mod report;
 mod session;
 
 pub use function::{Finder, Function};
-pub use hooks::{DRIVER_LINK, SLOT_BYTES, ask_stand_in_to_stand_aside, entry_point, take_over};
+pub use hooks::{DRIVER_LINK, SLOT_BYTES, ask_stand_in_to_stand_aside, entry_point, report_with_drawings, take_over};
 pub use image::{Cubin, Image};
 pub use objects::Objects;
 pub use report::REPORT_VARIABLE;
@@ -61,7 +61,7 @@ pub unsafe fn compile_graph(graph: CUgraph, settings: Settings, find: &mut Finde
         let (imported, foreign) = import::import(&session, &description, own, None, find)?;
         let mut executable = imported.instantiate(&session, foreign, &description);
         let summary = executable.as_mut().map(Executable::summary).unwrap_or_default();
-        report::reasons(&imported.nodes, &summary).iter().for_each(|why| tracing::info!("{why}"));
+        report::log_obstacles(&imported.nodes, &summary);
         let (commands, tables) = executable?.export()?;
         imported.original.export(graph, commands, tables)
     }

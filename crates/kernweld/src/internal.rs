@@ -30,4 +30,4 @@ pub use kernweld_device::{Condition, Info, Resources};
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};
-pub use kernweld_interpose::{DRIVER_LINK, OLDEST_FOLLOWED_DRIVER, REPORT_VARIABLE, SLOT_BYTES};
+pub use kernweld_interpose::{DRIVER_LINK, OLDEST_FOLLOWED_DRIVER, REPORT_VARIABLE, SLOT_BYTES, report_with_drawings};

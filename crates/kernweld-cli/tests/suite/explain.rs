@@ -53,6 +53,48 @@ fn text_says_what_was_fused_and_what_stood_in_the_way() {
 }
 
 #[test]
+fn a_launch_of_one_node_is_not_called_fused_and_every_launch_has_a_reason() {
+    for graph in ["0", "1", "2"].into_iter().flat_map(graphs) {
+        require_reasons(&graph);
+    }
+    assert_eq!(graphs("0")[0]["obstacles"][0]["reason"], "KERNWELD_OPT is 0");
+}
+
+/// Requires that an explanation accounts for each launch, down to the accesses where those are the reason.
+pub fn require_reasons(graph: &Value) {
+    let list = |field: &str| graph[field].as_array().unwrap();
+    let count = |value: &Value| value.as_u64().unwrap() as usize;
+    let nodes = |of: &Value| of["nodes"].as_object().unwrap().values().map(count).sum::<usize>();
+    assert_eq!(list("apart").len(), count(&graph["launches"]) + count(&graph["opaque_nodes"]));
+    for group in list("groups") {
+        assert_eq!(group["fused"], nodes(group) > count(&group["launches"]), "{group}");
+    }
+    for apart in list("apart") {
+        let is_listed = list("obstacles").iter().any(|it| it["reason"] == apart["reason"] && it["advice"] != "");
+        assert!(is_listed || apart["kind"] == "first", "{apart}");
+        if ["crossing", "grids", "level", "slower"].contains(&apart["kind"].as_str().unwrap()) {
+            let (wait, size) = (&apart["wait"], apart["wait"]["buffer"]["bytes"].as_u64());
+            let accesses = ["earlier", "later"].map(|party| &wait[party]["access"]);
+            let [first, second] = accesses.map(|it| Some(it["bytes"][0].as_u64()?..it["bytes"][1].as_u64()?));
+            let ((first, second), size) = first.zip(second).zip(size).unwrap_or_else(|| panic!("{apart}"));
+            assert!(
+                first.start < second.end && second.start < first.end && first.end.max(second.end) <= size,
+                "{apart}"
+            );
+            assert!(accesses.iter().any(|access| access["kind"] != "reads"), "{apart}");
+        }
+    }
+}
+
+#[test]
+fn a_program_with_no_graph_is_told_so_and_keeps_its_status() {
+    let output = kernweld().args(["explain", "--", "sh", "-c", "exit 5"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(5));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("the program gave kernweld no graph"));
+    assert!(!explain(&[], "2").contains("no graph"));
+}
+
+#[test]
 fn an_unknown_gpu_or_program_is_named() {
     assert!(fail(kernweld().args(["explain", "--for", "sm_1", "--", "true"])).contains("sm_90"));
     assert!(fail(kernweld().args(["explain", "--", "./no-such-program"])).contains("cannot run ./no-such-program"));

@@ -58,7 +58,11 @@ pub fn program_path(source: &str) -> PathBuf {
     let headers = files(folder).into_iter().filter(|file| file.extension().is_some_and(|extension| extension == "h"));
     let inputs = headers.chain([source.into(), SDK.join("include"), "../kernweld-toolchain/src".into()]);
     let mut build = kernweld();
-    build.args(["cc", "-O1", "-no-hip-rt", "-lkernweld", "-L"]).arg(&lib).arg("-rpath").arg(&lib);
+    build
+        .args(["cc", "-O1", "-I../../bench/workloads", "-no-hip-rt", "-lkernweld", "-L"])
+        .arg(&lib)
+        .arg("-rpath")
+        .arg(&lib);
     make(&program, &inputs.collect::<Vec<_>>(), build.arg(source).arg("-o").arg(&program));
     program
 }

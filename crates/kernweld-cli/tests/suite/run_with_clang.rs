@@ -59,7 +59,7 @@ fn kernels_are_fused_around_one_that_has_no_ptx() {
     assert_eq!(lines, [FUSED, FUSED], "{report}");
     assert!(report.contains("9 nodes in 3 launches; 2 of 2 runs fused"), "{report}");
     assert!(report.contains("1 kernel besides NVIDIA's: 0 lifted and proven, 1 taken from PTX"), "{report}");
-    assert!(report.contains("1 node left alone: other: it is NVIDIA's own library code"), "{report}");
+    assert!(report.contains("it is NVIDIA's own library code") && report.contains("1 × other"), "{report}");
 }
 
 #[test]
@@ -188,7 +188,7 @@ fn lifted_code_that_fails_its_check_never_runs_and_then_the_ptx_serves_if_there_
     let (lines, report) = run("without-ptx", "launch launch launch", &[]);
     assert_eq!(lines.iter().filter(|line| *line == "kernel: step").count(), 8, "{lines:?}");
     assert!(lines.ends_with(&[ORIGINAL.into(), ORIGINAL.into()]), "{lines:?}");
-    assert!(report.contains("8 nodes left alone: step: its lifted code failed its check"), "{report}");
+    assert!(report.contains("launches: its lifted code failed its check") && report.contains("8 × step"), "{report}");
     assert_eq!(run("with-both", "launch launch launch", &[]).0.last().unwrap(), FUSED);
 }
 

@@ -69,9 +69,7 @@ pub fn refine(nodes: &[Node], region: &Region, needs: &mut [Needs]) -> bool {
 fn search(nodes: &[Node], region: &Region, by_block: bool, needs: &mut [Needs]) -> Option<()> {
     let mut order = region.nodes.clone();
     order.sort_by_key(|&node| needs[node as usize].rank);
-    let footprints = order.iter().flat_map(|&node| &nodes[node as usize].footprint);
-    let accesses: usize = footprints.map(|footprint| footprint.accesses.len()).sum();
-    let limit = (RUNS / accesses.max(1) as u64).max(MIN_RUNS_PER_ACCESS);
+    let limit = runs_per_access(nodes, region);
     let mut history = History { spans: BTreeMap::from([(0, Span::default())]), users: Vec::new(), steps: SPARE_STEPS };
     let levels: Vec<_> = order.chunk_by(|&a, &b| needs[a as usize].rank == needs[b as usize].rank).collect();
     for (level, members) in (1..).zip(levels) {
@@ -97,7 +95,13 @@ fn search(nodes: &[Node], region: &Region, by_block: bool, needs: &mut [Needs]) 
     Some(())
 }
 
-fn touches(node: &Node, written: &Written, limit: u64, by_block: bool) -> Vec<Touch> {
+pub fn runs_per_access(nodes: &[Node], region: &Region) -> u64 {
+    let footprints = region.nodes.iter().flat_map(|&node| &nodes[node as usize].footprint);
+    let accesses: usize = footprints.map(|footprint| footprint.accesses.len()).sum();
+    (RUNS / accesses.max(1) as u64).max(MIN_RUNS_PER_ACCESS)
+}
+
+pub fn touches(node: &Node, written: &Written, limit: u64, by_block: bool) -> Vec<Touch> {
     let Some(footprint) = &node.footprint else { return Vec::new() };
     let mut touches = footprint.touches(limit, |range| written.may_reach(range));
     if !by_block {

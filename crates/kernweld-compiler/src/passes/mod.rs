@@ -4,7 +4,7 @@ mod branches;
 mod calls;
 mod chains;
 mod commands;
-mod dependencies;
+pub mod dependencies;
 mod effects;
 mod enumerate;
 mod exposure;
@@ -23,9 +23,11 @@ mod tables;
 mod watched;
 mod waves;
 
+pub use waves::fits_one_kernel;
+
 use crate::compilation::{Compilation, Node};
 use crate::lower::Lowering;
-use crate::program::{Programs, Window};
+use crate::program::{Launch, Programs, Window};
 use crate::{GaveUp, Kernels, Level, MemoryMap, Options, Plan, Strategy, cost};
 use kernweld_graph::FlatGraph;
 
@@ -99,7 +101,7 @@ fn understand<'a>(
 #[derive(PartialEq, Eq)]
 pub struct Outline {
     /// For each region.
-    windows: Vec<Vec<Window>>,
+    pub windows: Vec<Vec<Window>>,
     spreads: bool,
 }
 
@@ -109,11 +111,16 @@ pub fn outline(compilation: &Compilation, strategy: Strategy) -> Outline {
     Outline { windows, spreads: strategy == Strategy::Waves && compilation.nodes.iter().any(can_spread) }
 }
 
+/// For each region.
+pub fn launches<'a>(compilation: &'a Compilation, outline: &Outline, programs: &mut Programs<'a>) -> Vec<Vec<Launch>> {
+    let gather = |(region, it): (_, &Vec<_>)| waves::gather(compilation, region, (it, outline.spreads), programs);
+    compilation.regions.iter().zip(&outline.windows).map(gather).collect()
+}
+
 /// `None` if the plan would have too much code.
 pub fn plan(compilation: &Compilation, outline: &Outline) -> Option<Plan> {
     let mut programs = Programs::default();
-    let gather = |(region, it): (_, &Vec<_>)| waves::gather(compilation, region, (it, outline.spreads), &mut programs);
-    let launches: Vec<_> = compilation.regions.iter().zip(&outline.windows).map(gather).collect();
+    let launches = launches(compilation, outline, &mut programs);
     let layouts = slots::assign(&programs, &launches);
     let mut plan = commands::link(compilation, &programs, &layouts, &launches)?;
     plan.exposure = exposure::find(compilation, &launches).into();

@@ -81,6 +81,10 @@ pub fn gather<'a>(
     gatherer.launches
 }
 
+pub fn fits_one_kernel(programs: usize, instructions: usize) -> bool {
+    programs <= MAX_PROGRAMS && instructions <= 2 * MAX_INSTRUCTIONS
+}
+
 /// All of a region as one folded chain.
 fn whole<'a>(compilation: &'a Compilation<'a>, region: &Region, windows: &[Window]) -> (Program<'a>, Instance) {
     let mut nodes = Vec::from_iter(windows.iter().flatten().flatten().copied());
@@ -201,9 +205,7 @@ impl Gatherer<'_, '_> {
                 |wave: &Wave| (wave.weight.0.max(weight.0), wave.weight.1.max(weight.1), wave.weight.2 | weight.2);
             let accepts = |wave: &&mut Wave| {
                 let is_harmless = wave.weight == weight || wave.blocks + blocks <= 2 * resident(joined(wave));
-                is_harmless
-                    && wave.parts.len() < MAX_PROGRAMS
-                    && wave.instructions + instructions <= 2 * MAX_INSTRUCTIONS
+                is_harmless && fits_one_kernel(wave.parts.len() + 1, wave.instructions + instructions)
             };
             match waves.iter_mut().rev().take(MAX_PROGRAMS).find(accepts) {
                 Some(wave) => {

@@ -74,7 +74,7 @@ fn add_nodes(sketch: &mut Sketch, line: &str) {
     }
 }
 
-fn compile(text: &str) -> (Sketch, Plan) {
+pub fn read(text: &str) -> (Sketch, Strategy) {
     let (mut sketch, mut strategy) = (Sketch::new(&[]), Strategy::Balanced);
     for (id, kernel) in (0..).zip(std::fs::read_to_string(folder().join("kernels.kir")).unwrap().split("\n\n")) {
         let kernel = Kernel::lifted(Arc::new(kernweld_ir::parse(kernel).unwrap()), Arc::default());
@@ -102,16 +102,25 @@ fn compile(text: &str) -> (Sketch, Plan) {
             _ => add_nodes(&mut sketch, line),
         }
     }
+    (sketch, strategy)
+}
+
+fn compile(text: &str) -> (Sketch, Plan) {
+    let (sketch, strategy) = read(text);
     let plan = sketch.plan(strategy);
     (sketch, plan)
 }
 
-#[test]
-fn each_graph_gets_the_plan_in_its_file() {
+pub fn files() -> Vec<PathBuf> {
     let files = std::fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|path| path.extension().is_some_and(|it| it == "plan")).collect();
     assert!(!files.is_empty());
-    for path in files {
+    files
+}
+
+#[test]
+fn each_graph_gets_the_plan_in_its_file() {
+    for path in files() {
         let text = std::fs::read_to_string(&path).unwrap();
         let (graph, wanted) = text.split_once("---\n").unwrap();
         let (sketch, plan) = compile(graph);

@@ -148,6 +148,7 @@ impl Executable {
         let summary = self.stopped.clone().or(latest).unwrap_or_default();
         Summary {
             kernels: self.state.kernel_summaries(),
+            is_updated: self.state.digest != 0,
             runs: self.runs,
             fused_runs: self.fused_runs,
             kept_order: self.kept_order.clone(),

@@ -339,7 +339,9 @@ impl Executable {
     /// Describes the plan that the next launch runs.
     pub fn explanation(&mut self) -> Explanation {
         let plan = self.plan();
-        inspect::explanation(&self.state, &plan, self.versions.first().and_then(|version| version.failure.as_deref()))
+        let strategy = self.pick().candidate.and_then(|index| self.versions[0].candidate(index).choice.strategy());
+        let summary = self.summary();
+        inspect::explanation(&self.state, &summary, &plan, strategy)
     }
 
     pub fn status(&mut self) -> Status {

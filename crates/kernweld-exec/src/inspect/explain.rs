@@ -1,13 +1,17 @@
 //! Describes a plan in the user's terms: what was fused, and why anything was not.
 
 use super::names::Names;
+use super::obstacles::Obstacles;
 use super::{pictures, say};
 use crate::snapshot::Snapshot;
-use crate::{Explain, Standing};
+use crate::{Explain, Outcome, Summary};
 use indexmap::IndexMap;
-use kernweld_compiler::{Code, Command, Plan};
-use kernweld_graph::{Dim3, Work};
-use kernweld_inspect::explanation::{Census, Dropped, Explanation, Group, Link, LinkKind, Obstacle, Picture, Stretch};
+use kernweld_compiler::apart::Reason;
+use kernweld_compiler::{Code, Command, Plan, Strategy, Target};
+use kernweld_graph::{Dim3, FlatNode, Work};
+use kernweld_inspect::explanation::{
+    Census, Dropped, EXPLAINED_VARIABLE, Explanation, Group, Link, LinkKind, Obstacle, Picture, Stretch,
+};
 
 /// Prints and draws what the settings ask for.
 pub fn report(state: &Snapshot, format: Explain, explanation: &Explanation) {
@@ -21,50 +25,76 @@ pub fn report(state: &Snapshot, format: Explain, explanation: &Explanation) {
             say(&format!("kernweld: cannot write {}: {error}\n", path.display()));
         }
     }
+    if let Some(path) = std::env::var_os(EXPLAINED_VARIABLE) {
+        // The command may have ended, and taken its folder along.
+        let _ = std::fs::write(path, "");
+    }
 }
 
-pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Explanation {
+/// `strategy` is that of `plan`, unless that is the plain one.
+pub fn explanation(state: &Snapshot, summary: &Summary, plan: &Plan, strategy: Option<Strategy>) -> Explanation {
     let names = Names::new(state);
-    let kind_of = |command: &Command| {
-        let fused = matches!(&command.work, Work::Kernel(launch) if matches!(launch.kernel, Code::Fused(_)));
-        (fused, Vec::from_iter(names.census(&command.nodes).into_keys()))
+    let mut obstacles = Obstacles::new(&names, &summary.kernels);
+    let compiled = |strategy| summary.subject.as_ref().and_then(|it| it.reasons(strategy)).unwrap_or_default();
+    match (strategy, &summary.outcome) {
+        (Some(strategy), _) => compiled(strategy).into_iter().for_each(|apart| obstacles.add(apart)),
+        _ if !state.engine.settings.compiles() => obstacles.add_plain(Vec::new(), "KERNWELD_OPT is 0"),
+        (None, Outcome::Plain(why)) => obstacles.add_plain(compiled(summary.strategy), why),
+        (None, Outcome::Waiting) => obstacles.add_plain(Vec::new(), "its plans are not ready"),
+        (None, Outcome::Fused(_)) => obstacles.add_plain(Vec::new(), "its plan is not in use just now"),
+    }
+    let explanation = described(state.number, state.engine.target(), &names, plan, obstacles);
+    Explanation { failure: summary.failure.clone(), ..explanation }
+}
+
+impl Summary {
+    fn examined(&self) -> Option<Obstacles<'_>> {
+        let subject = self.subject.as_ref()?;
+        let mut obstacles = Obstacles::new(&subject.names, &self.kernels);
+        subject.reasons(self.strategy)?.into_iter().for_each(|apart| obstacles.add(apart));
+        Some(obstacles)
+    }
+
+    /// What keeps apart the launches of its best plan, if it has been compiled. This takes about as long as compiling.
+    pub fn obstacles(&self) -> Option<Vec<Obstacle>> {
+        self.examined().map(|obstacles| obstacles.ranked())
+    }
+
+    /// Its graph beside that plan, as SVG. This takes about twice as long as compiling.
+    pub fn drawing(&self, number: u64) -> Option<String> {
+        let subject = self.subject.as_ref()?;
+        let plan = subject.plan(self.strategy).ok()??;
+        Some(described(number, &subject.options.target, &subject.names, &plan, self.examined()?).to_svg())
+    }
+}
+
+fn described(graph: u64, target: &Target, names: &Names, plan: &Plan, mut obstacles: Obstacles) -> Explanation {
+    let groups = groups(names, plan);
+    let group_of = |command: &Command| {
+        Some(Kind::of(names, command)).filter(|it| it.fused).and_then(|it| groups.get_index_of(&it))
     };
-    let (mut groups, mut fused_nodes) = (IndexMap::new(), 0);
-    for command in plan.commands().filter(|command| command.work != Work::Empty) {
-        let (counts, kind) = (names.census(&command.nodes), kind_of(command));
-        let total: usize = counts.values().sum();
-        fused_nodes += if total > 1 { total } else { 0 };
-        let new = Group { launches: 0, fused: kind.0, nodes: Census::new(), blocks: 0, threads: 0 };
-        let group = groups.entry(kind).or_insert(new);
-        group.launches += 1;
-        counts.into_iter().for_each(|(name, count)| *group.nodes.entry(name).or_insert(0) += count);
-        if let Work::Kernel(launch) = &command.work {
-            let size = |sides: Dim3| sides.into_iter().map(u64::from).product::<u64>();
-            (group.blocks, group.threads) =
-                (group.blocks.max(size(launch.grid)), group.threads.max(size(launch.block)));
+    let [mut graph_picture, mut plan_picture] = pictures::both(names, plan, group_of);
+    for (limit, nodes) in &plan.report.obstacles {
+        for &node in nodes {
+            graph_picture.tiles[node as usize].detail += &format!("\nlimits fusion: {}", obstacles.note(node, limit));
         }
     }
-    let group_of =
-        |command: &Command| Some(kind_of(command)).filter(|kind| kind.0).and_then(|kind| groups.get_index_of(&kind));
-    let [graph_picture, plan_picture] = pictures::both(&names, &state.graph, plan, group_of);
+    for (nodes, apart) in &obstacles.launches {
+        if let Some(launch) = nodes.iter().find_map(|&node| graph_picture.tiles[node as usize].launch) {
+            plan_picture.tiles[launch as usize].detail += &format!("\nstays apart, as {}", apart.reason);
+        }
+    }
 
-    let known = plan.report.obstacles.iter().filter(|(obstacle, _)| *obstacle != kernweld_compiler::Obstacle::NoCode);
-    let obstacles = known.map(|(obstacle, nodes)| Obstacle {
-        reason: obstacle.to_string(),
-        advice: obstacle.advice(),
-        nodes: names.census(nodes),
-        example: names.numbers(&nodes[..nodes.len().min(1)], 1),
-    });
     let path = plan_picture.longest_path();
     let stretches = path.chunk_by(|one, next| one.title == next.title);
-    let (nodes, dropped) = (state.graph.nodes.len(), dropped(&names, &graph_picture));
+    let dropped = dropped(names, &graph_picture);
     Explanation {
-        graph: state.number,
-        nodes,
+        graph,
+        nodes: names.graph.nodes.len(),
         launches: plan.launches(),
-        target: state.engine.target().sm.map_or("cpu".into(), |sm| format!("sm_{sm}")),
-        fused_nodes,
-        opaque_nodes: nodes - state.work().count(),
+        target: target.sm.map_or("cpu".into(), |sm| format!("sm_{sm}")),
+        fused_nodes: groups.values().filter(|group| group.fused).flat_map(|group| group.nodes.values()).sum(),
+        opaque_nodes: names.graph.nodes.iter().filter(|node| **node == FlatNode::Opaque).count(),
         edges: graph_picture.links.len(),
         dependencies: (!plan.kernels.is_empty()).then_some(plan.report.dependencies.len()),
         dropped_edges: dropped.iter().map(|kind| kind.edges).sum(),
@@ -73,28 +103,51 @@ pub fn explanation(state: &Snapshot, plan: &Plan, failure: Option<&str>) -> Expl
         critical_path: stretches.map(|same| Stretch { name: same[0].title.clone(), steps: same.len() }).collect(),
         generated_kernels: plan.kernels.len(),
         groups: groups.into_values().collect(),
-        obstacles: obstacles.chain(refusals(state, &names)).collect(),
-        failure: failure.map(String::from),
+        obstacles: obstacles.ranked().into_iter().filter(|it| it.kind != Reason::First.kind()).collect(),
+        apart: obstacles.launches.into_iter().map(|(_, apart)| apart).collect(),
+        failure: None,
         graph_picture,
         plan_picture,
     }
 }
 
-/// Why the compiler was not given some kernels' code.
-fn refusals(state: &Snapshot, names: &Names) -> Vec<Obstacle> {
-    let mut nodes: IndexMap<String, Vec<u32>> = IndexMap::new();
-    for kernel in state.kernel_summaries() {
-        if let Standing::Refused(why) | Standing::Undecided(why) = kernel.standing {
-            nodes.entry(why).or_default().extend(kernel.nodes);
+/// What the launches of a group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Kind {
+    fused: bool,
+    generated: bool,
+    titles: Vec<String>,
+}
+
+impl Kind {
+    fn of(names: &Names, command: &Command) -> Kind {
+        let census = names.census(&command.nodes);
+        Kind {
+            fused: census.values().sum::<usize>() > 1,
+            generated: matches!(&command.work, Work::Kernel(launch) if matches!(launch.kernel, Code::Fused(_))),
+            titles: census.into_keys().collect(),
         }
     }
-    let obstacle = |(reason, nodes): (String, Vec<u32>)| Obstacle {
-        reason,
-        advice: None,
-        nodes: names.census(&nodes),
-        example: names.number(nodes[0]),
-    };
-    nodes.into_iter().map(obstacle).collect()
+}
+
+fn groups(names: &Names, plan: &Plan) -> IndexMap<Kind, Group> {
+    let mut groups = IndexMap::new();
+    for command in plan.commands().filter(|command| command.work != Work::Empty) {
+        let kind @ Kind { fused, generated, .. } = Kind::of(names, command);
+        let new = Group { launches: 0, fused, generated, nodes: Census::new(), blocks: 0, threads: 0 };
+        let group = groups.entry(kind).or_insert(new);
+        group.launches += 1;
+        names
+            .census(&command.nodes)
+            .into_iter()
+            .for_each(|(name, count)| *group.nodes.entry(name).or_insert(0) += count);
+        if let Work::Kernel(launch) = &command.work {
+            let size = |sides: Dim3| sides.into_iter().map(u64::from).product::<u64>();
+            (group.blocks, group.threads) =
+                (group.blocks.max(size(launch.grid)), group.threads.max(size(launch.block)));
+        }
+    }
+    groups
 }
 
 /// The commonest first.

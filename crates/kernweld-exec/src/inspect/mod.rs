@@ -3,15 +3,20 @@
 mod edges;
 mod explain;
 pub(crate) mod names;
+mod obstacles;
 mod pictures;
+mod readable;
 pub mod record;
 mod recorded;
+mod subject;
 mod trace;
 
 pub use explain::{explanation, report};
-pub use names::{Labeller, NodeLabel, demangled};
+pub use names::{Labeller, NodeLabel};
+pub use readable::{demangled, readable};
 pub use record::Recorder;
 pub use recorded::explain_recording;
+pub use subject::Subject;
 pub use trace::{Trace, Tracer};
 
 use kernweld_inspect::explanation::Explanation;

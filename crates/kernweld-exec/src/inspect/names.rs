@@ -1,10 +1,11 @@
 //! What the user calls each node.
 
+use super::readable;
 use crate::snapshot::Snapshot;
-use kernweld_graph::{FlatNode, KernelId, Work};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::{Census, INDEX_CHECK};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// How many labels the name of a launch lists.
 const MOST_LABELS: usize = 3;
@@ -15,47 +16,47 @@ pub struct NodeLabel {
     pub label: Option<String>,
     /// What it is, if it is opaque.
     pub kind: String,
+    /// Why it is opaque, if its kind does not say.
+    pub why: Option<String>,
 }
 
 /// `None` once the runtime has forgotten its nodes.
 pub type Labeller = Arc<dyn Fn(u32) -> Option<NodeLabel> + Send + Sync>;
 
-pub struct Names<'a> {
-    state: &'a Snapshot,
-    kernels: BTreeMap<KernelId, String>,
+pub struct Names {
+    pub graph: Arc<FlatGraph>,
+    labeller: Option<Labeller>,
+    /// As in its module, and readable once that has been asked for.
+    kernels: BTreeMap<KernelId, (String, OnceLock<String>)>,
 }
 
-pub fn demangled(name: &str) -> String {
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| name.into())
-}
+impl Names {
+    pub fn new(state: &Snapshot) -> Names {
+        let kernels = state.kernels.iter().map(|(&id, kernel)| (id, (kernel.source.name().into(), OnceLock::new())));
+        Names { graph: state.graph.clone(), labeller: state.labeller.clone(), kernels: kernels.collect() }
+    }
 
-impl<'a> Names<'a> {
-    pub fn new(state: &'a Snapshot) -> Names<'a> {
-        Names {
-            state,
-            kernels: state.kernels.iter().map(|(&id, kernel)| (id, demangled(kernel.source.name()))).collect(),
-        }
+    fn kernel(&self, id: KernelId) -> &str {
+        self.kernels.get(&id).map_or("kernel", |(symbol, name)| name.get_or_init(|| readable(symbol)))
     }
 
     pub fn label(&self, node: u32) -> NodeLabel {
-        let known = self.state.labeller.as_ref().and_then(|labeller| labeller(node));
-        known.unwrap_or_else(|| NodeLabel { path: vec![node], label: None, kind: "opaque node".into() })
+        let known = self.labeller.as_ref().and_then(|labeller| labeller(node));
+        known.unwrap_or_else(|| NodeLabel { path: vec![node], label: None, kind: "opaque node".into(), why: None })
     }
 
     pub fn is_empty(&self, node: u32) -> bool {
-        self.state.graph.nodes[node as usize] == FlatNode::Work(Work::Empty)
+        self.graph.nodes[node as usize] == FlatNode::Work(Work::Empty)
     }
 
     /// Its kernel, or its kind.
     pub fn title(&self, node: u32) -> String {
-        match &self.state.graph.nodes[node as usize] {
-            FlatNode::Work(Work::Kernel(launch)) => self.kernels.get(&launch.kernel).map_or("kernel", String::as_str),
+        match &self.graph.nodes[node as usize] {
+            FlatNode::Work(Work::Kernel(launch)) => self.kernel(launch.kernel),
             FlatNode::Work(Work::Copy(_)) => "copy",
             FlatNode::Work(Work::Fill(_)) => "fill",
             FlatNode::Work(Work::Empty) => "empty",
-            FlatNode::Opaque => return self.label(node).kind,
+            FlatNode::Opaque => return readable(&self.label(node).kind),
         }
         .into()
     }

@@ -3,7 +3,7 @@
 use super::edges;
 use super::names::Names;
 use kernweld_compiler::{Command, EdgeKind, Plan, SegmentBody};
-use kernweld_graph::{FlatGraph, FlatNode, Work};
+use kernweld_graph::{FlatNode, Work};
 use kernweld_inspect::explanation::{INDEX_CHECK, Link, LinkKind, Picture, Tile, counted, listed};
 
 /// How many of a launch's nodes its details name.
@@ -20,12 +20,8 @@ pub fn size_of<K>(work: &Work<K>) -> String {
 }
 
 /// The graph's picture and the plan's. `group_of` says which group of fused launches a command is in.
-pub fn both(
-    names: &Names,
-    graph: &FlatGraph,
-    plan: &Plan,
-    group_of: impl Fn(&Command) -> Option<usize>,
-) -> [Picture; 2] {
+pub fn both(names: &Names, plan: &Plan, group_of: impl Fn(&Command) -> Option<usize>) -> [Picture; 2] {
+    let graph = &names.graph;
     let node_tile = |(node, what): (u32, &FlatNode)| {
         let (label, size) =
             (names.label(node), if let FlatNode::Work(work) = what { size_of(work) } else { String::new() });
@@ -40,9 +36,6 @@ pub fn both(
     };
     let mut nodes =
         Picture { tiles: (0..).zip(&graph.nodes).map(node_tile).collect(), links: edges::classified(graph, plan) };
-    for (obstacle, limited) in &plan.report.obstacles {
-        limited.iter().for_each(|&node| nodes.tiles[node as usize].detail += &format!("\nlimits fusion: {obstacle}"));
-    }
 
     let mut launches = Picture::default();
     // The tile at which each segment has finished.

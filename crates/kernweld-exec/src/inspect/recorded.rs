@@ -1,15 +1,15 @@
 //! Plans a recorded graph as it would be planned where it was made. Nothing is loaded, and nothing runs.
 
-use super::{NodeLabel, demangled, explanation};
+use super::{NodeLabel, Subject, demangled, explanation};
 use crate::snapshot::Snapshot;
 use crate::{
-    CONDITION_WORDS, Controls, Cubin, Engine, Foreign, LoadedKernel, MachineCode, Memory, Origin, Setter, Settings,
-    Source, loader,
+    CONDITION_WORDS, Controls, Cubin, Engine, Foreign, LoadedKernel, MachineCode, Memory, Origin, Outcome, Setter,
+    Settings, Source, Summary, loader,
 };
-use kernweld_compiler::{Allocation, Kernel, MemoryMap, Options, Target};
+use kernweld_compiler::{Allocation, GaveUp, Kernel, MemoryMap, Options, Target};
 use kernweld_device::{Device, Error, Resources, Result};
 use kernweld_graph::{Extent, Fill, FlatGraph, FlatNode, KernelId, Launch, LaunchAttributes, Pitched, Transfer, Work};
-use kernweld_inspect::explanation::{Explanation, Obstacle};
+use kernweld_inspect::explanation::Explanation;
 use kernweld_inspect::recording::{self as saved, Description, Place, Recording};
 use kernweld_ptx::{Module, Word};
 use std::collections::BTreeMap;
@@ -51,10 +51,7 @@ pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut setti
     state.labeller = Some(labeller(description));
 
     require_arguments(&state)?;
-    let mut explanation = plan(&state);
-    let kept = (0..).zip(&description.nodes).filter_map(|(index, node)| Some((index, node.kept.as_deref()?)));
-    add_reasons(&mut explanation, description, kept);
-    Ok(explanation)
+    Ok(plan(&state))
 }
 
 /// A kernel's code says how many bytes of arguments it takes, and the compiler relies on having them.
@@ -75,12 +72,19 @@ fn plan(state: &Snapshot) -> Explanation {
     let (engine, sources, (memory, _)) = (&state.engine, state.sources(), state.memory());
     let branchings = state.branchings.values().cloned().collect();
     let options = Options { branchings, ..Options::new(engine.settings.level, engine.target().clone()) };
-    let first = kernweld_compiler::compile(&state.graph, &sources, &memory, &options, state.strategies())
-        .map(|mut plans| plans.next().map(|(_, plan)| plan));
-    let failure = first.as_ref().err().map(|why| format!("the compiler gave up: {why}"));
-    let plan = first.ok().flatten().unwrap_or_else(|| kernweld_compiler::plain(&state.graph));
-    plan.kernels.iter().for_each(|kernel| loader::dump(engine, kernel));
-    explanation(state, &plan, failure.as_deref())
+    let (subject, strategy) = (Subject::new(state, sources, memory, options), state.strategies()[0]);
+    let planned = subject.plan(strategy).and_then(|plan| plan.ok_or(GaveUp("its plan would be too large".into())));
+    let summary = Summary { kernels: state.kernel_summaries(), subject: Some(subject.into()), ..Summary::default() };
+    match planned.map_err(|why| format!("the compiler gave up: {why}")) {
+        Ok(plan) => {
+            plan.kernels.iter().for_each(|kernel| loader::dump(engine, kernel));
+            explanation(state, &summary, &plan, Some(strategy))
+        }
+        Err(why) => {
+            let summary = Summary { outcome: Outcome::Plain(why.clone()), failure: Some(why), ..summary };
+            explanation(state, &summary, &kernweld_compiler::plain(&state.graph), None)
+        }
+    }
 }
 
 /// A kernel's name, or a node's kind.
@@ -96,25 +100,12 @@ fn title(work: &saved::Work) -> String {
 }
 
 fn labeller(description: &Description) -> super::Labeller {
-    let labels: Vec<_> = description.nodes.iter().map(|node| (node.label.clone(), title(&node.work))).collect();
+    let labels: Vec<_> =
+        description.nodes.iter().map(|node| (node.label.clone(), title(&node.work), node.kept.clone())).collect();
     Arc::new(move |node| {
-        let (label, kind) = labels[node as usize].clone();
-        Some(NodeLabel { path: vec![node], label, kind })
+        let (label, kind, why) = labels[node as usize].clone();
+        Some(NodeLabel { path: vec![node], label, kind, why })
     })
-}
-
-fn add_reasons<'a>(
-    explanation: &mut Explanation,
-    description: &Description,
-    kept: impl Iterator<Item = (usize, &'a str)>,
-) {
-    let mut reasons = BTreeMap::new();
-    for (node, why) in kept {
-        let new =
-            || Obstacle { reason: why.into(), advice: None, nodes: BTreeMap::new(), example: format!("node {node}") };
-        *reasons.entry(why).or_insert_with(new).nodes.entry(title(&description.nodes[node].work)).or_insert(0) += 1;
-    }
-    explanation.obstacles.extend(reasons.into_values());
 }
 
 /// The allocations that the compiler was, or would have been, shown.

@@ -3,16 +3,22 @@
 mod dot;
 mod fold;
 mod layout;
+mod obstacle;
 mod page;
 mod picture;
 mod svg;
 mod text;
 
+pub use obstacle::{Access, Apart, Buffer, Obstacle, Party, Wait, Waits};
 pub use picture::{Link, LinkKind, Picture, Tile};
+pub(crate) use text::write_waits;
 pub use text::{INDEX_CHECK, counted, listed};
 
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+/// Names a file that a program makes once it has explained a graph, so that the command can tell if none has.
+pub const EXPLAINED_VARIABLE: &str = "KERNWELD_EXPLAINED";
 
 /// How many nodes there are of each kernel, or of "copy" or "fill".
 pub type Census = BTreeMap<String, usize>;
@@ -39,7 +45,10 @@ pub struct Explanation {
     pub critical_path: Vec<Stretch>,
     pub generated_kernels: usize,
     pub groups: Vec<Group>,
+    /// Those that keep most launches apart come first.
     pub obstacles: Vec<Obstacle>,
+    /// One for each launch, and for each node that runs between launches.
+    pub apart: Vec<Apart>,
     pub failure: Option<String>,
     #[serde(skip)]
     pub graph_picture: Picture,
@@ -51,7 +60,10 @@ pub struct Explanation {
 #[derive(Clone, Debug, Serialize)]
 pub struct Group {
     pub launches: usize,
+    /// Each stands for several nodes.
     pub fused: bool,
+    /// Their code is the compiler's, as that of a lone node may be too.
+    pub generated: bool,
     /// Over all these launches.
     pub nodes: Census,
     /// The largest among them.
@@ -72,14 +84,6 @@ pub struct Dropped {
 pub struct Stretch {
     pub name: String,
     pub steps: usize,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Obstacle {
-    pub reason: String,
-    pub advice: Option<&'static str>,
-    pub nodes: Census,
-    pub example: String,
 }
 
 impl Explanation {

@@ -1,6 +1,6 @@
 //! The page that a user reads.
 
-use super::{Census, Dropped, Explanation, Group, Obstacle};
+use super::{Census, Dropped, Explanation, Group, Obstacle, Waits};
 use std::fmt::{Display, Formatter, Result};
 
 /// How many groups of launches are listed, and how many of the other things.
@@ -27,8 +27,34 @@ fn lines<T>(out: &mut Formatter, indent: &str, items: &[T], most: usize, line: i
     }
 }
 
+/// For each of the first few pairs of kernels, how many launches wait so, and the first of them.
+pub(crate) fn write_waits(out: &mut Formatter, indent: &str, waits: &[Waits], most: usize) -> Result {
+    lines(out, indent, waits, most, |Waits { launches, first }| {
+        let times = if *launches > 1 { format!("{launches} times, first ") } else { String::new() };
+        let lead = if times.is_empty() || first.earlier.access.is_some() { times } else { times + "as " };
+        lead + &first.lines().join(&format!("\n{indent}  "))
+    })
+}
+
+fn obstacle(
+    out: &mut Formatter,
+    Obstacle { reason, advice, nodes, example, launches, waits, .. }: &Obstacle,
+) -> Result {
+    writeln!(out, "  limits fusion: {reason}")?;
+    let cost = (*launches > 0).then(|| format!("keeps {} apart", counted(*launches, "launch", "launches")));
+    let nodes = (!nodes.is_empty()).then(|| format!("{}; first at {example}", listed(nodes)));
+    writeln!(out, "    {}", Vec::from_iter(nodes.into_iter().chain(cost)).join("; "))?;
+    write_waits(out, "    ", waits, MOST_OTHERS)?;
+    writeln!(out, "    try: {advice}")
+}
+
 fn group(group: &Group) -> String {
-    let how = if group.fused { "fused" } else { "as given" };
+    let how = match group {
+        Group { fused: true, .. } => "fused",
+        Group { nodes, .. } if nodes.is_empty() => "added",
+        Group { generated: true, .. } => "rewritten, not fused",
+        _ => "as given",
+    };
     let nodes = if group.nodes.is_empty() { INDEX_CHECK.into() } else { listed(&group.nodes) };
     let what = format!("{}, {how}: {nodes}", counted(group.launches, "launch", "launches"));
     let bound = if group.launches > 1 { "up to " } else { "" };
@@ -50,8 +76,7 @@ impl Display for Explanation {
         writeln!(out, "{}", self.headline())?;
         lines(out, "  ", &self.groups, MOST_GROUPS, group)?;
         if self.opaque_nodes > 0 {
-            let nodes =
-                counted(self.opaque_nodes, "host, event or memory node runs", "host, event or memory nodes run");
+            let nodes = counted(self.opaque_nodes, "other node runs", "other nodes run");
             writeln!(out, "  {nodes} between launches")?;
         }
         writeln!(out, "  dropped {} of {}", self.dropped_edges, counted(self.edges, "edge", "edges"))?;
@@ -63,10 +88,7 @@ impl Display for Explanation {
         lines(out, "    ", &self.critical_path, MOST_OTHERS, |stretch| {
             format!("{} × {}", stretch.steps, stretch.name)
         })?;
-        for Obstacle { reason, advice, nodes, example } in &self.obstacles {
-            writeln!(out, "  limits fusion: {reason}\n    {}; first at {example}", listed(nodes))?;
-            advice.iter().try_for_each(|advice| writeln!(out, "    try: {advice}"))?;
-        }
+        self.obstacles.iter().try_for_each(|it| obstacle(out, it))?;
         self.failure.iter().try_for_each(|why| writeln!(out, "  runs node for node: {why}"))
     }
 }

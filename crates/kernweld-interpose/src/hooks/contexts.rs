@@ -20,6 +20,7 @@ pub fn initialised() {
     static ASKED: Once = Once::new();
     // SAFETY: the handler takes no arguments and does not unwind.
     ASKED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+    super::ask_for_report_at_exit();
 }
 
 #[inline]

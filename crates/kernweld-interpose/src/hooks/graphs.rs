@@ -14,11 +14,11 @@ use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_device::Result;
 use kernweld_exec::{Admission, MachineCode, Settings};
-use parking_lot::{Mutex, Once, RwLock};
+use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::{Duration, Instant};
 
 /// The executables that are followed may have about this many nodes in all, since each costs a few kilobytes. Past that,
 /// those that were launched longest ago are left alone.
@@ -82,6 +82,7 @@ pub fn finish(handle: usize) {
 
 pub fn destroyed(handle: usize) {
     record::destroyed(handle);
+    Record::destroyed(handle);
     lease::before_use_of(handle, finish);
     lease::forget(handle);
     find(handle).inspect(|entry| entry.followed.lock().before_letting_go());
@@ -172,8 +173,8 @@ pub fn abandon(device: i32) {
 /// The driver has just instantiated `graph` as `handle`.
 pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
     destroyed(handle);
-    report_at_exit();
-    let record = Record::new();
+    super::ask_for_report_at_exit();
+    let record = Record::new(handle);
     // SAFETY: the caller's promise.
     unsafe { follow(handle, graph, &record) }.unwrap_or_else(|why| record.set_left_alone(why.to_string()));
 }
@@ -184,6 +185,7 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
     let settings = READ_SETTINGS.as_ref().map_err(left_alone)?;
     // SAFETY: the caller's promise.
     let (home, glance) = unsafe { (Home::current()?, Glance::at(graph)?) };
+    record.set_home(home.device, glance.nodes);
     if glance.allocates {
         lease::note_allocating(handle, home.device);
     }
@@ -194,7 +196,7 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
 
     let device = current_device()?;
     let mut followed = Followed::new(handle, program(), record.clone());
-    if *report::IS_WANTED || settings.is_eager() {
+    if report::AT_EXIT.is_some() || settings.is_eager() {
         // SAFETY: the caller's promise.
         unsafe { followed.read() };
     }
@@ -209,22 +211,13 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
     Ok(())
 }
 
-pub fn report_at_exit() {
-    if *report::IS_WANTED {
-        static ASKED: Once = Once::new();
-        // SAFETY: `print_report` takes no arguments and does not unwind.
-        ASKED.call_once(|| _ = unsafe { libc::atexit(print_report) });
+/// A graph that another thread does not let go of soon keeps its last record.
+pub fn update_records() {
+    let (all, deadline) =
+        (Vec::from_iter(EXECUTABLES.read().values().cloned()), Instant::now() + Duration::from_secs(1));
+    for mut followed in all.iter().filter_map(|entry| entry.followed.try_lock_until(deadline)) {
+        followed.deputy().into_iter().for_each(Deputy::update_record);
     }
-}
-
-extern "C" fn print_report() {
-    guarded(|| {
-        // A thread that is still launching keeps its graph's last record.
-        for mut followed in EXECUTABLES.read().values().filter_map(|entry| entry.followed.try_lock()) {
-            followed.deputy().into_iter().for_each(Deputy::update_record);
-        }
-        let _ = std::io::stderr().write_all(report::text(&super::survey::summaries()).as_bytes());
-    });
 }
 
 /// The device's primary context is current.
@@ -242,6 +235,7 @@ pub fn session(device: i32) -> Result<Session> {
 /// The arguments suit `cuGraphLaunch`.
 pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
     let (handle, stream) = (arguments[0], stream_of(hook, arguments[1]));
+    report::count_graph_launch(handle);
     // SAFETY: the caller's promise.
     unsafe {
         let launch = |admission: Option<&Admission>| launch_or_deputise(hook, arguments, stream, admission);

@@ -12,6 +12,7 @@ mod kernels;
 mod lookup;
 mod mapping;
 mod products;
+mod reporting;
 mod streams;
 mod survey;
 mod table;
@@ -23,6 +24,7 @@ mod work;
 pub use graphs::session;
 pub use kernels::follow as follow_plain_launches;
 pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
+pub use reporting::{ask_for_report_at_exit, report_with_drawings};
 pub use take_over::take_over;
 
 use effect::Effect;

@@ -49,7 +49,6 @@ pub unsafe fn launch_configured(hook: &Hook, arguments: &Arguments) -> u32 {
 /// # Safety
 /// The arguments suit `cuLaunchKernel` or `cuLaunchKernelEx`, whichever the hook is for.
 pub unsafe fn launch(hook: &Hook, arguments: &Arguments) -> u32 {
-    graphs::report_at_exit();
     // SAFETY: the caller's promise.
     unsafe {
         let call = Call::read(hook, arguments).filter(|call| !captures::any() || !is_capturing(call.stream));

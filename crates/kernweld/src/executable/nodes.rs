@@ -92,6 +92,7 @@ pub(super) fn labeller(expansion: Arc<Expansion>, slots: Weak<Slots>) -> kernwel
             path,
             label: operation.label().map(String::from),
             kind: operation.kind().to_string(),
+            why: None,
         })
     })
 }

@@ -87,7 +87,8 @@ int main(int count, char **arguments) {
   CUgraphExec executable;
   CUstream stream;
   CALL(cuStreamCreateWithPriority, &stream, 0, 0);
-  CALL(cuGraphInstantiateWithFlags, &executable, graph, getenv("KEEP_ALLOCATIONS") ? 0 : CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+  bool has_graph = !getenv("NO_GRAPH");
+  if (has_graph) CALL(cuGraphInstantiateWithFlags, &executable, graph, getenv("KEEP_ALLOCATIONS") ? 0 : CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
   if (!getenv("KEEP_GRAPH")) CALL(cuGraphDestroy, graph);
 
   for (int i = 3; i < count; i++) {
@@ -120,10 +121,15 @@ int main(int count, char **arguments) {
       CALL(cuGraphLaunch, executable, stream);
       if (launch % 5) CALL(cuStreamEndCapture, captured, &graph);
     }
+    if (action == "report") puts(reinterpret_cast<char *(*)()>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "kw_internal_report"))());
+    if (action == "again") {
+      CALL(cuGraphExecDestroy, executable);
+      CALL(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    }
     if (action == "sleep") usleep(1500000);
     for (int launch = 0; action == "burst" && launch < 120; launch++) CALL(cuGraphLaunch, executable, stream);
   }
-  CALL(cuGraphExecDestroy, executable);
+  if (has_graph) CALL(cuGraphExecDestroy, executable);
   if (getenv("SHOW_CONTEXT")) {
     CUcontext current;
     unsigned flags;

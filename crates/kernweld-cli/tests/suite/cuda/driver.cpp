@@ -141,6 +141,7 @@ CALL(cuGetErrorString, (CUresult, const char **out), *out = "refused")
 CALL(cuDeviceGetCount, (int *out), if (!is_started) return CUDA_ERROR_NOT_INITIALIZED; *out = 1)
 CALL(cuDeviceGet, (CUdevice *out, int), *out = 0)
 CALL(cuDeviceGetName, (char *out, int, CUdevice), strcpy(out, "mock"))
+CALL(cuDeviceGetUuid_v2, (CUuuid *out, CUdevice), memset(out, 0xab, sizeof *out))
 CALL(cuDeviceTotalMem, (size_t *out, CUdevice), *out = 1 << 30)
 CALL(cuDeviceGetAttribute, (int *out, CUdevice_attribute which, CUdevice),
      *out = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? 0

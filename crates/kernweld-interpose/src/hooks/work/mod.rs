@@ -36,6 +36,9 @@ static IS_KEPT: LazyLock<bool> = LazyLock::new(|| {
 #[inline]
 pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> u32) -> u32 {
     let effect = hook.row.effect;
+    if let Effect::Submits(_, Job::Kernel(_) | Job::Launch(_)) = effect {
+        crate::report::count_plain_launch();
+    }
     if matches!(effect, Effect::Nothing | Effect::Observes | Effect::Launches) || !*IS_KEPT {
         return call();
     }

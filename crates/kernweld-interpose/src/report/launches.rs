@@ -1,0 +1,84 @@
+//! Counts launches, with one relaxed addition each and no lock.
+
+use super::process;
+use kernweld_cuda::foreign::captures;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// At most a quarter of them are ever taken, so that a search ends at once.
+const SLOTS: usize = 4096;
+pub(super) const MOST_HANDLES: usize = SLOTS / 4;
+
+static FIRST: OnceLock<Instant> = OnceLock::new();
+static PLAIN: AtomicU64 = AtomicU64::new(0);
+
+/// A handle keeps its slot for good, whichever executable comes to have it.
+static GRAPHS: [Slot; SLOTS] = [const { Slot { handle: AtomicUsize::new(0), launches: AtomicU64::new(0) } }; SLOTS];
+
+/// A free one counts the launches of the executables that have none.
+struct Slot {
+    handle: AtomicUsize,
+    launches: AtomicU64,
+}
+
+#[inline]
+fn slot_of(handle: usize) -> &'static Slot {
+    let mut place = ((handle as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize;
+    while ![0, handle].contains(&GRAPHS[place].handle.load(Relaxed)) {
+        place = (place + 1) % SLOTS;
+    }
+    &GRAPHS[place]
+}
+
+/// During a capture a launch is most likely a node, and asking its stream would take too long.
+#[inline]
+pub fn count_plain_launch() {
+    if !captures::any() && (PLAIN.fetch_add(1, Relaxed) + 1).is_power_of_two() {
+        look_around();
+    }
+}
+
+#[inline]
+pub fn count_graph_launch(handle: usize) {
+    if slot_of(handle).launches.fetch_add(1, Relaxed) == 0 {
+        FIRST.get_or_init(Instant::now);
+    }
+}
+
+#[cold]
+fn look_around() {
+    FIRST.get_or_init(Instant::now);
+    crate::hooks::ask_for_report_at_exit();
+    // SAFETY: it only reads.
+    crate::hooks::guarded(|| unsafe { kernweld_cuda::get!(cuCtxGetDevice()) }.map(process::note_gpu));
+}
+
+/// The launches of one executable.
+#[derive(Clone, Copy)]
+pub(super) struct Counter {
+    launches: &'static AtomicU64,
+    start: u64,
+}
+
+impl Counter {
+    /// Calls must not overlap, and there may be [`MOST_HANDLES`] of them.
+    pub fn start(handle: usize) -> Counter {
+        let slot = slot_of(handle);
+        slot.handle.store(handle, Relaxed);
+        Counter { launches: &slot.launches, start: slot.launches.load(Relaxed) }
+    }
+
+    pub fn read(self) -> u64 {
+        self.launches.load(Relaxed) - self.start
+    }
+}
+
+/// Plain ones, and those of graphs.
+pub(super) fn totals() -> (u64, u64) {
+    (PLAIN.load(Relaxed), GRAPHS.iter().map(|slot| slot.launches.load(Relaxed)).sum())
+}
+
+pub(super) fn time_since_first() -> Duration {
+    FIRST.get().map(Instant::elapsed).unwrap_or_default()
+}
