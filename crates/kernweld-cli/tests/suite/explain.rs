@@ -90,7 +90,7 @@ pub fn require_reasons(graph: &Value) {
 fn a_program_with_no_graph_is_told_so_and_keeps_its_status() {
     let output = kernweld().args(["explain", "--", "sh", "-c", "exit 5"]).output().unwrap();
     assert_eq!(output.status.code(), Some(5));
-    assert!(String::from_utf8(output.stderr).unwrap().contains("the program gave kernweld no graph"));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("the program made no graph"));
     assert!(!explain(&[], "2").contains("no graph"));
 }
 

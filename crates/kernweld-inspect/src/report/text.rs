@@ -180,7 +180,7 @@ impl Display for Graph {
         }
         let how = match self.state {
             State::Rewritten => "rewritten, not fused",
-            State::Unchanged if self.fused_runs > 0 => "used a plan",
+            State::Unchanged | State::Waiting if self.fused_runs > 0 => "used a plan",
             _ => "fused",
         };
         write!(out, "; {} of {} runs {how}", self.fused_runs, self.runs)?;
