@@ -31,3 +31,7 @@ need_pypi() {
     fi
     export PATH=$folder/$bin:$PATH PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
 }
+
+need_maturin() {
+    need_pypi maturin bin maturin==1.16.0
+}
