@@ -31,6 +31,8 @@ fn main() {
     // The shared library has threads and exit handlers, so it is never unloaded.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libkernweld.so");
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // A function that the wheel's oldest glibc lacks must fail the build, and not the user's program.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,defs");
 
     let per_thread = read("api/per_thread.h");
     let (mut rust, mut addresses) = (String::new(), String::new());

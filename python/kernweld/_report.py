@@ -29,28 +29,32 @@ class Obstacle(TypedDict):
     seconds: float
     launches: int
     reason: str
-    advice: str | None
+    advice: str
     example: str | None
     kernels: dict[str, int]
     graphs: list[int]
+    waits: list[dict[str, object]]
 
 
 class Graph(TypedDict):
     number: int
     gpu: int | None
-    state: Literal["fused", "unchanged", "waiting"]
+    state: Literal["fused", "rewritten", "unchanged", "waiting"]
     why: str | None
     nodes: int | None
     launches: int | None
     runs: int
     fused_runs: int
+    kept_order: dict[str, int]
     seconds_before: float | None
     seconds_after: float | None
     saved_seconds: float
+    is_measured: bool
 
 
 class Kernel(TypedDict):
     name: str
+    symbol: str
     standing: Literal["proven", "lifted", "undecided", "ptx", "refused", "unread"]
     why: str | None
 

@@ -6,6 +6,7 @@
 //! once, and exactly the build that cargo chose is embedded.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
@@ -45,6 +46,16 @@ fn compress(library: &Path, to: &Path) -> io::Result<()> {
     let level = if env::args().any(|argument| argument.starts_with("opt-level=")) { 8 } else { 1 };
     // An interrupted build must not leave half a file that looks new.
     let partial = to.with_added_extension("part");
-    fs::write(&partial, miniz_oxide::deflate::compress_to_vec_zlib(&fs::read(library)?, level))?;
+    let is_archive = library.extension().is_some_and(|extension| extension == "a");
+    let bytes = fs::read(if is_archive && slim(library, &partial) { &partial } else { library })?;
+    fs::write(&partial, miniz_oxide::deflate::compress_to_vec_zlib(&bytes, level))?;
     fs::rename(partial, to)
+}
+
+/// Copies an archive without the standard library's bitcode and debug information, which would be a third of what is
+/// embedded. The archive is as good with them, so binutils are not required.
+fn slim(archive: &Path, to: &Path) -> bool {
+    let mut objcopy = Command::new("objcopy");
+    objcopy.args(["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd"]).args([archive, to]);
+    objcopy.output().is_ok_and(|output| output.status.success())
 }

@@ -112,9 +112,9 @@ pub fn start() {
 static AT_START: extern "C" fn() = stop_with_main_thread;
 
 extern "C" fn stop_with_main_thread() {
-    // SAFETY: neither call has a precondition.
+    // SAFETY: neither call has a precondition. glibc 2.28, which the wheel supports, has no `gettid`.
     #[cfg(target_os = "linux")]
-    if unsafe { libc::gettid() == libc::getpid() } {
+    if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
         let _ = STOP_WITH_THREAD.try_with(|_| ());
     }
 }

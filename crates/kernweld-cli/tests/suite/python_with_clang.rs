@@ -50,6 +50,25 @@ fn enabling_takes_effect_before_or_after_the_driver_is_loaded_and_any_number_of_
 }
 
 #[test]
+fn the_report_is_typed_data_that_prints_and_draws() {
+    let script = "kernweld.enable(report=True); assert kernweld.report().graphs == []
+use_gpu(); report = kernweld.report()
+[graph], [gpu], [kernel] = report.graphs, report.gpus, report.kernels
+for value, kind in [(report.process, kernweld.Process), (gpu, kernweld.Gpu), (graph, kernweld.Graph), (kernel, kernweld.Kernel)]:
+    assert value.keys() == kind.__annotations__.keys(), value
+assert all(obstacle.keys() == kernweld.Obstacle.__annotations__.keys() for obstacle in report.obstacles)
+assert report.process['pid'] == os.getpid() and (gpu['name'], graph['nodes'], graph['fused_runs']) == ('mock', 4, 3)
+assert str(report) == report.text.rstrip() and list(report.drawings) == [0]
+page = report._repr_html_()
+assert page.count('<') == 5 and 'src=\"data:image/svg+xml,%3C' in page, page
+print('as', os.getpid())";
+    let output = python(script).output().unwrap();
+    let (out, errors) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    let process = out.lines().last().and_then(|line| line.strip_prefix("as "));
+    assert!(process.is_some_and(|process| errors.contains(process)), "it is printed at exit too: {out}{errors}");
+}
+
+#[test]
 fn children_are_covered_whether_they_are_forked_or_started() {
     let script = "kernweld.enable()
 if os.fork() == 0: use_gpu(); os._exit(0)
