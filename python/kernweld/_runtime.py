@@ -12,6 +12,8 @@ FRAMEWORKS = ("torch", "jax", "cupy", "warp")
 class Error(RuntimeError):
     """kernweld cannot do what was asked. The program is as it was, and can go on without it."""
 
+    __module__ = "kernweld"
+
 
 def enable(*, report: bool = False) -> None:
     """Does for this process, and those that it starts from now on, what `kernweld run` does.

@@ -113,10 +113,12 @@ impl Driver {
         Ok(Some(driver))
     }
 
-    /// The driver and our hooks must go on calling its functions themselves.
+    /// The driver and our hooks must go on calling its functions themselves. The C library holds only the driver's
+    /// own callbacks.
     fn for_each_caller(&self, mut visit: impl FnMut(&Object)) {
         redirect::for_each_loaded(|object| {
-            if !object.holds(self.inside) && !object.holds((too_late as *const c_void).addr()) {
+            let is_ours = object.holds((too_late as *const c_void).addr());
+            if !is_ours && !object.holds(self.inside) && !object.is_named("libc.so") {
                 visit(object);
             }
         });
@@ -145,7 +147,8 @@ impl Driver {
         self.functions.iter().map(replacement).collect()
     }
 
-    /// `cuGetProcAddress` may have given addresses that no symbol has. They are known by asking for each function again.
+    /// `cuGetProcAddress` is free to give addresses that no symbol has, though release 580 does not. They are
+    /// known by asking for each function again.
     fn add_those_asked_for(&self, held: &BTreeSet<usize>, replacements: &mut Replacements) {
         let mut unknown: BTreeSet<_> = held.iter().filter(|address| !replacements.contains_key(address)).collect();
         let stems = self.functions.iter().filter_map(|(symbol, _)| symbol.split('_').next());
