@@ -28,7 +28,7 @@ fn every_launch_is_charged_to_an_obstacle_and_the_costliest_comes_first() {
     let costs = Vec::from_iter(report["obstacles"].as_array().unwrap().iter().map(|it| microseconds(&it["seconds"])));
     assert_eq!(costs, [18.8, 16.0, 3.7]);
     assert_eq!([&report["launch_seconds"], &report["saved_seconds"]].map(microseconds), [38.5, 20.0]);
-    let [share, cost, run] = ["launch_share", "launch_seconds", "run_seconds"].map(|it| report[it].as_f64().unwrap());
+    let [share, cost, run] = ["launch_share", "launch_seconds", "busy_seconds"].map(|it| report[it].as_f64().unwrap());
     assert!((share - (cost / run).min(1.0)).abs() < 1e-9, "{report}");
 
     let (library, graph) = (&report["obstacles"][1], &report["graphs"][0]);

@@ -30,9 +30,9 @@ pub enum Reason {
     /// The node is its own, or one that it waits for or runs beside.
     #[error("{1}")]
     Node(u32, Obstacle),
-    #[error("one of its blocks may use bytes that another block has used, and the work is too much for one block")]
+    #[error("one of its blocks may use bytes that another has used, and one block doing all the work would be slower")]
     Crossing,
-    #[error("its grid is not that of the launch that it waits for, and the work is too much for one block")]
+    #[error("its grid is not that of the launch that it waits for, and one block doing all the work would be slower")]
     Grids,
     #[error("it could join the launch that it waits for, but work beside it cannot, and a launch ends for all at once")]
     Level,

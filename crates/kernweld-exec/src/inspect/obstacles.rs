@@ -116,7 +116,7 @@ impl<'a> Obstacles<'a> {
     fn described(&self, reason: &Reason) -> Obstacle {
         let said = match reason {
             Reason::Node(node, Limit::Opaque) => self.names.label(*node).why,
-            Reason::Node(node, Limit::NoCode) => self.refusals.get(node).map(|&why| why.into()),
+            Reason::Node(node, Limit::NoCode) => self.refusals.get(node).map(|why| without_operands(why)),
             _ => None,
         };
         let (kind, advice) = (reason.kind(), reason.advice());
@@ -139,6 +139,13 @@ impl<'a> Obstacles<'a> {
     }
 }
 
+/// Kernels that are refused for the same instruction have one reason, whatever its registers and its place.
+fn without_operands(refusal: &str) -> String {
+    let culprit = refusal.strip_prefix('`').and_then(|rest| rest.split_once(" is not lifted: "));
+    let opcode = |text: &str| text.split([' ', '`']).find(|word| !word.starts_with('@')).map(String::from);
+    culprit.and_then(|(text, why)| Some(format!("`{}` is not lifted: {why}", opcode(text)?))).unwrap_or(refusal.into())
+}
+
 fn within(buffer: u64, apart::Access { kind, bytes, pointer }: &apart::Access) -> Access {
     Access {
         kind: match kind {
@@ -150,4 +157,13 @@ fn within(buffer: u64, apart::Access { kind, bytes, pointer }: &apart::Access) -
         argument_offset: if let Some(Pointer::Argument(offset)) = pointer { Some(*offset) } else { None },
         variable: if let Some(Pointer::Variable(name)) = pointer { Some(readable(name)) } else { None },
     }
+}
+
+#[test]
+fn a_refusal_keeps_its_opcode_and_its_cause() {
+    let wanted = "`CALL.ABS` is not lifted: it calls vprintf";
+    for text in ["`CALL.ABS R2` at 0x5a0", "`@!P0 CALL.ABS R8` at 0xa10", "`CALL.ABS` at 0x0"] {
+        assert_eq!(without_operands(&format!("{text} is not lifted: it calls vprintf")), wanted);
+    }
+    assert_eq!(without_operands("it has no PTX"), "it has no PTX");
 }

@@ -31,9 +31,17 @@ pub fn readable(name: &str) -> String {
     let short = match () {
         _ if full.starts_with("_Z") => identifiers(&full).unwrap_or(full),
         _ if full.contains(['<', ':']) => Name::of(&full, DEEPEST).at_best(),
-        _ => full,
+        _ => python_function(&full).unwrap_or(full),
     };
     cut(&short).replace(char::is_control, "\u{fffd}")
+}
+
+/// Warp names a kernel by its function, whose scopes may be other functions, and then a hash and the way that it runs.
+fn python_function(name: &str) -> Option<String> {
+    let (hashed, way) = name.rsplit_once("_cuda_kernel_")?;
+    let (function, _) =
+        hashed.rsplit_once('_').filter(|(_, hash)| hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok())?;
+    Some(function.replace("__locals__", ".") + &if way == "forward" { String::new() } else { format!(" ({way})") })
 }
 
 fn cut(name: &str) -> String {
@@ -205,6 +213,9 @@ mod tests {
                 "contiguous_map_kernel<lambda in softplus, Offsets, …>",
             ),
             ("_ZN3lib6reduceILi128ES1_9MaxValuesIdamaged", "lib reduce MaxValues"),
+            ("make_solver__locals__sweep_0a1b2c3d_cuda_kernel_forward", "make_solver.sweep"),
+            ("advect_0a1b2c3d_cuda_kernel_backward", "advect (backward)"),
+            ("my_cuda_kernel_forward", "my_cuda_kernel_forward"),
             ("line\nbreak", "line\u{fffd}break"),
         ] {
             assert_eq!(readable(name), wanted);

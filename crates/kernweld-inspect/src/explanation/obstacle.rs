@@ -109,7 +109,7 @@ impl Wait {
 }
 
 /// Words of a reason that the runtime gives, and for those its kind and what to try. The first that match count.
-const KNOWN: [(&[&str], &str, &str); 17] = [
+const KNOWN: [(&[&str], &str, &str); 20] = [
     (&["another stream"], "watched", "order that stream's work with the graph by an event"),
     (&["kept the graph's order"], "watched", "remove that, or keep it away from the graph's stream and memory"),
     (
@@ -120,8 +120,15 @@ const KNOWN: [(&[&str], &str, &str); 17] = [
     (&["KERNWELD_"], "setting", "unset that variable"),
     (&["nvdisasm"], "tools", "run `kernweld doctor`, which says how to get a working nvdisasm"),
     (&["the driver is older"], "tools", "install a newer driver"),
+    (&["vprintf"], "unreadable", "build it without its printf, even if that never runs"),
     (
-        &["failed its check", "could not be checked", "is not lifted", "assembled", "PTX"],
+        &["changed no byte"],
+        "unreadable",
+        "nothing: it is tried again, and is fused once a launch of it has changed some data",
+    ),
+    (&["assembled with options"], "rounding", "build it without -G, a lower -O or --fmad=false"),
+    (
+        &["failed its check", "could not be checked", "is not lifted", "PTX"],
         "unreadable",
         "keep its PTX in the program, as `nvcc -arch=sm_90` does: that is fused where machine code cannot be",
     ),

@@ -19,9 +19,12 @@ pub struct Report {
     pub gpus: Vec<Gpu>,
     /// Since its first launch.
     pub run_seconds: f64,
+    /// The same without set-up and pauses, where those can be told.
+    pub busy_seconds: f64,
     pub saved_seconds: f64,
     /// The sum of the obstacles' costs.
     pub launch_seconds: f64,
+    /// Of the time that it was busy.
     pub launch_share: f64,
     pub plain_launches: u64,
     pub graph_launches: u64,

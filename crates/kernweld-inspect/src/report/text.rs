@@ -24,8 +24,8 @@ fn time(seconds: f64) -> String {
 fn percentage(share: f64) -> String {
     match share {
         0.095.. => format!("{:.0}%", share * 100.0),
-        0.001.. => format!("{:.1}%", share * 100.0),
-        _ => "under 0.1%".into(),
+        0.0095.. => format!("{:.1}%", share * 100.0),
+        _ => format!("{:.2}%", share * 100.0),
     }
 }
 
@@ -77,7 +77,13 @@ impl Report {
                 format!("{launches} of {}", counted(all, "graph", "graphs"))
             }
         };
-        writeln!(out, "  {plain} and {graphs} cost {} of {}", time(self.launch_seconds), time(self.run_seconds))
+        let [cost, busy, run] = [self.launch_seconds, self.busy_seconds, self.run_seconds].map(time);
+        let whole = if busy == run {
+            "with any set-up and pauses".into()
+        } else {
+            format!("or of {run} with set-up and pauses")
+        };
+        writeln!(out, "  {plain} and {graphs} cost {cost} of {busy}, {whole}")
     }
 
     fn write_whose(&self, out: &mut Formatter) -> Result {

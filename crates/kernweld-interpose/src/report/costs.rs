@@ -30,25 +30,23 @@ impl Costs {
             true => ("no-graph", "the program has no graph, and only graphs are fused"),
             false => ("plain", "they are made outside any graph, and only graphs are fused"),
         };
-        if launches > 0 {
-            let obstacle = Obstacle { kind, reason: reason.into(), advice: CAPTURE, ..Obstacle::default() };
-            self.charge(None, obstacle, launches, launches as f64 * CALL_SECONDS);
-        }
+        let obstacle = Obstacle { kind, reason: reason.into(), advice: CAPTURE, ..Obstacle::default() };
+        self.charge(None, obstacle, launches, launches as f64 * CALL_SECONDS);
     }
 
-    /// `launches` counts those of unlisted graphs too.
-    pub fn add_graphs(&mut self, entries: &[Entry], mut launches: u64) {
+    /// Of graphs that have no entry.
+    pub fn add_unlisted(&mut self, launches: u64) {
+        self.charge(None, Obstacle::named(UNEXAMINED), launches, launches as f64 * CALL_SECONDS);
+    }
+
+    pub fn add_graphs(&mut self, entries: &[Entry]) {
         let mut entries = Vec::from_iter(entries.iter().map(|entry| (entry, entry.runs())).filter(|it| it.1 > 0));
         entries.sort_by_key(|&(entry, runs)| Reverse(runs * entry.size.unwrap_or(1) as u64));
         let mut examined = 0;
         for (entry, runs) in entries {
-            self.charge(Some(entry.number), first(), 0, runs as f64 * CALL_SECONDS);
+            self.charge(Some(entry.number), first(), runs, runs as f64 * CALL_SECONDS);
             self.add_graph(entry, runs, examined < MOST_EXAMINED_NODES);
             examined += entry.summary.subject.as_ref().and(entry.size).unwrap_or(0);
-            launches = launches.saturating_sub(runs);
-        }
-        if launches > 0 {
-            self.charge(None, Obstacle::named(UNEXAMINED), launches, launches as f64 * CALL_SECONDS);
         }
     }
 
@@ -67,7 +65,9 @@ impl Costs {
         let in_plan = each(planned, summary.times.map(|(before, after)| before.min(after)));
         for obstacle in lasting {
             let launches = runs * obstacle.launches as u64;
-            self.charge(Some(entry.number), obstacle, launches, launches as f64 * in_plan);
+            // A run's first launch has been counted with the host's call.
+            let uncounted = if obstacle.kind == Reason::First.kind() { 0 } else { launches };
+            self.charge(Some(entry.number), obstacle, uncounted, launches as f64 * in_plan);
         }
 
         let more = nodes.saturating_sub(planned);
@@ -99,7 +99,7 @@ impl Costs {
             graphs.sort_by(|one, other| by_graph[other].total_cmp(&by_graph[one]));
             report::Obstacle { graphs, ..obstacle }
         };
-        let mut ranked = Vec::from_iter(self.0.into_values().map(with_graphs));
+        let mut ranked = Vec::from_iter(self.0.into_values().filter(|(it, _)| it.launches > 0).map(with_graphs));
         ranked.sort_by(|one, other| other.seconds.total_cmp(&one.seconds));
         ranked
     }

@@ -1,22 +1,21 @@
-//! Counts launches, with one relaxed addition each and no lock.
+//! Counts launches, with relaxed additions and no lock.
 
+use super::pace::{self, Series};
 use super::process;
 use kernweld_cuda::foreign::captures;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 /// At most a quarter of them are ever taken, so that a search ends at once.
 const SLOTS: usize = 4096;
 pub(super) const MOST_HANDLES: usize = SLOTS / 4;
 
-static FIRST: OnceLock<Instant> = OnceLock::new();
-static PLAIN: AtomicU64 = AtomicU64::new(0);
+static PLAIN: Series = Series::new();
+static OF_GRAPHS: Series = Series::new();
 
 /// A handle keeps its slot for good, whichever executable comes to have it.
 static GRAPHS: [Slot; SLOTS] = [const { Slot { handle: AtomicUsize::new(0), launches: AtomicU64::new(0) } }; SLOTS];
 
-/// A free one counts the launches of the executables that have none.
+/// A free one takes the launches of executables that have none, and is not read.
 struct Slot {
     handle: AtomicUsize,
     launches: AtomicU64,
@@ -34,21 +33,22 @@ fn slot_of(handle: usize) -> &'static Slot {
 /// During a capture a launch is most likely a node, and asking its stream would take too long.
 #[inline]
 pub fn count_plain_launch() {
-    if !captures::any() && (PLAIN.fetch_add(1, Relaxed) + 1).is_power_of_two() {
-        look_around();
+    if !captures::any()
+        && let Some(count) = PLAIN.add()
+    {
+        look_around(count);
     }
 }
 
 #[inline]
 pub fn count_graph_launch(handle: usize) {
-    if slot_of(handle).launches.fetch_add(1, Relaxed) == 0 {
-        FIRST.get_or_init(Instant::now);
-    }
+    slot_of(handle).launches.fetch_add(1, Relaxed);
+    OF_GRAPHS.add().into_iter().for_each(|count| OF_GRAPHS.read_clock(count));
 }
 
 #[cold]
-fn look_around() {
-    FIRST.get_or_init(Instant::now);
+fn look_around(count: u64) {
+    PLAIN.read_clock(count);
     crate::hooks::ask_for_report_at_exit();
     // SAFETY: it only reads.
     crate::hooks::guarded(|| unsafe { kernweld_cuda::get!(cuCtxGetDevice()) }.map(process::note_gpu));
@@ -76,9 +76,10 @@ impl Counter {
 
 /// Plain ones, and those of graphs.
 pub(super) fn totals() -> (u64, u64) {
-    (PLAIN.load(Relaxed), GRAPHS.iter().map(|slot| slot.launches.load(Relaxed)).sum())
+    (PLAIN.count(), OF_GRAPHS.count())
 }
 
-pub(super) fn time_since_first() -> Duration {
-    FIRST.get().map(Instant::elapsed).unwrap_or_default()
+/// Those since the first launch, and those of them that were busy.
+pub(super) fn seconds() -> (f64, f64) {
+    pace::seconds([&PLAIN, &OF_GRAPHS])
 }

@@ -6,6 +6,7 @@
 mod costs;
 mod kernels;
 mod launches;
+mod pace;
 mod process;
 mod records;
 
@@ -54,10 +55,13 @@ impl Standings {
     /// `others` are kernels that were met outside graphs.
     pub fn report(&self, others: &[KernelSummary]) -> Report {
         let (plain_launches, graph_launches) = launches::totals();
-        let run_seconds = launches::time_since_first().as_secs_f64();
+        let (run_seconds, busy_seconds) = launches::seconds();
         let mut costs = Costs::default();
         costs.add_plain_launches(plain_launches, self.entries.is_empty());
-        costs.add_graphs(&self.entries, graph_launches);
+        costs.add_graphs(&self.entries);
+        if self.unlisted_graphs > 0 {
+            costs.add_unlisted(graph_launches.saturating_sub(self.entries.iter().map(Entry::runs).sum()));
+        }
         let obstacles = costs.ranked();
         let launch_seconds = obstacles.iter().fold(0.0, |sum, obstacle| sum + obstacle.seconds);
         let graphs = Vec::from_iter(self.entries.iter().map(Entry::row));
@@ -65,9 +69,10 @@ impl Standings {
             process: process::this(),
             gpus: process::gpus(),
             run_seconds,
+            busy_seconds,
             saved_seconds: graphs.iter().fold(0.0, |sum, graph| sum + graph.saved_seconds),
             launch_seconds,
-            launch_share: if launch_seconds > 0.0 { (launch_seconds / run_seconds).min(1.0) } else { 0.0 },
+            launch_share: if launch_seconds > 0.0 { (launch_seconds / busy_seconds).min(1.0) } else { 0.0 },
             plain_launches,
             graph_launches,
             obstacles,

@@ -3,7 +3,7 @@
 use super::launches::{Counter, MOST_HANDLES};
 use super::{AT_EXIT, process};
 use crate::import::Nodes;
-use kernweld_exec::{Outcome, Summary};
+use kernweld_exec::{Outcome, Standing, Summary};
 use kernweld_inspect::report::{Graph, LAUNCH_SECONDS, State};
 use parking_lot::Mutex;
 use std::cmp::Reverse;
@@ -163,9 +163,13 @@ impl Entry {
     pub fn row(&self) -> Graph {
         let (times, fused_runs) = (self.summary.times, self.fused_runs());
         let launches = self.launches().filter(|_| fused_runs > 0);
+        let is_unchecked = self.summary.kernels.iter().any(|kernel| kernel.standing == Standing::Lifted);
         let (state, why) = match &self.summary.outcome {
             Outcome::Plain(_) => (State::Unchanged, self.why_no_plan()),
             Outcome::Waiting => (State::Waiting, self.why_no_plan()),
+            Outcome::Fused(_) if launches.is_none() && is_unchecked => {
+                (State::Waiting, Some("its lifted kernels have not all been checked"))
+            }
             Outcome::Fused(_) if launches.is_none() => (State::Waiting, Some("its plan has not yet run")),
             Outcome::Fused(_) if launches < self.size => (State::Fused, None),
             Outcome::Fused(_) => (State::Rewritten, None),
