@@ -96,6 +96,11 @@ impl Mappings {
         own.filter(|(_, it)| it.is_open != is_open).map(|(_, it)| it.is_open = is_open).count() > 0 && !is_open
     }
 
+    /// Whether the program has mapped this address, if that is known.
+    pub fn holds(&self, address: u64) -> Option<bool> {
+        self.is_complete.then(|| self.mapped.range(..=address).next_back().is_some_and(|(_, it)| address < it.end))
+    }
+
     /// Whether no two addresses of the process are one byte.
     pub fn is_mapped_once(&self) -> bool {
         self.is_complete && self.uses.iter().all(|(serial, &uses)| serial.is_some() && uses == 1)
@@ -165,7 +170,8 @@ mod tests {
             [false, false, true]
         );
         assert_eq!([15, 25, 55].map(|address| mappings.pool(address, 0)), [Some(10..20), None, None]);
-        assert!(!mappings.is_mapped_once());
+        assert_eq!([9, 29, 30, 50].map(|address| mappings.holds(address)), [false, true, false, true].map(Some));
+        assert!(!mappings.is_mapped_once() && Mappings::new().holds(10).is_none());
         mappings.unmapped(50..60);
         assert!(mappings.pool(25, 0) == Some(10..30) && mappings.is_mapped_once());
         mappings.imported(2);
