@@ -69,6 +69,15 @@ impl Device for Cpu {
         Ok(self.heap.available())
     }
 
+    /// Kernels print at once, and allocate from the process's heap.
+    fn limit(&self, limit: Limit, wanted: Option<u64>) -> Result<u64> {
+        let most = if limit == Limit::Stack { crate::codegen::RECURSION_BYTES } else { self.info.total_memory };
+        match wanted {
+            Some(wanted) if wanted > most => Err(Error::Unsupported(format!("this limit cannot pass {most} bytes"))),
+            _ => Ok(most),
+        }
+    }
+
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64> {
         let Some(checker) = &self.pool.checker else { return self.heap.allocate(bytes) };
         let address = self.heap.allocate(bytes.saturating_add(red_zone(bytes)))?;

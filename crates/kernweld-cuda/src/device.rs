@@ -11,8 +11,8 @@ use crate::prebuilt::GpuPrebuilt;
 use crate::queue::Stream;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUmemAttach_flags};
 use kernweld_device::{
-    Command, Conditional, Device, Error, Event, Info, KernelRef, MemoryKind, Module, Namer, Prebuilt, Queue, Result,
-    Target, VirtualMemory,
+    Command, Conditional, Device, Error, Event, Info, KernelRef, Limit, MemoryKind, Module, Namer, Prebuilt, Queue,
+    Result, Target, VirtualMemory,
 };
 use parking_lot::Mutex;
 use std::ffi::CStr;
@@ -104,6 +104,20 @@ impl Device for Gpu {
         let mut total = 0;
         // SAFETY: the context is current.
         unsafe { get!(cuMemGetInfo_v2(&mut total)).map(|free| free as u64) }
+    }
+
+    fn limit(&self, limit: Limit, wanted: Option<u64>) -> Result<u64> {
+        let limit = match limit {
+            Limit::Stack => sys::CUlimit::CU_LIMIT_STACK_SIZE,
+            Limit::Printf => sys::CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE,
+            Limit::Malloc => sys::CUlimit::CU_LIMIT_MALLOC_HEAP_SIZE,
+        };
+        self.context.enter()?;
+        // SAFETY: the context is current.
+        unsafe {
+            wanted.map_or(Ok(()), |bytes| call!(cuCtxSetLimit(limit, bytes as usize)))?;
+            get!(cuCtxGetLimit(limit)).map(|bytes| bytes as u64)
+        }
     }
 
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64> {

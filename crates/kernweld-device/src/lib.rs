@@ -88,6 +88,15 @@ pub enum MemoryKind {
     Managed,
 }
 
+/// Room that a device sets aside for kernels, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// Each thread's.
+    Stack,
+    Printf,
+    Malloc,
+}
+
 /// When a body runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition {
@@ -114,6 +123,11 @@ pub trait Device: Send + Sync {
     fn info(&self) -> &Info;
 
     fn free_memory(&self) -> Result<u64>;
+
+    /// Returns a limit, having first made it at least `wanted` if that is given.
+    fn limit(&self, limit: Limit, _wanted: Option<u64>) -> Result<u64> {
+        Err(Error::Unsupported(format!("the device has no {limit:?} limit")))
+    }
 
     /// At least `bytes`, aligned to 256. May be called from any thread, and waits for no queue.
     fn allocate(&self, bytes: u64, kind: MemoryKind) -> Result<u64>;

@@ -193,3 +193,8 @@ pub fn backend_info(device: &Device) -> &Info {
 pub fn free_memory(device: &Device) -> Result<u64> {
     device.0.backend.free_memory().lift()
 }
+
+/// Room that the device sets aside for kernels, after making it at least `wanted` if that is given.
+pub fn limit(device: &Device, limit: kernweld_device::Limit, wanted: Option<u64>) -> Result<u64> {
+    device.0.backend.limit(limit, wanted).lift()
+}

@@ -3,7 +3,7 @@
 //! **Unstable**: anything here may change or go in any release.
 
 pub use crate::cuda_graph::{compile_registered_cuda_graph, driver_entry, take_over_driver};
-pub use crate::device::{backend_info, free_memory};
+pub use crate::device::{backend_info, free_memory, limit};
 pub use crate::error::error;
 pub use crate::executable::{executable_operation, finish_compiling, generated_ptx, instantiate, launch_counts};
 pub use crate::graph::{
@@ -26,7 +26,7 @@ pub use crate::stream::{
     per_thread_stream, run_now, set_watching, stream_id, stream_options, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
-pub use kernweld_device::{Condition, Info, Resources};
+pub use kernweld_device::{Condition, Info, Limit, Resources};
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};

@@ -14,6 +14,8 @@ mod lower;
 mod program;
 pub mod vector;
 
+pub use program::RECURSION_BYTES;
+
 use crate::image::Image;
 use crate::run::abi::Entry;
 use cranelift_codegen::Context;

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 
 /// The stack that each thread gets for recursion, beyond one frame of each function.
-const RECURSION_BYTES: u64 = 64 << 10;
+pub const RECURSION_BYTES: u64 = 64 << 10;
 const MAX_STACK_BYTES: u64 = 16 << 20;
 
 pub struct Program<'a> {

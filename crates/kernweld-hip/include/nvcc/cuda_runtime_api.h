@@ -7,6 +7,10 @@
 #define CUDARTAPI
 #define CUDART_CB
 
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) && !defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
+#error give the flag --default-stream per-thread in place of this macro, which cannot reach <<<>>>
+#endif
+
 #include <hip/hide_macros.h>
 
 #include <hip/hip_runtime_api.h>

@@ -264,4 +264,29 @@ static inline cudaError_t cudaMemPrefetchAsync(const void *pointer, size_t bytes
 }
 #endif
 
+/* In C++ a symbol is the variable itself, unless it is a `const void *`. */
+#ifdef __cplusplus
+template <class T> inline const void *kw_internal_symbol(const T &symbol) { return (const void *)&symbol; }
+inline const void *kw_internal_symbol(const void *const &symbol) { return symbol; }
+#define KW_GENERIC template <class Symbol> inline
+#define KW_SYMBOL const Symbol &
+#else
+#define kw_internal_symbol(symbol) symbol
+#define KW_GENERIC static inline
+#define KW_SYMBOL const void *
+#endif
+#define KW_LIST(...) __VA_ARGS__
+#define KW_SYMBOL_CALLS(name, parameters, ...)                                                                         \
+  KW_GENERIC cudaError_t cuda##name##ToSymbol(KW_LIST parameters, KW_SYMBOL to, const void *from, size_t bytes,        \
+                                              size_t offset, cudaMemcpyKind kind) {                                    \
+    return hip##name##ToSymbol(__VA_ARGS__, kw_internal_symbol(to), from, bytes, offset, kind);                        \
+  }                                                                                                                    \
+  KW_GENERIC cudaError_t cuda##name##FromSymbol(KW_LIST parameters, void *to, KW_SYMBOL from, size_t bytes,            \
+                                                size_t offset, cudaMemcpyKind kind) {                                  \
+    return hip##name##FromSymbol(__VA_ARGS__, to, kw_internal_symbol(from), bytes, offset, kind);                      \
+  }
+KW_SYMBOL_CALLS(GraphAddMemcpyNode, (KW_NEW_NODE, size_t count), node, graph, after, count)
+KW_SYMBOL_CALLS(GraphMemcpyNodeSetParams, (cudaGraphNode_t node), node)
+KW_SYMBOL_CALLS(GraphExecMemcpyNodeSetParams, (cudaGraphExec_t exec, cudaGraphNode_t node), exec, node)
+
 #undef KW_NEW_NODE

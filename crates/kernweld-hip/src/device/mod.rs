@@ -9,6 +9,7 @@ use crate::abi::*;
 use crate::call::call;
 use crate::error::{Result, check_flags, failure, require};
 use crate::{event, graph, kernel, memory, stream};
+use kernweld::internal::{self, Limit};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const VERSION: i32 = (HIP_VERSION_MAJOR * 10_000_000 + HIP_VERSION_MINOR * 100_000 + HIP_VERSION_PATCH) as i32;
@@ -118,14 +119,19 @@ pub extern "C" fn hipDeviceSetCacheConfig(preference: hipFuncCache_t) -> hipErro
     call(|_| check_cache_preference(preference).map(|()| CACHE_PREFERENCE.store(preference, Relaxed)))
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn hipDeviceGetLimit(_value: Out<u64>, limit: hipLimit_t) -> hipError_t {
-    call(|_| Err(failure!(hipErrorUnsupportedLimit, "limit {limit} is left to the device, and cannot be read")))
+fn limit_named(limit: hipLimit_t) -> Result<Limit> {
+    let found = [Limit::Stack, Limit::Printf, Limit::Malloc].get(limit as usize).copied();
+    found.ok_or_else(|| failure!(hipErrorUnsupportedLimit, "{limit} is not a limit that kernweld has"))
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn hipDeviceSetLimit(limit: hipLimit_t, _value: u64) -> hipError_t {
-    call(|_| Err(failure!(hipErrorUnsupportedLimit, "limit {limit} is left to the device, and cannot be set")))
+pub extern "C" fn hipDeviceGetLimit(value: Out<u64>, limit: hipLimit_t) -> hipError_t {
+    call(|device| value.give("value", || Ok(internal::limit(device, limit_named(limit)?, None)?)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceSetLimit(limit: hipLimit_t, value: u64) -> hipError_t {
+    call(|device| Ok(internal::limit(device, limit_named(limit)?, Some(value)).map(drop)?))
 }
 
 #[unsafe(no_mangle)]
@@ -144,7 +150,7 @@ pub extern "C" fn hipDeviceReset() -> hipError_t {
         kernel::unload_all();
         FLAGS.store(hipDeviceScheduleAuto, Relaxed);
         memory::free_all(device)?;
-        Ok(kernweld::internal::trim_graph_memory(device)?)
+        Ok(internal::trim_graph_memory(device)?)
     })
 }
 

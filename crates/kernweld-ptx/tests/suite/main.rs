@@ -1,5 +1,6 @@
 mod contraction;
 mod errors;
+mod linking;
 mod meaning;
 mod round_trip;
 

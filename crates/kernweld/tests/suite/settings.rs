@@ -28,6 +28,13 @@ fn variables_are_read() {
 }
 
 #[test]
+fn a_gpu_is_picked_by_its_number() {
+    let settings = from(&[("KERNWELD_GPU", " 99")]).unwrap();
+    assert_eq!((settings.gpu, Device::open(&settings).unwrap_err().kind()), (99, ErrorKind::NoDevice));
+    refused(from(&[("KERNWELD_GPU", "first")]), ErrorKind::InvalidSetting, "a GPU's number");
+}
+
+#[test]
 fn words_for_off_and_on_name_no_file_and_case_does_not_matter() {
     for off in ["0", "off", "OFF", "No", "false", " none\r"] {
         let names =

@@ -104,9 +104,11 @@ void loops_nest_and_start_from_their_default() {
   EXPECT(run(exec, {3, 0}) == Ints{0, 55});
 }
 
+__constant__ int constants[2] = {8, 9};
+
 void structs_have_cudas_order() {
   cudaGraph_t graph;
-  cudaGraphNode_t fill, kernel;
+  cudaGraphNode_t fill, kernel, copy;
   cudaGraphExec_t exec;
   int digit = 2;
   void *arguments[] = {&words, &digit};
@@ -115,10 +117,11 @@ void structs_have_cudas_order() {
   OK(cudaGraphCreate(&graph, 0));
   OK(cudaGraphAddKernelNode(&kernel, graph, nullptr, 0, &launch));
   OK(cudaGraphAddMemsetNode(&fill, graph, nullptr, 0, &memset));
+  OK(cudaGraphAddMemcpyNodeFromSymbol(&copy, graph, nullptr, 0, words + 2, constants, 4, 4, cudaMemcpyDefault));
   OK(cudaGraphAddDependencies(graph, &fill, &kernel, nullptr, 1));
   OK(cudaGraphInstantiate(&exec, graph, 0));
   OK(cudaGraphKernelNodeGetParams(kernel, &found));
-  EXPECT(run(exec, {1, 1, 1}) == Ints{62, 6, 1} && found.func == launch.func);
+  EXPECT(run(exec, {1, 1, 1}) == Ints{62, 6, 9} && found.func == launch.func);
   EXPECT(cudaMalloc(&arguments[0], 1ull << 60) == cudaErrorMemoryAllocation);
   EXPECT(cudaGetErrorName(cudaGetLastError()) == std::string("cudaErrorMemoryAllocation"));
 }
@@ -153,6 +156,9 @@ void kernels_have_cudas_language() {
 }
 
 int main() {
+  size_t heap;
+  OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
+  EXPECT(!cudaDeviceGetLimit(&heap, cudaLimitMallocHeapSize) && heap >= 32 << 20);
   OK(cudaMalloc(&words, 64));
   OK(cudaStreamCreate(&stream));
   each_body_is_chosen_once();

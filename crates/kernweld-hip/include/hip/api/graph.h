@@ -120,7 +120,7 @@ hipError_t hipDeviceGraphMemTrim(int device);
 
 hipError_t hipGraphInstantiate(hipGraphExec_t *exec, hipGraph_t graph, hipGraphNode_t *culprit, char *log,
                                size_t logBytes);
-hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *exec, hipGraph_t graph, unsigned long long flags);
+hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t *exec, hipGraph_t graph, unsigned long long flags KW_DEFAULT(0));
 hipError_t hipGraphInstantiateWithParams(hipGraphExec_t *exec, hipGraph_t graph, hipGraphInstantiateParams *params);
 hipError_t hipGraphExecGetFlags(hipGraphExec_t exec, unsigned long long *flags);
 hipError_t hipGraphExecDestroy(hipGraphExec_t exec);

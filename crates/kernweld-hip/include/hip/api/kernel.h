@@ -71,8 +71,8 @@ hipError_t hipModuleOccupancyMaxPotentialBlockSize(int *blocks, int *blockThread
 
 hipError_t hipLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **args, size_t sharedBytes KW_DEFAULT(0),
                            hipStream_t stream KW_DEFAULT(0));
-hipError_t hipLaunchCooperativeKernel(const void *kernel, dim3 grid, dim3 block, void **args, unsigned sharedBytes,
-                                      hipStream_t stream);
+hipError_t hipLaunchCooperativeKernel(const void *kernel, dim3 grid, dim3 block, void **args,
+                                      unsigned sharedBytes KW_DEFAULT(0), hipStream_t stream KW_DEFAULT(0));
 hipError_t hipExtLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **args, size_t sharedBytes,
                               hipStream_t stream, hipEvent_t start, hipEvent_t stop, int flags);
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned gridX, unsigned gridY, unsigned gridZ,

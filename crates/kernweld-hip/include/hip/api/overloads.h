@@ -49,8 +49,8 @@ inline hipError_t hipMemcpyToSymbol(const T &symbol, const void *from, size_t by
 }
 
 template <class T>
-inline hipError_t hipMemcpyToSymbolAsync(const T &symbol, const void *from, size_t bytes, size_t offset,
-                                         hipMemcpyKind kind, hipStream_t stream = 0) {
+inline hipError_t hipMemcpyToSymbolAsync(const T &symbol, const void *from, size_t bytes, size_t offset = 0,
+                                         hipMemcpyKind kind = hipMemcpyHostToDevice, hipStream_t stream = 0) {
   return hipMemcpyToSymbolAsync((const void *)&symbol, from, bytes, offset, kind, stream);
 }
 
@@ -61,8 +61,8 @@ inline hipError_t hipMemcpyFromSymbol(void *to, const T &symbol, size_t bytes, s
 }
 
 template <class T>
-inline hipError_t hipMemcpyFromSymbolAsync(void *to, const T &symbol, size_t bytes, size_t offset, hipMemcpyKind kind,
-                                           hipStream_t stream = 0) {
+inline hipError_t hipMemcpyFromSymbolAsync(void *to, const T &symbol, size_t bytes, size_t offset = 0,
+                                           hipMemcpyKind kind = hipMemcpyDeviceToHost, hipStream_t stream = 0) {
   return hipMemcpyFromSymbolAsync(to, (const void *)&symbol, bytes, offset, kind, stream);
 }
 
@@ -117,6 +117,19 @@ inline hipError_t hipFuncSetAttribute(void (*kernel)(Params...), hipFuncAttribut
 
 template <class... Params> inline hipError_t hipFuncSetCacheConfig(void (*kernel)(Params...), hipFuncCache_t preference) {
   return hipFuncSetCacheConfig((const void *)kernel, preference);
+}
+
+/* Since HIP 7, the driver's forms of a fill take the runtime's struct. */
+template <class = void>
+inline hipError_t hipDrvGraphAddMemsetNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after,
+                                           size_t afterCount, const hipMemsetParams *params, hipCtx_t) {
+  return hipGraphAddMemsetNode(node, graph, after, afterCount, params);
+}
+
+template <class = void>
+inline hipError_t hipDrvGraphExecMemsetNodeSetParams(hipGraphExec_t exec, hipGraphNode_t node,
+                                                     const hipMemsetParams *params, hipCtx_t) {
+  return hipGraphExecMemsetNodeSetParams(exec, node, params);
 }
 
 namespace kernweld_detail {
