@@ -49,8 +49,7 @@ pub fn open_checked(config: Config, checker: Arc<Checker>) -> Result<Arc<dyn Dev
 
 /// Why the threads of a launch on a CPU device run one at a time, unless they run in vectors.
 pub fn why_scalar(launch: &Launch<KernelRef>) -> Option<String> {
-    schedule::ours::<module::CpuKernel>(&*launch.kernel)
-        .warp_code(run::team::Geometry::of(launch))
-        .err()
-        .map(Into::into)
+    let kernel = schedule::ours::<module::CpuKernel>(&*launch.kernel);
+    let idles = kernel.detour.is_in_force().then_some("its loops have left most lanes idle");
+    kernel.warp_code(run::team::Geometry::of(launch)).err().or(idles).map(Into::into)
 }

@@ -5,6 +5,7 @@ use crate::codegen::vector::{self, WarpCode};
 use crate::codegen::{self, Code, Outline};
 use crate::device::MAX_BLOCK_THREADS;
 use crate::image::Image;
+use crate::run::Detour;
 use crate::run::team::Geometry;
 use kernweld_check::Checker;
 use kernweld_device::{Error, Kernel, KernelRef, Module, Resources, Result};
@@ -57,6 +58,7 @@ pub struct CpuKernel {
     shaped: OnceLock<Box<Shaped>>,
     /// How long a block took in the last launch. At first it is taken to be long.
     pub block_nanos: AtomicU64,
+    pub detour: Detour,
 }
 
 /// A list of the kernel's vector code, with an entry for each shape of block that it has been launched with.
@@ -70,8 +72,8 @@ impl CpuKernel {
     fn new(image: &Arc<Image>, name: &str, vectors: Vectors) -> Result<CpuKernel> {
         let outline = codegen::outline(image, name)?;
         let block_nanos = AtomicU64::new(u64::MAX);
-        let (scalar, shaped) = Default::default();
-        Ok(CpuKernel { name: name.into(), image: image.clone(), outline, scalar, vectors, shaped, block_nanos })
+        let (scalar, shaped, detour) = Default::default();
+        Ok(CpuKernel { name: name.into(), image: image.clone(), outline, scalar, vectors, shaped, block_nanos, detour })
     }
 
     pub fn code(&self, audited: bool) -> Result<&Code> {

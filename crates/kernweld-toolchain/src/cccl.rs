@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 pub(crate) const INSTALL: &str = "CUB, Thrust and <cuda/...> come from NVIDIA's CCCL, which was not found. Install it with \
-    `pip install nvidia-cuda-cccl`, or set KERNWELD_CCCL to the folder that holds its cub and thrust";
+    `pip install nvidia-cuda-cccl` or `apt-get install libthrust-dev`, or set KERNWELD_CCCL to the folder that holds its cub and thrust";
 
 /// Where its Python packages keep it.
 const IN_PACKAGES: [&str; 3] = ["nvidia/cu13/include/cccl", "cuda/cccl/headers/include", "nvidia/cuda_cccl/include"];

@@ -220,11 +220,36 @@ impl Grid<'_> {
         team.fit(self.launch, code, self.workers).map_err(no_room)?;
         self.task.iter().for_each(|task| team.begin_task(task));
         for blocks in batches.take_while(|_| self.fault.get().is_none()) {
-            // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
-            unsafe { team.run(blocks) }.inspect_err(|_| team.end_task())?;
+            match code.tolerated_loss {
+                Some(tolerated) => self.run_either_way(&mut team, scratch, blocks, tolerated)?,
+                // SAFETY: the team was fitted above, and the caller of `launch` keeps the memory live.
+                None => unsafe { team.run(blocks) }.inspect_err(|_| team.end_task())?,
+            }
         }
         team.end_task();
         scratch.team = Some(team);
+        Ok(())
+    }
+
+    /// Runs each block with `team`, which has been fitted, or a thread at a time.
+    fn run_either_way(
+        &self,
+        team: &mut Team,
+        scratch: &mut Scratch,
+        blocks: Range<u64>,
+        tolerated: i64,
+    ) -> Result<(), Escaped> {
+        let kernel = ours::<CpuKernel>(&*self.launch.kernel);
+        for block in blocks {
+            if kernel.detour.takes_next_block() {
+                self.run_blocks(kernel.code(false).map_err(no_room)?, scratch, None, block..block + 1)?;
+                continue;
+            }
+            team.loss = 0;
+            // SAFETY: the team is fitted, and the caller of `launch` keeps the memory live.
+            unsafe { team.run(block..block + 1) }?;
+            kernel.detour.note(team.loss, tolerated);
+        }
         Ok(())
     }
 

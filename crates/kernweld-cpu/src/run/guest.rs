@@ -1,7 +1,7 @@
 //! A thread of the program's that waits for the device helps with short launches, in place of a worker.
 //!
 //! If it slept, it and that worker would wake each other around every graph, which takes longer than many graphs do. It
-//! only runs vector code, which needs little stack and never waits. No launch relies on it.
+//! only runs kernels that have vector code, which need little stack and never wait. No launch relies on it.
 
 use super::crew::Crew;
 use super::grid::Scratch;

@@ -4,6 +4,7 @@ pub mod abi;
 mod barrier;
 mod block;
 mod crew;
+mod detour;
 pub mod escape;
 mod grid;
 mod guest;
@@ -14,6 +15,7 @@ mod signals;
 pub mod team;
 mod warp;
 
+pub use detour::Detour;
 pub use grid::{MAX_RESIDENT_BLOCKS, Scratch, launch};
 pub use guest::Lobby;
 pub use signals::{claim_signals, unblock as unblock_signals};

@@ -86,6 +86,8 @@ pub struct Team {
     /// How many threads have voted for at a barrier, and how many have voted: in this round, and in the last.
     pub casting: [u32; 2],
     pub cast: [u32; 2],
+    /// How many more operations loops have taken than their threads would have, one at a time.
+    pub loss: i64,
     /// Whose turn it is, while lanes call a helper.
     pub lane: Option<u32>,
     pub rows: [Row; ARGUMENTS],
@@ -111,6 +113,7 @@ impl Team {
             frames: 0,
             casting: [0; 2],
             cast: [0; 2],
+            loss: 0,
             lane: None,
             rows: Default::default(),
             round: None,

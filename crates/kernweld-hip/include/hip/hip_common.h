@@ -38,6 +38,13 @@ constexpr long __kw_first_bound(long threads, long = 0, long = 0) { return threa
 #define KW_DEVICE static __device__ __forceinline__ KW_ATTRIBUTE(nodebug)
 #define KW_ANYWHERE __host__ __device__ __forceinline__ KW_ATTRIBUTE(nodebug)
 
+/* For what HIP has and CUDA may lack, which CUDA programs write for themselves. A template yields to theirs. */
+#ifdef KW_CUDA_SOURCE
+#define KW_OF_HIP template <class = void> KW_DEVICE
+#else
+#define KW_OF_HIP KW_DEVICE
+#endif
+
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 #define HIP_DYNAMIC_SHARED(type, name) extern __shared__ type name[];
 

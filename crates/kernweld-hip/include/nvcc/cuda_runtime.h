@@ -9,6 +9,7 @@
 #include <hip/hip_runtime.h>
 
 #ifdef KW_CUDA_SOURCE
+#define __NVCC__ 1
 #define __CUDACC_VER_MAJOR__ (CUDART_VERSION / 1000)
 #define __CUDACC_VER_MINOR__ (CUDART_VERSION % 1000 / 10)
 #define __CUDACC_RELAXED_CONSTEXPR__ 1

@@ -4,6 +4,15 @@
 
 #include "cuda.h"
 
+/* Without these, Thrust 1 takes the qualifiers away for NVIDIA's headers to define again. */
+#define __DRIVER_TYPES_H__
+#define __HOST_DEFINES_H__
+static const int cudaErrorApiFailureBase = 10000;
+
+/* It must know that the compiler is really clang. */
+#undef __NVCC__
+#undef __CUDACC_EXTENDED_LAMBDA__
+
 #ifdef KW_HAS_KERNELS
 #ifndef __CUDA__
 #define __CUDA__ 1

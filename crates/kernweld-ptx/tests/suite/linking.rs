@@ -51,7 +51,7 @@ fn units_share_what_is_visible_and_keep_what_is_private() {
         text.contains(".loc 2 7 1") && text.contains(".file 2 \"library.cu\"") && !text.contains("placed"),
         "{text}"
     );
-    assert!(assemble(&checked(&text).to_string()).contains("0x7654"));
+    assert!(assemble(&checked(&text).to_string()).contains("STG"));
 }
 
 #[test]

@@ -128,6 +128,9 @@ void structs_have_cudas_order() {
 
 __device__ float2 operator*(float2 a, float2 b) { return cuCmulf(a, b); }
 
+// HIP has one of these, and CUDA has none.
+__device__ float atomicMax(float *address, float value) { return atomicMax((int *)address, __float_as_int(value)); }
+
 __global__ void __launch_bounds__(32, 2) language(int *out) {
   __shared__ volatile half shared[1];
   float4 zeros = {0};

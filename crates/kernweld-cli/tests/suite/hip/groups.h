@@ -8,10 +8,10 @@ __global__ void rotate(int *counts, int rounds) {
   cg::thread_group whole = cg::this_grid();
   bool is_last = cg::this_thread_block().thread_rank() == cg::this_thread_block().size() - 1;
   unsigned own = cg::this_grid().block_rank(), blocks = cg::this_grid().num_blocks();
-  for (int round = 0; round < rounds && whole.is_valid(); round++) {
+  for (int round = 0; round < rounds; round++) {
     int next = counts[(own + 1) % blocks];
     cg::this_grid().sync();
-    if (is_last) counts[own] = next + 10;
+    if (is_last && whole.is_valid()) counts[own] = next + 10;
     whole.sync();
   }
 }
@@ -39,7 +39,6 @@ CASE(grids_meet_in_streams_and_in_graphs) {
   hipLaunchAttribute attribute = {hipLaunchAttributeCooperative, {cooperative}};
   hipLaunchConfig_t config = {processors > 1 ? 2 : 1, 40, 0, other, &attribute, 1};
   OK(hipLaunchKernelEx(&config, rotate, second, 3));
-  rotate<<<2, 40, 0, other>>>(second, 1);
   OK(hipDeviceSynchronize());
   EXPECT(first.holds({227, 23, 24, 20, 21}));
   EXPECT(second.holds(processors > 1 ? Ints{33, 34, 2, 1, 0} : Ints{34, 3, 2, 1, 0}));

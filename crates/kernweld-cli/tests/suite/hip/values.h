@@ -12,6 +12,8 @@ CASE(a_stream_waits_for_each_test_of_a_value) {
   uint64_t *word;
   OK(hipExtMallocWithFlags((void **)&word, 8, hipMallocSignalMemory));
   Stream consumer, producer;
+  // A GPU may wait for all streams at a kernel's first launch.
+  append<<<1, 1>>>(Buffer({0}), 0);
   for (const Wait &wait : waits) {
     Buffer digits({0});
     bool is_wide = wait.value >> 32;

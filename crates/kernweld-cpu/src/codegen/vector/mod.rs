@@ -27,12 +27,17 @@ use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use x86::Isa;
 
+/// Some tens of microseconds, which would not repay compiling the kernel again.
+const SMALL_LOSS: i64 = 200_000;
+
 pub struct WarpCode {
     /// Runs one round.
     pub entry: unsafe extern "C" fn(*mut Team),
     pub warps: Vec<Warp>,
     /// Whether a round takes one warp of each block in a row.
     pub sweeps_rows: bool,
+    /// If its loops count their loss, how much of that a block may have. It allows for the gain outside loops.
+    pub tolerated_loss: Option<i64>,
     /// For the whole block.
     pub frame_bytes: u64,
     pub stack_bytes: u64,
@@ -59,19 +64,18 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
     // Waits stay inside their blocks, and still write their requests.
     routine.flow = Flow { suspends: true, ..Flow::new(routine.body, |_| Traits::default())? };
     routine.liveness = Liveness::new(routine.body, &routine.flow);
-    let (mut function, fixed) = translate::translate(&program, &lower::straight(&program)?, geometry)?;
-    function.sweeps_rows =
-        program.sites.is_none() && geometry.threads() > geometry.block[0].max(32) && streams(&function);
-
     let allowed: &[Isa] = match vectors {
         Vectors::Widest => &[Isa::Avx512, Isa::Avx2],
         Vectors::Avx2 => &[Isa::Avx2],
         Vectors::Portable | Vectors::Off => &[],
     };
-    let Native { entry, frame_bytes, memory } = match allowed.iter().find(|isa| isa.is_supported()) {
-        Some(&isa) => wide(&function, isa),
-        None => narrow(&function),
-    }?;
+    let isa = allowed.iter().copied().find(|isa| isa.is_supported());
+    let (mut function, fixed) =
+        translate::translate(&program, &lower::straight(&program)?, geometry, paying_lanes(isa))?;
+    function.sweeps_rows =
+        program.sites.is_none() && geometry.threads() > geometry.block[0].max(32) && streams(&function);
+
+    let Native { entry, frame_bytes, memory } = isa.map_or_else(|| narrow(&function), |isa| wide(&function, isa))?;
     let warps: Vec<_> = (0..geometry.warps()).map(|warp| geometry.warp(warp)).collect();
     Ok(WarpCode {
         // SAFETY: each back end writes a function of this type.
@@ -80,9 +84,19 @@ fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> R
         stack_bytes: u64::from(program.stack_bytes) * 32 * warps.len() as u64,
         listing: program.listing().map(Into::into),
         sweeps_rows: function.sweeps_rows,
+        tolerated_loss: function.counts_loss.then(|| SMALL_LOSS.max((32 * warps.len() * function.nodes.len()) as i64)),
         warps,
         _memory: Box::new((memory, fixed)),
     })
+}
+
+/// About what a round of a loop costs a warp, in rounds of one thread.
+fn paying_lanes(isa: Option<Isa>) -> u32 {
+    match isa {
+        Some(Isa::Avx512) => 5,
+        Some(Isa::Avx2) => 7,
+        None => 12,
+    }
 }
 
 /// Whether warps are independent, and each makes one pass over neighbouring bytes. Blocks of several rows then do better

@@ -225,3 +225,21 @@ fn approximate_instructions_are_nearly_exact_and_alike_at_every_width() {
         }
     }
 }
+
+#[test]
+fn loops_that_leave_most_lanes_idle_run_a_thread_at_a_time_until_their_data_changes() {
+    // The first so many lanes of each warp go round 20,000 times, and the others once.
+    let body = "ld.u32 r0, [extra]; and.b32 r1, t, 31; setp.lt.u32 p0, r1, r0; selp.u32 r1, 20000, 1, p0; mov.u32 x, g;
+                top: add.u32 x, x, 3; sub.u32 r1, r1, 1; setp.ne.u32 p0, r1, 0; @p0 bra top;";
+    for rig in WIDTHS.map(cpu_with) {
+        let kernel = rig.kernel("", body);
+        for (busy, blocks, goes_scalar) in [(31, 4, false), (1, 4, true), (31, 90, false)] {
+            let (out, threads) = (rig.buffer(&[0; 90 * 32]), 32 * blocks);
+            let launch = launch(&kernel, blocks, 32, [out, rig.buffer(&[busy])]);
+            rig.submit(Work::Kernel(launch.clone()));
+            let expected = (0..threads).map(|thread| thread + if thread % 32 < busy { 60000 } else { 3 });
+            assert!(rig.read(out, threads as usize).into_iter().eq(expected));
+            assert_eq!(kernweld_cpu::why_scalar(&launch).is_some(), goes_scalar, "{busy} lanes");
+        }
+    }
+}

@@ -12,23 +12,23 @@
   return __builtin_bit_cast(decltype(value), found);
 
 #define KW_ATOMIC(name, T, Bits, constraint, builtin, instruction)                                                     \
-  KW_DEVICE T name(T *address, T value) { return (builtin)(address, value, __ATOMIC_RELAXED); }                        \
-  KW_DEVICE T name##_system(T *address, T value) {                                                                     \
+  KW_OF_HIP T name(T *address, T value) { return (builtin)(address, value, __ATOMIC_RELAXED); }                        \
+  KW_OF_HIP T name##_system(T *address, T value) {                                                                     \
     KW_SYSTEM_ATOMIC(Bits, constraint, instruction, "%2", constraint(__builtin_bit_cast(Bits, value)))                 \
   }
 
 #define KW_ATOMIC_EXCHANGES(T, Bits, constraint, width)                                                                \
-  KW_DEVICE T atomicCAS(T *address, T expected, T value) {                                                             \
+  KW_OF_HIP T atomicCAS(T *address, T expected, T value) {                                                             \
     (__atomic_compare_exchange)(address, &expected, &value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);                \
     return expected;                                                                                                   \
   }                                                                                                                    \
-  KW_DEVICE T atomicCAS_system(T *address, T expected, T value) {                                                      \
+  KW_OF_HIP T atomicCAS_system(T *address, T expected, T value) {                                                      \
     KW_SYSTEM_ATOMIC(Bits, constraint, "cas.b" width, "%2, %3", constraint(__builtin_bit_cast(Bits, expected)),        \
                      constraint(__builtin_bit_cast(Bits, value)))                                                      \
   }                                                                                                                    \
   KW_ATOMIC(atomicExch, T, Bits, constraint, kernweld_detail::exchange, "exch.b" width)                                \
-  KW_DEVICE T atomicSub(T *address, T value) { return atomicAdd(address, 0 - value); }                                 \
-  KW_DEVICE T atomicSub_system(T *address, T value) { return atomicAdd_system(address, 0 - value); }
+  KW_OF_HIP T atomicSub(T *address, T value) { return atomicAdd(address, 0 - value); }                                 \
+  KW_OF_HIP T atomicSub_system(T *address, T value) { return atomicAdd_system(address, 0 - value); }
 
 #define KW_INTEGER_ATOMICS(T, constraint, sign, width)                                                                 \
   KW_ATOMIC(atomicAdd, T, T, constraint, __atomic_fetch_add, "add.u" width)                                            \
@@ -40,7 +40,7 @@
   KW_ATOMIC_EXCHANGES(T, T, constraint, width)
 
 #define KW_ATOMIC_EXTREME(name, T, Bits, choose, swap)                                                                 \
-  KW_DEVICE T name(T *address, T value) {                                                                              \
+  KW_OF_HIP T name(T *address, T value) {                                                                              \
     for (T found = value, expected;;) {                                                                                \
       expected = found;                                                                                                \
       found = swap(address, expected, choose(expected, value));                                                        \
@@ -55,8 +55,8 @@
   KW_ATOMIC_EXTREME(atomicMax, T, Bits, fmax, atomicCAS)                                                               \
   KW_ATOMIC_EXTREME(atomicMin_system, T, Bits, fmin, atomicCAS_system)                                                 \
   KW_ATOMIC_EXTREME(atomicMax_system, T, Bits, fmax, atomicCAS_system)                                                 \
-  KW_DEVICE T unsafeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }                               \
-  KW_DEVICE T safeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }
+  KW_OF_HIP T unsafeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }                               \
+  KW_OF_HIP T safeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }
 
 namespace kernweld_detail {
 

@@ -8,11 +8,11 @@
 #define KW_MASK unsigned long long
 #endif
 
-KW_DEVICE unsigned __lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
+KW_OF_HIP unsigned __lane_id() { return __nvvm_read_ptx_sreg_laneid(); }
 KW_DEVICE KW_MASK __activemask() { return unsigned(__nvvm_activemask()); }
-KW_DEVICE KW_MASK __lanemask_lt() { return (1u << __lane_id()) - 1; }
-KW_DEVICE KW_MASK __lanemask_gt() { return ~1u << __lane_id(); }
-KW_DEVICE KW_MASK __lanemask_eq() { return 1u << __lane_id(); }
+KW_OF_HIP KW_MASK __lanemask_lt() { return (1u << __lane_id()) - 1; }
+KW_OF_HIP KW_MASK __lanemask_gt() { return ~1u << __lane_id(); }
+KW_OF_HIP KW_MASK __lanemask_eq() { return 1u << __lane_id(); }
 KW_DEVICE void __syncwarp(unsigned long long mask = ~0ull) { __nvvm_bar_warp_sync(mask); }
 
 KW_DEVICE int __all_sync(unsigned long long mask, int predicate) { return __nvvm_vote_all_sync(mask, predicate); }
@@ -20,9 +20,9 @@ KW_DEVICE int __any_sync(unsigned long long mask, int predicate) { return __nvvm
 KW_DEVICE KW_MASK __ballot_sync(unsigned long long mask, int predicate) {
   return __nvvm_vote_ballot_sync(mask, predicate);
 }
-KW_DEVICE int __all(int predicate) { return __all_sync(__activemask(), predicate); }
-KW_DEVICE int __any(int predicate) { return __any_sync(__activemask(), predicate); }
-KW_DEVICE KW_MASK __ballot(int predicate) { return __ballot_sync(__activemask(), predicate); }
+KW_OF_HIP int __all(int predicate) { return __all_sync(__activemask(), predicate); }
+KW_OF_HIP int __any(int predicate) { return __any_sync(__activemask(), predicate); }
+KW_OF_HIP KW_MASK __ballot(int predicate) { return __ballot_sync(__activemask(), predicate); }
 
 namespace kernweld_detail {
 

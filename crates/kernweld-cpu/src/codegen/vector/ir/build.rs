@@ -238,6 +238,10 @@ impl Builder {
         Mark { nodes, blocks, order, current: preheader }
     }
 
+    pub fn made_since(&self, mark: Mark) -> usize {
+        self.0.borrow().function.nodes.len() - mark.nodes
+    }
+
     pub fn close_loop(&self) {
         self.0.borrow_mut().preheaders.pop();
     }

@@ -264,6 +264,8 @@ pub struct Function {
     pub has_free_loads: bool,
     /// Whether the code goes on to the same warp of the next block in the row, and not to the block's next warp.
     pub sweeps_rows: bool,
+    /// Whether its loops keep the team's count of what idle lanes lose.
+    pub counts_loss: bool,
 }
 
 impl std::ops::Index<Val> for Function {

@@ -40,10 +40,19 @@ pub struct Edge {
 pub struct Guess {
     /// Steps after the loop, at which lanes wait while others go round.
     exits: FxHashSet<usize>,
+    /// Whether lanes may exit the kernel while others go round.
+    loses_lanes: bool,
     /// These keep no form but the most general.
     general: FxHashSet<Slot>,
     /// The values of a slot that change, with how many low bits stay zero.
     changing: FxHashMap<(Slot, usize), u32>,
+}
+
+impl Guess {
+    /// Whether some lanes may go round while others have left.
+    pub fn parts_lanes(&self) -> bool {
+        !self.exits.is_empty() || self.loses_lanes
+    }
 }
 
 fn lanes_of(list: &[Shape]) -> Val {
@@ -300,6 +309,8 @@ impl Translator<'_> {
             self.step(header, list, state)?;
             self.run_until(latch)?;
             let Some((list, mut again)) = self.arrive(latch)? else { break };
+            self.count_round(lanes_of(&list), code.made_since(mark));
+            guess.loses_lanes = again.live() != top.live();
             again.0.insert(latch, list);
             if let Some(arguments) = self.check(&mut guess, &mut top, &again, &parameters) {
                 code.jump(code.current(), block, arguments);

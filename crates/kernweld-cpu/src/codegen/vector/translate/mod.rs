@@ -3,6 +3,7 @@
 mod checks;
 mod control;
 mod float;
+mod idle;
 mod instruction;
 mod integer;
 mod memory;
@@ -47,6 +48,8 @@ struct Translator<'a> {
     /// In checked code, the lanes that may use each address.
     permits: FxHashMap<Value, Val>,
     is_checked: bool,
+    /// How many lanes must run for vectors to be as quick as threads.
+    paying_lanes: u32,
     fixed: Vec<Arc<Fixed>>,
     budget: usize,
 }
@@ -56,6 +59,7 @@ pub fn translate(
     program: &Program,
     source: &Straight,
     geometry: Geometry,
+    paying_lanes: u32,
 ) -> Result<(Function, Vec<Arc<Fixed>>), String> {
     let routine = &program.routines[0];
     let code = Builder::new(!routine.traits.polls);
@@ -74,13 +78,19 @@ pub fn translate(
         guesses: FxHashMap::default(),
         permits: FxHashMap::default(),
         is_checked: program.sites.is_some(),
+        paying_lanes,
         fixed: Vec::new(),
         budget: EFFORT * (source.function.dfg.num_insts() + 1000),
     };
     translator.shapes[source.frame] = Some(translator.frame());
     translator.kernel(translator.first_lanes())?;
+    let counts_loss = !translator.is_checked && translator.guesses.values().any(Guess::parts_lanes);
     let fixed = translator.fixed;
-    Ok((code.finish(), fixed))
+    let mut function = Function { counts_loss, ..code.finish() };
+    if !counts_loss {
+        idle::stop_counting(&mut function);
+    }
+    Ok((function, fixed))
 }
 
 impl Translator<'_> {

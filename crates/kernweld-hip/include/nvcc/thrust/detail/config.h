@@ -1,0 +1,6 @@
+/* CCCL before version 2.3 has no cuda/__cccl_config, and begins here. */
+#pragma GCC system_header
+
+#include <for_cccl.h>
+
+#include_next <thrust/detail/config.h>
