@@ -12,6 +12,8 @@ mod run;
 mod schedule;
 mod shuffle;
 
+pub use run::MAX_RESIDENT_BLOCKS;
+
 use kernweld_check::Checker;
 use kernweld_device::{Device, KernelRef, Launch, Result};
 use std::sync::Arc;

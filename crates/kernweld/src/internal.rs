@@ -26,6 +26,7 @@ pub use crate::stream::{
     per_thread_stream, run_now, set_watching, stream_id, stream_options, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
+pub use kernweld_cpu::MAX_RESIDENT_BLOCKS;
 pub use kernweld_device::{Condition, Info, Limit, Resources};
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};

@@ -138,7 +138,7 @@ fn all_arithmetic_states_its_rounding_and_math_is_inlined() {
         template <class T> __device__ void mix(T *p) { T product = p[0] * p[1]; p[4] = product + p[2]; p[5] *= p[3] - p[6]; }
         __global__ void k(float *f, double *d, half *h) { mix(f), mix(d), mix(h); f[7] = tanhf(f[8]); d[7] = exp(d[8]); }";
     project.write("k.hip", source);
-    for flags in ["", "-O0 -g --offload-arch=sm_90a", "-ffast-math", "-ffp-contract=off"] {
+    for flags in ["", "-O0 -g --offload-arch=sm_90a", "-ffast-math -std=c++11", "-ffp-contract=off"] {
         succeed(&mut project.cc(&format!("--genco k.hip {flags}")));
         succeed(&mut project.command("ptxas", "-arch=sm_90 k.ptx"));
         let module = kernweld_ptx::parse(&fs::read_to_string(project.0.path().join("k.ptx")).unwrap()).unwrap();

@@ -29,9 +29,9 @@ KW_SPACE(global, 1) KW_SPACE(shared, 3) KW_SPACE(constant, 4) KW_SPACE(local, 5)
 namespace kernweld_detail {
 
 template <class T> KW_DEVICE T load_anew(const T *address) {
-  constexpr size_t SIZE = alignof(T);
-  using Short = typename std::conditional<SIZE == 1, char, short>::type;
-  using Word = typename std::conditional<SIZE >= 8, long, typename std::conditional<SIZE == 4, int, Short>::type>::type;
+  constexpr size_t kSize = alignof(T);
+  using Short = typename std::conditional<kSize == 1, char, short>::type;
+  using Word = typename std::conditional<kSize >= 8, long, typename std::conditional<kSize == 4, int, Short>::type>::type;
   Word words[sizeof(T) / sizeof(Word)];
   for (size_t i = 0; i < sizeof(T) / sizeof(Word); i++) words[i] = ((const volatile Word *)address)[i];
   return __builtin_bit_cast(T, words);

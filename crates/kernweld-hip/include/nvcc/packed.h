@@ -6,8 +6,8 @@ namespace kernweld_detail {
 template <class Lane> KW_DEVICE int lane_of(unsigned word, unsigned index) { return Lane(word >> 8 * sizeof(Lane) * index); }
 
 template <class Lane> KW_DEVICE int saturated(int value) {
-  constexpr int BITS = 8 * sizeof(Lane), LEAST = Lane(-1) < 0 ? -(1 << (BITS - 1)) : 0;
-  return min(max(value, LEAST), LEAST + (1 << BITS) - 1);
+  constexpr int kBits = 8 * sizeof(Lane), kLeast = Lane(-1) < 0 ? -(1 << (kBits - 1)) : 0;
+  return min(max(value, kLeast), kLeast + (1 << kBits) - 1);
 }
 
 } // namespace kernweld_detail

@@ -5,7 +5,7 @@ use super::with_kernel;
 use crate::abi::*;
 use crate::call::call;
 use crate::device::{check_cache_preference, properties};
-use crate::error::{Result, invalid, require};
+use crate::error::{Result, check_flags, invalid, require};
 use kernweld::{Device, internal};
 
 fn attributes(device: &Device, function: hipFunction_t) -> Result<hipFuncAttributes> {
@@ -126,6 +126,20 @@ pub extern "C" fn hipOccupancyMaxActiveBlocksPerMultiprocessor(
     shared: u64,
 ) -> hipError_t {
     call(|device| blocks.set("numBlocks", resident_blocks(device, function, threads, shared)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    blocks: Out<i32>,
+    function: Address,
+    threads: i32,
+    shared: u64,
+    flags: u32,
+) -> hipError_t {
+    call(|device| {
+        check_flags(flags, hipOccupancyDisableCachingOverride)?;
+        blocks.set("numBlocks", resident_blocks(device, function, threads, shared)?)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -7,7 +7,7 @@ use crate::device::properties;
 use crate::error::{Result, check_flags, failure, invalid, require};
 use crate::{event, stream};
 use kernweld::internal::{self, LaunchAttributes};
-use kernweld::{Device, Kernel, LaunchShape, Operation};
+use kernweld::{Device, DeviceKind, Kernel, LaunchShape, Operation};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -115,6 +115,8 @@ impl Request {
         let each = resident_blocks(device, self.function, block.iter().product::<u32>() as i32, shared_bytes.into())?;
         let (blocks, most) =
             (grid.map(u128::from).iter().product::<u128>(), each * properties(device).multiProcessorCount);
+        // The CPU keeps many blocks going by turns, though it is best given only as many as the occupancy calls say.
+        let most = if device.info().kind == DeviceKind::Cpu { internal::MAX_RESIDENT_BLOCKS as i32 } else { most };
         if blocks > most as u128 {
             return Err(failure!(hipErrorCooperativeLaunchTooLarge, "{blocks} blocks cannot run at once, only {most}"));
         }

@@ -283,3 +283,13 @@ pub extern "C" fn hipMemAdvise(address: Address, bytes: u64, advice: hipMemoryAd
         check_hint(device, address, bytes, ordinal)
     })
 }
+
+/// Every stream and the host may use managed memory at any time, which serves whatever is asked for.
+#[unsafe(no_mangle)]
+pub extern "C" fn hipStreamAttachMemAsync(on: hipStream_t, address: Address, bytes: u64, flags: u32) -> hipError_t {
+    call(|device| {
+        let known = [hipMemAttachGlobal, hipMemAttachHost, hipMemAttachSingle];
+        require!(known.contains(&flags), "{flags:#x} is not one of the hipMemAttach flags");
+        stream::get(device, on).and_then(|_| check_hint(device, address, bytes.max(1), 0))
+    })
+}

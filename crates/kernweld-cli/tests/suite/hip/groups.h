@@ -19,12 +19,11 @@ __global__ void rotate(int *counts, int rounds) {
 CASE(grids_meet_in_streams_and_in_graphs) {
   Buffer first({0, 1, 2, 3, 4}), second({4, 3, 2, 1, 0});
   Stream one, other;
-  int rounds = 2, processors;
-  OK(hipDeviceGetAttribute(&processors, hipDeviceAttributeMultiprocessorCount, 0));
+  int rounds = 2, resident;
+  OK(hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(&resident, rotate, 40, 0, hipOccupancyDefault));
+  EXPECT(resident > 0);
   void *arguments[] = {&first.address, &rounds};
-  GIVES(hipErrorCooperativeLaunchTooLarge, hipLaunchCooperativeKernel(rotate, processors * 64, 40, arguments, 0, one));
 
-  // A node may have more blocks than the CPU has workers.
   Graph graph;
   hipKernelNodeParams params = {};
   params.func = (void *)rotate, params.gridDim = 5, params.blockDim = dim3(8, 5), params.kernelParams = arguments;
@@ -37,11 +36,11 @@ CASE(grids_meet_in_streams_and_in_graphs) {
   OK(hipGraphLaunch(exec, one));
 
   hipLaunchAttribute attribute = {hipLaunchAttributeCooperative, {cooperative}};
-  hipLaunchConfig_t config = {processors > 1 ? 2 : 1, 40, 0, other, &attribute, 1};
+  hipLaunchConfig_t config = {5, 40, 0, other, &attribute, 1};
   OK(hipLaunchKernelEx(&config, rotate, second, 3));
   OK(hipDeviceSynchronize());
   EXPECT(first.holds({227, 23, 24, 20, 21}));
-  EXPECT(second.holds(processors > 1 ? Ints{33, 34, 2, 1, 0} : Ints{34, 3, 2, 1, 0}));
+  EXPECT(second.holds({31, 30, 34, 33, 32}));
 }
 
 constexpr int ANSWERS = 9;

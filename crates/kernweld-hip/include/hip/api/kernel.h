@@ -8,6 +8,7 @@
 
 #define hipExtAnyOrderLaunch 1u
 #define hipOccupancyDefault 0u
+#define hipOccupancyDisableCachingOverride 1u
 
 typedef struct hipFuncAttributes {
   int binaryVersion, cacheModeCA;
@@ -62,6 +63,8 @@ hipError_t hipFuncSetAttribute(const void *kernel, hipFuncAttribute attribute, i
 hipError_t hipFuncSetCacheConfig(const void *kernel, hipFuncCache_t preference);
 hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel, int blockThreads,
                                                         size_t sharedBytes);
+hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *kernel, int blockThreads,
+                                                                 size_t sharedBytes, unsigned flags);
 hipError_t hipOccupancyMaxPotentialBlockSize(int *blocks, int *blockThreads, const void *kernel, size_t sharedBytes,
                                              int mostThreads);
 hipError_t hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, hipFunction_t function, int blockThreads,

@@ -168,6 +168,8 @@ hipError_t hipPointerGetAttributes(hipPointerAttribute_t *attributes, const void
 /* Hints. They are checked, and managed memory still moves only when it is touched. */
 hipError_t hipMemAdvise(const void *pointer, size_t bytes, hipMemoryAdvise advice, int device);
 hipError_t hipMemPrefetchAsync(const void *pointer, size_t bytes, int device, hipStream_t stream KW_DEFAULT(0));
+hipError_t hipStreamAttachMemAsync(hipStream_t stream, void *pointer, size_t bytes KW_DEFAULT(0),
+                                   unsigned flags KW_DEFAULT(hipMemAttachSingle));
 
 /* Stream-ordered memory. */
 hipError_t hipMallocAsync(void **pointer, size_t bytes, hipStream_t stream);

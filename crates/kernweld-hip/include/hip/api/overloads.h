@@ -72,6 +72,13 @@ inline hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void
   return hipOccupancyMaxActiveBlocksPerMultiprocessor(blocks, (const void *)kernel, blockThreads, sharedBytes);
 }
 
+template <class... Params>
+inline hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, void (*kernel)(Params...),
+                                                                        int blockThreads, size_t sharedBytes,
+                                                                        unsigned flags) {
+  return hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, (const void *)kernel, blockThreads, sharedBytes, flags);
+}
+
 template <class Kernel>
 inline hipError_t hipOccupancyMaxPotentialBlockSize(int *blocks, int *blockThreads, Kernel kernel,
                                                     size_t sharedBytes = 0, int mostThreads = 0) {

@@ -18,12 +18,12 @@ KW_SPECIAL double exp_of_square(double x) {
  * error is exp(-4 pi^2), and every term is positive. */
 KW_SPECIAL double erfcx(double x) {
   /* exp(-t^2), from t = 6.25 down to 0.25. */
-  const double WEIGHTS[] = {
+  const double kWeights[] = {
       1.0848552640429378e-17, 4.37661850287085e-15, 1.0709232382508077e-12, 1.5893910094516368e-10,
       1.4307241918567688e-08, 7.811489408304491e-07, 2.586810022265412e-05, 0.0005195746821548384,
       0.006329715427485747, 0.04677062238395898, 0.2096113871510978, 0.569782824730923, 0.9394130628134758};
   double size = ::fabs(x), sum = 0, t = 6.25;
-  for (double weight : WEIGHTS) sum += weight / ::fma(size, size, t * t), t -= 0.5;
+  for (double weight : kWeights) sum += weight / ::fma(size, size, t * t), t -= 0.5;
   double scaled = size > 1e8 ? 0.56418958354775628695 / size : size * sum / M_PI;
   if (size < 6) scaled += 2 * exp_of_square(size) / (1 + ::exp(4 * M_PI * size));
   return x < 0 ? 2 * exp_of_square(x) - scaled : scaled;
@@ -71,7 +71,8 @@ KW_SPECIAL double erfcinv(double z) {
 
 /* The sum of two doubles, which has 32 digits. The series below lose up to 20 of them near their zeros. */
 struct Wide {
-  double high, low = 0;
+  double high, low;
+  __device__ constexpr Wide(double high, double low = 0) : high(high), low(low) {}
 };
 
 KW_SPECIAL Wide sum_of(double a, double b) {
@@ -95,20 +96,20 @@ KW_SPECIAL Wide operator/(Wide a, Wide b) {
 
 /* log(x / 2) plus Euler's constant, from the series of atanh. */
 KW_SPECIAL Wide shifted_log(double x) {
-  const Wide LOG_OF_TWO = {0.6931471805599453, 2.3190468138462996e-17}, EULER = {0.5772156649015329, -4.942915152430645e-18};
+  const Wide kLogOfTwo = {0.6931471805599453, 2.3190468138462996e-17}, kEuler = {0.5772156649015329, -4.942915152430645e-18};
   int exponent;
   double fraction = ::frexp(x, &exponent);
   if (fraction < M_SQRT1_2) fraction *= 2, exponent--;
   Wide ratio = Wide{fraction - 1} / sum_of(fraction, 1), square = ratio * ratio, series = {0};
 #pragma nounroll
   for (double odd = 43; odd > 0; odd -= 2) series = series * square + Wide{2} / Wide{odd};
-  return series * ratio + LOG_OF_TWO * Wide{exponent - 1.} + EULER;
+  return series * ratio + kLogOfTwo * Wide{exponent - 1.} + kEuler;
 }
 
 enum Kind { kFirst, kSecond, kModified };
 
 /* From here on, the asymptotic series come within 1e-17. */
-constexpr double FAR = 20;
+constexpr double kFar = 20;
 
 /* The power series of order 0 or 1. */
 KW_SPECIAL double near_bessel(Kind kind, int order, double x) {
@@ -132,7 +133,7 @@ KW_SPECIAL double near_bessel(Kind kind, int order, double x) {
 KW_SPECIAL double far_bessel(Kind kind, int order, double x) {
   double term = 1, even = 0, odd = 0;
 #pragma nounroll
-  for (int k = 1; k < 2 * FAR && ::fabs(term) > 1e-18; k++) {
+  for (int k = 1; k < 2 * kFar && ::fabs(term) > 1e-18; k++) {
     term *= (4 * order - (2 * k - 1) * (2 * k - 1)) / (8. * k) / x;
     (k % 2 ? odd : even) += kind != kModified && k & 2 ? -term : term;
   }
@@ -152,7 +153,7 @@ KW_SPECIAL double far_bessel(Kind kind, int order, double x) {
 
 KW_SPECIAL double bessel(Kind kind, int order, double x) {
   if (x != x || (kind == kSecond && x <= 0)) return x == 0 ? -__builtin_inf() : __builtin_nan("");
-  double value = ::fabs(x) < FAR ? near_bessel(kind, order, ::fabs(x)) : far_bessel(kind, order, ::fabs(x));
+  double value = ::fabs(x) < kFar ? near_bessel(kind, order, ::fabs(x)) : far_bessel(kind, order, ::fabs(x));
   return order && __builtin_signbit(x) ? -value : value;
 }
 

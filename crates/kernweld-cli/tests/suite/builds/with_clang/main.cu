@@ -10,6 +10,7 @@ int main() {
   cudaMemcpyToSymbol(stiffness, &three, sizeof three);
   cudaMemcpyToSymbol(own, &thousand, sizeof thousand);
   tallies[0] += FROM_FLAGS;
+  if (cudaStreamAttachMemAsync(0, tallies, 0, cudaMemAttachGlobal)) return 1;
   step<<<1, 1>>>(&tallies[0]);
   step_material();
   cudaDeviceSynchronize();
