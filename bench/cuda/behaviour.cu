@@ -119,7 +119,8 @@ void host_and_events() {
     CHECK(cudaMemsetAsync(pair.a + 5, 3, 40, stream));
     CHECK(cudaEventRecordWithFlags(event, stream, cudaEventRecordExternal));
   });
-  cudaStream_t other = new_stream();
+  // With any other stream in the program, a host node would cost the graph its plan.
+  cudaStream_t other = cudaStreamLegacy;
   pair.run("host and events", finish(graph, true), [&](int launch) {
     // A graph that is watched at every launch keeps its order.
     if (launch % 20) return;
@@ -195,7 +196,7 @@ void conditional() {
   CHECK(cudaStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
   pair.steps();
   CHECK(cudaStreamEndCapture(stream, &body));
-  pair.run("conditional", finish(graph, false));
+  pair.run("conditional", finish(graph, true));
 }
 
 void from_the_device() {
