@@ -196,7 +196,7 @@ void conditional() {
   CHECK(cudaStreamBeginCaptureToGraph(stream, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal));
   pair.steps();
   CHECK(cudaStreamEndCapture(stream, &body));
-  pair.run("conditional", finish(graph, true));
+  pair.run("conditional", finish(graph, true, true));
 }
 
 void from_the_device() {

@@ -70,10 +70,10 @@ inline cudaGraphExec_t instantiate(cudaGraph_t graph, bool fuses, unsigned long 
 }
 
 // The same, for a graph whose node handles are not needed again.
-inline cudaGraphExec_t finish(cudaGraph_t graph, bool fuses) {
+inline cudaGraphExec_t finish(cudaGraph_t graph, bool fuses, bool needs_the_stand_in = false) {
 #ifdef ONE_CALL
   cudaGraph_t faster = kw_compile_cuda_graph(graph);
-  CHECK((faster != graph) != fuses);
+  CHECK((faster != graph) != (fuses && !needs_the_stand_in));
   if (faster != graph) CHECK(cudaGraphDestroy(graph));
   graph = faster;
 #endif
