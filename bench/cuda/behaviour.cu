@@ -172,7 +172,7 @@ void allocation_nodes() {
     mix<<<4, 256, 0, stream>>>(pair.a, scratch, 300);
     CHECK(cudaFreeAsync(scratch, stream));
   });
-  cudaGraphExec_t executable = instantiate(graph, false), second;
+  cudaGraphExec_t executable = instantiate(graph, true), second;
   int status = cudaGraphInstantiateWithFlags(&second, graph, 0);
   printf("a second executable: %d %d\n", status, cudaGetLastError());
   pair.run("allocation nodes", executable);

@@ -1,15 +1,15 @@
 //! An instantiated graph.
 
 mod admit;
+mod choice;
 mod foreign;
 mod routine;
 
+pub use choice::Status;
 pub use foreign::ForeignGraph;
 
-use crate::background::CHORES;
 use crate::flow::{self, Body};
 use crate::inspect::{self, Labeller, Recorder, Tracer};
-use crate::job::Job;
 use crate::node_set::NodeSet;
 use crate::order::Order;
 use crate::plain::Plain;
@@ -21,7 +21,8 @@ use crate::tuner::Sample;
 use crate::verify::Verifier;
 use crate::version::Version;
 use crate::{Admission, Cause, Engine, LoadedKernel, Opaque, RunOpaque, Source};
-use kernweld_compiler::{Plan, Strategy};
+use choice::{Pick, discard};
+use kernweld_compiler::Plan;
 use kernweld_device::{HostCall, HostCalls, Namer, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
 use kernweld_inspect::explanation::Explanation;
@@ -31,12 +32,6 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-/// How many states of its graph an executable keeps plans for.
-const MOST_VERSIONS: usize = 6;
-
-/// Plans that the ledger has refused so often in a row are not expected to run, nor their tuning to end.
-const LASTING_REFUSALS: u32 = 64;
 
 /// Dropping one waits for nothing, and launches already made still run.
 pub struct Executable {
@@ -70,25 +65,6 @@ pub struct Executable {
     must_run_original: bool,
     /// Set once fusing has been stopped for good.
     stopped: Option<Summary>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
-    /// The strategy of the plan that the next launch runs; `None` for the plain plan.
-    pub strategy: Option<Strategy>,
-    pub launches: usize,
-    /// No compiling or tuning is left to do for the graph as it now is.
-    pub settled: bool,
-}
-
-/// What the next launch runs.
-#[derive(Clone, Copy, Default)]
-struct Pick {
-    /// The first version fits the graph.
-    fits: bool,
-    /// One of its plans, or else the plain plan.
-    candidate: Option<usize>,
-    timed: bool,
 }
 
 impl Executable {
@@ -343,93 +319,4 @@ impl Executable {
         let summary = self.summary();
         inspect::explanation(&self.state, &summary, &plan, strategy)
     }
-
-    pub fn status(&mut self) -> Status {
-        let pick = self.pick();
-        if pick.fits && self.refusals_in_a_row >= LASTING_REFUSALS {
-            return Status { strategy: None, launches: self.state.launches(), settled: true };
-        }
-        let has_given_up = || self.recompile.is_none() || self.versions.iter().any(Version::is_fruitless);
-        let settled = if pick.fits { self.versions[0].is_settled(&self.state) } else { has_given_up() };
-        match pick.candidate.map(|index| self.versions[0].candidate(index)) {
-            Some(fused) => Status { strategy: fused.choice.strategy(), launches: fused.plan.launches(), settled },
-            None => Status { strategy: None, launches: self.state.launches(), settled },
-        }
-    }
-
-    /// Waits until the graph as it now is has been compiled. Tuning still takes some launches.
-    pub fn finish_compiling(&mut self) {
-        self.find_version(true);
-    }
-
-    fn pick(&mut self) -> Pick {
-        if !self.find_version(self.state.engine.settings.waits()) {
-            return Pick::default();
-        }
-        let (candidate, timed) = self.versions[0].pick(&self.state, || !self.plain.is_building());
-        Pick { fits: true, candidate, timed }
-    }
-
-    /// Brings a version that fits the graph to the front. Failing that, sees to it that one is compiled.
-    fn find_version(&mut self, wait: bool) -> bool {
-        if let changed @ [_, ..] = self.changed.as_slice() {
-            self.plain.note_changes(changed);
-            self.versions.iter_mut().for_each(|version| version.note_changes(&self.state, changed));
-            self.changed.clear();
-        }
-        if self.choose_version(wait) {
-            return true;
-        }
-        if self.versions.iter().any(Version::is_compiling) {
-            return false;
-        }
-        let Some(recompile) = &mut self.recompile else { return false };
-        // What the compiler could not improve once is not worth compiling for every update.
-        if self.versions.iter().any(Version::is_fruitless) {
-            if recompile.are_plans_a_burden() || self.versions.iter().all(Version::is_fruitless) {
-                self.versions.extract_if(.., |it| !it.is_fruitless()).for_each(|version| discard(Some(version)));
-                self.recompile = None;
-            }
-            return false;
-        }
-        if let Some((plan, choice)) = self.versions.first().and_then(Version::legacy) {
-            recompile.note_loss(plan, choice);
-        }
-        let node_runs = self.runs * self.state.graph.nodes.len() as u64;
-        if !wait && !recompile.has_begun() && !self.state.engine.ration.admits(node_runs, Instant::now()) {
-            return false;
-        }
-        if !wait && !recompile.is_due(Instant::now()) {
-            if recompile.is_futile() && self.state.original.is_some() {
-                self.stop_fusing("its updates never let a plan last");
-            } else if recompile.are_plans_a_burden() {
-                self.versions.drain(..).for_each(|version| discard(Some(version)));
-            }
-            return false;
-        }
-        let job = Job::new(&self.state, recompile.begin());
-        self.versions.insert(0, Version::new(&self.state, job));
-        if self.versions.len() > MOST_VERSIONS {
-            discard(self.versions.pop());
-        }
-        wait && self.choose_version(true)
-    }
-
-    fn choose_version(&mut self, wait: bool) -> bool {
-        let state = &self.state;
-        for version in &mut self.versions {
-            version.receive(state, wait);
-            version.load_drafts(state);
-        }
-        // Asking a plan that does not fit costs as much as asking one that does.
-        let likely = self.versions.iter().position(|version| version.has_seen(state));
-        likely.into_iter().for_each(|index| self.versions[..=index].rotate_right(1));
-        let fitting = self.versions.iter_mut().position(|version| version.fits(state));
-        fitting.inspect(|&index| self.versions[..=index].rotate_right(1)).is_some()
-    }
-}
-
-/// Unloading plans takes time that a launch should not.
-fn discard(version: Option<Version>) {
-    CHORES.after(Duration::ZERO, move || drop(version));
 }
