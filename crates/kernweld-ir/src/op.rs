@@ -3,6 +3,7 @@
 use crate::Native;
 use crate::words::{spell, words};
 use Sign::{Signed, Unsigned};
+use kernweld_ptx::Word;
 
 words! {
     /// A `B8` is only loaded, stored, selected and converted.
@@ -70,6 +71,8 @@ pub enum Op {
     ReleaseGrid,
     /// `message, file, line: b32, function, character size`: reports a failed assertion. A trap follows.
     Fail,
+    /// Calls a function of this name, which whoever exports the kernel adds to the module. No pass is given one.
+    Call(Word),
     Native(Native),
 }
 
@@ -251,7 +254,7 @@ impl Op {
             Op::ToGeneric(_) | Op::FromGeneric(_) | Op::IsIn(_) => Class::Pure,
             Op::Load(_) => Class::Load,
             Op::Store(_) => Class::Store,
-            Op::Atomic(..) => Class::Atomic,
+            Op::Atomic(..) | Op::Call(_) => Class::Atomic,
             Op::Fence(..) => Class::Fence,
             Op::Barrier(..) => Class::Barrier,
             Op::WarpSync | Op::Shuffle(_) | Op::Vote(_) | Op::ActiveLanes => Class::Warp,

@@ -135,6 +135,7 @@ fn is_well_typed(kernel: &Kernel, op: &Op, operands: &[Type], results: &[Type]) 
         (Op::Shuffle(_), [B32, B32, B32, B32], [B32] | [B32, Bool]) => true,
         (Op::Vote(vote), [Bool, B32], [ty]) => *ty == if *vote == Vote::Ballot { B32 } else { Bool },
         (Op::Fail, [B64, B64, B32, B64, B64], []) => true,
+        (Op::Call(_), _, [] | [_]) => !operands.iter().chain(results).any(|ty| matches!(ty, Bool | B8)),
         (Op::Native(native), ..) => native.values() == operands.len() + results.len(),
         _ => false,
     }

@@ -61,7 +61,7 @@ impl Lifted {
         let variables: Vec<_> = header.variables.iter().map(locate).collect::<Result<_, String>>()?;
         let addresses = header.variables.iter().zip(&variables).map(|((name, _), place)| (name.clone(), place.start));
 
-        let twin = Code::new(&header.name, kernweld_ir::ptx::export(&sandbox::twin(&code)?));
+        let twin = Code::new(&header.name, sandbox::twin(&code)?);
         let key = fingerprint::of_verdict(engine, cubin, twin.text());
         let verdict = engine.cache.get(key).filter(|_| !is_only_planned).and_then(|bytes| Verdict::read(&bytes));
         let record = Record { objection: verdict.as_ref().and_then(Verdict::objection), verdict, ..Record::default() };

@@ -6,9 +6,10 @@
 use super::table::{self, ENTRY_BYTES, Extras, Mishap};
 use kernweld_ir::analysis::{Effects, Flow, Loops};
 use kernweld_ir::{
-    Access, Atomic, Binary, Block, Builder, Class, Edge, Exit, Kernel, Number, Op, Order, Region, Sign, Space, Test,
-    Type, Value, Values, Variable, Visit, rewrite,
+    Access, Binary, Block, Builder, Class, Exit, Kernel, Op, Order, Region, Sign, Space, Test, Type, Value, Values,
+    Variable, Visit, rewrite,
 };
+use kernweld_ptx::Module;
 use std::cell::OnceCell;
 
 /// The twin is held to the registers of the largest block, so that it can be launched wherever its original was.
@@ -19,7 +20,14 @@ const MATRIX_ROW_BYTES: u32 = 16;
 
 const BELOW: Test = Test::Less(Sign::Unsigned);
 
-pub fn twin(kernel: &Kernel) -> Result<Kernel, String> {
+pub fn twin(kernel: &Kernel) -> Result<Module, String> {
+    let mut module = kernweld_ir::ptx::export(&confined(kernel)?);
+    let place = kernweld_ptx::parse(include_str!("place.ptx")).expect("it is valid PTX");
+    module.items.splice(..0, place.items);
+    Ok(module)
+}
+
+fn confined(kernel: &Kernel) -> Result<Kernel, String> {
     let flow = Flow::new(kernel);
     let loops = Loops::new(kernel, &flow).map_err(|why| format!("it {why}"))?;
     if Effects::of(kernel, &flow, &loops).polls {
@@ -147,54 +155,18 @@ impl Sandbox {
     }
 
     fn through_table(self, code: &mut Builder, attempt: Attempt) -> (Value, Value) {
-        let entry = self.entry_below(code, attempt.address);
-        let [start, readable] = load_pair(code, entry, [table::START, table::READABLE]);
-        let [writable, shift] = load_pair(code, entry, [table::WRITABLE, table::SHIFT]);
-        let is_allowed =
-            fits(code, attempt, start, if attempt.op.class() == Class::Load { readable } else { writable });
-        let is_refused = but_not(code, attempt.is_made, is_allowed);
-        for (extreme, at) in [(Atomic::Min, table::LOWEST_REFUSED), (Atomic::Max, table::HIGHEST_REFUSED)] {
-            let operands = [field(code, entry, at), attempt.address];
-            code.emit(Op::Atomic(extreme, Number::U64, shared_by_threads()), &[], &operands, Some(is_refused));
-        }
-        let (address, is_copy) = (code.binary(Binary::Add, attempt.address, shift), is_nonzero(code, writable));
-        let is_made = code.binary(Binary::And, is_allowed, is_copy);
-        self.mark(code, Attempt { address, is_made, ..attempt });
-        (address, is_allowed)
-    }
-
-    /// A binary search, which takes every thread the same number of steps.
-    fn entry_below(self, code: &mut Builder, address: Value) -> Value {
-        let (search, found) = (code.block(), code.block());
-        let (entry, step) = (code.parameter(search, Type::B64), code.parameter(search, Type::B32));
-        let first = field(code, self.table, ENTRY_BYTES);
-        code.close(Exit::Jump(Edge { to: search, values: vec![first, self.first_step] }));
-
-        code.switch_to(search);
-        let distance = code.resize(step, Type::B64, Sign::Unsigned);
-        let probe = code.binary(Binary::Add, entry, distance);
-        let start = code.emit(Op::Load(Access::to(Space::Global)), &[Type::B64], &[probe], None)[0];
-        let is_too_far = code.compare(BELOW, address, start);
-        let (entry, step) =
-            (code.select(is_too_far, entry, probe), code.with_literal(Binary::Shr(Sign::Unsigned), step, 1));
-        let least = code.literal(Type::B32, ENTRY_BYTES);
-        let is_done = code.compare(BELOW, step, least);
-        code.close(Exit::Branch(is_done, [found.into(), Edge { to: search, values: vec![entry, step] }]));
-        code.switch_to(found);
-        entry
-    }
-
-    /// Sets the marks of the words of a copy that an access covers.
-    fn mark(self, code: &mut Builder, attempt: Attempt) {
-        let is_marked = match attempt.op {
-            Op::Store(_) => return,
-            Op::Atomic(_, number, _) if number.is_float() => attempt.is_made,
-            _ => code.binary(Binary::And, attempt.is_made, self.marks_reads),
+        let writes = if attempt.op.class() == Class::Load { 0 } else { table::WRITES };
+        let [nothing, plain, marked] = [0, attempt.bytes | writes, attempt.bytes | writes | table::MARKS]
+            .map(|how| code.literal(Type::B32, how.into()));
+        let how = match attempt.op {
+            Op::Store(_) => plain,
+            Op::Atomic(_, number, _) if number.is_float() => marked,
+            _ => code.select(self.marks_reads, marked, plain),
         };
-        let quarter = code.with_literal(Binary::Shr(Sign::Unsigned), attempt.address, 2);
-        let ty = Type::of_bits(8 * attempt.bytes.div_ceil(4)).expect("an access has a power of two of bytes, up to 32");
-        let operands = [code.binary(Binary::Add, quarter, self.marks), code.literal(ty, u64::MAX)];
-        code.emit(Op::Store(Access::to(Space::Global)), &[], &operands, Some(is_marked));
+        let (how, entries) = (code.select(attempt.is_made, how, nothing), field(code, self.table, ENTRY_BYTES));
+        let operands = [attempt.address, how, entries, self.first_step, self.marks];
+        let placed = code.emit(Op::Call("kernweld_place".into()), &[Type::B64], &operands, None)[0];
+        (placed, is_nonzero(code, placed))
     }
 
     fn report(self, code: &mut Builder, mishap: Mishap, condition: Option<Value>) {
@@ -236,13 +208,6 @@ fn shared_by_threads() -> Access {
 
 fn field(code: &mut Builder, base: Value, offset: u64) -> Value {
     code.with_literal(Binary::Add, base, offset)
-}
-
-fn load_pair(code: &mut Builder, entry: Value, [first, second]: [u64; 2]) -> [Value; 2] {
-    debug_assert_eq!(first + 8, second);
-    let address = field(code, entry, first);
-    let pair = code.emit(Op::Load(Access::to(Space::Global)), &[Type::B64; 2], &[address], None);
-    [pair[0], pair[1]]
 }
 
 fn is_nonzero(code: &mut Builder, value: Value) -> Value {

@@ -1,4 +1,4 @@
-//! The table through which a twin reaches global memory, and in which it reports. Both sides of that layout are here.
+//! The table through which a twin reaches global memory, and in which it reports. `place.ptx` reads it.
 //!
 //! It is a head, and then a power of two of entries in the order of their addresses. The first entry is empty and starts
 //! at zero, so every address has one at or below it. That entry notes the address if the access is refused.
@@ -17,13 +17,13 @@ pub const MOST_ROUNDS: u32 = 1 << 18;
 pub const FUEL: u64 = 0;
 pub const MISHAP: u64 = 4;
 
-/// An entry's 64-bit words. The lengths are of what may be read and written, and the shift is added to an address.
-pub const START: u64 = 0;
-pub const READABLE: u64 = 8;
-pub const WRITABLE: u64 = 16;
-pub const SHIFT: u64 = 24;
-pub const LOWEST_REFUSED: u64 = 32;
-pub const HIGHEST_REFUSED: u64 = 40;
+/// An entry's 64-bit words are its start, the lengths that may be read and written, a shift to add to an address, and these.
+const LOWEST_REFUSED: u64 = 32;
+const HIGHEST_REFUSED: u64 = 40;
+
+/// `place.ptx` is told of an access by its bytes, or zero if it is not made, with these bits.
+pub const WRITES: u32 = 0x100;
+pub const MARKS: u32 = 0x200;
 
 /// What else can go wrong in a twin.
 #[derive(Clone, Copy)]

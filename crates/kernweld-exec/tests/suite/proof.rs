@@ -123,6 +123,20 @@ fn right_code_is_proven_at_the_first_launch_and_only_then_used() {
 }
 
 #[test]
+fn nvidias_assembler_takes_the_twins() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut dumping = setup("mix");
+    dumping.settings.dump = Some(folder.path().into());
+    assert_eq!(dumping.build().launch(1), Standing::Proven);
+    let files = Vec::from_iter(std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path()));
+    assert!(files.iter().any(|file| std::fs::read_to_string(file).unwrap().contains("kernweld_place")));
+    for file in files {
+        let assembled = std::process::Command::new("ptxas").args(["-arch=sm_90", "-o", "/dev/null"]).arg(file).output();
+        assert!(assembled.as_ref().is_ok_and(|it| it.status.success()), "{assembled:?}");
+    }
+}
+
+#[test]
 fn each_planted_fault_is_found_and_never_touches_the_programs_memory() {
     let expected = alone("mix", ENOUGH_LAUNCHES);
     for (fault, why) in [

@@ -119,7 +119,8 @@ impl<'a> Lowering<'a> {
             Op::Address(Region::Variable(_) | Region::Shared | Region::Local) => return None,
             Op::Load(_) | Op::Store(_) | Op::Atomic(..) => return Some(self.access(code, instruction)),
             Op::Native(native) => self.native(code, native, instruction),
-            Op::Fail => self.fail(code, &instruction.operands),
+            Op::Fail => self.call(code, ASSERT_FAIL, instruction),
+            Op::Call(name) => self.call(code, name, instruction),
             op if op.is_pure() => {
                 let (name, sources) = self.pure(code, instruction)?;
                 (name, [self.group(code, &instruction.results)].into_iter().chain(sources).collect())
@@ -367,18 +368,27 @@ impl<'a> Lowering<'a> {
         (format!("{}.{}", native.op.word(), native.modifiers), native.shape.split('_').map(operand).collect())
     }
 
-    fn fail(&mut self, code: &mut Writer, operands: &[Value]) -> (String, Vec<Operand>) {
-        let parameter = |&value: &Value| {
+    /// Gives the last instruction of the call. One that has a result has no guard.
+    fn call(&mut self, code: &mut Writer, name: &str, instruction: &Instruction) -> (String, Vec<Operand>) {
+        let kernel = self.kernel;
+        let declare = |code: &mut Writer, value: Value| {
             let (ty, symbol) =
-                (super::holder(self.kernel.ty(value).bits()), Symbol::Local(code.body.variables.len() as u32));
-            let variable = super::bytes("reported", ptx::Space::Param, ty.bytes(), None);
+                (super::holder(kernel.ty(value).bits()), Symbol::Local(code.body.variables.len() as u32));
+            let variable = super::bytes("passed", ptx::Space::Param, ty.bytes(), None);
             code.body.variables.push(ptx::Variable { ty, dimensions: Vec::new(), ..variable });
-            let (to, value) = (Operand::Address(Base::Symbol(symbol.clone()), 0), self.operand(code, value));
-            code.emit(None, &format!("st.param.{}", ty.name()), [to, value]);
-            Operand::Symbol(symbol, 0)
+            (ty.name(), Operand::Address(Base::Symbol(symbol.clone()), 0), Operand::Symbol(symbol, 0))
         };
-        let parameters = Operand::List(operands.iter().map(parameter).collect());
-        ("call".into(), vec![Operand::Symbol(Symbol::Global(ASSERT_FAIL.into()), 0), parameters])
+        let pass = |&value: &Value| {
+            let ((ty, place, parameter), value) = (declare(code, value), self.operand(code, value));
+            code.emit(None, &format!("st.param.{ty}"), [place, value]);
+            parameter
+        };
+        let parameters = Operand::List(instruction.operands.iter().map(pass).collect());
+        let callee = Operand::Symbol(Symbol::Global(name.into()), 0);
+        let [result] = instruction.results[..] else { return ("call".into(), vec![callee, parameters]) };
+        let (ty, place, parameter) = declare(code, result);
+        code.emit(None, "call", [Operand::List([parameter].into()), callee, parameters]);
+        (format!("ld.param.{ty}"), vec![Operand::Reg(self.register(code, result)), place])
     }
 }
 

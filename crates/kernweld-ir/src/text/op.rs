@@ -59,6 +59,7 @@ impl fmt::Display for Op {
             Op::Barrier(kind, company) => write!(out, "barrier.{}.{}", kind.word(), company.word()),
             Op::Shuffle(shuffle) => write!(out, "shuffle.{}", shuffle.word()),
             Op::Vote(vote) => write!(out, "vote.{}", vote.word()),
+            Op::Call(name) => write!(out, "call.{name}"),
             Op::Native(Native { op, modifiers, shape }) => write!(out, "native.{shape}.{}.{modifiers}", op.word()),
             plain => out.write_str(PLAIN.iter().find(|entry| entry.1 == *plain).ok_or(fmt::Error)?.0),
         }
@@ -101,6 +102,7 @@ pub(super) fn parse(text: &str) -> Option<Op> {
         ["barrier", kind, company] => Op::Barrier(word(kind)?, word(company)?),
         ["shuffle", shuffle] => Op::Shuffle(word(shuffle)?),
         ["vote", vote] => Op::Vote(word(vote)?),
+        ["call", name] => Op::Call(name.into()),
         ["native", shape, op, ref rest @ ..] => {
             Op::Native(Native { op: word(op)?, modifiers: rest.join(".").into(), shape: shape.into() })
         }
