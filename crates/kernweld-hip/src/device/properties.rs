@@ -67,6 +67,7 @@ pub(crate) fn properties(device: &Device) -> hipDeviceProp_t {
         texturePitchAlignment: 256,
         accessPolicyMaxWindowSize: MAX_ACCESS_WINDOW,
         integrated: sm.is_none().into(),
+        hostNativeAtomicSupported: sm.is_none().into(),
         asyncEngineCount: 1,
         canMapHostMemory: 1,
         concurrentKernels: 1,
@@ -97,6 +98,7 @@ fn attribute(of: &hipDeviceProp_t, attribute: hipDeviceAttribute_t) -> Result<i3
         hipDeviceAttributeConcurrentManagedAccess => of.concurrentManagedAccess,
         hipDeviceAttributeCooperativeLaunch => of.cooperativeLaunch,
         hipDeviceAttributeDeviceOverlap => of.deviceOverlap,
+        hipDeviceAttributeHostNativeAtomicSupported => of.hostNativeAtomicSupported,
         hipDeviceAttributeHostRegisterSupported => of.hostRegisterSupported,
         // Programs ask this before they make an array.
         hipDeviceAttributeImageSupport => 1,
