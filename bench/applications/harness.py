@@ -72,7 +72,8 @@ def set_up(name: str, application: SetUp) -> Running:
     running = application()
     batch(running, 1)
     os.write(lock, b"tuned")
-    os.close(lock)
+    # Closing it would not do, since the workers that a framework has forked hold it too.
+    fcntl.flock(lock, fcntl.LOCK_UN)
     return running
 
 

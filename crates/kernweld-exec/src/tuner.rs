@@ -22,6 +22,10 @@ const ENOUGH_LAUNCHES: usize = 80;
 /// program that the host holds back feels nothing else.
 const HOST_WEIGHT: f64 = 0.25;
 
+/// How much the time spent following updates counts. A program that updates its graphs is often held back by the host, and
+/// then loses that time while it gains nothing on the device.
+const FOLLOWING_WEIGHT: f64 = 2.0;
+
 /// A plan that takes this many times as long as the best is timed no further.
 const HOPELESS: f64 = 1.2;
 
@@ -63,7 +67,7 @@ pub struct Sample {
     pub end: Arc<dyn Event>,
     /// How long the launch took the host.
     pub host: Duration,
-    /// And how long the plan took to follow the updates before it. No event covers that, so it counts in full.
+    /// And how long the plan took to follow the updates before it. No event covers that.
     pub following: Duration,
 }
 
@@ -144,7 +148,7 @@ impl Tuner {
             if let (Ok(seconds), Some((_, times))) =
                 (seconds, self.entrants.iter_mut().find(|(entrant, _)| entrant == choice))
             {
-                let seconds = seconds + HOST_WEIGHT * host.as_secs_f64() + following.as_secs_f64();
+                let seconds = seconds + HOST_WEIGHT * host.as_secs_f64() + FOLLOWING_WEIGHT * following.as_secs_f64();
                 times.insert(times.partition_point(|&time| time < seconds), seconds);
             }
             self.unread.pop_front();
