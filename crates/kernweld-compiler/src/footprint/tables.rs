@@ -4,7 +4,7 @@
 
 use super::access::{Access, Footprint};
 use super::evaluate::{Bounds, Evaluator};
-use super::linear::{Interval, Linear, Meaning, Variables};
+use super::linear::{Interval, Linear, Meaning, Var, Variables};
 use super::shape::Shape;
 use super::symbolic::Footprints;
 use crate::MemoryMap;
@@ -111,6 +111,12 @@ fn sources(summary: &Summary, mut pending: Vec<ValueId>) -> Vec<u32> {
     (0..).zip(&summary.sites).filter(|(_, site)| is_index(site)).map(|(index, _)| index).collect()
 }
 
+/// The variable that stands for what a site loads.
+fn loaded(evaluator: &mut Evaluator, site: u32) -> Option<Var> {
+    let [(var, 1)] = evaluator.value(evaluator.summary.sites[site as usize].loaded?).terms[..] else { return None };
+    Some(var)
+}
+
 /// Bounds that would keep an access in the allocation of `root`, if it is of a kind that we know.
 fn guess(evaluator: &mut Evaluator, memory: &MemoryMap, access: &Access, root: u64) -> Option<Vec<(u32, Interval)>> {
     let (summary, allocation) = (evaluator.summary, &memory.holding(&(root..root + 1))?.range);
@@ -123,13 +129,16 @@ fn guess(evaluator: &mut Evaluator, memory: &MemoryMap, access: &Access, root: u
     for &(var, stride) in form.terms.iter().filter(|term| evaluator.variables.0[term.0].is_wild) {
         if let Meaning::Counter(index) = evaluator.variables.0[var].meaning {
             let conditions = summary.loops[index].repeats_if.iter().map(|condition| condition.0);
-            let count = (i128::from(allocation.end) - i128::from(root)) / stride.abs();
             let sites = sources(summary, conditions.chain([site.address]).collect());
+            // An unrolled loop's stride is several elements, and bounds that were that much too tight would never hold.
+            let start = |&site: &u32| Some(form.factor(loaded(evaluator, site)?).abs()).filter(|&factor| factor != 0);
+            let element = sites.iter().find_map(start).unwrap_or(site.bytes().into()).min(stride.abs());
+            let count = (i128::from(allocation.end) - i128::from(root)) / element;
             return Some(sites.into_iter().map(|site| (site, Interval::new(0, count))).collect());
         }
     }
     let [only] = sources(summary, vec![site.address])[..] else { return None };
-    let [(var, 1)] = evaluator.value(summary.sites[only as usize].loaded?).terms[..] else { return None };
+    let var = loaded(evaluator, only)?;
     let rest = facts.range(&evaluator.variables, &form.substitute(var, &Linear::default()));
     let factor = Some(form.factor(var)).filter(|&factor| factor != 0)?;
     Some(vec![(only, Interval::new(room.lo - rest.lo, room.hi - rest.hi).over(factor))])
