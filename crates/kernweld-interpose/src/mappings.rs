@@ -96,9 +96,9 @@ impl Mappings {
         own.filter(|(_, it)| it.is_open != is_open).map(|(_, it)| it.is_open = is_open).count() > 0 && !is_open
     }
 
-    /// Whether the program has mapped this address, if that is known.
-    pub fn holds(&self, address: u64) -> Option<bool> {
-        self.is_complete.then(|| self.mapped.range(..=address).next_back().is_some_and(|(_, it)| address < it.end))
+    /// Whether the program was seen to map this address.
+    pub fn holds(&self, address: u64) -> bool {
+        self.mapped.range(..=address).next_back().is_some_and(|(_, it)| address < it.end)
     }
 
     /// Whether no two addresses of the process are one byte.
@@ -170,8 +170,8 @@ mod tests {
             [false, false, true]
         );
         assert_eq!([15, 25, 55].map(|address| mappings.pool(address, 0)), [Some(10..20), None, None]);
-        assert_eq!([9, 29, 30, 50].map(|address| mappings.holds(address)), [false, true, false, true].map(Some));
-        assert!(!mappings.is_mapped_once() && Mappings::new().holds(10).is_none());
+        assert_eq!([9, 29, 30, 50].map(|address| mappings.holds(address)), [false, true, false, true]);
+        assert!(!mappings.is_mapped_once());
         mappings.unmapped(50..60);
         assert!(mappings.pool(25, 0) == Some(10..30) && mappings.is_mapped_once());
         mappings.imported(2);

@@ -90,12 +90,13 @@ impl DriverMemory {
         if !host_visible && device as i32 != self.device {
             return Place::OtherGpu;
         }
-        // A compile thread must not take and release a handle, as the program may be releasing the same one.
-        let seen = MAPPINGS.lock().holds(address);
+        // A compile thread must not take and release a handle of the program's, which that may be releasing too.
+        let is_listed = MAPPINGS.lock().holds(address);
         // SAFETY: the driver takes any address, and the handle is let go again.
-        let is_mapped = seen.unwrap_or_else(|| unsafe {
-            get!(cuMemRetainAllocationHandle(address as *mut _)).map(|handle| sys::cuMemRelease(handle)).is_ok()
-        });
+        let is_mapped = is_listed
+            || unsafe {
+                get!(cuMemRetainAllocationHandle(address as *mut _)).map(|handle| sys::cuMemRelease(handle)).is_ok()
+            };
         let range = start..start.saturating_add(bytes);
         match is_mapped || !range.contains(&address) {
             true if host_visible => Place::Unknown,
