@@ -6,6 +6,7 @@ use crate::kernel::Analysis;
 use crate::kernel::summary::AccessKind;
 use crate::{Kernels, MemoryMap, Obstacle, Options};
 use kernweld_graph::{FlatGraph, Launch};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -29,6 +30,24 @@ pub struct Compilation<'a> {
     pub unrefined: Vec<usize>,
     /// It touches more than the device's cache holds.
     pub is_cold: bool,
+    pub transients: Transients,
+}
+
+/// The stores to temporaries whose readers are all known.
+#[derive(Default)]
+pub struct Transients {
+    /// By node and site: that node and the later ones, as far as they may read what it stores.
+    pub readers: FxHashMap<(u32, u32), SmallVec<[u32; 2]>>,
+    /// The bytes of those that have no reader, and of the others. Each list is sorted.
+    pub unread: Vec<Range<u64>>,
+    pub passed_on: Vec<Range<u64>>,
+}
+
+impl Transients {
+    /// Where a plan may leave other bytes than the graph would.
+    pub fn bytes(&self) -> Vec<Range<u64>> {
+        coalesce([&self.unread[..], &self.passed_on].concat())
+    }
 }
 
 pub struct Node<'a> {

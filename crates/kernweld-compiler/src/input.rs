@@ -2,7 +2,7 @@
 
 use crate::kernel::Piece;
 use crate::{Lessons, Memo, Obstacle};
-use kernweld_graph::{Branching, KernelId};
+use kernweld_graph::{Branching, KernelId, Temporary};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -172,6 +172,8 @@ pub struct Options {
     pub computations: Arc<BTreeMap<u32, LibraryCall>>,
     /// The conditionals whose markers a plan may [absorb](crate::Report::absorbed), by testing their words itself.
     pub branchings: Vec<Branching>,
+    /// The memory that the graph allocates and frees again, where a plan may leave stores out.
+    pub temporaries: Vec<Temporary>,
 }
 
 impl Options {
@@ -183,6 +185,7 @@ impl Options {
             memo: Arc::default(),
             computations: Arc::default(),
             branchings: Vec::new(),
+            temporaries: Vec::new(),
         }
     }
 

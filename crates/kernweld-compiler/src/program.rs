@@ -155,6 +155,8 @@ pub enum Treatment {
     Staged(usize),
     /// It is loaded at the top of the program: even before the launch that it follows has finished, if `is_early`.
     Hoisted { place: Place, is_early: bool },
+    /// It stores to a temporary what nothing reads, and is left out.
+    Dropped,
 }
 
 /// An address that code can work out anywhere. Its words are the root and the offset, then if `is_checked` the least
@@ -174,6 +176,8 @@ pub struct Cell {
     pub element_bits: u32,
     pub lanes: u32,
     pub is_written: bool,
+    /// It lies in a temporary, and only its chain reads what is written. So it is never stored.
+    pub is_transient: bool,
     /// It is loaded at the top. Otherwise a thread that reads it before writing it loads it then.
     pub is_preloaded: bool,
 }
@@ -376,6 +380,8 @@ pub struct Draft<'a> {
     pub words: Vec<Word>,
     pub accesses: &'a [Access],
     pub conditions: &'a [Condition],
+    /// The sites that store to a temporary what no other chain reads, each with whether this one does.
+    pub transient: BTreeMap<u32, bool>,
     /// For each of its loops.
     pub trips: &'a [Option<Trips>],
 }

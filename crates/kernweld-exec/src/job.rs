@@ -195,6 +195,7 @@ impl Compile {
             memo: engine.memo.clone(),
             lessons: self.legacy.lessons.lock().clone(),
             branchings: state.branchings.values().cloned().collect(),
+            temporaries: state.temporaries.to_vec(),
             computations: state.library_calls.clone(),
             ..Options::new(engine.settings.level, engine.target().clone())
         };
@@ -207,13 +208,7 @@ impl Compile {
         let plans = background::away_from_device(compile);
         let mut plans = plans.map_err(|why| self.fail(format!("the compiler gave up: {why}"))).ok()?;
         let mut next = || {
-            let (strategy, mut plan) = is_wanted().then(|| background::away_from_device(|| plans.next()))??;
-            // A round of a GPU's own while node costs several launches' worth.
-            if let Some(address) = state.flow.as_ref().and_then(|flow| flow.simple_loop())
-                && options.target.sm.is_some()
-            {
-                plan.repeat_while(address);
-            }
+            let (strategy, plan) = is_wanted().then(|| background::away_from_device(|| plans.next()))??;
             let (plan, graph) = (Arc::new(plan), state.graph.clone());
             Some((strategy, Compiled { plan, graph, generation, is_mapped_once: memory.is_mapped_once }))
         };

@@ -19,7 +19,6 @@ mod engine;
 mod executable;
 mod extras;
 mod fingerprint;
-mod flow;
 mod follower;
 mod inspect;
 mod job;
@@ -47,9 +46,8 @@ mod version;
 pub use background::{is_worker, unless_exiting, without_workers};
 pub use control::{Branchings, CONDITION_WORDS, Controls, SETTING_FUNCTION, Setter};
 pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
-pub use executable::{Executable, ForeignGraph, Status};
+pub use executable::{Executable, ForeignGraph, OwnGraph, Status};
 pub use extras::{Extras, Made};
-pub use flow::{Body, MOST_NESTING};
 pub use inspect::{
     Draw, Inspect, Labeller, NodeLabel, Recorder, Subject, demangled, explain_recording, readable, record,
 };
@@ -68,7 +66,8 @@ pub use summary::{KernelSummary, Outcome, Summary};
 use kernweld_device::{HostCalls, Queue, Result};
 use std::sync::Arc;
 
-/// Enqueues an opaque node of the flat graph on a queue.
+/// Enqueues an opaque node of the flat graph on a queue. An if or a while needs nothing enqueued, but an outermost one that
+/// is about to run as a whole is given too, by its first marker.
 pub type RunOpaque<'a> = dyn FnMut(u32, &Arc<dyn Queue>) -> Result<()> + 'a;
 
 /// What a launch needs to run the opaque nodes.

@@ -3,6 +3,7 @@
 use crate::background::{CHORES, GRACE};
 use crate::built::{Built, with_kernel};
 use crate::node_set::NodeSet;
+use crate::progress::own_node;
 use crate::schedule::Schedule;
 use crate::snapshot::Snapshot;
 use crate::{Opaque, RunOpaque};
@@ -26,8 +27,8 @@ pub struct Plain {
     building: Option<Arc<Mutex<Building>>>,
     /// The nodes that have changed since the state that is prebuilt, or being so.
     stale: NodeSet,
-    /// One segment for each node.
-    streamed: Option<Schedule>,
+    /// One segment for each of these nodes: all but the bodies of conditional nodes.
+    streamed: Option<(Schedule, Vec<u32>)>,
 }
 
 /// Locked for as long as the build runs.
@@ -63,7 +64,7 @@ impl Prebuilt {
     }
 
     /// Whether the device could change every one of `nodes` in place.
-    fn update(&self, state: &Snapshot, nodes: &[u32]) -> Result<bool> {
+    fn update(&mut self, state: &Snapshot, nodes: &[u32]) -> Result<bool> {
         for &node in nodes {
             if self.never_blocking.contains(&node) && state.node_blocks(node) != Blocks::Never {
                 return Ok(false);
@@ -75,7 +76,7 @@ impl Prebuilt {
                 return Ok(false);
             }
         }
-        Ok(true)
+        self.built.finish_updates(state).map(|()| true)
     }
 }
 
@@ -113,10 +114,11 @@ impl Plain {
             let mut building = building.lock();
             (self.prebuilt, self.streamed, building.unstarted) = (building.result.take(), None, None);
         }
-        let prebuilt = match self.prebuilt.take() {
-            Some(prebuilt) if prebuilt.update(state, self.stale.as_slice())? => prebuilt,
-            _ => Prebuilt::new(state)?,
+        let updated = match self.prebuilt.take() {
+            Some(mut prebuilt) => prebuilt.update(state, self.stale.as_slice())?.then_some(prebuilt),
+            None => None,
         };
+        let prebuilt = updated.map_or_else(|| Prebuilt::new(state), Ok)?;
         self.stale.clear();
         Ok(&self.prebuilt.insert(prebuilt).built)
     }
@@ -139,20 +141,28 @@ impl Plain {
     /// # Safety
     /// As for `launch`.
     unsafe fn stream(&mut self, state: &Snapshot, stream: &Arc<dyn Queue>, opaque: &mut RunOpaque) -> Result<()> {
-        let schedule = match self.streamed.take() {
-            Some(schedule) => schedule,
+        let streamed = match self.streamed.take() {
+            Some(streamed) => streamed,
             None => {
                 let after =
                     |node| state.graph.dependencies(node).iter().map(|&from| Edge { from, kind: EdgeKind::Full });
                 let nodes = 0..state.graph.nodes.len() as u32;
                 let items = nodes.map(|node| Item::Single { node, after: after(node).collect() }).collect();
+                let (items, _) = state.gather(items);
+                let nodes = items.iter().filter_map(own_node).collect();
                 let (segments, queues) = cut_around(items, |item| state.item_blocks(item));
-                Schedule::new(&*state.engine.device, &segments, queues)?
+                (Schedule::new(&*state.engine.device, &segments, queues)?, nodes)
             }
         };
         let audited = state.audits().then(|| state.memory().0);
-        self.streamed.insert(schedule).run(stream, |node, queue| {
-            let FlatNode::Work(work) = &state.graph.nodes[node] else { return opaque(node as u32, queue) };
+        let (schedule, nodes) = self.streamed.insert(streamed);
+        schedule.run(stream, |segment, queue| {
+            let node = nodes[segment];
+            if let Some(branching) = state.branchings.get(&node) {
+                // SAFETY: the caller's promise.
+                return unsafe { queue.run(&state.prebuild_plain(branching)?) };
+            }
+            let FlatNode::Work(work) = &state.graph.nodes[node as usize] else { return opaque(node, queue) };
             if let (Some(memory), Work::Kernel(launch)) = (&audited, work)
                 && let Some(kernel) = state.kernels.get(&launch.kernel)
                 && let crate::Source::Ptx(source) = &kernel.source

@@ -2,7 +2,6 @@
 
 use crate::arena::Arena;
 use crate::built::{Built, bound, with_kernel};
-use crate::flow::Part;
 use crate::follower::{Compiled, Follower};
 use crate::inspect::Tracer;
 use crate::node_set::NodeSet;
@@ -90,7 +89,7 @@ impl Replica {
             for &place in stale.as_slice() {
                 let (command, segment, index) = &mut commands[place as usize];
                 let work = self.follower.work(command, state);
-                if let Some(built) = self.built.as_ref().filter(|_| work != command.work)
+                if let Some(built) = self.built.as_mut().filter(|_| work != command.work)
                     && !built.update(*segment, *index, &bound(&work, bind)?)?
                 {
                     self.built = None;
@@ -99,11 +98,12 @@ impl Replica {
             }
             stale.clear();
         }
-        if self.built.is_none() {
+        if let Some(built) = &mut self.built {
+            built.finish_updates(state)?;
+        } else {
             let plan = self.follower.present_plan(state);
-            let around = Snapshot { flow: state.flow.clone().filter(|_| !plan.repeats), ..state.clone() };
             let (segments, queues) = line::segments(state, &plan, self.choice);
-            self.built = Some(Built::new(&around, segments, queues, bind)?);
+            self.built = Some(Built::new(state, segments, queues, bind)?);
         }
         if self.tracer.is_none() && state.trace().is_some() {
             self.tracer = Some(Tracer::new(state, &self.follower.present_plan(state), bind)?);
@@ -125,8 +125,7 @@ impl Replica {
 
     /// What a launch runs, if that is one set of prebuilt commands.
     pub fn only_commands(&self) -> Option<&Arc<dyn Prebuilt>> {
-        let Some(Built::Segments(_, parts)) = &self.built else { return None };
-        if let [Part::Commands(commands)] = &parts[..] { Some(commands) } else { None }
+        self.built.as_ref()?.only_commands()
     }
 
     /// # Safety

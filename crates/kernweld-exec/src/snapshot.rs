@@ -1,12 +1,11 @@
 //! One state of an executable's graph, with what it names.
 
 use crate::built::{bound, with_kernel};
-use crate::flow::Flow;
 use crate::{Branchings, Engine, KernelSummary, LibraryCall, LibraryCalls, LoadedKernel, Memory};
 use kernweld_compiler::segments::Blocks;
 use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
-use kernweld_graph::{FlatGraph, FlatNode, KernelId, Work};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary, Work};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,8 +23,6 @@ pub struct Snapshot {
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
     pub labeller: Option<crate::Labeller>,
-    /// Set if the graph is the body of an if or a while.
-    pub flow: Option<Arc<Flow>>,
     /// For each node, whether it is an opaque one that is prebuilt with the rest. Empty if none is.
     pub callers: Arc<[bool]>,
     /// For each node that is opaque, whether it may block. Empty if all may.
@@ -34,8 +31,11 @@ pub struct Snapshot {
     pub original: Option<Arc<dyn Original>>,
     pub library_calls: Arc<LibraryCalls>,
     pub branchings: Arc<Branchings>,
-    /// The address of their words.
+    /// For each that lies in no other, by its first marker: a namer that counts from there.
+    pub outermost: Arc<BTreeMap<u32, Namer>>,
+    /// The address of their words, if those stand for another runtime's handles.
     pub words: Option<u64>,
+    pub temporaries: Arc<[Temporary]>,
     /// The engine's allocations, and any that the graph makes.
     pub allocations: Arc<dyn Memory>,
 }
@@ -61,7 +61,6 @@ impl Snapshot {
         graph: FlatGraph,
         kernels: BTreeMap<KernelId, LoadedKernel>,
         namer: Namer,
-        flow: Option<Arc<Flow>>,
     ) -> Snapshot {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed);
@@ -73,20 +72,20 @@ impl Snapshot {
             kernels: Arc::new(kernels),
             namer,
             labeller: None,
-            flow,
             callers: Arc::default(),
             opaque_blocks: Arc::default(),
             original: None,
             library_calls: Arc::default(),
             branchings: Arc::default(),
+            outermost: Arc::default(),
             words: None,
+            temporaries: Arc::default(),
             allocations: engine.memory.clone(),
         }
     }
 
-    /// A body's time depends on how often it runs, so timing it would say little of its plan.
     pub fn tunes(&self) -> bool {
-        !self.engine.settings.waits() && self.engine.settings.strategy.is_none() && self.flow.is_none()
+        !self.engine.settings.waits() && self.engine.settings.strategy.is_none()
     }
 
     /// Whether launches compare plans with the original, and run none for good.
@@ -107,14 +106,13 @@ impl Snapshot {
         }
     }
 
-    /// Only the device knows when a body runs, so the host cannot submit its nodes one by one.
     pub fn audits(&self) -> bool {
-        self.engine.settings.audit && self.flow.is_none()
+        self.engine.settings.audit
     }
 
-    /// The trace that the next launch goes into. A body is one span of the graph that holds it.
+    /// The trace that the next launch goes into.
     pub fn trace(&self) -> Option<&crate::inspect::Trace> {
-        self.engine.trace.as_deref().filter(|trace| self.flow.is_none() && trace.has_room())
+        self.engine.trace.as_deref().filter(|trace| trace.has_room())
     }
 
     pub fn is_caller(&self, node: u32) -> bool {
@@ -162,6 +160,7 @@ impl Snapshot {
     /// The allocations that the graph can name, as they now are, and their generation.
     pub fn memory(&self) -> (MemoryMap, u64) {
         let mut pointers: FxHashSet<u64> = self.work().flat_map(pointers).collect();
+        pointers.extend(self.branchings.values().map(|branching| branching.word));
         pointers.extend(self.sources().values().flat_map(|kernel| kernel.variables.values()));
         pointers.extend(self.library_calls.values().filter(|it| it.effects.is_some()).flat_map(LibraryCall::pointers));
         let mut pointers = Vec::from_iter(pointers);

@@ -10,6 +10,7 @@ mod flat;
 mod order;
 mod ordered;
 mod size;
+mod temporary;
 pub mod validate;
 mod work;
 
@@ -20,4 +21,5 @@ pub use expand::*;
 pub use flat::*;
 pub use order::Cycle;
 pub use size::{MAX_EDGES, MAX_NESTING, MAX_NODES};
+pub use temporary::*;
 pub use work::*;

@@ -12,7 +12,7 @@ use kernweld_device::{Result, Work};
 use kernweld_exec::{
     CONDITION_WORDS, Controls, Executable, ForeignGraph, LibraryCall, LibraryCalls, NodeLabel, demangled, words,
 };
-use kernweld_graph::{FlatGraph, FlatNode};
+use kernweld_graph::{FlatGraph, FlatNode, MemoryStep, Temporary};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -105,6 +105,7 @@ pub unsafe fn import(
     }
     let nodes = Arc::new(Nodes { titles: titles(description), kept });
     let (kernels, control) = (reader.kernels.clone(), words_address.map(|words| (branchings, words)));
+    let temporaries = temporaries(description);
     let imported = Imported {
         reader,
         original: original.clone(),
@@ -112,7 +113,7 @@ pub unsafe fn import(
         allocated: allocated.as_slice().into(),
         has_dropped_kernels: false,
     };
-    Ok((imported, ForeignGraph { graph, kernels, original, library_calls, control, allocated }))
+    Ok((imported, ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries }))
 }
 
 /// With the nodes that are kept as they are.
@@ -145,6 +146,14 @@ fn flatten(
         graph.push(flat, after);
     }
     Ok((graph, kept))
+}
+
+fn temporaries(description: &Description) -> Vec<Temporary> {
+    Temporary::all((0..).zip(&description.nodes).filter_map(|(index, node)| match &node.what {
+        What::Allocate(bytes) => Some((index, MemoryStep::Allocate(bytes.clone()))),
+        What::Free(address) => Some((index, MemoryStep::Free(*address))),
+        _ => None,
+    }))
 }
 
 fn layout_of(description: &Description, graph: &FlatGraph) -> Layout {

@@ -79,15 +79,13 @@ impl Step {
     }
 }
 
-/// Queues what the checker must hear of a node that is no kernel, copy or fill. `body` runs an if or a while.
+/// Queues what the checker must hear of a node that is no kernel, copy or fill.
 pub(crate) fn announce(
     checker: &Arc<Checker>,
     queue: &dyn Queue,
     (namer, node): (&Namer, u32),
     operation: &Operation,
-    body: Option<&kernweld_exec::Executable>,
 ) -> kernweld_device::Result<()> {
-    body.iter().for_each(|body| checker.enter_body(body.graph(), body.namer(), (namer, node)));
     let (checker, namer) = (checker.clone(), namer.clone());
     match operation.action() {
         Action::Memory(step) => {

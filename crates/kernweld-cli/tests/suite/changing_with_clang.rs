@@ -73,9 +73,12 @@ fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
         "{}\n{report}",
         lines[119]
     );
-    let traced = run("deciding", "burst", &[("LINE", "ssWss"), ("KERNWELD_TRACE", "loop.json")]).0;
-    assert_eq!(traced[119], lines[119]);
-    assert!(std::fs::read_to_string(FOLDER.join("loop.json")).unwrap().contains("decide"));
+    // The mock's memory holds zeros until a graph has been launched, so the first launch skips the loop.
+    let traced = run("deciding", "launch launch", &[("LINE", "ssWsso"), ("KERNWELD_TRACE", "loop.json")]).0;
+    assert_eq!(traced.iter().filter(|line| *line == "kernel: step").count(), 2 * 8 + 3 * 64, "{traced:?}");
+    assert!(traced.iter().any(|line| line.starts_with("launch: test; { step;")), "later rounds: {traced:?}");
+    let timeline = std::fs::read_to_string(FOLDER.join("loop.json")).unwrap();
+    assert!(timeline.contains("decide") && timeline.contains("\"while\""));
     let (lines, report) = run("deciding-without-ptx", "launch", &[("LINE", "sscss")]);
     assert!(lines[0].contains("decide") && report.contains("it may set a condition"), "{lines:?}\n{report}");
 }

@@ -126,7 +126,9 @@ impl Emitter<'_> {
     }
 
     pub fn store_cells(&mut self) {
-        for (index, cell) in self.program.cells.iter().enumerate().filter(|(_, cell)| cell.is_written) {
+        for (index, cell) in
+            self.program.cells.iter().enumerate().filter(|(_, cell)| cell.is_written && !cell.is_transient)
+        {
             let ((lanes, is_dirty), seat) = (self.held.cells[index].clone(), self.seat(cell.seating, int(0)));
             let address = self.address(&cell.place, 0, &seat, 0).0;
             let is_dirty = self.code.below(int(0), Operand::Reg(is_dirty), None);
@@ -176,6 +178,7 @@ impl Emitter<'_> {
         access.modifiers.retain(|word| word != "nc" || step.seating.packed > 1);
         match treatment {
             None => self.code.push(access),
+            Some(Treatment::Dropped) => {}
             Some(Treatment::ReadOnly) => {
                 if access.space().is_some() && !self.follows_stranger {
                     access = Instruction { position: access.position, ..renamed(&access, "ld.global.nc", site) };

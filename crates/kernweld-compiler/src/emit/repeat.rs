@@ -6,28 +6,8 @@
 
 use super::builder::{Builder, at, int};
 use super::parameter;
-use crate::{Plan, SegmentBody};
-use kernweld_graph::Work;
 use kernweld_ir::ptx::Writer;
-use kernweld_ptx::{Function, Guard, Item, Operand, Statement};
-use std::sync::Arc;
-
-impl Plan {
-    /// Makes the plan run for as long as the word at `address` is not zero, if it can. [`Plan::repeats`] says so.
-    pub fn repeat_while(&mut self, address: u64) {
-        let ([segment], [kernel], true) = (&mut self.segments[..], &mut self.kernels[..], self.has_folded_chain) else {
-            return;
-        };
-        let SegmentBody::Commands(commands) = &mut segment.body else { return };
-        let [crate::Command { work: Work::Kernel(launch), .. }] = &mut commands[..] else { return };
-        let module = Arc::make_mut(&mut kernel.module);
-        let Some(Item::Function(function)) = module.items.last_mut().filter(|_| launch.grid == [1; 3]) else { return };
-
-        wrap(function, launch.args.len() as u32);
-        launch.args = [&launch.args[..], &address.to_le_bytes()].concat().into();
-        (kernel.text, self.repeats) = (module.to_string().into(), true);
-    }
-}
+use kernweld_ptx::{Function, Guard, Operand, Statement};
 
 /// Puts a loop around a kernel. The address of its word becomes the last parameter, at `offset`.
 pub fn wrap(function: &mut Function, offset: u32) {

@@ -50,6 +50,10 @@ impl Gatherer {
         self.as_they_are.sort_unstable();
         let nodes = 0..compilation.nodes.len() as u32;
         let leeway = nodes.map(|node| facts.node(node, self.as_they_are.binary_search(&node).is_ok())).collect();
+        for range in compilation.transients.bytes() {
+            let group = facts.member(true);
+            facts.spans.push(Span { range, is_written: true, group });
+        }
         facts.join_overlaps();
         match facts.join_sharers(self.slots) {
             Some(slots) => facts.into_guards(leeway, slots),
@@ -90,6 +94,7 @@ impl Facts<'_> {
         let node = &self.compilation.nodes[index as usize];
         for condition in node.call.iter().flat_map(|call| &call.conditions) {
             let group = self.member(true);
+            self.claims.push((group, Claim { range: condition.bytes(), host_visible: false }));
             self.spans.push(Span { range: condition.bytes(), is_written: false, group });
         }
         let leeway = match &self.compilation.graph.nodes[index as usize] {

@@ -16,6 +16,7 @@
 //!    still lies in one, of the same kind, so loads that were hoisted and indices that were checked stay inside it. An
 //!    access with no hull keeps its order with every other wherever it goes, but its pointer keeps its kind of memory.
 //! 5. Inputs that share a slot, as their values were equal, are in one group. One that shares with a constant is pinned.
+//! 6. The bytes of stores that may have been left out are a pinned hull that is written, so no access moves out or in.
 //!
 //! A node that runs as it is, in its order with every other, has given the plan no fact but its kernel.
 

@@ -31,7 +31,8 @@ pub fn link(
     layouts: &[Layout],
     launches: &[Vec<Launch>],
 ) -> Option<Plan> {
-    let plan = Plan { arena: compilation.arguments.clone(), ..Plan::default() };
+    let plan =
+        Plan { arena: compilation.arguments.clone(), transient: compilation.transients.bytes(), ..Plan::default() };
     let mut linker = Linker {
         compilation,
         programs,
@@ -298,7 +299,6 @@ impl Linker<'_> {
         let all = self.programs;
         let programs = || parts.iter().map(|part| &all[part.0]);
         let (leader, blocks) = (programs().next()?, instances().map(Instance::blocks).sum::<u64>());
-        self.plan.has_folded_chain |= leader.grid == Grid::Folded;
         let grid = if leader.grid == Grid::Native {
             leader.native_grid(parts[0].1[0].grid)
         } else {

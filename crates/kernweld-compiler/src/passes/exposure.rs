@@ -2,8 +2,9 @@
 //!
 //! A region shows nothing if each of its edges is kept between whole launches. In any other, a node whose footprint is
 //! known may have moved, and one that may touch everything has stayed, though in a chain only barriers order its accesses.
+//! A store to a temporary that nothing reads may be left out anywhere.
 
-use crate::compilation::{Compilation, Node, Region, Role};
+use crate::compilation::{Compilation, Condition, Node, Region, Role};
 use crate::footprint::coalesce;
 use crate::kernel::summary::AccessKind;
 use crate::program::Launch;
@@ -25,6 +26,11 @@ pub fn find(compilation: &Compilation, launches: &[Vec<Launch>]) -> Exposure {
             let may_move = |node: &&Node| node.footprint.as_ref().is_some_and(|it| it.everything.is_none());
             nodes().filter(|node| may_move(node) || node.role == Role::InChains).for_each(|node| reordered.add(node));
         }
+    }
+    for Gathered { ranges, .. } in [&mut touched, &mut reordered] {
+        [&mut ranges.reads, &mut ranges.writes]
+            .into_iter()
+            .for_each(|it| it.extend_from_slice(&compilation.transients.unread));
     }
     Exposure { touched: touched.finish(), reordered: reordered.finish() }
 }
@@ -48,6 +54,7 @@ struct Gathered {
 impl Gathered {
     fn add(&mut self, node: &Node) {
         let Prediction { reads, writes } = &mut self.ranges;
+        reads.extend(node.call.iter().flat_map(|call| &call.conditions).map(Condition::bytes));
         match node.footprint.as_ref().filter(|footprint| footprint.everything.is_none()) {
             _ if node.role == Role::Empty => {}
             None => [reads, writes].into_iter().for_each(|ranges| ranges.push(0..u64::MAX)),

@@ -8,16 +8,22 @@ use crate::kernel::Piece;
 use crate::program::*;
 use crate::tidy;
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) -> Option<(Program<'a>, Instance)> {
     let fusable = |node: u32| compilation.nodes[node as usize].fusable();
     let grid = if chain.is_folded { [1; 3] } else { fusable(chain.nodes[0])?.launch.grid };
+    let (readers, members) =
+        (&compilation.transients.readers, LazyCell::new(|| FxHashSet::from_iter(chain.nodes.clone())));
     let draft = |&node: &u32| {
         let footprint = compilation.nodes[node as usize].footprint.as_ref()?;
         let mut draft = draft(node, fusable(node)?, footprint, chain.is_folded);
         (draft.step.seating.packed, draft.step.seating.split) = (setting.packed, setting.split);
+        let transient = footprint.accesses.iter().filter_map(|it| Some((it.site, readers.get(&(node, it.site))?)));
+        let own = transient.filter(|(_, readers)| readers.iter().all(|reader| members.contains(reader)));
+        draft.transient = own.map(|(site, readers)| (site, !readers.is_empty())).collect();
         if chain.nodes.len() > 1 && draft.step.seating.passes() == 1 {
             let mut limit = |(formula, limit): &(Formula, i32)| {
                 draft.words.push(Word::number(*limit as u32));
@@ -38,7 +44,7 @@ pub fn build<'a>(compilation: &'a Compilation, chain: Chain, setting: &Setting) 
     } else {
         drafts.iter().map(width).max()?
     };
-    let mut instance = Instance { nodes: chain.nodes, grid, words: Vec::new() };
+    let mut instance = Instance { nodes: chain.nodes.clone(), grid, words: Vec::new() };
     let mut words = Vec::new();
     let kind = match () {
         _ if chain.is_folded => Grid::Folded,
@@ -116,7 +122,8 @@ pub fn rehearsal<'a>(call: &'a Call) -> (Program<'a>, Instance) {
 
 fn draft<'a>(node: u32, call: &'a Call, footprint: &'a Footprint, is_folded: bool) -> Draft<'a> {
     let (step, words) = step(node, call, footprint, is_folded);
-    Draft { step, words, accesses: &footprint.accesses, conditions: &call.conditions, trips: &footprint.trips }
+    let (accesses, trips) = (&footprint.accesses, &footprint.trips);
+    Draft { step, words, accesses, conditions: &call.conditions, transient: BTreeMap::new(), trips }
 }
 
 fn step<'a>(node: u32, call: &'a Call, footprint: &Footprint, is_folded: bool) -> (Step<'a>, Vec<Word>) {

@@ -20,6 +20,7 @@ mod slots;
 pub mod specialise;
 mod spreading;
 mod tables;
+mod temporaries;
 mod watched;
 mod waves;
 
@@ -51,12 +52,14 @@ pub fn analyse<'a>(
     enumerate::loose(&mut nodes, (&memory, &options.memo));
     let arguments = calls::place_indexed_arguments(&mut nodes);
     roles::assign(&mut nodes, &memory, &options.target);
-    branches::absorb(&mut nodes, &options.branchings, &memory);
+    branches::absorb(&mut nodes, options, &memory);
     let mut regions = regions::cut(graph, &nodes);
     watched::keep_order(&mut nodes, &mut regions);
     for region in regions.iter().filter(|_| options.level == Level::Full && !options.lessons.forbids_pins) {
         repeats::drop(graph, &mut nodes, region);
     }
+    // Before any table is trusted, since the launch that runs if its check fails may read anything.
+    let transients = temporaries::find(&mut nodes, options);
     let (mut needs, mut unrefined) = dependencies::find(graph, &nodes, &regions, options.level);
     for region in regions.iter_mut().filter(|_| options.level == Level::Full) {
         tables::trust(&mut nodes, region, &mut needs, (&memory, options), dependencies::refine);
@@ -66,7 +69,20 @@ pub fn analyse<'a>(
     }
     loops::absorb(&mut nodes, &mut regions, options);
     let is_cold = options.target.has_dependent_launch() && cost::is_cold(&nodes);
-    Ok(Compilation { graph, kernels, memory: given, options, nodes, arguments, regions, needs, unrefined, is_cold })
+    let memory = given;
+    Ok(Compilation {
+        graph,
+        kernels,
+        memory,
+        options,
+        nodes,
+        arguments,
+        regions,
+        needs,
+        unrefined,
+        is_cold,
+        transients,
+    })
 }
 
 /// The nodes of a graph, each with the footprint that it could be given at best.

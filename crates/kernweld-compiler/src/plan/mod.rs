@@ -7,6 +7,7 @@ use crate::{Guards, Obstacle, Prediction};
 use kernweld_graph::{KernelId, Launch, Work};
 use kernweld_ptx::Module;
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 #[derive(Clone, Debug, Default)]
@@ -26,10 +27,8 @@ pub struct Plan {
     pub guards: Guards,
     pub exposure: Arc<Exposure>,
     pub report: Report,
-    /// Its one launch is a whole while loop: see [`Plan::repeat_while`].
-    pub repeats: bool,
-    /// Whether some launch has a chain of several nodes folded into a block.
-    pub(crate) has_folded_chain: bool,
+    /// The bytes of temporaries, sorted, that it may leave otherwise than the graph does.
+    pub transient: Vec<Range<u64>>,
 }
 
 /// What decides whether a fused plan can be watched, or can watch another.
@@ -128,8 +127,8 @@ pub struct Report {
     /// The orderings between nodes of the flat graph that are kept, each as (earlier, later). Besides these, a node that may
     /// block stays ordered with all its ancestors and descendants.
     pub dependencies: Vec<(u32, u32)>,
-    /// Nodes that no command stands for: launches that repeat an earlier one, and the markers of conditionals whose
-    /// bodies test their own conditions.
+    /// Nodes that no command stands for: launches that repeat an earlier one or store only what nothing reads, and the
+    /// markers of conditionals whose bodies test their own conditions.
     pub absorbed: Vec<u32>,
     /// Nodes of the flat graph that run as they are, or that limit fusion.
     pub obstacles: Vec<(Obstacle, Vec<u32>)>,

@@ -51,6 +51,7 @@ impl fmt::Display for Step<'_> {
             (sites(|it| matches!(it, Treatment::Hoisted { is_early: true, .. })), "early"),
             (sites(|it| matches!(it, Treatment::Hoisted { is_early: false, .. })), "hoisted"),
             (sites(|it| *it == Treatment::ReadOnly), "read-only"),
+            (sites(|it| *it == Treatment::Dropped), "dropped"),
         ]);
         notes.extend(self.has_barrier.then(|| "after a barrier".into()));
         notes.extend(self.conditions.iter().map(|(test, _)| match test {
@@ -72,6 +73,7 @@ impl fmt::Display for Program<'_> {
         let held = counts([
             (self.threads as usize, "threads"),
             (self.cells.len(), "cells"),
+            (self.cells.iter().filter(|cell| cell.is_transient).count(), "never stored"),
             (self.stages.len(), "stages"),
             (self.prefetches.len(), "prefetches"),
         ]);

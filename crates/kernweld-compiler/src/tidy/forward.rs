@@ -1,7 +1,8 @@
 //! Forwards stored values and drops overwritten stores, by keeping a thread's own bytes in its registers.
 //!
 //! If every access of the chain to a range has the same address in each thread, and no two threads share a byte, then a
-//! thread can hold its bytes throughout, and store them at the end if it ever changed them.
+//! thread can hold its bytes throughout, and store them at the end if it ever changed them. It need not if they lie in
+//! a temporary, and no other chain reads them.
 
 use super::clusters::{Cluster, Member};
 use crate::kernel::summary::AccessKind;
@@ -39,12 +40,15 @@ pub fn run(
         for member in &cluster.members {
             drafts[member.step].step.sites.insert(member.access.site, Treatment::Cell(program.cells.len()));
         }
+        let is_needed =
+            |it: &Member| it.site.kind != AccessKind::Read && !drafts[it.step].transient.contains_key(&it.access.site);
         program.cells.push(Cell {
             place: Place::new(location, &cluster.hull, first.site.bytes(), words),
             seating,
             element_bits,
             lanes,
             is_written: cluster.is_written(),
+            is_transient: cluster.is_written() && !cluster.members.iter().any(is_needed),
             is_preloaded: first.site.kind == AccessKind::Read || cluster.members.len() > MAX_LAZY_USES,
         });
         false

@@ -41,6 +41,7 @@ pub fn run(
             stage::run(program, words, drafts, &clusters, (room, setting.written));
         }
     }
+    drafts.iter_mut().for_each(drop_unread);
     if target.sm.is_some() {
         drafts.iter_mut().for_each(|draft| mark_read_only(draft, setting.written));
     }
@@ -55,6 +56,12 @@ pub fn run(
         );
     }
     spans
+}
+
+fn drop_unread(draft: &mut Draft) {
+    for (&site, _) in draft.transient.iter().filter(|(_, is_read)| !**is_read) {
+        draft.step.sites.entry(site).or_insert(Treatment::Dropped);
+    }
 }
 
 fn mark_read_only(draft: &mut Draft, written: &Written) {

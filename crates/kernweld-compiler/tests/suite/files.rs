@@ -5,8 +5,9 @@
 //! ```text
 //! strategy chains | level fuse | target cpu | mapped twice | varying NODE OFFSET
 //! if WORD MARKER... | switch WORD MARKER... | while WORD MARKER...
+//! temporary ADDRESS BYTES ALLOCATE FREE
 //! [N x] KERNEL GRID BLOCK ARGUMENT... [after NODE...] [| another node, in turn]
-//! opaque | copy TO FROM BYTES | fill TO BYTES
+//! opaque | empty | copy TO FROM BYTES | fill TO BYTES
 //! ```
 //!
 //! An argument is a `b32`, or an address such as `A+256`; `+256i` adds that much at each repeat. A node follows the one
@@ -14,7 +15,9 @@
 
 use super::sketch::*;
 use kernweld_compiler::{Kernel, Level, Plan, SegmentBody, Strategy};
-use kernweld_graph::{BranchKind, Branching, Dim3, Extent, Fill, FlatNode, KernelId, Launch, Pitched, Transfer, Work};
+use kernweld_graph::{
+    BranchKind, Branching, Dim3, Extent, Fill, FlatNode, KernelId, Launch, Pitched, Temporary, Transfer, Work,
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,6 +47,7 @@ fn node(sketch: &Sketch, words: &[&str], repeat: u64) -> FlatNode {
     let extent = |text| Extent { row_bytes: number(text, repeat), rows: 1, slices: 1 };
     FlatNode::Work(match *words {
         ["opaque"] => return FlatNode::Opaque,
+        ["empty"] => Work::Empty,
         ["copy", to, from, bytes] => Work::Copy(Transfer { to: at(to), from: at(from), extent: extent(bytes) }),
         ["fill", to, bytes] => Work::Fill(Fill { to: at(to), extent: extent(bytes), value: 1, element_bytes: 4 }),
         [name, grid, block, ref arguments @ ..] => {
@@ -94,6 +98,11 @@ pub fn read(text: &str) -> (Sketch, Strategy) {
                     _ => BranchKind::While,
                 },
                 markers: markers.iter().map(|marker| marker.parse().unwrap()).collect(),
+            }),
+            ["temporary", start, bytes, allocate, free] => sketch.options.temporaries.push(Temporary {
+                bytes: number(start, 0)..number(start, 0) + number(bytes, 0),
+                allocate: allocate.parse().unwrap(),
+                free: free.parse().unwrap(),
             }),
             ["target", "cpu"] => (sketch.options.target.sm, sketch.options.target.processors) = (None, 4),
             ["varying", node, offset] => {

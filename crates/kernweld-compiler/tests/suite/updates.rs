@@ -2,7 +2,7 @@
 
 use super::sketch::*;
 use kernweld_compiler::{Binding, Blame, Lessons, Plan, Strategy};
-use kernweld_graph::{FlatGraph, FlatNode, Transfer, Work};
+use kernweld_graph::{FlatGraph, FlatNode, Temporary, Transfer, Work};
 use std::ops::Range;
 
 /// The offsets of the arguments.
@@ -209,4 +209,19 @@ fn neighbours_that_are_prefetched_as_one_move_together() {
     let plan = sketch.plan(Strategy::Waves);
     assert!(plan.kernels.iter().any(|kernel| kernel.outline.contains("1 prefetches")), "{plan}");
     assert!(updated(&sketch, &plan, &nodes(A, B)).is_none());
+}
+
+#[test]
+fn no_access_may_move_out_of_or_into_the_bytes_of_a_store_that_was_left_out() {
+    let nodes = |scratch, last| {
+        let work = [node(0, 1, (scratch, A, 1)), node(0, 1, (B, scratch, 2)), node(0, 1, (C + VIEW, A, 3))];
+        let empty = [FlatNode::Work(Work::Empty)];
+        [&empty[..], &work, &[node(0, 1, (B + VIEW, last, 4))], &empty].concat()
+    };
+    let mut sketch = Sketch::line(&[MAP], nodes(C, A + VIEW));
+    assert!(survives(&sketch, &nodes(LARGE, A + VIEW)));
+    sketch.options.temporaries.push(Temporary { bytes: C..C + BYTES, allocate: 0, free: 5 });
+    assert!(survives(&sketch, &nodes(C, LARGE)));
+    assert!(!survives(&sketch, &nodes(LARGE, A + VIEW)));
+    assert!(!survives(&sketch, &nodes(C, C + VIEW)));
 }

@@ -1,15 +1,17 @@
-//! The conditional nodes of another runtime's graph.
+//! Conditional nodes. Each is a [`Branching`], whose bodies lie in the flat graph and are compiled with the rest.
 //!
-//! A conditional handle is its graph's alone, so in our plans each is a word of memory. A kernel that sets one is made into
-//! a [`setter`] that stores to the word, and is then a kernel like any other. Each conditional node is a [`Branching`].
+//! Another runtime's conditional handle is its graph's alone, so in our plans each is a word of memory. A kernel that sets
+//! one is made into a [`setter`] that stores to the word, and is then a kernel like any other.
 
+mod bodies;
 mod setter;
 
+pub use bodies::{Gathered, marker_places, rebased, sole_node};
 pub use setter::{SETTING_FUNCTION, Setter};
 
 use crate::proof::happens_soon;
 use crate::snapshot::Snapshot;
-use kernweld_device::{Command, Edge, EdgeKind, Error, Prebuilt, Queue, Result, Transfer};
+use kernweld_device::{Error, Queue, Result, Transfer};
 use kernweld_graph::{BranchKind, Branching, Extent, Fill, FlatNode, Pitched, Work};
 use kernweld_inspect::recording::Control;
 use std::collections::BTreeMap;
@@ -71,28 +73,14 @@ fn unbalanced() -> Error {
 
 impl Snapshot {
     pub fn is_marker(&self, node: u32) -> bool {
-        self.branchings.range(..=node).any(|(_, branching)| branching.markers.binary_search(&node).is_ok())
+        let marks = |(_, branching): (_, &Branching)| branching.markers.binary_search(&node).is_ok();
+        self.branching_around(node)
+            .is_some_and(|outermost| self.branchings.range(outermost.markers[0]..=node).any(marks))
     }
 
     /// Whether it is one of the words, which the original does not have.
     pub fn is_condition(&self, address: u64) -> bool {
         self.words.is_some_and(|words| (words..words + 4 * CONDITION_WORDS).contains(&address))
-    }
-
-    /// A conditional node with its bodies, node for node.
-    pub fn prebuild_plain(&self, branching: &Branching) -> Result<Arc<dyn Prebuilt>> {
-        let span = branching.span();
-        let command = |node: u32| {
-            let inside = self.graph.dependencies(node).iter().filter_map(|before| before.checked_sub(span.start));
-            let work = match &self.graph.nodes[node as usize] {
-                FlatNode::Work(work) => self.on_device(work)?,
-                FlatNode::Opaque => Work::Empty,
-            };
-            let after = inside.map(|from| Edge { from, kind: EdgeKind::Full }).collect();
-            Ok(Command { work, after, nodes: [node].into_iter().collect() })
-        };
-        let original = self.original.as_ref().expect("only another runtime's graph has branchings");
-        original.prebuild(span.clone().map(command).collect::<Result<_>>()?)
     }
 }
 

@@ -2,20 +2,10 @@
 
 use super::{Executable, Pick};
 use crate::ledger::{Admission, Offer};
-use kernweld_compiler::Exposure;
 use kernweld_device::Queue;
 use std::sync::Arc;
 
 impl Executable {
-    /// Decides a launch for plans that may reorder any memory, as when other executables run the bodies of its nodes.
-    pub fn admit_with_bodies(&self, admission: &Admission, queue: &Arc<dyn Queue>) {
-        let (engine, exposure) = (&self.state.engine, Some(&Exposure::everything()));
-        match engine.settings.compiles() {
-            true => _ = admission.refusal(Offer { exposure, engine, queue, is_wanted: true, season: &self.season }),
-            false => admission.keep_order(),
-        }
-    }
-
     /// Whether the launch may run what was picked. If not, it runs the plain plan.
     pub(super) fn admit(&mut self, pick: Pick, admission: &Admission, queue: &Arc<dyn Queue>) -> bool {
         if !self.state.engine.settings.compiles() {

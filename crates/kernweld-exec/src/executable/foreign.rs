@@ -9,7 +9,7 @@ use crate::summary::{Outcome, Summary};
 use crate::version::Version;
 use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel};
 use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
-use kernweld_graph::{FlatGraph, FlatNode, KernelId};
+use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,16 +25,19 @@ pub struct ForeignGraph {
     pub control: Option<(Branchings, u64)>,
     /// The memory that it allocates, sorted and disjoint. See [`Executable::allow_plans`].
     pub allocated: Vec<Range<u64>>,
+    pub temporaries: Vec<Temporary>,
 }
 
 impl Executable {
     pub fn foreign(engine: &Arc<Engine>, foreign: ForeignGraph, labeller: Labeller) -> Result<Executable> {
-        let ForeignGraph { graph, kernels, original, library_calls, control, allocated } = foreign;
+        let ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries } = foreign;
         let is_opaque = graph.nodes.iter().map(|node| *node == FlatNode::Opaque);
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
-        let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")), None);
+        let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")));
+        state.temporaries = temporaries.into();
         if let Some((branchings, words)) = control {
-            (state.branchings, state.words) = (Arc::new(branchings), Some(words));
+            state.set_branchings(branchings);
+            state.words = Some(words);
         }
         if !allocated.is_empty() {
             state.allocations = Arc::new(WithAllocated { others: state.allocations, own: allocated });

@@ -3,13 +3,14 @@
 mod admit;
 mod choice;
 mod foreign;
+mod own;
 mod routine;
 
 pub use choice::Status;
 pub use foreign::ForeignGraph;
+pub use own::OwnGraph;
 
-use crate::flow::{self, Body};
-use crate::inspect::{self, Labeller, Recorder, Tracer};
+use crate::inspect::{self, Recorder, Tracer};
 use crate::node_set::NodeSet;
 use crate::order::Order;
 use crate::plain::Plain;
@@ -74,42 +75,13 @@ impl Executable {
         kernels: BTreeMap<KernelId, LoadedKernel>,
         namer: Namer,
     ) -> Result<Executable> {
-        Executable::of(Snapshot::new(engine, graph, kernels, namer, None))
-    }
-
-    /// With the paths and labels that explanations, traces and recordings give its nodes. `calls` says for each
-    /// node what it calls if it is a host node, and `opaque_blocks` whether it may block if it is opaque.
-    pub fn labelled(
-        engine: &Arc<Engine>,
-        graph: FlatGraph,
-        kernels: BTreeMap<KernelId, LoadedKernel>,
-        namer: Namer,
-        labeller: Labeller,
-        calls: impl Iterator<Item = Option<HostCall>> + Clone,
-        opaque_blocks: Arc<[crate::Blocks]>,
-    ) -> Result<Executable> {
-        let is_prebuilt = engine.device.prebuilds_calls() && calls.clone().any(|call| call.is_some());
-        let calls: Option<HostCalls> = is_prebuilt.then(|| Arc::new(calls.collect()));
-        let callers = calls.iter().flat_map(|calls| calls.iter().map(Option::is_some)).collect();
-        let state = Snapshot::new(engine, graph, kernels, namer, None);
-        let state = Snapshot { labeller: Some(labeller), callers, opaque_blocks, ..state };
-        Ok(Executable { calls, ..Executable::of(state)? })
-    }
-
-    /// An if or a while, which runs as one launch of the device's. `kernels` covers the nested bodies too.
-    pub fn conditional(
-        engine: &Arc<Engine>,
-        body: Body,
-        kernels: BTreeMap<KernelId, LoadedKernel>,
-    ) -> Result<Executable> {
-        let (graph, namer, flow) = flow::flatten(body)?;
-        Executable::of(Snapshot::new(engine, graph, kernels, namer, Some(Arc::new(flow))))
+        Executable::of(Snapshot::new(engine, graph, kernels, namer))
     }
 
     fn of(state: Snapshot) -> Result<Executable> {
         let engine = state.engine.clone();
         let settings = &engine.settings;
-        let compiles = settings.compiles() && state.work().nth(1).is_some();
+        let compiles = settings.compiles() && state.work().nth(usize::from(state.branchings.is_empty())).is_some();
         let mut executable = Executable {
             recompile: compiles.then(Recompile::default),
             prover: compiles.then(|| Prover::new(&state)).flatten(),
@@ -133,7 +105,8 @@ impl Executable {
             must_run_original: false,
             stopped: None,
         };
-        if settings.waits() || executable.state.flow.is_some() {
+        // A device may refuse conditional nodes, or have to load code for them.
+        if settings.waits() || executable.state.original.is_none() && !executable.state.branchings.is_empty() {
             executable.upload()?;
         } else if !settings.audit {
             executable.plain.start_building(&executable.state);

@@ -75,8 +75,7 @@ impl Executable {
     pub(super) fn begin_routine(&mut self, candidate: usize, queue: &Arc<dyn Queue>, epoch: Epoch) {
         let state = &self.state;
         let is_watched = state.verifies() || state.trace().is_some();
-        let has_more_to_do = self.calls.is_some() || state.flow.is_some();
-        if is_watched || has_more_to_do || !self.versions[0].is_settled(state) {
+        if is_watched || self.calls.is_some() || !self.versions[0].is_settled(state) {
             return;
         }
         let exposure = self.versions[0].candidate(candidate).follower().exposure.clone();

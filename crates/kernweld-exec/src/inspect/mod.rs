@@ -10,6 +10,7 @@ pub mod record;
 mod recorded;
 mod subject;
 mod trace;
+mod tracer;
 
 pub use explain::{explanation, report};
 pub use names::{Labeller, NodeLabel};
@@ -17,7 +18,8 @@ pub use readable::{demangled, readable};
 pub use record::Recorder;
 pub use recorded::explain_recording;
 pub use subject::Subject;
-pub use trace::{Trace, Tracer};
+pub use trace::Trace;
+pub use tracer::Tracer;
 
 use kernweld_inspect::explanation::Explanation;
 use std::io::Write;

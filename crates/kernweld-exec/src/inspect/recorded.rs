@@ -46,9 +46,9 @@ pub fn explain_recording(recording: &Recording, host: Arc<dyn Device>, mut setti
         };
         graph.push(flat, after);
     }
-    let mut state = Snapshot::new(&engine, graph, reader.kernels, Arc::new(|_| String::new()), None);
-    (state.number, state.branchings) = (0, Arc::new(controls.finish()?));
-    state.labeller = Some(labeller(description));
+    let mut state = Snapshot::new(&engine, graph, reader.kernels, Arc::new(|_| String::new()));
+    (state.number, state.labeller) = (0, Some(labeller(description)));
+    state.set_branchings(controls.finish()?);
 
     require_arguments(&state)?;
     Ok(plan(&state))

@@ -1,22 +1,13 @@
-//! Timelines. A traced launch runs its plan's commands one by one, each between two timing events, and the events are
-//! read once they have fired, so that tracing makes the program wait for nothing.
+//! Timelines. The events around a traced launch's commands are read once they have fired, so nothing waits for them.
 
-use super::names::Names;
-use super::pictures::{MOST_NAMED, size_of};
 use super::say;
-use crate::RunOpaque;
-use crate::built::{bound, with_kernel};
-use crate::schedule::Schedule;
-use crate::snapshot::Snapshot;
-use kernweld_compiler::segments::{Blocks, Item, cut_around};
-use kernweld_compiler::{Code, Plan, SegmentBody};
-use kernweld_device::{Command, Error, Event, KernelRef, Launch, Prebuilt, Queue, Result, Work};
-use kernweld_graph::FlatNode;
+use kernweld_device::{Error, Event, Result};
 use kernweld_inspect::timeline::{Span, Timeline};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, Once, Weak};
 use std::time::Instant;
 
@@ -30,6 +21,8 @@ static TRACES: Mutex<Vec<Weak<Trace>>> = Mutex::new(Vec::new());
 pub struct Trace {
     path: PathBuf,
     state: Mutex<State>,
+    /// A condition could not be read in time, so no other is waited for.
+    pub(super) is_stuck: AtomicBool,
 }
 
 #[derive(Default)]
@@ -43,20 +36,20 @@ struct State {
 }
 
 /// What a span is called.
-struct Caption {
-    queue: Option<u32>,
-    name: String,
-    details: Value,
+pub(super) struct Caption {
+    pub queue: Option<u32>,
+    pub name: String,
+    pub details: Value,
 }
 
-type Timed = (Arc<Caption>, [Arc<dyn Event>; 2]);
+pub(super) type Timed = (Arc<Caption>, [Arc<dyn Event>; 2]);
 
 /// One launch of a graph.
-struct Run {
-    stream: usize,
-    launched: Instant,
-    whole: Timed,
-    parts: Vec<Timed>,
+pub(super) struct Run {
+    pub stream: usize,
+    pub launched: Instant,
+    pub whole: Timed,
+    pub parts: Vec<Timed>,
 }
 
 extern "C" fn flush_all() {
@@ -69,7 +62,7 @@ impl Trace {
         // SAFETY: `flush_all` takes no arguments and does not unwind.
         REGISTERED.call_once(|| _ = unsafe { libc::atexit(flush_all) });
         LazyLock::force(&EPOCH);
-        let trace = Arc::new(Trace { path: path.into(), state: Mutex::default() });
+        let trace = Arc::new(Trace { path: path.into(), state: Mutex::default(), is_stuck: false.into() });
         let mut traces = TRACES.lock();
         traces.retain(|trace| trace.strong_count() > 0);
         traces.push(Arc::downgrade(&trace));
@@ -85,7 +78,7 @@ impl Trace {
         format!("cannot write the trace {}: {error}", self.path.display())
     }
 
-    fn open(&self) -> Result<()> {
+    pub(super) fn open(&self) -> Result<()> {
         if self.state.lock().timeline.is_some() {
             return Ok(());
         }
@@ -101,7 +94,7 @@ impl Trace {
         Ok(())
     }
 
-    fn add(&self, run: Run) {
+    pub(super) fn add(&self, run: Run) {
         let mut state = self.state.lock();
         let had_room = state.spans < MOST_SPANS;
         state.spans += 1 + run.parts.len();
@@ -161,119 +154,5 @@ impl Drop for Trace {
 impl Run {
     fn is_finished(&self) -> bool {
         self.whole.1[1].is_complete().unwrap_or(true)
-    }
-}
-
-enum Step {
-    Work(Work<KernelRef>),
-    Opaque(u32),
-    Prebuilt(Arc<dyn Prebuilt>),
-}
-
-/// A plan, ready to be launched with a timeline.
-pub struct Tracer {
-    schedule: Schedule,
-    whole: Arc<Caption>,
-    segments: Vec<Vec<(Arc<Caption>, Step)>>,
-}
-
-/// A traced segment's commands run one after another, so those that may block are cut out as opaque nodes are.
-fn with_blockers_apart(state: &Snapshot, plan: &Plan) -> Vec<Item> {
-    let whole = plan.commands().filter(|_| plan.uncut.is_empty()).cloned().map(Item::Command);
-    let apart = |item| match (state.item_blocks(&item), item) {
-        (Blocks::Maybe, Item::Command(command)) => Item::Single { node: command.nodes[0], after: command.after },
-        (_, item) => item,
-    };
-    whole.chain(plan.uncut.iter().cloned()).map(apart).collect()
-}
-
-impl Tracer {
-    pub fn new(
-        state: &Snapshot,
-        plan: &Plan,
-        bind: impl Fn(&Launch<Code>) -> Result<Launch<KernelRef>>,
-    ) -> Result<Tracer> {
-        let names = Names::new(state);
-        // Only the GPU knows when a body runs, so a graph that has any is one span.
-        let original = state.original.as_ref().filter(|_| !state.branchings.is_empty());
-        let (cut, queues) = match original {
-            Some(_) if plan.uncut.is_empty() => (plan.segments.clone(), plan.queues),
-            Some(_) => state.cut(plan.uncut.clone()),
-            None => cut_around(with_blockers_apart(state, plan), |item| state.item_blocks(item)),
-        };
-        let mut segments = Vec::new();
-        for segment in &cut {
-            let caption = |nodes: &[u32], size: String| {
-                let details =
-                    json!({"nodes": names.numbers(nodes, MOST_NAMED), "kernels": names.census(nodes), "size": size});
-                Arc::new(Caption { queue: Some(segment.queue), name: names.launch(nodes), details })
-            };
-            segments.push(match &segment.body {
-                SegmentBody::Single(node) => vec![match &state.graph.nodes[*node as usize] {
-                    FlatNode::Opaque => (caption(&[*node], String::new()), Step::Opaque(*node)),
-                    FlatNode::Work(work) => (caption(&[*node], size_of(work)), Step::Work(state.on_device(work)?)),
-                }],
-                SegmentBody::Commands(commands) if let Some(original) = original => {
-                    let command = |it: &Command<Code>| {
-                        Ok(Command { work: bound(&it.work, &bind)?, after: it.after.clone(), nodes: it.nodes.clone() })
-                    };
-                    let whole = original.prebuild(commands.iter().map(command).collect::<Result<_>>()?)?;
-                    let nodes = Vec::from_iter(commands.iter().flat_map(|command| command.nodes.iter().copied()));
-                    vec![(caption(&nodes, String::new()), Step::Prebuilt(whole))]
-                }
-                SegmentBody::Commands(commands) => (commands.iter().filter(|command| command.work != Work::Empty))
-                    .map(|command| {
-                        Ok((caption(&command.nodes, size_of(&command.work)), Step::Work(bound(&command.work, &bind)?)))
-                    })
-                    .collect::<Result<_>>()?,
-            });
-        }
-        let details = json!({"nodes": state.graph.nodes.len(), "launches": plan.launches()});
-        let whole = Arc::new(Caption { queue: None, name: format!("graph {}", state.number), details });
-        Ok(Tracer { schedule: Schedule::new(&*state.engine.device, &cut, queues)?, whole, segments })
-    }
-
-    /// For the graph as it now is, node for node.
-    pub fn plain(state: &Snapshot) -> Result<Tracer> {
-        let mut plan = kernweld_compiler::plain(&state.graph);
-        plan.uncut = kernweld_compiler::plain_items(&state.graph);
-        Tracer::new(state, &plan, |launch| match launch.kernel {
-            Code::User(kernel) => Ok(with_kernel(launch, state.code(kernel)?)),
-            Code::Fused(_) => unreachable!("a plain plan fuses nothing"),
-        })
-    }
-
-    /// # Safety
-    /// The memory that the plan touches stays live until it has run.
-    pub unsafe fn launch(
-        &self,
-        state: &Snapshot,
-        trace: &Trace,
-        stream: &Arc<dyn Queue>,
-        opaque: &mut RunOpaque,
-    ) -> Result<()> {
-        trace.open()?;
-        let mark = |queue: &Arc<dyn Queue>| {
-            let event = state.engine.device.event(true)?;
-            queue.record(&event).map(|()| event)
-        };
-        let (launched, start, mut parts) = (Instant::now(), mark(stream)?, Vec::new());
-        self.schedule.run(stream, |segment, queue| {
-            self.segments[segment].iter().try_for_each(|(caption, step)| {
-                let start = mark(queue)?;
-                match step {
-                    // SAFETY: the caller's promise.
-                    Step::Prebuilt(whole) => unsafe { queue.run(whole)? },
-                    // SAFETY: the caller's promise.
-                    Step::Work(work) => unsafe { queue.submit(work) }?,
-                    Step::Opaque(node) => opaque(*node, queue)?,
-                }
-                parts.push((caption.clone(), [start, mark(queue)?]));
-                Ok(())
-            })
-        })?;
-        let whole = (self.whole.clone(), [start, mark(stream)?]);
-        trace.add(Run { stream: Arc::as_ptr(stream).addr(), launched, whole, parts });
-        Ok(())
     }
 }

@@ -18,7 +18,7 @@ impl SingleKernel {
 
     pub fn new(engine: &Arc<Engine>, kernel: LoadedKernel) -> SingleKernel {
         let namer = Arc::new(|_: &[u32]| String::new());
-        let state = Snapshot::new(engine, FlatGraph::default(), [(Self::ID, kernel)].into(), namer, None);
+        let state = Snapshot::new(engine, FlatGraph::default(), [(Self::ID, kernel)].into(), namer);
         SingleKernel { prover: Prover::new(&state), state }
     }
 

@@ -5,9 +5,9 @@
 //!
 //! The host reads a conditional node's word and goes through its body, unless that would mean a long wait.
 
+use crate::RunOpaque;
 use crate::control::read_word;
 use crate::snapshot::Snapshot;
-use crate::{RunOpaque, Source};
 use kernweld_device::{Event, Prebuilt, Queue, Result};
 use kernweld_graph::{BranchKind, Branching, FlatNode, Work};
 use rustc_hash::FxHashMap;
@@ -169,24 +169,9 @@ impl<'a> Agenda<'a> {
         agenda
     }
 
-    fn may_wait(&self, node: u32) -> bool {
-        let state = self.state;
-        match &state.graph.nodes[node as usize] {
-            FlatNode::Work(Work::Kernel(launch)) => match state.kernels.get(&launch.kernel).map(|it| &it.source) {
-                Some(Source::Ptx(kernel)) => kernel.may_wait(),
-                source => source.and_then(Source::lifted).is_none(),
-            },
-            FlatNode::Work(_) => false,
-            FlatNode::Opaque => match state.branchings.get(&node) {
-                Some(branching) => branching.kind == BranchKind::While,
-                None => !state.library_calls.contains_key(&node) && !state.is_marker(node),
-            },
-        }
-    }
-
     fn admit(&mut self, node: u32) {
         if self.unmet[&node] == 0 {
-            let may_wait = (node..=last_of(self.state, node)).any(|part| self.may_wait(part));
+            let may_wait = (node..=last_of(self.state, node)).any(|part| self.state.may_wait(part));
             self.ready[usize::from(may_wait)].insert(node);
         }
     }

@@ -77,14 +77,17 @@ impl Saved {
         changes.0.iter().map(|(address, now)| unequal(now, &self.pages[address]).count() as u64).sum()
     }
 
-    /// Describes how two runs' results differ, if they do.
-    pub fn difference(&self, got: &Changes, wanted: &Changes) -> Option<String> {
+    /// Describes how two runs' results differ, if they do outside `ignored`, which is sorted.
+    pub fn difference(&self, got: &Changes, wanted: &Changes, ignored: &[Range<u64>]) -> Option<String> {
         let pages = self.pages.iter().map(|(address, before)| {
             (address, got.0.get(address).unwrap_or(before), wanted.0.get(address).unwrap_or(before))
         });
-        let mut bytes = pages.filter(|(_, got, wanted)| got != wanted).flat_map(|(address, got, wanted)| {
+        let bytes = pages.filter(|(_, got, wanted)| got != wanted).flat_map(|(address, got, wanted)| {
             unequal(got, wanted).map(move |at| (address + at as u64, got[at], wanted[at]))
         });
+        let is_ignored =
+            |at: u64| ignored.get(ignored.partition_point(|it| it.end <= at)).is_some_and(|it| it.start <= at);
+        let mut bytes = bytes.filter(|&(address, ..)| !is_ignored(address));
         let (address, got, wanted) = bytes.next()?;
         Some(format!("{} bytes, first at {address:#x}, with {got:#04x} for {wanted:#04x}", 1 + bytes.count()))
     }

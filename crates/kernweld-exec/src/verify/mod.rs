@@ -19,6 +19,7 @@ use kernweld_inspect::verification::Comparison;
 use memory::{Changes, Saved};
 use std::collections::BTreeSet;
 use std::io::Write;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use stretch::Stretch;
@@ -62,8 +63,8 @@ impl Verifier {
         }
         let (started, candidate) = (Instant::now(), &mut candidates[self.compared % candidates.len()]);
         let found = Comparison { graph: state.number, plan: candidate.choice.to_string(), ..Comparison::default() };
-        let absorbed = candidate.plan.report.absorbed.clone();
-        let mut trial = Trial { state, original, queue, opaque, absorbed, found };
+        let (absorbed, transient) = (candidate.plan.report.absorbed.clone(), candidate.plan.transient.clone());
+        let mut trial = Trial { state, original, queue, opaque, absorbed, transient, found };
         let launched = trial.launch(candidate);
         if let Err(error) = &launched {
             trial.found.difference.get_or_insert(format!("the launch failed: {error}"));
@@ -110,6 +111,8 @@ struct Trial<'a, 'o> {
     opaque: &'a mut RunOpaque<'o>,
     /// The nodes that the plan has no command for, in order.
     absorbed: Vec<u32>,
+    /// The bytes of temporaries that the plan need not store.
+    transient: Vec<Range<u64>>,
     found: Comparison,
 }
 
@@ -209,7 +212,7 @@ impl Trial<'_, '_> {
         let got = fused(self).and_then(|()| saved.changes())?;
         saved.put_back(&got)?;
         let wanted = reference(self).and_then(|()| saved.changes())?;
-        let Some(difference) = saved.difference(&got, &wanted) else {
+        let Some(difference) = saved.difference(&got, &wanted, &self.transient) else {
             self.found.bytes += saved.bytes();
             self.found.changed_bytes += saved.changed_bytes(&wanted);
             return Ok(());
@@ -240,7 +243,7 @@ impl Trial<'_, '_> {
         }
         saved.put_back(wanted)?;
         let again = reference(self).and_then(|()| saved.changes())?;
-        Ok(saved.difference(&again, wanted).is_some())
+        Ok(saved.difference(&again, wanted, &self.transient).is_some())
     }
 
     /// Compares the commands between those that may vary, each time from the results of the original's nodes.

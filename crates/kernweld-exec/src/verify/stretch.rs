@@ -1,5 +1,6 @@
 //! Runs of a plan's commands, each with the nodes that it stands for.
 
+use crate::control::rebased;
 use crate::snapshot::Snapshot;
 use kernweld_device::{Command, KernelRef, Work};
 use kernweld_graph::FlatNode;
@@ -34,11 +35,7 @@ pub fn cut(state: &Snapshot, commands: &[Command<KernelRef>], is_apart: impl Fn(
     }
     let mut placed = BTreeSet::new();
     let stretch = |(run, is_apart): (Range<usize>, bool)| {
-        let (first, mut commands) = (run.start as u32, commands[run].to_vec());
-        for command in &mut commands {
-            command.after.retain(|edge| edge.from >= first);
-            command.after.iter_mut().for_each(|edge| edge.from -= first);
-        }
+        let commands = rebased(&commands[run.clone()], run.start);
         let mut nodes = Vec::from_iter(commands.iter().flat_map(|command| &command.nodes).copied());
         nodes.retain(|&node| placed.insert(node));
         nodes.sort_unstable();

@@ -16,16 +16,17 @@ impl Executable {
         let (name, Encoded { bytes, held, device, .. }) = (&parameter.name, value.encode().0);
         device.map_or(Ok(()), |device| self.device.owns(device.0.id, "the buffer"))?;
 
-        let (mut state, mut slots) = (self.state.lock(), self.slots.write());
+        let (mut state, slots) = (self.state.lock(), self.slots.read());
         let Some(nodes) = state.users.get_or_insert_with(|| users(&slots)).get(name) else {
             refuse!(NotFound, "no node of the executable uses a parameter {:?} of this type", name.0);
         };
         let rebind = |&flat: &u32| Ok((flat, slots[flat as usize].operation.rebound(name, &bytes, &held)?));
         let rebound = nodes.iter().map(rebind).collect::<Result<Vec<_>>>()?;
         let changes: Vec<_> = rebound.iter().map(|(flat, operation)| (*flat, operation)).collect();
-        self.follow_bodies(&mut state, &slots, &changes)?;
+        drop(slots);
+        self.follow_bodies(&mut state, &changes)?;
 
-        let unchanged = state.users.take();
+        let (unchanged, mut slots) = (state.users.take(), self.slots.write());
         let _old: Vec<_> =
             changes.iter().map(|&(flat, new)| state.replace(flat, &mut slots[flat as usize], new)).collect();
         state.users = unchanged;

@@ -14,22 +14,23 @@ impl Executable {
     /// How many kernels, copies and fills the next launch takes, after fusing. The body of an if or while node
     /// counts once.
     pub fn launches(&self) -> usize {
-        self.state.lock().all_plans().map(|plans| plans.status().launches).sum()
+        self.state.lock().plans.status().launches
     }
 
     /// Whether compiling and tuning are over, so that the plan stays as it is until an update. Tuning times the
     /// program's own launches, so it gets nowhere without them.
     pub fn is_settled(&self) -> bool {
-        self.state.lock().all_plans().all(|plans| plans.status().settled)
+        self.state.lock().plans.status().settled
     }
 
     /// A drawing in Graphviz's DOT language, with the segment and queue of each node in the next launch.
     pub fn to_dot(&self) -> String {
-        let plan = self.state.lock().plans.plan();
-        let slots = self.slots.read();
+        let mut state = self.state.lock();
+        let (plan, slots) = (state.plans.plan(), self.slots.read());
         let mut places = vec![None; slots.len()];
         for (index, segment) in plan.segments.iter().enumerate() {
-            let place = |&node: &u32| places[node as usize] = Some((index, segment.queue));
+            let place =
+                |&node: &u32| _ = places[state.inlining.outermost(node) as usize].get_or_insert((index, segment.queue));
             match &segment.body {
                 SegmentBody::Commands(commands) => commands.iter().flat_map(|command| &command.nodes).for_each(place),
                 SegmentBody::Single(node) => [node].into_iter().for_each(place),
@@ -79,13 +80,12 @@ pub fn executable_operation(executable: &Executable, node: Node) -> Result<Opera
 
 /// The PTX of each kernel that the compiler generated for the next launch.
 pub fn generated_ptx(executable: &Executable) -> Vec<Arc<str>> {
-    let plans: Vec<_> = executable.state.lock().all_plans().map(|plans| plans.plan()).collect();
-    plans.iter().flat_map(|plan| &plan.kernels).map(|kernel| kernel.text.clone()).collect()
+    executable.state.lock().plans.plan().kernels.iter().map(|kernel| kernel.text.clone()).collect()
 }
 
 /// Waits for the background compiler, during which other calls on the executable wait too.
 pub fn finish_compiling(executable: &Executable) {
-    executable.state.lock().all_plans().for_each(|plans| plans.finish_compiling());
+    executable.state.lock().plans.finish_compiling();
 }
 
 /// How many launches have run a fused plan, and how many have kept their order in its place for each cause.

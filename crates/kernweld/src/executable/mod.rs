@@ -1,10 +1,11 @@
 //! Executables: instantiating and launching graphs.
 
 mod bind;
-mod bodies;
 mod explanation;
 mod inspect;
 mod nodes;
+mod plans;
+mod program;
 mod stale;
 mod update;
 
@@ -23,9 +24,9 @@ use kernweld_device::Queue;
 use kernweld_exec::{Admission, Launches};
 use kernweld_graph::{Expansion, Payload, Scope};
 use parking_lot::Mutex;
+use program::Inlining;
 use rustc_hash::FxHashMap;
 use stale::Watch;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -66,8 +67,7 @@ pub struct Executable {
 
 struct State {
     plans: kernweld_exec::Executable,
-    /// What runs each if and while node, by flat index.
-    bodies: FxHashMap<u32, kernweld_exec::Executable>,
+    inlining: Arc<Inlining>,
     /// The flat nodes that use each named parameter. Made when one is bound, and dropped by other updates.
     users: Option<FxHashMap<Name, Vec<u32>>>,
     watch: Watch,
@@ -84,12 +84,6 @@ struct State {
     ledger: Arc<kernweld_exec::Ledger>,
 }
 
-impl State {
-    fn all_plans(&mut self) -> impl Iterator<Item = &mut kernweld_exec::Executable> {
-        self.bodies.values_mut().chain([&mut self.plans])
-    }
-}
-
 impl Graph {
     /// Makes an executable of the graph as it is now. A cycle is an error that names a node on it.
     pub fn instantiate(&self, device: &Device) -> Result<Executable> {
@@ -101,38 +95,22 @@ impl Graph {
 pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Executable> {
     let (claim, shape) = (graph.claim()?, close_branches(graph.dag()?)?);
     let (flat, expansion, slots) = expand(graph, &shape)?;
-    let (mut kernels, mut watch) = (BTreeMap::new(), Watch::new());
-    let launches = Launches::new();
+    let (mut watch, launches) = (Watch::new(), Launches::new());
     for (node, Slot { operation, .. }) in (0..).zip(&slots) {
         operation.check_device(device)?;
         watch.include(node, operation);
         operation.add_conduct(&launches.conduct);
-        if let Action::Kernel(kernel, launch) = operation.action() {
-            kernels.entry(launch.kernel).or_insert_with(|| kernel.entry().loaded.clone());
-        }
-    }
-    let mut bodies = FxHashMap::default();
-    for (node, slot) in (0..).zip(&slots) {
-        if let Action::Conditional(conditional) = slot.operation.action() {
-            bodies.insert(node, bodies::instantiate(device, conditional, expansion.path(node))?);
-        }
     }
     let memory_steps = memory_steps(&slots);
     let pageable_results = slots.iter().filter(|slot| has_pageable_result(&slot.operation)).count();
     let (slots, expansion) = (Arc::new(Slots::new(slots)), Arc::new(expansion));
-    let namer = nodes::namer(Vec::new(), expansion.clone(), Arc::downgrade(&slots));
-    let labeller = nodes::labeller(expansion.clone(), Arc::downgrade(&slots));
-    let listed = slots.read();
-    let calls = listed.iter().map(|slot| slot.call().cloned());
-    let (engine, blocks) = (&device.0.engine, listed.iter().map(|slot| slot.blocks(device)).collect());
-    let plans = kernweld_exec::Executable::labelled(engine, flat, kernels, namer, labeller, calls, blocks).lift()?;
-    drop(listed);
+    let (plans, inlining) = plans::make(device, (flat.into(), &expansion), &slots.read(), &slots)?;
 
     let mut kept = Vec::new();
     gather_kept(&shape, Scope::WHOLE, &mut kept);
     let state = Mutex::new(State {
         plans,
-        bodies,
+        inlining,
         users: None,
         watch,
         memory_steps,
@@ -177,7 +155,7 @@ impl Executable {
         let mut guard = self.state.lock();
         let (state, slots) = (&mut *guard, self.slots.read());
         if let Some((node, address)) = state.watch.find(&self.device.0.memory, &slots) {
-            let name = nodes::name(&[], &self.expansion, Some(&slots), node);
+            let name = nodes::name(&state.inlining, Some(&slots), state.inlining.start(node));
             crate::check::refused_as_freed(&self.device, Some(&name), &slots[node as usize].operation, address);
             let outermost = crate::Node { graph: self.source.id, id: self.expansion.path(node)[0] };
             let cause = format!("{name} uses {address:#x}, which has been freed: update or disable the node");
@@ -196,22 +174,14 @@ impl Executable {
             let (track, launches) = (&stream.lane.track, &state.launches);
             let find = || Some((track, launches));
             let admission = &Admission::new(track.ledger(), track.key(), &find);
-            if !state.bodies.is_empty() {
-                state.plans.admit_with_bodies(admission, queue);
-            }
             // SAFETY: the operations keep their memory alive, or whoever made them promised that it is.
             unsafe {
                 state.plans.launch(queue, Some(admission), &mut |node, queue| {
-                    let (operation, body) = (&slots[node as usize].operation, state.bodies.get_mut(&node));
+                    let operation = &slots[state.inlining.outermost(node) as usize].operation;
                     if let Some((checker, namer)) = &checked {
-                        crate::check::announce(checker, &**queue, (namer, node), operation, body.as_deref())?;
+                        crate::check::announce(checker, &**queue, (namer, node), operation)?;
                     }
-                    match body {
-                        Some(body) => body.launch(queue, Some(admission), &mut |_, _| {
-                            unreachable!("a body has no host or event nodes")
-                        }),
-                        None => operation.enqueue(&**queue),
-                    }
+                    if program::body_of(operation).is_some() { Ok(()) } else { operation.enqueue(&**queue) }
                 })
             }
         };
@@ -237,7 +207,7 @@ impl Executable {
 
     /// Does now the preparation that the first launch would.
     pub fn upload(&self) -> Result<()> {
-        self.state.lock().all_plans().try_for_each(|plans| plans.upload()).lift()
+        self.state.lock().plans.upload().lift()
     }
 
     /// The graph that a launch would run now.

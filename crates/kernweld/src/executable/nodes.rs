@@ -1,12 +1,14 @@
 //! An executable's nodes: what each does now, and what it is called.
 
+use super::program::Inlining;
 use crate::error::error;
 use crate::graph::Dag;
 use crate::operation::Action;
 use crate::{Device, ErrorKind, Graph, Operation, Result};
 use kernweld_device::{HostCall, Namer};
 use kernweld_exec::Blocks;
-use kernweld_graph::{Expansion, FlatGraph, FlatNode, NodeId, Work};
+use kernweld_graph::{Expansion, FlatGraph, FlatNode, Work};
+use kernweld_inspect::recording::Control;
 use parking_lot::RwLock;
 use std::sync::{Arc, Weak};
 
@@ -60,21 +62,20 @@ pub(crate) fn expand(graph: &Graph, dag: &Dag) -> Result<(FlatGraph, Expansion, 
     Ok((flat, expansion, slots))
 }
 
-/// Such as `node 2/5 (kernel scale)`, for node 5 of the child graph in node 2.
-/// `outer` is the path of the if or while node whose body this is.
-pub(super) fn name(outer: &[NodeId], expansion: &Expansion, slots: Option<&[Slot]>, flat: u32) -> String {
-    let path: Vec<_> = outer.iter().chain(&expansion.path(flat)).map(|id| id.0.to_string()).collect();
-    let what = slots.map_or(String::new(), |slots| format!(" ({})", slots[flat as usize].operation));
-    format!("node {}{what}", path.join("/"))
+/// Such as `node 2/5 (kernel scale)`, for node 5 of the child graph or the body in node 2. `node` is the program's.
+pub(super) fn name(inlining: &Inlining, slots: Option<&[Slot]>, node: u32) -> String {
+    let path: Vec<_> = inlining.path(node).iter().map(|id| id.0.to_string()).collect();
+    let operation = slots.and_then(|slots| inlining.operation(slots, node));
+    format!("node {}{}", path.join("/"), operation.map_or(String::new(), |operation| format!(" ({operation})")))
 }
 
 /// It does not keep the operations alive, so once the executable is gone it gives numbers alone.
-pub(super) fn namer(outer: Vec<NodeId>, expansion: Arc<Expansion>, slots: Weak<Slots>) -> Namer {
+pub(super) fn namer(inlining: Arc<Inlining>, slots: Weak<Slots>) -> Namer {
     Arc::new(move |nodes| {
         let slots = slots.upgrade();
         let slots = slots.as_ref().map(|slots| slots.read_recursive());
         let slots = slots.as_ref().map(|slots| &slots[..]);
-        let names: Vec<_> = nodes.iter().take(NAMED).map(|&flat| name(&outer, &expansion, slots, flat)).collect();
+        let names: Vec<_> = nodes.iter().take(NAMED).map(|&node| name(&inlining, slots, node)).collect();
         match nodes.len() {
             0 | 1 => names.concat(),
             2..=NAMED => format!("the group of {}", names.join(", ")),
@@ -83,15 +84,13 @@ pub(super) fn namer(outer: Vec<NodeId>, expansion: Arc<Expansion>, slots: Weak<S
     })
 }
 
-pub(super) fn labeller(expansion: Arc<Expansion>, slots: Weak<Slots>) -> kernweld_exec::Labeller {
-    Arc::new(move |flat| {
-        let slots = slots.upgrade()?;
-        let operation = &slots.read_recursive()[flat as usize].operation;
-        let path = expansion.path(flat).iter().map(|id| id.0).collect();
+pub(super) fn labeller(inlining: Arc<Inlining>, slots: Weak<Slots>) -> kernweld_exec::Labeller {
+    Arc::new(move |node| {
+        let operation = inlining.operation(&slots.upgrade()?.read_recursive(), node)?;
         Some(kernweld_exec::NodeLabel {
-            path,
+            path: inlining.path(node).iter().map(|id| id.0).collect(),
             label: operation.label().map(String::from),
-            kind: operation.kind().to_string(),
+            kind: if inlining.is_end(node) { Control::End.title().into() } else { operation.kind().to_string() },
             why: None,
         })
     })

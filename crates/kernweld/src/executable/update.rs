@@ -1,11 +1,11 @@
 //! Changing an executable. What an update replaces is dropped after the locks are let go.
 
-use super::{Executable, Leftovers, Slot, State, gather_kept, has_pageable_result, memory_steps};
+use super::{Executable, Leftovers, Slot, State, gather_kept, has_pageable_result, memory_steps, program};
 use crate::error::{error, refuse};
 use crate::graph::{Dag, close_branches, site};
 use crate::operation::{Action, Stored};
 use crate::{Error, ErrorKind, Graph, Node, Operation, OperationKind, Result};
-use kernweld_graph::{FlatNode, Mismatch, NodeId, Payload, Place, Reason, Scope};
+use kernweld_graph::{Mismatch, NodeId, Payload, Place, Reason, Scope};
 use std::sync::Arc;
 
 impl Executable {
@@ -24,13 +24,12 @@ impl Executable {
         if matches!(operation.action(), Action::Memory(_)) {
             refuse!(Unsupported, "a node that allocates or frees memory changes only with its whole graph");
         }
-        let (mut state, mut slots) = (self.state.lock(), self.slots.write());
-        if let Err((_, cause)) = self.may_replace(&slots[flat as usize].operation, operation) {
+        let mut state = self.state.lock();
+        if let Err((_, cause)) = self.may_replace(&self.slots.read()[flat as usize].operation, operation) {
             refuse!(InvalidValue, "{node}: {cause}");
         }
-        if matches!(operation.action(), Action::Conditional(_)) {
-            self.follow_bodies(&mut state, &slots, &[(flat, operation)])?;
-        }
+        self.follow_bodies(&mut state, &[(flat, operation)])?;
+        let mut slots = self.slots.write();
         let _old = state.replace(flat, &mut slots[flat as usize], operation);
         drop((slots, state));
         Ok(())
@@ -112,7 +111,7 @@ impl Executable {
     }
 
     fn replace_graph(&self, scope: Scope, old: &Dag, new: &Dag, refusal: impl FnOnce(Mismatch) -> Error) -> Result<()> {
-        let (mut state, mut slots) = (self.state.lock(), self.slots.write());
+        let (mut state, slots) = (self.state.lock(), self.slots.read());
         let direction = |operation: &Operation| match operation.action() {
             Action::Copy { to, from, .. } => Some((to.is_host(), from.is_host())),
             _ => None,
@@ -127,13 +126,19 @@ impl Executable {
         };
         let pairs = kernweld_graph::pair(&self.expansion, scope, old, new, &fits).map_err(refusal)?;
         let changes: Vec<_> = pairs.into_iter().map(|(flat, Stored(new))| (flat, new)).collect();
-        self.follow_bodies(&mut state, &slots, &changes)?;
+        drop(slots);
+        self.follow_bodies(&mut state, &changes)?;
 
+        let mut slots = self.slots.write();
         let replace = |(flat, new): (u32, _)| state.replace(flat, &mut slots[flat as usize], new);
         let _old: Vec<_> = changes.into_iter().map(replace).collect();
         let kept = state.kept.extract_if(.., |(kept_for, _)| scope == Scope::WHOLE || *kept_for == scope).collect();
         gather_kept(new, scope, &mut state.kept);
         let steps = if state.memory_steps.is_empty() { Vec::new() } else { memory_steps(&slots) };
+        if !steps.is_empty() {
+            let temporaries = program::temporaries((0..).map(|flat| state.inlining.start(flat)).zip(&*slots));
+            state.plans.set_temporaries(&temporaries);
+        }
         let memory_steps = std::mem::replace(&mut state.memory_steps, steps);
         let _leftovers = Leftovers { lane: state.last_lane.clone(), kept, memory_steps };
         drop((slots, state));
@@ -158,20 +163,6 @@ impl State {
 
     fn apply(&mut self, flat: u32, slot: &Slot) {
         self.watch.include(flat, &slot.operation);
-        set_work(&mut self.plans, flat, slot);
-    }
-}
-
-pub(super) fn set_work(plans: &mut kernweld_exec::Executable, flat: u32, slot: &Slot) {
-    if let Action::Kernel(kernel, launch) = slot.operation.action()
-        && !plans.has_kernel(launch.kernel)
-    {
-        plans.add_kernel(launch.kernel, kernel.entry().loaded.clone());
-    }
-    if let Some(call) = slot.call() {
-        plans.set_call(flat, call);
-    }
-    if let FlatNode::Work(work) = slot.lower() {
-        plans.set_work(flat, work);
+        program::set_work(&mut self.plans, self.inlining.start(flat), slot);
     }
 }

@@ -6,9 +6,11 @@ use crate::executable::{Slot, Slots, check_not_stale, expand};
 use crate::graph::{Dag, close_branches};
 use crate::{Device, Graph, Operation, Result};
 use kernweld_device::Condition;
-use kernweld_exec::MOST_NESTING;
 use kernweld_graph::{Expansion, FlatGraph};
 use std::sync::Arc;
+
+/// How deep bodies may nest, the outermost included.
+const MOST_NESTING: usize = 16;
 
 /// A condition, and a body with its children expanded.
 pub(crate) struct Conditional {

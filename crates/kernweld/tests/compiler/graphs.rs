@@ -116,18 +116,23 @@ impl Case {
         case
     }
 
-    /// Orders the jobs that conflict, and some that do not.
     pub fn link(&mut self, rng: &mut Rng) {
-        let touched: Vec<_> = self.jobs.iter().map(|job| self.touched(job).expect("jobs are valid")).collect();
-        for this in 0..self.jobs.len() {
-            let needs = |earlier: usize| match (&self.jobs[earlier], &self.jobs[this]) {
+        self.after = self.edges(&self.jobs, rng);
+    }
+
+    /// Orders the jobs that conflict, and some that do not.
+    pub fn edges(&self, jobs: &[Job], rng: &mut Rng) -> Vec<Vec<usize>> {
+        let touched: Vec<_> = jobs.iter().map(|job| self.touched(job).expect("jobs are valid")).collect();
+        let after = |this: usize| {
+            let needs = |earlier: usize| match (&jobs[earlier], &jobs[this]) {
                 (Job::Act(first), Job::Act(second)) if first.meets(second) => false,
                 _ => touched[this].conflicts_with(&touched[earlier]),
             };
-            let after =
-                (0..this).filter(|&it| if self.is_serial { it + 1 == this } else { needs(it) || rng.u32(..8) == 0 });
-            self.after.push(after.collect());
-        }
+            (0..this)
+                .filter(|&it| if self.is_serial { it + 1 == this } else { needs(it) || rng.u32(..8) == 0 })
+                .collect()
+        };
+        (0..jobs.len()).map(after).collect()
     }
 
     pub fn with_scalar(&self, job: &Job, value: u32) -> Option<Job> {

@@ -10,6 +10,7 @@ mod hazards;
 mod index;
 mod kernels;
 mod moves;
+mod programs;
 mod properties;
 mod rig;
 mod sabotage;

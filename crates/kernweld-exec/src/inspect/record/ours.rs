@@ -38,7 +38,7 @@ impl Recorder {
         queue: &dyn Queue,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let is_first = !std::mem::replace(&mut self.has_launched, true) && state.flow.is_none();
+        let is_first = !std::mem::replace(&mut self.has_launched, true);
         let for_caller = self.wanted.take().map(|path| Request { path, no_data: false });
         let is_for_command = for_caller.is_none();
         let for_command = || is_first.then(|| state.engine.settings.inspect.claim(state.number)).flatten();
@@ -70,7 +70,8 @@ impl Subject for Ours<'_> {
         let map = self.state.engine.memory.around(pointers);
         let distinct: BTreeMap<_, _> =
             pointers.iter().flat_map(|&pointer| map.around(pointer)).map(|found| (found.range.start, found)).collect();
-        let is_blank = |start| !self.state.engine.memory.can_be_read(start);
+        let is_temporary = |start| self.state.temporaries.iter().any(|it| it.bytes.start == start);
+        let is_blank = |start| is_temporary(start) || !self.state.engine.memory.can_be_read(start);
         let regions = distinct.into_values().map(|found| region(found.range.clone(), found.host_visible));
         regions.map(|region| Region { blank: is_blank(region.address), ..region }).collect()
     }
@@ -110,6 +111,8 @@ fn describe(state: &Snapshot) -> Description {
     let (mut modules, mut lost): (Vec<Arc<Module>>, _) = (Vec::new(), Vec::new());
     for (node, what) in (0..).zip(&state.graph.nodes) {
         let work = match what {
+            // A replay has no conditional nodes, so it must not have their bodies' work.
+            _ if state.branching_around(node).is_some() => None,
             FlatNode::Work(Work::Kernel(launch)) => {
                 sources.get(&launch.kernel).and_then(|it| Some((it, it.module()?))).map(|(kernel, ptx)| {
                     let known = modules.iter().position(|module| Arc::ptr_eq(module, ptx));
@@ -133,7 +136,8 @@ fn describe(state: &Snapshot) -> Description {
             FlatNode::Work(other) => saved_transfer(other),
             FlatNode::Opaque => None,
         };
-        lost.extend(work.is_none().then_some(node));
+        let is_inside = state.branching_around(node).is_some_and(|it| it.markers[0] != node);
+        lost.extend((work.is_none() && !is_inside).then_some(node));
         description.nodes.push(saved::Node {
             label: names.label(node).label,
             after: state.graph.dependencies(node).to_vec(),
