@@ -40,13 +40,9 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     let cubins = Vec::from_iter(kernels.iter().map(|(_, code)| cubin(code)));
     let files =
         kernels.iter().zip(&cubins).filter_map(|((name, _), cubin)| Some(((**cubin.as_ref()?).as_ref(), *name)));
-    let listed = disassembly::with_listings(cache, &Vec::from_iter(files), |function, text, _| {
-        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?);
-        let lift = || lift_listing(function, text, Options::default()).ok();
-        let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
-        let blocking = lifted.and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most.blocking);
-        Ok(Reading { blocking, ..at_most })
-    });
+    let lifter =
+        |(_, code): &(&str, &Code)| if let Code::Foreign(origin) = code { Some(origin.lifter()) } else { None };
+    let listed = kernels.iter().find_map(lifter).map_or(Vec::new(), |it| (it.read)(cache, &Vec::from_iter(files)));
     let mut listed = listed.into_iter();
     let of_one = |(&(name, code), cubin): (&(&str, &Code), &Option<_>)| {
         let from_ptx = || match code {
@@ -63,13 +59,23 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     kernels.iter().zip(&cubins).map(of_one).collect()
 }
 
+pub(super) fn of_cubins(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<Reading, String>> {
+    disassembly::with_listings(cache, kernels, |function, text, _| {
+        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?);
+        let lift = || lift_listing(function, text, Options::default()).ok();
+        let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
+        let blocking = lifted.and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most.blocking);
+        Ok(Reading { blocking, ..at_most })
+    })
+}
+
 /// What the compiler would take the kernel to be. Lifted code is not checked, and is only for analysis.
 pub fn kernel_of(cache: &Cache, name: &str, code: &Code) -> Option<Arc<Kernel>> {
     let origin = match code {
         Code::Ptx(kernel) => return Some(kernel.clone()),
         Code::Foreign(origin) => origin,
     };
-    let lift = |cubin: Cubin| disassembly::lift(cache, &[((*cubin).as_ref(), name)]).pop()?.ok();
+    let lift = |cubin: Cubin| (origin.lifter().lift)(cache, &[((*cubin).as_ref(), name)]).pop()?.ok();
     away_from_device(|| match origin.cubin().ok().and_then(lift) {
         Some((lifted, _)) => Some(Arc::new(Kernel::lifted(Arc::new(lifted), Arc::default()))),
         None => origin.ptx().ok().map(Arc::new),

@@ -1,7 +1,8 @@
 //! A kernel that another runtime loaded. Its machine code is the truth, and its PTX serves only where that cannot.
 
-use super::Standing;
+use super::{Reading, Standing, blocking, disassembly};
 use crate::Engine;
+use crate::cache::Cache;
 use crate::proof::Lifted;
 use kernweld_compiler::Kernel;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,6 +20,19 @@ pub trait Origin: Send + Sync {
 
     /// Its PTX, if that is certainly the source of its machine code.
     fn ptx(&self) -> Result<Kernel, String>;
+
+    /// This is the only way to the lifter, so that a program with no origin, as any in HIP, is linked without it.
+    fn lifter(&self) -> Lifter {
+        Lifter { lift: disassembly::lift, read: blocking::of_cubins }
+    }
+}
+
+/// Makes something of each kernel, given by its cubin and its name.
+type OfEach<T> = fn(&Cache, &[(&[u8], &str)]) -> Vec<Result<T, String>>;
+
+pub struct Lifter {
+    pub(super) lift: OfEach<(kernweld_ir::Kernel, blake3::Hash)>,
+    pub(super) read: OfEach<Reading>,
 }
 
 /// One serves all the graphs that launch the kernel, so that it is lifted and proven once.

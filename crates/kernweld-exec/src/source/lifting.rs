@@ -1,6 +1,6 @@
 //! Lifts all the kernels that are waiting together, since starting `nvdisasm` takes longer than most of them do.
 
-use super::disassembly::{self, contained};
+use super::disassembly::contained;
 use super::{Cubin, Foreign, skip};
 use crate::background::away_from_device;
 use crate::loader::in_parallel;
@@ -28,12 +28,10 @@ impl Lifting {
         let waiting = std::mem::take(&mut *self.waiting.lock());
         let waiting: Vec<_> = waiting.iter().filter_map(Weak::upgrade).collect();
         let found = away_from_device(|| with_cubins(engine, &waiting));
-        if found.is_empty() {
-            return;
-        }
+        let Some(lifter) = found.first().map(|(foreign, _)| foreign.origin.lifter()) else { return };
         let kernels: Vec<_> =
             found.iter().map(|(foreign, cubin)| ((**cubin).as_ref(), foreign.name.as_str())).collect();
-        let codes = away_from_device(|| disassembly::lift(&engine.cache, &kernels));
+        let codes = away_from_device(|| (lifter.lift)(&engine.cache, &kernels));
         in_parallel(found.len(), &|| true, |index| {
             let (foreign, code) = (found[index].0, codes[index].clone());
             let lifted =
