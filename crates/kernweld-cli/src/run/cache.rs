@@ -2,35 +2,22 @@
 //!
 //! It is made for the driver at hand, so that it defines no symbol that the driver lacks.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kernweld::internal::DRIVER_LINK;
 
-use super::stand_in;
+use super::{driver, stand_in};
 
 pub struct StandIn {
     pub folder: PathBuf,
     /// Whether this process is already running under it.
     pub is_in_use: bool,
-}
-
-/// The driver that a program would load, or the stand-in.
-pub fn find_driver() -> Result<PathBuf> {
-    // SAFETY: loading NVIDIA's driver starts nothing, and `dladdr` fills in a string on success.
-    let path = unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
-        ensure!(!library.is_null(), "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded");
-        let mut found = std::mem::zeroed::<libc::Dl_info>();
-        ensure!(libc::dladdr(libc::dlsym(library, c"cuInit".as_ptr()), &mut found) != 0, "libcuda.so.1 has no cuInit");
-        CStr::from_ptr(found.dli_fname)
-    };
-    Ok(std::path::absolute(OsStr::from_bytes(path.to_bytes()))?)
 }
 
 fn driver_link() -> &'static OsStr {
@@ -40,7 +27,12 @@ fn driver_link() -> &'static OsStr {
 impl StandIn {
     /// Makes it on first use.
     pub fn get() -> Result<StandIn> {
-        let (driver, command) = (find_driver()?, env::current_exe()?);
+        let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        let all = configured
+            .or_else(|| Some(env::home_dir()?.join(".cache")))
+            .context("there is no cache folder: set XDG_CACHE_HOME")?
+            .join("kernweld/run");
+        let (driver, command) = (driver::recall(&all)?, env::current_exe()?);
         if let Some(folder) = driver.parent().filter(|folder| folder.join(driver_link()).exists()) {
             return Ok(StandIn { folder: folder.into(), is_in_use: true });
         }
@@ -49,11 +41,6 @@ impl StandIn {
             let about = file.metadata()?;
             (file, about.len(), about.modified()?).hash(&mut key);
         }
-        let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-        let all = configured
-            .or_else(|| Some(env::home_dir()?.join(".cache")))
-            .context("there is no cache folder: set XDG_CACHE_HOME")?
-            .join("kernweld/run");
         let folder = all.join(format!("{:016x}", key.finish()));
         if !folder.exists() {
             let staging = fs::create_dir_all(&all).and_then(|()| tempfile::tempdir_in(&all));

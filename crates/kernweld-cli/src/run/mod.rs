@@ -1,6 +1,7 @@
 //! `kernweld run`: runs a CUDA program with a stand-in for the driver first on its library path.
 
 mod cache;
+mod driver;
 mod stand_in;
 
 use std::env;
@@ -17,7 +18,8 @@ use kernweld_lift::Disassembler;
 
 use crate::program::exit_code;
 use crate::runtime::SHARED_LIBRARY;
-pub use cache::{StandIn, find_driver};
+pub use cache::StandIn;
+pub use driver::find_driver;
 
 #[derive(clap::Args)]
 pub struct Options {

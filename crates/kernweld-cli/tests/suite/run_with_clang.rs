@@ -168,6 +168,28 @@ fn a_program_runs_even_if_the_stand_in_cannot_be_made() {
 }
 
 #[test]
+fn the_driver_is_loaded_only_to_find_it_again_when_it_may_have_moved() {
+    let cache = tempfile::tempdir().unwrap();
+    let (folder, earlier) = (cache.path(), cache.path().join("earlier"));
+    let path = std::env::join_paths([&earlier, &*FOLDER]).unwrap();
+    // Whether the loader searched for the driver, and which one the stand-in leads to.
+    let start = || {
+        let mut command = kernweld();
+        command.args(["run", "sh", "-c", "readlink ${LD_LIBRARY_PATH%%:*}/libkernweld-driver.so"]);
+        let output = command.env("LD_LIBRARY_PATH", &path).env("XDG_CACHE_HOME", folder).env("LD_DEBUG", "libs");
+        let output = output.output().unwrap();
+        let driver = PathBuf::from(String::from_utf8(output.stdout).unwrap().trim_end());
+        (String::from_utf8_lossy(&output.stderr).contains("libcuda.so.1"), driver.parent().unwrap().to_owned())
+    };
+    assert_eq!([start(), start()], [(true, FOLDER.clone()), (false, FOLDER.clone())]);
+    std::fs::create_dir(&earlier).unwrap();
+    std::fs::copy(FOLDER.join("libcuda.so.1"), earlier.join("libcuda.so.1")).unwrap();
+    assert_eq!(start(), (true, earlier.clone()));
+    std::fs::remove_dir_all(&earlier).unwrap();
+    assert_eq!(start().1, *FOLDER);
+}
+
+#[test]
 fn a_cuda_graph_is_explained() {
     let (lines, report) = run("with-ptx", "launch", &[("KERNWELD_EXPLAIN", "text")]);
     assert_eq!(lines, [FUSED], "{report}");
