@@ -6,15 +6,19 @@ use std::path::{Path, PathBuf};
 
 use crate::flags::Flags;
 
-/// What `#include` lines name, in a source and in the program's own headers that it leads to.
-pub(crate) struct Includes(BTreeSet<String>);
+pub(crate) struct Includes {
+    /// The source and the program's own headers that it leads to, with their texts.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// What their `#include` lines name.
+    names: BTreeSet<String>,
+}
 
 impl Includes {
     pub fn of(source: &Path, flags: &Flags) -> Includes {
         let (folders, forced) = (flags.values_of("-I"), flags.values_of("-include"));
         let mut names: BTreeSet<_> = forced.iter().map(|file| file.to_string_lossy().into_owned()).collect();
         let mut pending: Vec<PathBuf> = forced.into_iter().chain([source.into()]).collect();
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut files) = (BTreeSet::new(), Vec::new());
         while let Some(file) = pending.pop() {
             // Reading a pipe would take its text from the compiler.
             if !file.is_file() || !seen.insert(file.canonicalize().unwrap_or_default()) {
@@ -28,16 +32,21 @@ impl Includes {
                     pending.extend(places.map(|folder| folder.join(name)).find(|found| found.is_file()));
                 }
             }
+            files.push((file, text));
         }
-        Includes(names)
+        Includes { files, names }
     }
 
     pub fn has_hip(&self) -> bool {
-        self.0.iter().any(|name| is_of_hip(name))
+        self.names.iter().any(|name| is_of_hip(name))
+    }
+
+    pub fn has_hipcub(&self) -> bool {
+        self.names.iter().any(|name| name.starts_with("hipcub/"))
     }
 
     pub fn has_cccl(&self) -> bool {
-        self.0.iter().any(|name| is_of_cccl(name))
+        self.names.iter().any(|name| is_of_cccl(name))
     }
 }
 

@@ -9,12 +9,13 @@ mod includes;
 mod nvrtc;
 mod passes;
 mod rtc;
+mod spelling;
 mod symbols;
 
 pub use clang::{Failed, find_clang, find_libclc, is_clang_absent};
 pub use flags::{Flags, takes_value};
 pub use headers::write_headers;
 pub use nvrtc::Nvrtc;
-pub use passes::{Dialect, Toolchain, Unit};
+pub use passes::{Dialect, FORGIVEN, Toolchain, Unit};
 pub use rtc::{Compiled, compile_to_ptx};
 pub use symbols::RELOCATABLE;

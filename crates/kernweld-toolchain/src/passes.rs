@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::clang::{find_clang, find_libclc, run};
 use crate::flags::Flags;
 use crate::includes::Includes;
-use crate::{cccl, headers, symbols};
+use crate::{cccl, headers, spelling, symbols};
 
 const BOTH_PASSES: &str =
     "-O3 -nogpuinc -nogpulib -include hip/device/prelude.h -Xclang -fcuda-allow-variadic-functions";
@@ -24,9 +24,15 @@ const DEVICE_PASS: &str = "-S --cuda-device-only --cuda-feature=+ptx78 -ffp-cont
 
 const HIP_SOURCE: &str = "-D__HIP__ -D__HIPCC__ -U__CUDA_ARCH__";
 
-/// nvcc includes the runtime's header unasked, and only warns of what the last two are about.
+/// nvcc includes the runtime's header unasked.
 const CUDA_SOURCE: &str = "-U__HIP__ -U__HIPCC__ -U__HIP_PLATFORM_AMD__ -D__CUDA__ -D__CUDACC__ -DKW_CUDA_SOURCE \
-    -include cuda_runtime.h -Wno-c++11-narrowing -Wno-register";
+    -include cuda_runtime.h";
+
+/// Source that is not quite C++, and works under nvcc. Clang would miscompile what the first two are about, which is reading
+/// memory as another type and ending a function without its result, and would refuse the rest.
+pub const FORGIVEN: &str = "-fno-strict-aliasing -fno-strict-return -Wno-c++11-narrowing -Wno-register \
+    -Wno-reserved-user-defined-literal -Wno-enum-constexpr-conversion -Wno-missing-template-arg-list-after-template-kw \
+    -Wno-invalid-constexpr -Wno-error=address-of-temporary -Wno-error=return-mismatch -Wno-unknown-warning-option";
 
 /// Twice clang's default, and close to nvcc's: a small array stays in registers only if its loops are unrolled.
 const UNROLLING: [&str; 2] = ["-mllvm", "-unroll-threshold=600"];
@@ -49,7 +55,10 @@ pub struct Unit<'a> {
     source: &'a Path,
     flags: &'a Flags,
     is_cuda: bool,
+    /// Its files that clang is to read with other text.
+    respelled: Vec<(PathBuf, Vec<u8>)>,
     wants_cccl: bool,
+    wants_hipcub: bool,
     cccl: Option<PathBuf>,
     /// Clang names symbols after this, which must differ between the objects of a program.
     id: String,
@@ -59,7 +68,9 @@ impl<'a> Unit<'a> {
     pub fn new(source: &'a Path, dialect: Dialect, flags: &'a Flags) -> Result<Unit<'a>> {
         let includes = Includes::of(source, flags);
         let is_cuda = dialect == Dialect::Cuda || dialect == Dialect::Either && !includes.has_hip();
-        let wants_cccl = includes.has_cccl();
+        let (wants_cccl, wants_hipcub) = (includes.has_cccl(), !is_cuda && includes.has_hipcub());
+        let for_nvcc = includes.files.into_iter().filter(|_| is_cuda);
+        let respelled = for_nvcc.filter_map(|(file, text)| Some((file, spelling::for_clang(&text)?))).collect();
         let cccl = if wants_cccl { cccl::find()? } else { None };
         let mut id = blake3::Hasher::new();
         id.update(format!("{:?}", (std::path::absolute(source)?, flags)).as_bytes());
@@ -68,7 +79,7 @@ impl<'a> Unit<'a> {
             id.update_reader(fs::File::open(source)?)?;
         }
         let id = id.finalize().to_hex()[..16].into();
-        Ok(Unit { source, flags, is_cuda, wants_cccl, cccl, id })
+        Ok(Unit { source, flags, is_cuda, respelled, wants_cccl, wants_hipcub, cccl, id })
     }
 }
 
@@ -110,7 +121,7 @@ impl Toolchain {
         run(command, None)
     }
 
-    fn pass(&self, unit: &Unit, arguments: &str) -> Command {
+    fn pass(&self, unit: &Unit, arguments: &str) -> Result<Command> {
         // A CUDA build may name NVIDIA's own headers with -I, and ours must come before them.
         let mut command = self.with_headers(unit.flags, if unit.is_cuda { "-I" } else { "-isystem" });
         // That folder is searched already, and in its turn.
@@ -123,6 +134,14 @@ impl Toolchain {
         }
         command.args(BOTH_PASSES.split(' ')).args(arguments.split(' '));
         command.args(if unit.is_cuda { CUDA_SOURCE } else { HIP_SOURCE }.split(' '));
+        command.args(FORGIVEN.split(' ').filter(|_| unit.is_cuda));
+        command.args(unit.wants_hipcub.then_some("-DKW_HIPCUB"));
+        for (file, text) in &unit.respelled {
+            let copy = tempfile::tempdir_in(self.scratch())?.keep().join("respelled");
+            fs::write(&copy, text)?;
+            let pair = OsString::from_iter([file.as_os_str(), ";".as_ref(), copy.as_os_str()]);
+            command.args(["-Xclang", "-remap-file", "-Xclang"]).arg(pair);
+        }
         command.arg(format!("-DKW_ARCHITECTURE={}0", unit.flags.architecture.unwrap_or(70)));
         // Clang's driver passes this on only in the device pass, where it would otherwise make one up.
         let id = format!("-cuid={}", unit.id);
@@ -130,7 +149,7 @@ impl Toolchain {
         if unit.flags.relocatable {
             command.args(["-Xclang", "-fgpu-rdc", "-DKW_RELOCATABLE"]);
         }
-        command
+        Ok(command)
     }
 
     /// The PTX of a unit. Clang's messages go to `log`, or to standard error if there is none.
@@ -138,7 +157,7 @@ impl Toolchain {
         let Unit { source, flags, .. } = *unit;
         let folder = tempfile::tempdir_in(self.scratch())?;
         let output = folder.path().join("device.ptx");
-        let mut command = self.pass(unit, DEVICE_PASS);
+        let mut command = self.pass(unit, DEVICE_PASS)?;
         command.args((!unit.is_cuda).then_some("-D__HIP_DEVICE_COMPILE__"));
         command.args(UNROLLING).arg(format!("--cuda-gpu-arch=sm_{}", flags.architecture.unwrap_or(70)));
         command.args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"]).arg(find_libclc()?);
@@ -170,7 +189,7 @@ impl Toolchain {
     /// The host pass of a unit, still to be told what to write. Preprocessing needs no `ptx`.
     pub fn host_pass(&self, unit: &Unit, ptx: Option<&str>) -> Result<Command> {
         let Unit { source, flags, .. } = *unit;
-        let mut command = self.pass(unit, HOST_PASS);
+        let mut command = self.pass(unit, HOST_PASS)?;
         if let Some(ptx) = ptx {
             let folder = tempfile::tempdir_in(self.scratch())?.keep();
             // The runtime gets a C string.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use kernweld_toolchain::{Flags, takes_value};
+use kernweld_toolchain::{FORGIVEN, Flags, takes_value};
 
 use super::{nvcc, response};
 
@@ -57,7 +57,9 @@ pub struct Arguments {
 impl Arguments {
     pub fn parse(words: &[OsString], as_nvcc: bool) -> Result<Arguments> {
         let mut parsed = Arguments { as_nvcc, ..Arguments::default() };
-        parsed.flags.host.extend(as_nvcc.then(|| "-U__HIP_PLATFORM_AMD__".into()));
+        if as_nvcc {
+            parsed.flags.host.extend(FORGIVEN.split(' ').chain(["-U__HIP_PLATFORM_AMD__"]).map(OsString::from));
+        }
         let mut language = None;
         let words = nvcc::translate(response::expand(words, 0)?)?;
         let mut words = words.iter().map(OsString::as_os_str);

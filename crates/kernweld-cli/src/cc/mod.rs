@@ -21,6 +21,11 @@ pub fn run(words: &[OsString], as_nvcc: bool) -> Result<()> {
         print!("{}", include_str!("help.txt"));
         return Ok(());
     }
+    if as_nvcc && words.iter().any(|word| word == "--version" || word == "-V") {
+        // Builds look for the release, which is that of `CUDART_VERSION`.
+        println!("nvcc: kernweld {}, for the source of CUDA release 13.0, V13.0.0", env!("CARGO_PKG_VERSION"));
+        return Ok(());
+    }
     let arguments = Arguments::parse(words, as_nvcc)?;
     ensure!(!words.is_empty(), "no input files; see `kernweld cc --help`");
     interrupt::after(|| build(arguments))

@@ -17,6 +17,18 @@ const FILES: [(&str, &str); 6] = [
     ("lib/pkgconfig/kernweld.pc", include_str!("kernweld.pc")),
 ];
 
+/// Each link and its target. With them the folder serves as `ROCM_PATH`, and its `cuda` as `CUDA_HOME`, for builds that give
+/// some files to the host's compiler. CUDA's names are kept apart, since a build may use `lib` beside NVIDIA's own.
+const LINKS: [(&str, &str); 7] = [
+    ("lib/libamdhip64.so", "libkernweld.so"),
+    ("lib/libhiprtc.so", "libkernweld.so"),
+    ("include/nvcc/hip", "../hip"),
+    ("cuda/bin", "../bin"),
+    ("cuda/include", "../include/nvcc"),
+    ("cuda/lib64/libcudart.so", "libkernweld.so"),
+    ("cuda/lib64/libkernweld.so", "../../lib/libkernweld.so"),
+];
+
 /// Under these names, the command is `kernweld cc`.
 pub const COMPILER_NAMES: [&str; 3] = ["hipcc", "kernweld-cc", "nvcc"];
 
@@ -27,6 +39,7 @@ pub fn run(folder: &Path) -> Result<()> {
     let quoted = shlex::try_quote(&shown)?;
     println!("CMake's HIP: -DCMAKE_TOOLCHAIN_FILE={quoted}/toolchain.cmake");
     println!("CMake:       -DCMAKE_PREFIX_PATH={quoted} -DCMAKE_CXX_COMPILER={quoted}/bin/hipcc");
+    println!("make:        ROCM_PATH={quoted} CUDA_HOME={quoted}/cuda PATH={quoted}/bin:$PATH");
     println!("pkg-config:  PKG_CONFIG_PATH={quoted}/lib/pkgconfig pkg-config --cflags --libs kernweld");
     Ok(())
 }
@@ -38,15 +51,22 @@ fn write(folder: &Path) -> Result<()> {
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(path, text.replace("@KERNWELD_VERSION@", env!("CARGO_PKG_VERSION")))?;
     }
-    fs::create_dir_all(folder.join("bin"))?;
     for name in COMPILER_NAMES {
-        let link = folder.join("bin").join(name);
-        if link.is_symlink() {
-            fs::remove_file(&link)?;
-        }
-        std::os::unix::fs::symlink(std::env::current_exe()?, link).with_context(|| format!("bin/{name}"))?;
+        link(&folder.join("bin").join(name), &std::env::current_exe()?)?;
+    }
+    for (name, target) in LINKS {
+        link(&folder.join(name), target.as_ref())?;
     }
     runtime::unpack(&folder.join("lib"))?;
     runtime::unpack_shared(&folder.join("lib"))?;
     Ok(())
+}
+
+/// It replaces an earlier link, and nothing else.
+fn link(path: &Path, target: &Path) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    if path.is_symlink() {
+        fs::remove_file(path)?;
+    }
+    std::os::unix::fs::symlink(target, path).with_context(|| path.display().to_string())
 }

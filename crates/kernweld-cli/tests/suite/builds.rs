@@ -54,3 +54,26 @@ fn cub_and_thrust_come_from_cccl_with_clang() {
     let errors = fail(kernweld().arg("cc").arg(&unit).env("KERNWELD_CCCL", folder.path()));
     assert!(errors.contains("has no cub/cub.cuh"), "{errors}");
 }
+
+#[test]
+fn matrices_of_every_type_multiply_with_clang() {
+    let folder = tempfile::tempdir().unwrap();
+    let built = folder.path().join("matrices");
+    succeed(linking(kernweld().args(["cc", "-O0", "-arch=sm_80"]).arg(source("matrices.cu")).arg("-o").arg(&built)));
+    assert_eq!(succeed(Command::new(built).env("KERNWELD_CACHE", "off")), "ok\n");
+}
+
+#[test]
+fn the_sdk_serves_as_rocm_path_and_cuda_home_with_clang() {
+    let folder = tempfile::tempdir().unwrap();
+    for (api, home, libraries, library) in [("hip/hip", "", "lib", "amdhip64"), ("cuda", "cuda", "lib64", "cudart")] {
+        let (home, prefix) = (SDK.join(home), api.trim_start_matches("hip/"));
+        let text = format!("#include <{api}_runtime.h>\nint main() {{ void *p; return {prefix}Malloc(&p, 8); }}");
+        std::fs::write(folder.path().join("host.c"), text).unwrap();
+        let mut build = Command::new("gcc");
+        build.arg("host.c").arg("-I").arg(home.join("include")).arg("-L").arg(home.join(libraries));
+        succeed(build.args(["-l", library]).current_dir(&folder));
+        succeed(Command::new(folder.path().join("a.out")).env("LD_LIBRARY_PATH", home.join(libraries)));
+    }
+    assert!(succeed(Command::new(SDK.join("cuda/bin/nvcc")).arg("-V")).contains("release 13.0,"));
+}

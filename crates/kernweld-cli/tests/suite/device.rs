@@ -9,7 +9,7 @@ fn math_is_accurate() {
 
 #[test]
 fn intrinsics_agree_with_the_host() {
-    assert_eq!(succeed(&mut program("tests/suite/device/intrinsics.hip")), "99 checks\n");
+    assert_eq!(succeed(&mut program("tests/suite/device/intrinsics.hip")), "111 checks\n");
 }
 
 #[test]

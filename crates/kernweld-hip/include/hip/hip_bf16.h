@@ -51,6 +51,8 @@ struct __hip_bfloat162_raw {
   unsigned short x, y;
 };
 
+struct __half;
+
 struct __hip_bfloat16 {
   union {
     unsigned short __x, data;
@@ -61,6 +63,8 @@ struct __hip_bfloat16 {
   KW_ANYWHERE constexpr __hip_bfloat16(T value)
       : __x(kernweld_detail::nearest_upper_bits(kernweld_detail::odd_float(
             value, std::integral_constant<bool, std::is_integral<T>::value && sizeof(T) == 8>()))) {}
+  template <class T, typename std::enable_if<std::is_same<T, __half>::value, bool>::type = true>
+  KW_ANYWHERE constexpr explicit __hip_bfloat16(T other) : __hip_bfloat16(float(other)) {}
   KW_ANYWHERE constexpr __hip_bfloat16(__hip_bfloat16_raw raw) : __x(raw.x) {}
   KW_ANYWHERE constexpr operator __hip_bfloat16_raw() const { return {__x}; }
   KW_ANYWHERE constexpr operator float() const { return __builtin_bit_cast(float, unsigned(__x) << 16); }
@@ -102,5 +106,13 @@ KW_DEVICE __hip_bfloat16 atomicAdd(__hip_bfloat16 *address, __hip_bfloat16 value
 #include "device/narrow.h"
 
 KW_ANYWHERE __hip_bfloat162 __bfloat162bfloat162(__hip_bfloat16 x) { return {x, x}; }
+
+#define HIPRT_INF_BF16 __ushort_as_bfloat16(0x7f80)
+#define HIPRT_NAN_BF16 __ushort_as_bfloat16(0x7fff)
+#define HIPRT_MAX_NORMAL_BF16 __ushort_as_bfloat16(0x7f7f)
+#define HIPRT_MIN_DENORM_BF16 __ushort_as_bfloat16(0x0001)
+#define HIPRT_ONE_BF16 __ushort_as_bfloat16(0x3f80)
+#define HIPRT_ZERO_BF16 __ushort_as_bfloat16(0x0000)
+#define HIPRT_NEG_ZERO_BF16 __ushort_as_bfloat16(0x8000)
 
 KW_RESTORE_MACROS

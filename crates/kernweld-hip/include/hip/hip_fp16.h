@@ -15,6 +15,8 @@ struct __half2_raw {
   unsigned short x, y;
 };
 
+struct __hip_bfloat16;
+
 struct __half {
   union {
     _Float16 data;
@@ -24,6 +26,8 @@ struct __half {
   __half() = default;
   template <class T, class = typename std::enable_if<std::is_arithmetic<T>::value || std::is_same<T, _Float16>::value>::type>
   KW_ANYWHERE constexpr __half(T value) : data(_Float16(value)) {}
+  template <class T, typename std::enable_if<std::is_same<T, __hip_bfloat16>::value, bool>::type = true>
+  KW_ANYWHERE constexpr explicit __half(T other) : __half(float(other)) {}
   KW_ANYWHERE constexpr __half(__half_raw raw) : data(__builtin_bit_cast(_Float16, raw.x)) {}
   KW_ANYWHERE constexpr operator __half_raw() const { return {__builtin_bit_cast(unsigned short, data)}; }
   KW_ANYWHERE constexpr operator float() const { return float(data); }
@@ -60,5 +64,13 @@ KW_ANYWHERE __half2 __half2half2(__half x) { return {x, x}; }
 
 using half = __half;
 using half2 = __half2;
+
+#define HIPRT_INF_FP16 __ushort_as_half(0x7c00)
+#define HIPRT_NAN_FP16 __ushort_as_half(0x7fff)
+#define HIPRT_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define HIPRT_MIN_DENORM_FP16 __ushort_as_half(0x0001)
+#define HIPRT_ONE_FP16 __ushort_as_half(0x3c00)
+#define HIPRT_ZERO_FP16 __ushort_as_half(0x0000)
+#define HIPRT_NEG_ZERO_FP16 __ushort_as_half(0x8000)
 
 KW_RESTORE_MACROS

@@ -11,7 +11,7 @@
 
 namespace hipcub {
 
-using namespace cub;
+using namespace CUB_NS_QUALIFIER;
 
 #if CUB_VERSION >= 300000
 using Sum = ::cuda::std::plus<>;

@@ -15,6 +15,7 @@
 #define __CUDACC_RELAXED_CONSTEXPR__ 1
 #define __CUDACC_EXTENDED_LAMBDA__ 1
 #define __grid_constant__
+#define __maxnreg__(registers)
 #define __builtin_align__(bytes) __align__(bytes)
 #endif
 

@@ -13,6 +13,21 @@ static const int cudaErrorApiFailureBase = 10000;
 #undef __NVCC__
 #undef __CUDACC_EXTENDED_LAMBDA__
 
+/* It would want the scales of microscaling formats too. */
+#define CCCL_DISABLE_NVFP8_SUPPORT
+
+/* Programs that use hipCUB often declare this alias, so CUB's own namespace must have another name. */
+#ifdef KW_HIPCUB
+#define CUB_WRAPPED_NAMESPACE kernweld_cccl
+namespace kernweld_cccl {
+namespace cub {}
+} // namespace kernweld_cccl
+namespace hipcub {
+using namespace kernweld_cccl::cub;
+}
+namespace cub = hipcub;
+#endif
+
 #ifdef KW_HAS_KERNELS
 #ifndef __CUDA__
 #define __CUDA__ 1

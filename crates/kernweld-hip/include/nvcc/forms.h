@@ -205,17 +205,24 @@ static inline cudaError_t cudaRuntimeGetVersion(int *version) {
 
 static inline cudaError_t cudaDriverGetVersion(int *version) { return cudaRuntimeGetVersion(version); }
 
-/* A profiler that is not there has nothing to start, and every GPU since Kepler has banks of one size. */
+/* A profiler that is not there has nothing to start. */
 static inline cudaError_t cudaProfilerStart(void) { return hipInit(0); }
 static inline cudaError_t cudaProfilerStop(void) { return hipInit(0); }
 
-typedef enum cudaSharedMemConfig {
-  cudaSharedMemBankSizeDefault,
-  cudaSharedMemBankSizeFourByte,
-  cudaSharedMemBankSizeEightByte
-} cudaSharedMemConfig;
+enum { cudaSharedmemCarveoutDefault = -1, cudaSharedmemCarveoutMaxL1 = 0, cudaSharedmemCarveoutMaxShared = 100 };
 
-static inline cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig banks) { return hipInit(0); }
+/* These limits are refused with cudaErrorUnsupportedLimit. */
+#define cudaLimitDevRuntimeSyncDepth ((cudaLimit)3)
+#define cudaLimitDevRuntimePendingLaunchCount ((cudaLimit)3)
+#define cudaLimitMaxL2FetchGranularity ((cudaLimit)3)
+#define cudaLimitPersistingL2CacheSize ((cudaLimit)3)
+
+/* An access policy is a hint, which changes nothing. A stream has no other attribute. */
+static inline cudaError_t cudaStreamSetAttribute(cudaStream_t stream, cudaStreamAttrID attribute, const cudaStreamAttrValue *value) {
+  unsigned flags;
+  return value && attribute == cudaStreamAttributeAccessPolicyWindow ? hipStreamGetFlags(stream, &flags) : cudaErrorInvalidValue;
+}
+static inline cudaError_t cudaCtxResetPersistingL2Cache(void) { return hipInit(0); }
 
 #ifdef __cplusplus
 /* The earlier forms. A literal 0 could be a count or a null pointer, so some are templates that take only a count. */

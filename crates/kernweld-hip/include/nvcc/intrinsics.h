@@ -10,6 +10,11 @@ KW_EXTRA void cudaGraphSetConditional(cudaGraphConditionalHandle handle, unsigne
 KW_EXTRA void cudaGridDependencySynchronize() {}
 KW_EXTRA void cudaTriggerProgrammaticLaunchCompletion() {}
 
+KW_EXTRA void __brkpt() { asm volatile("brkpt;"); }
+KW_EXTRA int __uni_sync(unsigned mask, int predicate) { return __nvvm_vote_uni_sync(mask, predicate); }
+KW_EXTRA void __barrier_sync(unsigned barrier) { __nvvm_barrier_sync(barrier); }
+KW_EXTRA void __barrier_sync_count(unsigned barrier, unsigned threads) { __nvvm_barrier_sync_cnt(barrier, threads); }
+
 KW_EXTRA unsigned __isGlobal(const void *address) { return __nvvm_isspacep_global(address); }
 KW_EXTRA unsigned __isShared(const void *address) { return __nvvm_isspacep_shared(address); }
 KW_EXTRA unsigned __isConstant(const void *address) { return __nvvm_isspacep_const(address); }
@@ -49,6 +54,15 @@ template <class T> struct Same {
 KW_LOAD(__ldca, *address) KW_LOAD(__ldcs, *address) KW_LOAD(__ldlu, *address)
 KW_LOAD(__ldcg, kernweld_detail::load_anew(address)) KW_LOAD(__ldcv, kernweld_detail::load_anew(address))
 KW_STORE(__stwb) KW_STORE(__stcg) KW_STORE(__stcs) KW_STORE(__stwt)
+
+/* Each element is added atomically, and not the whole. */
+KW_EXTRA float2 atomicAdd(float2 *address, float2 value) {
+  return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};
+}
+KW_EXTRA float4 atomicAdd(float4 *address, float4 value) {
+  return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y), atomicAdd(&address->z, value.z),
+          atomicAdd(&address->w, value.w)};
+}
 
 /* What is atomic across the device is so within a block. */
 #define KW_IN_BLOCK(name)                                                                                              \
@@ -90,7 +104,9 @@ KW_NV_ATOMIC(void, store_n) KW_NV_ATOMIC(T, exchange_n) KW_NV_ATOMIC(T, fetch_ad
 KW_NV_ATOMIC(T, fetch_and) KW_NV_ATOMIC(T, fetch_or) KW_NV_ATOMIC(T, fetch_xor)
 KW_NV_ATOMIC(T, fetch_min) KW_NV_ATOMIC(T, fetch_max)
 
-KW_EXTRA float __fmaf_ieee_rn(float x, float y, float z) { return __fmaf_rn(x, y, z); }
+#define KW_IEEE_FMA(mode) KW_EXTRA float __fmaf_ieee_##mode(float x, float y, float z) { return __fmaf_##mode(x, y, z); }
+KW_IEEE_FMA(rn) KW_IEEE_FMA(rz) KW_IEEE_FMA(ru) KW_IEEE_FMA(rd)
+KW_EXTRA double fdivide(double x, double y) { return x / y; }
 KW_EXTRA float __tanhf(float x) { return tanhf(x); }
 
 #define KW_TYPED_EXTREMES(prefix, T)                                                                                   \

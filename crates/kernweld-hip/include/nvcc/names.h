@@ -101,6 +101,10 @@
 #define cudaDevAttrTotalConstantMemory hipDeviceAttributeTotalConstantMemory
 #define cudaDevAttrUnifiedAddressing hipDeviceAttributeUnifiedAddressing
 #define cudaDevAttrWarpSize hipDeviceAttributeWarpSize
+#define cudaDevP2PAttrAccessSupported hipDevP2PAttrAccessSupported
+#define cudaDevP2PAttrCudaArrayAccessSupported hipDevP2PAttrHipArrayAccessSupported
+#define cudaDevP2PAttrNativeAtomicSupported hipDevP2PAttrNativeAtomicSupported
+#define cudaDevP2PAttrPerformanceRank hipDevP2PAttrPerformanceRank
 #define cudaDeviceAttr hipDeviceAttribute_t
 #define cudaDeviceBlockingSync hipDeviceScheduleBlockingSync
 #define cudaDeviceCanAccessPeer hipDeviceCanAccessPeer
@@ -112,10 +116,14 @@
 #define cudaDeviceGetGraphMemAttribute hipDeviceGetGraphMemAttribute
 #define cudaDeviceGetLimit hipDeviceGetLimit
 #define cudaDeviceGetMemPool hipDeviceGetMemPool
+#define cudaDeviceGetP2PAttribute hipDeviceGetP2PAttribute
+#define cudaDeviceGetPCIBusId hipDeviceGetPCIBusId
+#define cudaDeviceGetSharedMemConfig hipDeviceGetSharedMemConfig
 #define cudaDeviceGetStreamPriorityRange hipDeviceGetStreamPriorityRange
 #define cudaDeviceGraphMemTrim hipDeviceGraphMemTrim
 #define cudaDeviceLmemResizeToMax hipDeviceLmemResizeToMax
 #define cudaDeviceMapHost hipDeviceMapHost
+#define cudaDeviceP2PAttr hipDeviceP2PAttr
 #define cudaDeviceProp hipDeviceProp_t
 #define cudaDeviceReset hipDeviceReset
 #define cudaDeviceScheduleAuto hipDeviceScheduleAuto
@@ -127,6 +135,7 @@
 #define cudaDeviceSetGraphMemAttribute hipDeviceSetGraphMemAttribute
 #define cudaDeviceSetLimit hipDeviceSetLimit
 #define cudaDeviceSetMemPool hipDeviceSetMemPool
+#define cudaDeviceSetSharedMemConfig hipDeviceSetSharedMemConfig
 #define cudaDeviceSynchronize hipDeviceSynchronize
 #define cudaError hipError_t
 #define cudaErrorAddressOfConstant ((hipError_t)22)
@@ -299,6 +308,7 @@
 #define cudaFuncGetAttributes hipFuncGetAttributes
 #define cudaFuncSetAttribute hipFuncSetAttribute
 #define cudaFuncSetCacheConfig hipFuncSetCacheConfig
+#define cudaFuncSetSharedMemConfig hipFuncSetSharedMemConfig
 #define cudaFunction_t hipFunction_t
 #define cudaGetChannelDesc hipGetChannelDesc
 #define cudaGetDevice hipGetDevice
@@ -443,6 +453,7 @@
 #define cudaHostGetDevicePointer hipHostGetDevicePointer
 #define cudaHostGetFlags hipHostGetFlags
 #define cudaHostNodeParams hipHostNodeParams
+#define cudaHostNodeParamsV2 hipHostNodeParams
 #define cudaHostRegister hipHostRegister
 #define cudaHostRegisterDefault hipHostRegisterDefault
 #define cudaHostRegisterIoMemory hipHostRegisterIoMemory
@@ -497,6 +508,7 @@
 #define cudaMemAdviseUnsetPreferredLocation hipMemAdviseUnsetPreferredLocation
 #define cudaMemAdviseUnsetReadMostly hipMemAdviseUnsetReadMostly
 #define cudaMemAllocNodeParams hipMemAllocNodeParams
+#define cudaMemAllocNodeParamsV2 hipMemAllocNodeParams
 #define cudaMemAllocationHandleType hipMemAllocationHandleType
 #define cudaMemAllocationType hipMemAllocationType
 #define cudaMemAllocationTypeInvalid hipMemAllocationTypeInvalid
@@ -579,6 +591,9 @@
 #define cudaOccupancyMaxActiveBlocksPerMultiprocessor hipOccupancyMaxActiveBlocksPerMultiprocessor
 #define cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
 #define cudaOccupancyMaxPotentialBlockSize hipOccupancyMaxPotentialBlockSize
+#define cudaOccupancyMaxPotentialBlockSizeVariableSMem hipOccupancyMaxPotentialBlockSizeVariableSMem
+#define cudaOccupancyMaxPotentialBlockSizeVariableSMemWithFlags hipOccupancyMaxPotentialBlockSizeVariableSMemWithFlags
+#define cudaOccupancyMaxPotentialBlockSizeWithFlags hipOccupancyMaxPotentialBlockSizeWithFlags
 #define cudaPeekAtLastError hipPeekAtLastError
 #define cudaPitchedPtr hipPitchedPtr
 #define cudaPointerAttributes hipPointerAttribute_t
@@ -586,9 +601,16 @@
 #define cudaPos hipPos
 #define cudaSetDevice hipSetDevice
 #define cudaSetDeviceFlags hipSetDeviceFlags
+#define cudaSharedMemBankSizeDefault hipSharedMemBankSizeDefault
+#define cudaSharedMemBankSizeEightByte hipSharedMemBankSizeEightByte
+#define cudaSharedMemBankSizeFourByte hipSharedMemBankSizeFourByte
+#define cudaSharedMemConfig hipSharedMemConfig
 #define cudaStreamAddCallback hipStreamAddCallback
 #define cudaStreamAddCaptureDependencies hipStreamAddCaptureDependencies
 #define cudaStreamAttachMemAsync hipStreamAttachMemAsync
+#define cudaStreamAttrID hipLaunchAttributeID
+#define cudaStreamAttrValue hipLaunchAttributeValue
+#define cudaStreamAttributeAccessPolicyWindow hipLaunchAttributeAccessPolicyWindow
 #define cudaStreamBeginCapture hipStreamBeginCapture
 #define cudaStreamBeginCaptureToGraph hipStreamBeginCaptureToGraph
 #define cudaStreamCallback_t hipStreamCallback_t

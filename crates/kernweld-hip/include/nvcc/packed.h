@@ -42,6 +42,29 @@ KW_PACKED_TEST(eq, signed, ==) KW_PACKED_TEST(ne, signed, !=)
 KW_PACKED_ORDER(lt, <) KW_PACKED_ORDER(le, <=) KW_PACKED_ORDER(gt, >) KW_PACKED_ORDER(ge, >=)
 KW_WIDTHS(sads, signed, (unsigned x, unsigned y), y, abs, a - b) KW_WIDTHS(sadu, unsigned, (unsigned x, unsigned y), y, abs, a - b)
 
+/* The instructions for dynamic programming: an extreme of three values or of a sum and a value, on a word or on its halves. A
+ * form that ends in _relu gives no less than 0, and __vibmin and __vibmax say whether they chose their first operand. */
+#define KW_DYNAMIC(extreme, kind, T, choose, add)                                                                      \
+  KW_EXTRA T __vi##extreme##3_##kind(T a, T b, T c) { return choose(choose(a, b), c); }                                \
+  KW_EXTRA T __viadd##extreme##_##kind(T a, T b, T c) { return choose(T(add(a, b)), c); }
+#define KW_DYNAMIC_RELU(extreme, kind, T, choose, greater)                                                             \
+  KW_EXTRA T __vi##extreme##_##kind##_relu(T a, T b) { return greater(choose(a, b), 0); }                              \
+  KW_EXTRA T __vi##extreme##3_##kind##_relu(T a, T b, T c) { return greater(__vi##extreme##3_##kind(a, b, c), 0); }    \
+  KW_EXTRA T __viadd##extreme##_##kind##_relu(T a, T b, T c) { return greater(__viadd##extreme##_##kind(a, b, c), 0); }
+#define KW_WRAPPING_SUM(a, b) unsigned(a) + unsigned(b)
+#define KW_DYNAMIC_SIGN(extreme, sign, T)                                                                              \
+  KW_DYNAMIC(extreme, sign##32, T, extreme, KW_WRAPPING_SUM)                                                           \
+  KW_DYNAMIC(extreme, sign##16x2, unsigned, __v##extreme##sign##2, __vadd2)                                            \
+  KW_EXTRA T __vib##extreme##_##sign##32(T a, T b, bool *isFirst) { return *isFirst = extreme(a, b) == a, extreme(a, b); } \
+  KW_EXTRA unsigned __vib##extreme##_##sign##16x2(unsigned a, unsigned b, bool *isHighFirst, bool *isLowFirst) {       \
+    unsigned chosen = __v##extreme##sign##2(a, b);                                                                     \
+    return *isHighFirst = (chosen ^ a) >> 16 == 0, *isLowFirst = (chosen ^ a) << 16 == 0, chosen;                      \
+  }
+#define KW_DYNAMIC_EXTREME(extreme)                                                                                    \
+  KW_DYNAMIC_SIGN(extreme, s, int) KW_DYNAMIC_SIGN(extreme, u, unsigned)                                               \
+  KW_DYNAMIC_RELU(extreme, s32, int, extreme, max) KW_DYNAMIC_RELU(extreme, s16x2, unsigned, __v##extreme##s2, __vmaxs2)
+KW_DYNAMIC_EXTREME(min) KW_DYNAMIC_EXTREME(max)
+
 #define KW_DOT(name, instruction, T, Pair, Four, types)                                                                \
   KW_EXTRA T name(T a, T b, T sum) {                                                                                   \
     asm(instruction types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));                                            \

@@ -31,6 +31,11 @@ pub(crate) fn check_cache_preference(preference: hipFuncCache_t) -> Result {
     Ok(())
 }
 
+pub(crate) fn check_banks(banks: hipSharedMemConfig) -> Result {
+    require!(banks <= hipSharedMemBankSizeEightByte, "{banks} is not a hipSharedMemConfig");
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn hipInit(flags: u32) -> hipError_t {
     call(|_| check_flags(flags, 0))
@@ -119,6 +124,26 @@ pub extern "C" fn hipDeviceSetCacheConfig(preference: hipFuncCache_t) -> hipErro
     call(|_| check_cache_preference(preference).map(|()| CACHE_PREFERENCE.store(preference, Relaxed)))
 }
 
+#[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceGetSharedMemConfig(banks: Out<hipSharedMemConfig>) -> hipError_t {
+    call(|_| banks.set("config", hipSharedMemBankSizeFourByte))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceSetSharedMemConfig(banks: hipSharedMemConfig) -> hipError_t {
+    call(|_| check_banks(banks))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipProfilerStart() -> hipError_t {
+    call(|_| Err(failure!(hipErrorNotSupported, "as in HIP, a program cannot start or stop a profiler")))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipProfilerStop() -> hipError_t {
+    hipProfilerStart()
+}
+
 fn limit_named(limit: hipLimit_t) -> Result<Limit> {
     let found = [Limit::Stack, Limit::Printf, Limit::Malloc].get(limit as usize).copied();
     found.ok_or_else(|| failure!(hipErrorUnsupportedLimit, "{limit} is not a limit that kernweld has"))
@@ -171,4 +196,14 @@ pub extern "C" fn hipDeviceEnablePeerAccess(peer: i32, flags: u32) -> hipError_t
 #[unsafe(no_mangle)]
 pub extern "C" fn hipDeviceDisablePeerAccess(peer: i32) -> hipError_t {
     call(|_| check_peer(peer))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceGetP2PAttribute(
+    value: Out<i32>,
+    _attribute: hipDeviceP2PAttr,
+    ordinal: i32,
+    peer: i32,
+) -> hipError_t {
+    call(|_| value.give("value", || check_ordinal(ordinal).and(check_peer(peer)).and(Ok(0))))
 }

@@ -163,6 +163,19 @@ pub extern "C" fn hipDeviceGetName(name: Out<u8>, capacity: i32, ordinal: i32) -
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn hipDeviceGetPCIBusId(id: Out<u8>, capacity: i32, ordinal: i32) -> hipError_t {
+    call(|device| {
+        require!(!id.is_null() && capacity > 0, "`id` has no room");
+        let of = properties_of(device, ordinal)?;
+        id.offer_text(
+            &format!("{:04x}:{:02x}:{:02x}.0", of.pciDomainID, of.pciBusID, of.pciDeviceID),
+            capacity as usize,
+        );
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn hipDeviceTotalMem(bytes: Out<u64>, ordinal: i32) -> hipError_t {
     call(|device| bytes.set("bytes", properties_of(device, ordinal)?.totalGlobalMem))
 }

@@ -4,7 +4,7 @@
 use super::with_kernel;
 use crate::abi::*;
 use crate::call::call;
-use crate::device::{check_cache_preference, properties};
+use crate::device::{check_banks, check_cache_preference, properties};
 use crate::error::{Result, check_flags, invalid, require};
 use kernweld::{Device, internal};
 
@@ -116,6 +116,11 @@ pub extern "C" fn hipFuncSetAttribute(function: Address, attribute: hipFuncAttri
 #[unsafe(no_mangle)]
 pub extern "C" fn hipFuncSetCacheConfig(function: Address, preference: hipFuncCache_t) -> hipError_t {
     call(|device| with_kernel(device, function, |_| check_cache_preference(preference)))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn hipFuncSetSharedMemConfig(function: Address, banks: hipSharedMemConfig) -> hipError_t {
+    call(|device| with_kernel(device, function, |_| check_banks(banks)))
 }
 
 #[unsafe(no_mangle)]

@@ -1,7 +1,13 @@
 // A program that knows only CUDA. As under nvcc, it has the runtime without including it.
+#include "forgiven.h"
+#include "matrices.h"
+
 #include <cooperative_groups.h>
 #include <cuComplex.h>
 #include <cuda_bf16.h>
+#include <cuda_fp8.h>
+#include <cuda_pipeline.h>
+#include <math_constants.h>
 
 #include <string>
 #include <vector>
@@ -9,9 +15,6 @@
 #if !defined(__CUDACC__) || defined(__HIPCC__) || defined(__HIP_PLATFORM_AMD__)
 #error this is read as HIP
 #endif
-
-#define EXPECT(...) ((__VA_ARGS__) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #__VA_ARGS__), exit(1)))
-#define OK(...) EXPECT((__VA_ARGS__) == cudaSuccess)
 
 using Ints = std::vector<int>;
 int *words;
@@ -158,6 +161,51 @@ void kernels_have_cudas_language() {
   EXPECT(run(exec, Ints(6)) == Ints{-5, 4, 1, 146, 770, 10 * attributes.ptxVersion} && rsqrtf(4) == 0.5);
 }
 
+__global__ void __maxnreg__(64) later_additions(int *out) {
+  __shared__ int4 staged[2];
+  auto block = cooperative_groups::this_thread_block();
+  __pipeline_memcpy_async(staged + threadIdx.x, out, 16, 4 * threadIdx.x);
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  block.barrier_wait(block.barrier_arrive());
+  if (cooperative_groups::this_grid().thread_index().x) return;
+  bool high, low;
+  out[0] = staged[0].w * 100 + staged[1].z * 10 + staged[1].w;
+  out[1] = __viaddmin_s32_relu(-7, 2, 3) + __vimax3_u32(1, 9, 4) + __vimin_s16x2_relu(0xffff'0005, 0x0003'0006);
+  out[2] = __vibmax_s16x2(0xffff'0004, 0x0002'0004, &high, &low) + 100 * high + 10 * low;
+  out[3] = float(__nv_fp8_e4m3(half(nv_bfloat16(1000)))) + float4(__nv_fp8x4_e5m2(float4{1, 2, 11, 4})).z;
+  float real = __hcmadd(half2(1, 2), half2(3, 4), half2(CUDART_ONE_FP16, 0)).x;
+  out[4] = real + __half2char_rz(CUDART_INF_FP16) + CUDART_PI_F;
+  atomicAdd((float2 *)(out + 6), float2{1, 2});
+}
+
+void later_additions_are_there() {
+  cudaGraph_t graph;
+  cudaGraphExec_t exec;
+  OK(cudaGraphCreate(&graph, 0));
+  capture_into(graph, [] { later_additions<<<1, 2, 0, stream>>>(words); });
+  OK(cudaGraphInstantiate(&exec, graph));
+  EXPECT(run(exec, {1, 2, 3, 4, 0, 0, 0, 0}) == Ints{430, 14, 0x2'0004 + 10, 460, 126, 0, 0x3f80'0000, 0x4000'0000});
+}
+
+void hints_are_checked() {
+  cudaSharedMemConfig banks;
+  cudaStreamAttrValue policy = {};
+  int blocks, threads, access;
+  char bus[16];
+  OK(cudaFuncSetSharedMemConfig(append, cudaSharedMemBankSizeEightByte));
+  EXPECT(!cudaDeviceGetSharedMemConfig(&banks) && banks == cudaSharedMemBankSizeFourByte);
+  EXPECT(cudaDeviceSetSharedMemConfig(cudaSharedMemConfig(3)) == cudaErrorInvalidValue);
+  OK(cudaFuncSetAttribute(append, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
+  OK(cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &policy));
+  EXPECT(cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, 1) == cudaErrorUnsupportedLimit);
+  EXPECT(cudaDeviceGetP2PAttribute(&access, cudaDevP2PAttrAccessSupported, 0, 0) == cudaErrorInvalidDevice);
+  EXPECT(!cudaDeviceGetPCIBusId(bus, sizeof bus, 0) && strlen(bus) == 12);
+  auto too_much_from_97 = [](int threads) { return threads > 96 ? 1 << 20 : 0; };
+  OK(cudaOccupancyMaxPotentialBlockSizeVariableSMem(&blocks, &threads, append, too_much_from_97));
+  EXPECT(blocks > 0 && threads > 0 && threads <= 96);
+}
+
 int main() {
   size_t heap;
   OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
@@ -168,5 +216,11 @@ int main() {
   loops_nest_and_start_from_their_default();
   structs_have_cudas_order();
   kernels_have_cudas_language();
+  later_additions_are_there();
+  source_is_read_as_nvcc_reads_it();
+  check_product<16, 16, 16, half, float, wmma::row_major, wmma::col_major>();
+  check_product<32, 8, 16, half, half, wmma::col_major, wmma::row_major>();
+  check_product<8, 32, 16, half, float, wmma::row_major, wmma::row_major>();
+  hints_are_checked();
   puts("ok");
 }

@@ -133,6 +133,6 @@ void standard_library() {
 int main() {
   integers(), roundings(), warps(), atomics(), vectors_and_halves(), standard_library();
   SAME(int, ({ long long before = wall_clock64(); __nanosleep(100); before > 0 && wall_clock64() >= before; }), true);
-  check_bfloat16(), check_complex();
+  check_bfloat16(), check_fp8(), check_complex();
   return finish();
 }

@@ -30,6 +30,20 @@ typedef enum hipFuncCache_t {
   hipFuncCachePreferEqual = 3
 } hipFuncCache_t;
 
+/* Banks have four bytes, whichever is asked for. */
+typedef enum hipSharedMemConfig {
+  hipSharedMemBankSizeDefault = 0,
+  hipSharedMemBankSizeFourByte = 1,
+  hipSharedMemBankSizeEightByte = 2
+} hipSharedMemConfig;
+
+typedef enum hipDeviceP2PAttr {
+  hipDevP2PAttrPerformanceRank = 0,
+  hipDevP2PAttrAccessSupported = 1,
+  hipDevP2PAttrNativeAtomicSupported = 2,
+  hipDevP2PAttrHipArrayAccessSupported = 3
+} hipDeviceP2PAttr;
+
 typedef struct hipUUID_t {
   char bytes[16];
 } hipUUID;
@@ -121,17 +135,25 @@ hipError_t hipDeviceReset(void);
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device);
 hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int device);
 hipError_t hipDeviceGetName(char *name, int capacity, hipDevice_t device);
+hipError_t hipDeviceGetPCIBusId(char *id, int capacity, int device);
 hipError_t hipDeviceTotalMem(size_t *bytes, hipDevice_t device);
 hipError_t hipDeviceComputeCapability(int *major, int *minor, hipDevice_t device);
 hipError_t hipDeviceGetLimit(size_t *value, hipLimit_t limit);
 hipError_t hipDeviceSetLimit(hipLimit_t limit, size_t value);
 hipError_t hipDeviceGetCacheConfig(hipFuncCache_t *preference);
 hipError_t hipDeviceSetCacheConfig(hipFuncCache_t preference);
+hipError_t hipDeviceGetSharedMemConfig(hipSharedMemConfig *banks);
+hipError_t hipDeviceSetSharedMemConfig(hipSharedMemConfig banks);
+
+/* As in HIP, these return hipErrorNotSupported. */
+hipError_t hipProfilerStart(void);
+hipError_t hipProfilerStop(void);
 
 /* With one device, there is never a peer. */
 hipError_t hipDeviceCanAccessPeer(int *can, int device, int peer);
 hipError_t hipDeviceEnablePeerAccess(int peer, unsigned flags);
 hipError_t hipDeviceDisablePeerAccess(int peer);
+hipError_t hipDeviceGetP2PAttribute(int *value, hipDeviceP2PAttr attribute, int device, int peer);
 
 /* As in HIP, every context is the device's primary one. */
 hipError_t hipCtxCreate(hipCtx_t *context, unsigned flags, hipDevice_t device);

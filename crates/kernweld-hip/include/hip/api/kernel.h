@@ -61,6 +61,7 @@ hipError_t hipFuncGetAttributes(hipFuncAttributes *attributes, const void *kerne
 hipError_t hipFuncGetAttribute(int *value, hipFunction_attribute attribute, hipFunction_t function);
 hipError_t hipFuncSetAttribute(const void *kernel, hipFuncAttribute attribute, int value);
 hipError_t hipFuncSetCacheConfig(const void *kernel, hipFuncCache_t preference);
+hipError_t hipFuncSetSharedMemConfig(const void *kernel, hipSharedMemConfig banks);
 hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, const void *kernel, int blockThreads,
                                                         size_t sharedBytes);
 hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *kernel, int blockThreads,

@@ -85,6 +85,36 @@ inline hipError_t hipOccupancyMaxPotentialBlockSize(int *blocks, int *blockThrea
   return hipOccupancyMaxPotentialBlockSize(blocks, blockThreads, (const void *)kernel, sharedBytes, mostThreads);
 }
 
+/* `sharedBytes` is a function of the block's size. */
+template <class Kernel, class Bytes>
+inline hipError_t hipOccupancyMaxPotentialBlockSizeVariableSMemWithFlags(int *blocks, int *blockThreads, Kernel kernel,
+                                                                         Bytes sharedBytes, int mostThreads = 0,
+                                                                         unsigned flags = 0) {
+  hipFuncAttributes attributes = {};
+  int processors = 0, best = -1;
+  hipError_t status = blocks && blockThreads ? hipFuncGetAttributes(&attributes, (const void *)kernel) : hipErrorInvalidValue;
+  if (!status) status = hipDeviceGetAttribute(&processors, hipDeviceAttributeMultiprocessorCount, 0);
+  if (mostThreads <= 0 || mostThreads > attributes.maxThreadsPerBlock) mostThreads = attributes.maxThreadsPerBlock;
+  for (int threads = mostThreads, held; !status && threads > 0; threads = (threads - 1) / 32 * 32) {
+    status = hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(&held, (const void *)kernel, threads, sharedBytes(threads), flags);
+    if (!status && held * threads > best) best = held * threads, *blocks = held * processors, *blockThreads = threads;
+  }
+  return status;
+}
+
+template <class Kernel, class Bytes>
+inline hipError_t hipOccupancyMaxPotentialBlockSizeVariableSMem(int *blocks, int *blockThreads, Kernel kernel,
+                                                                Bytes sharedBytes, int mostThreads = 0) {
+  return hipOccupancyMaxPotentialBlockSizeVariableSMemWithFlags(blocks, blockThreads, kernel, sharedBytes, mostThreads);
+}
+
+template <class Kernel>
+inline hipError_t hipOccupancyMaxPotentialBlockSizeWithFlags(int *blocks, int *blockThreads, Kernel kernel,
+                                                             size_t sharedBytes = 0, int mostThreads = 0, unsigned flags = 0) {
+  auto fixed = [=](int) { return sharedBytes; };
+  return hipOccupancyMaxPotentialBlockSizeVariableSMemWithFlags(blocks, blockThreads, kernel, fixed, mostThreads, flags);
+}
+
 template <class... Params>
 inline hipError_t hipLaunchCooperativeKernel(void (*kernel)(Params...), dim3 grid, dim3 block, void **args,
                                              unsigned sharedBytes = 0, hipStream_t stream = 0) {
@@ -124,6 +154,10 @@ inline hipError_t hipFuncSetAttribute(void (*kernel)(Params...), hipFuncAttribut
 
 template <class... Params> inline hipError_t hipFuncSetCacheConfig(void (*kernel)(Params...), hipFuncCache_t preference) {
   return hipFuncSetCacheConfig((const void *)kernel, preference);
+}
+
+template <class... Params> inline hipError_t hipFuncSetSharedMemConfig(void (*kernel)(Params...), hipSharedMemConfig banks) {
+  return hipFuncSetSharedMemConfig((const void *)kernel, banks);
 }
 
 /* Since HIP 7, the driver's forms of a fill take the runtime's struct. */

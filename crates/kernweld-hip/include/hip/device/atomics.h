@@ -48,6 +48,10 @@
     }                                                                                                                  \
   }
 
+#define KW_ATOMIC_ALIASES(T, Name)                                                                                     \
+  KW_OF_HIP T unsafeAtomic##Name(T *address, T value) { return atomic##Name(address, value); }                         \
+  KW_OF_HIP T safeAtomic##Name(T *address, T value) { return atomic##Name(address, value); }
+
 #define KW_FLOAT_ATOMICS(T, Bits, constraint, floatConstraint, width)                                                  \
   KW_ATOMIC(atomicAdd, T, T, floatConstraint, __atomic_fetch_add, "add.f" width)                                       \
   KW_ATOMIC_EXCHANGES(T, Bits, constraint, width)                                                                      \
@@ -55,8 +59,7 @@
   KW_ATOMIC_EXTREME(atomicMax, T, Bits, fmax, atomicCAS)                                                               \
   KW_ATOMIC_EXTREME(atomicMin_system, T, Bits, fmin, atomicCAS_system)                                                 \
   KW_ATOMIC_EXTREME(atomicMax_system, T, Bits, fmax, atomicCAS_system)                                                 \
-  KW_OF_HIP T unsafeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }                               \
-  KW_OF_HIP T safeAtomicAdd(T *address, T value) { return atomicAdd(address, value); }
+  KW_ATOMIC_ALIASES(T, Add) KW_ATOMIC_ALIASES(T, Min) KW_ATOMIC_ALIASES(T, Max)
 
 namespace kernweld_detail {
 

@@ -41,6 +41,11 @@ public:
   KW_MEMBER bool is_valid() const { return kind_ != kGrid || kernweld_detail::meeting_word(); }
   KW_MEMBER void sync() const { kind_ == kLanes ? __syncwarp(lanes_) : kind_ == kBlock ? __syncthreads() : sync_grid(); }
 
+  /* A barrier in two halves. All of it is in the second. */
+  struct arrival_token {};
+  KW_MEMBER arrival_token barrier_arrive() const { return {}; }
+  KW_MEMBER void barrier_wait(arrival_token && = {}) const { sync(); }
+
 protected:
   enum Kind { kLanes, kBlock, kGrid } kind_;
   /* For a part of a warp: its lanes, and its place among the parts of its parent. */
@@ -78,6 +83,10 @@ public:
   static KW_MEMBER dim3 dim_blocks() { return gridDim; }
   static KW_MEMBER dim3 group_dim() { return gridDim; }
   static KW_MEMBER dim3 block_index() { return blockIdx; }
+  static KW_MEMBER dim3 dim_threads() { return {gridDim.x * blockDim.x, gridDim.y * blockDim.y, gridDim.z * blockDim.z}; }
+  static KW_MEMBER dim3 thread_index() {
+    return {blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y, blockIdx.z * blockDim.z + threadIdx.z};
+  }
   static KW_MEMBER void sync() { sync_grid(); }
 };
 

@@ -5,12 +5,14 @@
 
 #include <hipcub/block/block_reduce.hpp>
 
+namespace cub = hipcub;
+
 constexpr int ROWS = 5000;
 
 __global__ void greatest(int *rows) {
   using Reduce = hipcub::BlockReduce<int, 64>;
   __shared__ Reduce::TempStorage storage;
-  int most = Reduce(storage).Reduce(int(threadIdx.x * blockIdx.x), hipcub::Max());
+  int most = Reduce(storage).Reduce(int(threadIdx.x * blockIdx.x), cub::Max());
   if (threadIdx.x == 0) rows[blockIdx.x] = most;
 }
 
