@@ -1,7 +1,8 @@
 //! Keys for the disk cache. They cover all that an entry depends on, and no address.
 
-use crate::Engine;
+use crate::reshaping::Shape;
 use crate::snapshot::{Snapshot, words};
+use crate::{Engine, LoadedKernel};
 use blake3::Hash;
 use indexmap::IndexSet;
 use kernweld_compiler::{FusedKernel, MemoryMap, Options, Plan};
@@ -63,8 +64,7 @@ fn hash_shape(state: &Snapshot, key: &mut Key) -> IndexSet<KernelId> {
             (kernels.insert_full(launch.kernel).0, launch.args.len()).hash(key);
         }
     }
-    let sources = state.sources();
-    kernels.iter().for_each(|kernel| sources.get(kernel).map(|source| &source.name).hash(key));
+    kernels.iter().for_each(|kernel| state.kernels.get(kernel).map(|it| it.source.name()).hash(key));
     kernels
 }
 
@@ -72,6 +72,16 @@ fn hash_shape(state: &Snapshot, key: &mut Key) -> IndexSet<KernelId> {
 pub fn of_lessons(state: &Snapshot) -> Hash {
     let mut key = Key::new("lessons", &state.engine);
     hash_shape(state, &mut key);
+    key.0.finalize()
+}
+
+/// The key of a note that no plan repaid following the updates of such a graph. Finding it reads no kernel.
+pub fn of_following(state: &Snapshot) -> Hash {
+    let (mut key, engine) = (Key::new("following", &state.engine), &state.engine);
+    let is_skipped = |kernel: &LoadedKernel| engine.settings.skip.matches(kernel.source.name());
+    (&engine.device.info().name, engine.settings.level, state.kernels.values().any(is_skipped)).hash(&mut key);
+    hash_shape(state, &mut key);
+    state.work().for_each(|work| Shape::of(work).hash(&mut key));
     key.0.finalize()
 }
 

@@ -34,6 +34,7 @@ mod proof;
 mod ration;
 mod recompile;
 mod replica;
+mod reshaping;
 mod schedule;
 mod settings;
 mod snapshot;

@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub graph: Arc<FlatGraph>,
     /// A quick hash of what updates have done to it, by which a state that recurs is noticed.
     pub digest: u64,
+    /// Whether any has changed it.
+    pub is_updated: bool,
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
     pub labeller: Option<crate::Labeller>,
@@ -69,6 +71,7 @@ impl Snapshot {
             number,
             graph: Arc::new(graph),
             digest: 0,
+            is_updated: false,
             kernels: Arc::new(kernels),
             namer,
             labeller: None,

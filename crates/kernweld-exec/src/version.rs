@@ -1,6 +1,5 @@
 //! The plans compiled from one state of a graph, and which of them to run.
 
-use crate::Subject;
 use crate::background::CHORES;
 use crate::candidate::Candidate;
 use crate::draft::Draft;
@@ -11,6 +10,7 @@ use crate::ration::Share;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::tuner::{Choice, Sample, Tuner, Turn};
+use crate::{Standing, Subject, fingerprint};
 use blake3::Hash;
 use kernweld_compiler::Strategy;
 use std::sync::Arc;
@@ -236,12 +236,20 @@ impl Version {
         let losers: Vec<_> = self.candidates.extract_if(.., |candidate| candidate.choice != winner).collect();
         self.weigh();
         let (engine, key) = (state.engine.clone(), self.choice_key.filter(|_| times[0].1.is_finite()));
+        let following = (winner == Choice::Plain && will_lose_again(state)).then(|| fingerprint::of_following(state));
         CHORES.after(Duration::ZERO, move || {
             if let Some(key) = key {
+                following.into_iter().for_each(|following| engine.cache.put(following, &[]));
                 engine.cache.put(key, &serde_json::to_vec(&verdict).expect("it is plain data"));
                 engine.cache.trim();
             }
             drop(losers);
         });
     }
+}
+
+/// Whether another runtime's graph is being updated, and the next run can learn no more of its kernels than this one has.
+fn will_lose_again(state: &Snapshot) -> bool {
+    let is_final = |standing: &Standing| matches!(standing, Standing::Ptx(_) | Standing::Proven | Standing::Refused(_));
+    state.original.is_some() && state.is_updated && state.kernel_summaries().iter().all(|it| is_final(&it.standing))
 }

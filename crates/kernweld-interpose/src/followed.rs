@@ -67,6 +67,11 @@ impl Followed {
         matches!(self.stage, Stage::LeftAlone)
     }
 
+    /// Whether it has been launched, but too seldom to be read.
+    pub fn is_seldom_launched(&self) -> bool {
+        matches!(self.stage, Stage::Unread) && self.launches > 0
+    }
+
     /// Lets go of its deputy at once.
     pub fn abandon(&mut self) {
         self.stage = Stage::LeftAlone;

@@ -105,7 +105,7 @@ pub unsafe fn import(
     }
     let nodes = Arc::new(Nodes { titles: titles(description), kept });
     let (kernels, control) = (reader.kernels.clone(), words_address.map(|words| (branchings, words)));
-    let temporaries = temporaries(description);
+    let (temporaries, is_updated) = (temporaries(description), description.is_updated);
     let imported = Imported {
         reader,
         original: original.clone(),
@@ -113,7 +113,10 @@ pub unsafe fn import(
         allocated: allocated.as_slice().into(),
         has_dropped_kernels: false,
     };
-    Ok((imported, ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries }))
+    Ok((
+        imported,
+        ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries, is_updated },
+    ))
 }
 
 /// With the nodes that are kept as they are.

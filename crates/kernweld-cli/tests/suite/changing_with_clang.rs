@@ -50,6 +50,19 @@ fn a_graph_is_read_anew_once_an_update_changes_what_can_be_fused() {
 }
 
 #[test]
+fn an_updated_graph_whose_plans_have_lost_is_not_compiled_in_the_next_run() {
+    let cache = tempfile::tempdir().unwrap();
+    let log = |actions| {
+        let variables = [("KERNWELD_COMPILE", "background"), ("KERNWELD_REPORT", "0"), ("KERNWELD_LOG", "info")];
+        let more = [("MOCK", "slow-plans"), ("LINE", "sssso"), ("KERNWELD_CACHE", cache.path().to_str().unwrap())];
+        run("with-ptx", actions, &[variables, more].concat()).1
+    };
+    let [first, updated, still] = ["repoint many", "repoint launch launch launch", "launch launch launch"].map(log);
+    assert!(first.contains("keeps the plain plan"), "{first}");
+    assert!(updated.contains("in an earlier run no plan") && !still.contains("earlier run"), "{updated}\n{still}");
+}
+
+#[test]
 fn only_memory_that_is_mapped_twice_keeps_its_order() {
     let side_by_side = |mappings| {
         let variables = [("MOCK", "mapped"), ("MAPPINGS", mappings), ("KERNWELD_STRATEGY", "waves")];

@@ -13,6 +13,9 @@ const MOST_VERSIONS: usize = 6;
 /// Plans that the ledger has refused so often in a row are not expected to run, nor their tuning to end.
 const LASTING_REFUSALS: u32 = 64;
 
+/// Plans that may not run yet follow the updates of so many launches, and then those of one in so many.
+const IDLE_INTERVAL: u64 = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
     /// The strategy of the plan that the next launch runs; `None` for the plain plan.
@@ -59,13 +62,27 @@ impl Executable {
         Pick { fits: true, candidate, timed }
     }
 
-    /// Brings a version that fits the graph to the front. Failing that, sees to it that one is compiled.
-    pub(super) fn find_version(&mut self, wait: bool) -> bool {
+    /// For a launch that can run no plan. Following updates is then of use only to find that another compile is needed.
+    pub(super) fn keep_compiling(&mut self) {
+        let waits = self.state.engine.settings.waits();
+        if waits || self.runs < IDLE_INTERVAL || self.runs.is_multiple_of(IDLE_INTERVAL) {
+            self.find_version(waits);
+        } else {
+            self.pass_changes_on();
+        }
+    }
+
+    fn pass_changes_on(&mut self) {
         if let changed @ [_, ..] = self.changed.as_slice() {
             self.plain.note_changes(changed);
             self.versions.iter_mut().for_each(|version| version.note_changes(&self.state, changed));
             self.changed.clear();
         }
+    }
+
+    /// Brings a version that fits the graph to the front. Failing that, sees to it that one is compiled.
+    pub(super) fn find_version(&mut self, wait: bool) -> bool {
+        self.pass_changes_on();
         if self.choose_version(wait) {
             return true;
         }

@@ -7,7 +7,7 @@ use crate::background::CHORES;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel};
+use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel, fingerprint};
 use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary};
 use std::collections::BTreeMap;
@@ -26,11 +26,14 @@ pub struct ForeignGraph {
     /// The memory that it allocates, sorted and disjoint. See [`Executable::allow_plans`].
     pub allocated: Vec<Range<u64>>,
     pub temporaries: Vec<Temporary>,
+    /// Whether the program has already updated it.
+    pub is_updated: bool,
 }
 
 impl Executable {
     pub fn foreign(engine: &Arc<Engine>, foreign: ForeignGraph, labeller: Labeller) -> Result<Executable> {
-        let ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries } = foreign;
+        let ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries, is_updated } =
+            foreign;
         let is_opaque = graph.nodes.iter().map(|node| *node == FlatNode::Opaque);
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
         let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")));
@@ -43,7 +46,14 @@ impl Executable {
             state.allocations = Arc::new(WithAllocated { others: state.allocations, own: allocated });
         }
         let (original, library_calls) = (Some(original), Arc::new(library_calls));
-        Executable::of(Snapshot { labeller: Some(labeller), callers, original, library_calls, ..state })
+        let state = Snapshot { labeller: Some(labeller), callers, original, library_calls, is_updated, ..state };
+        let has_lost = || engine.cache.get(fingerprint::of_following(&state)).is_some();
+        if !(is_updated && state.tunes() && !state.verifies() && engine.cache.is_on() && has_lost()) {
+            return Executable::of(state);
+        }
+        let mut executable = Executable::compiled_if(false, state)?;
+        executable.stop_fusing("in an earlier run no plan was fast enough to repay following its updates");
+        Ok(executable)
     }
 
     /// Changes what a library's computation does. From then on it is taken to touch everything, since plans cannot follow it.
@@ -102,6 +112,9 @@ impl Executable {
         // SAFETY: the caller's promise.
         if let Some(launched) = unsafe { self.repeat(queue, admission, epoch) } {
             return launched;
+        }
+        if self.reshaping.count_launch(self.state.graph.nodes.len()) {
+            self.stop_fusing("its updates keep giving its nodes new shapes");
         }
         let original = self.state.original.clone().expect("the executable is foreign");
         // SAFETY: the caller's promise.

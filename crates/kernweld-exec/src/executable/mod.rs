@@ -16,6 +16,7 @@ use crate::order::Order;
 use crate::plain::Plain;
 use crate::proof::{Permit, Prover};
 use crate::recompile::Recompile;
+use crate::reshaping::Reshaping;
 use crate::snapshot::Snapshot;
 use crate::summary::Summary;
 use crate::tuner::Sample;
@@ -48,6 +49,7 @@ pub struct Executable {
     recompile: Option<Recompile>,
     /// `None` unless some kernel may be lifted.
     prover: Option<Prover>,
+    reshaping: Reshaping,
     order: Order,
     routine: Option<Routine>,
     pub recorder: Recorder,
@@ -79,9 +81,14 @@ impl Executable {
     }
 
     fn of(state: Snapshot) -> Result<Executable> {
+        let has_work_to_fuse = state.work().nth(usize::from(state.branchings.is_empty())).is_some();
+        Executable::compiled_if(has_work_to_fuse, state)
+    }
+
+    fn compiled_if(is_worth_it: bool, state: Snapshot) -> Result<Executable> {
         let engine = state.engine.clone();
         let settings = &engine.settings;
-        let compiles = settings.compiles() && state.work().nth(usize::from(state.branchings.is_empty())).is_some();
+        let compiles = settings.compiles() && is_worth_it;
         let mut executable = Executable {
             recompile: compiles.then(Recompile::default),
             prover: compiles.then(|| Prover::new(&state)).flatten(),
@@ -90,6 +97,7 @@ impl Executable {
             changed: NodeSet::default(),
             plain: Plain::default(),
             versions: Vec::new(),
+            reshaping: Reshaping::default(),
             order: Order::default(),
             routine: None,
             recorder: Recorder::default(),
@@ -150,10 +158,11 @@ impl Executable {
     pub fn set_work(&mut self, node: u32, work: Work) {
         let FlatNode::Work(old) = &self.state.graph.nodes[node as usize] else { panic!("node {node} is opaque") };
         if *old != work {
+            self.reshaping.note(node, old, &work);
             self.state.digest ^= FxBuildHasher.hash_one((node, old)) ^ FxBuildHasher.hash_one((node, &work));
             Arc::make_mut(&mut self.state.graph).nodes[node as usize] = FlatNode::Work(work);
             self.changed.insert(node);
-            self.routine = None;
+            (self.routine, self.state.is_updated) = (None, true);
         }
     }
 
@@ -210,7 +219,7 @@ impl Executable {
         let pick = if is_permitted && !is_check {
             self.pick()
         } else {
-            self.find_version(self.state.engine.settings.waits());
+            self.keep_compiling();
             Pick::default()
         };
         let is_admitted = admission.is_none_or(|admission| self.admit(pick, admission, queue));

@@ -91,8 +91,9 @@ fn verify(middle: Middle, is_faulty: bool) -> Outcome {
     let inspect = Inspect { verify: Some(log.path().into()), ..Inspect::default() };
     let engine = rig.engine(Settings { wait: true, inspect, ..Settings::default() });
     let (kernels, original) = (rig.kernels.clone(), stranger.clone());
-    let (control, allocated, temporaries) = Default::default();
-    let foreign = ForeignGraph { graph, kernels, original, library_calls: calls, control, allocated, temporaries };
+    let (control, allocated, temporaries, is_updated) = Default::default();
+    let foreign =
+        ForeignGraph { graph, kernels, original, library_calls: calls, control, allocated, temporaries, is_updated };
     let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
     for _ in 0..LAUNCHES {
         // SAFETY: the rig's memory is never freed.
@@ -159,6 +160,7 @@ fn a_plan_outlives_memory_that_the_graph_no_longer_names() {
         control: None,
         allocated: [].into(),
         temporaries: [].into(),
+        is_updated: false,
     };
     let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
     let plan = executable.plan();

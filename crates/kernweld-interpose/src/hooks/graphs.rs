@@ -16,7 +16,7 @@ use kernweld_device::Result;
 use kernweld_exec::{Admission, MachineCode, Settings};
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,11 @@ use std::time::{Duration, Instant};
 const MOST_FOLLOWED_NODES: usize = 50_000;
 const NODES_FOR_A_GRAPH: usize = 20;
 
+/// A program that has run out of room with graphs that it launched a few times is taken to make such for ever. Keeping
+/// their sources would cost it the faults of fresh memory, so one is left alone once so many others have been made since.
+const LATEST_GRAPHS: u64 = 64;
+
+static IS_CHURNING: AtomicBool = AtomicBool::new(false);
 static FOLLOWED_NODES: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts the executables that have been instantiated.
@@ -135,9 +140,24 @@ fn make_room() {
     let mut all = Vec::from_iter(EXECUTABLES.read().iter().map(|(&handle, entry)| (handle, entry.clone())));
     all.sort_by_cached_key(|(_, entry)| entry.used.load(Relaxed));
     for (handle, entry) in all.into_iter().take_while(|_| FOLLOWED_NODES.load(Relaxed) > MOST_FOLLOWED_NODES / 4 * 3) {
-        if entry.followed.try_lock().is_some_and(|mut it| it.evict("the program has too many other graphs")) {
-            forget(handle);
-        }
+        evict_if(handle, &entry, |followed| {
+            IS_CHURNING.fetch_or(followed.is_seldom_launched(), Relaxed);
+            true
+        });
+    }
+}
+
+/// Leaves alone those that were launched a few times, all before `moment`.
+fn drop_spent(moment: u64) {
+    let is_old = |(_, entry): &(_, &Arc<Entry>)| entry.used.load(Relaxed) < moment;
+    let old = Vec::from_iter(EXECUTABLES.read().iter().filter(is_old).map(|(&handle, entry)| (handle, entry.clone())));
+    old.into_iter().for_each(|(handle, entry)| evict_if(handle, &entry, Followed::is_seldom_launched));
+}
+
+fn evict_if(handle: usize, entry: &Entry, is_to_go: impl FnOnce(&Followed) -> bool) {
+    let followed = entry.followed.try_lock().filter(|followed| is_to_go(followed));
+    if followed.is_some_and(|mut followed| followed.evict("the program has too many other graphs")) {
+        forget(handle);
     }
 }
 
@@ -194,7 +214,9 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe { record::instantiated(handle, program, &settings.inspect) };
 
-    let device = current_device()?;
+    // Asking whether a context is the primary one takes five calls, and that of a session is.
+    let is_known = SESSIONS.lock().get(&home.device).is_some_and(|it| it.gpu.context().addr() == home.context);
+    let device = if is_known { home.device } else { current_device()? };
     let mut followed = Followed::new(handle, program(), record.clone());
     if report::AT_EXIT.is_some() || settings.is_eager() {
         // SAFETY: the caller's promise.
@@ -205,7 +227,11 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
         if FOLLOWED_NODES.fetch_add(nodes, Relaxed) + nodes > MOST_FOLLOWED_NODES {
             make_room();
         }
-        let used = (CLOCK.fetch_add(1, Relaxed) + 1).into();
+        let now = CLOCK.fetch_add(1, Relaxed) + 1;
+        if now.is_multiple_of(LATEST_GRAPHS) && IS_CHURNING.load(Relaxed) {
+            drop_spent(now - LATEST_GRAPHS);
+        }
+        let used = now.into();
         EXECUTABLES.write().insert(handle, Arc::new(Entry { device, nodes, used, followed: Mutex::new(followed) }));
     }
     Ok(())

@@ -26,6 +26,7 @@ pub struct Description {
     children: Places,
     /// Some kernel waits only for another to start, which `nodes` do not say.
     pub has_start_edges: bool,
+    pub is_updated: bool,
 }
 
 #[derive(Clone)]
@@ -132,7 +133,7 @@ impl Description {
             if !self.nodes.iter().all(|node| node.is_enabled) {
                 return Err(left_alone("it has disabled nodes, and was updated from a graph that was built otherwise"));
             }
-            *self = Description { places: Places::default(), children: Places::default(), ..new };
+            *self = Description { places: Places::default(), children: Places::default(), is_updated: true, ..new };
         }
         Ok(adopted)
     }

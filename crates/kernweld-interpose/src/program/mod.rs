@@ -105,7 +105,7 @@ impl Program {
     pub unsafe fn apply(&mut self, update: Update) -> Result<Change> {
         // SAFETY: the caller's promise.
         unsafe {
-            self.description()?;
+            self.description()?.is_updated = true;
             let Program { source, description: Some(description), functions, holds, handles } = self else {
                 unreachable!()
             };

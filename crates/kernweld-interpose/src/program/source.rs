@@ -20,12 +20,22 @@ const MOST_RESCUED_NODES: usize = 4096;
 
 static HOLDS: Mutex<BTreeMap<usize, Weak<Hold>>> = Mutex::new(BTreeMap::new());
 
-/// By their addresses, the sources that have not been read: those that are still the program's, and those that are ours.
-static UNREAD: Mutex<[BTreeMap<usize, Weak<Source>>; 2]> = Mutex::new([BTreeMap::new(), BTreeMap::new()]);
+/// The sources that have not been read.
+static UNREAD: Mutex<Unread> = Mutex::new(Unread { theirs: BTreeMap::new(), ours: BTreeMap::new() });
+
+/// Stands for the graph of a source that a change to any graph may reach, as it nests others.
+const ANY_GRAPH: usize = 0;
 
 static HAS_USER_OBJECTS: AtomicBool = AtomicBool::new(false);
 static HAS_LOST_NODES: AtomicBool = AtomicBool::new(false);
 static LOST_CONTEXTS: AtomicU64 = AtomicU64::new(0);
+
+/// Each by the graph whose changes reach it, and by its own address.
+struct Unread {
+    /// Those whose graphs are still the program's.
+    theirs: BTreeMap<(usize, usize), Weak<Source>>,
+    ours: BTreeMap<(usize, usize), Weak<Source>>,
+}
 
 /// Keeps a graph from being destroyed.
 pub struct Hold {
@@ -39,7 +49,7 @@ pub struct Hold {
 /// The context of an executable.
 #[derive(Clone, Copy)]
 pub struct Home {
-    context: usize,
+    pub context: usize,
     pub device: i32,
 }
 
@@ -55,6 +65,8 @@ pub struct Glance {
 }
 
 pub struct Source {
+    /// The graph whose changes reach it.
+    reached_from: usize,
     home: Home,
     glance: Glance,
     state: Mutex<State>,
@@ -127,25 +139,30 @@ pub fn take_over(graph: usize) -> Option<u32> {
     if hold.is_ours.swap(true, SeqCst) {
         return Some(CUresult::CUDA_ERROR_INVALID_VALUE as u32);
     }
-    let (sources, [theirs, ours]) = (hold.sources.lock(), &mut *UNREAD.lock());
-    ours.extend(sources.iter().filter_map(|source| theirs.remove_entry(&source.as_ptr().addr())));
+    let (sources, Unread { theirs, ours }) = (hold.sources.lock(), &mut *UNREAD.lock());
+    let keys = sources.iter().flat_map(|source| [graph, ANY_GRAPH].map(|graph| (graph, source.as_ptr().addr())));
+    ours.extend(keys.filter_map(|key| theirs.remove_entry(&key)));
     Some(CUresult::CUDA_SUCCESS as u32)
 }
 
 /// The program is about to change this graph, or with `None` a node of any.
 pub fn before_change(graph: Option<usize>) {
-    let unread = Vec::from_iter(UNREAD.lock()[0].values().filter_map(Weak::upgrade));
-    let is_other = |source: &Source| match &*source.state.lock() {
-        State::Unread(hold) => graph.is_some_and(|graph| graph != hold.graph) && !source.glance.nests,
-        State::Read(_) => true,
+    let (first, last) = graph.map_or((ANY_GRAPH + 1, usize::MAX), |graph| (graph, graph));
+    let reached = {
+        let theirs = &UNREAD.lock().theirs;
+        let of = |first, last| theirs.range((first, 0)..=(last, usize::MAX)).filter_map(|(_, it)| it.upgrade());
+        Vec::from_iter(of(ANY_GRAPH, ANY_GRAPH).chain(of(first, last)))
     };
     // SAFETY: no code has been unloaded since these were instantiated, and a lost context's are given up.
-    unread.iter().filter(|source| !is_other(source)).for_each(|source| unsafe { source.read() });
+    reached.iter().for_each(|source| unsafe { source.read() });
 }
 
 /// The program is about to unload code.
 pub fn before_unloading() {
-    let unread = Vec::from_iter(UNREAD.lock().iter().flat_map(BTreeMap::values).filter_map(Weak::upgrade));
+    let unread = {
+        let Unread { theirs, ours } = &*UNREAD.lock();
+        Vec::from_iter(theirs.values().chain(ours.values()).filter_map(Weak::upgrade))
+    };
     let mut nodes = 0;
     for source in unread {
         nodes += source.glance.nodes;
@@ -221,10 +238,11 @@ impl Source {
     /// The driver has just instantiated the graph in that context.
     pub(super) unsafe fn new(graph: CUgraph, home: Home, glance: Glance) -> Arc<Source> {
         let hold = Hold::of(graph);
-        let source = Arc::new(Source { home, glance, state: Mutex::new(State::Unread(hold.clone())) });
+        let reached_from = if glance.nests { ANY_GRAPH } else { graph.addr() };
+        let source = Arc::new(Source { reached_from, home, glance, state: Mutex::new(State::Unread(hold.clone())) });
         let mut sources = hold.sources.lock();
         sources.retain(|earlier| earlier.strong_count() > 0);
-        UNREAD.lock()[0].insert(Arc::as_ptr(&source).addr(), sources.push_mut(Arc::downgrade(&source)).clone());
+        UNREAD.lock().theirs.insert(source.key(), sources.push_mut(Arc::downgrade(&source)).clone());
         source
     }
 
@@ -232,8 +250,13 @@ impl Source {
         self.home
     }
 
+    fn key(&self) -> (usize, usize) {
+        (self.reached_from, std::ptr::from_ref(self).addr())
+    }
+
     fn strike_off(&self) {
-        UNREAD.lock().iter_mut().for_each(|unread| _ = unread.remove(&std::ptr::from_ref(self).addr()));
+        let Unread { theirs, ours } = &mut *UNREAD.lock();
+        theirs.remove(&self.key()).or_else(|| ours.remove(&self.key()));
     }
 
     fn settle(&self, describe: impl FnOnce(CUgraph) -> Result<Description>) {
