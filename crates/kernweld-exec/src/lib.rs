@@ -35,6 +35,7 @@ mod ration;
 mod recompile;
 mod replica;
 mod reshaping;
+pub mod rounds;
 mod schedule;
 mod settings;
 mod snapshot;

@@ -25,6 +25,8 @@ pub struct Settings {
     /// The kernels to leave as they are.
     pub skip: crate::Skip,
     pub machine_code: MachineCode,
+    /// Repeated launches are never held back.
+    pub never_holds: bool,
     /// A mistake to put into all lifted code, for tests of the first-use check.
     pub plant: Option<crate::Plant>,
 }

@@ -6,6 +6,7 @@ use kernweld_compiler::segments::Blocks;
 use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary, Work};
+use kernweld_inspect::repeat::Repeat;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub struct Snapshot {
     pub is_updated: bool,
     pub kernels: Arc<BTreeMap<KernelId, LoadedKernel>>,
     pub namer: Namer,
+    /// Set if it stands for a round of calls.
+    pub repeat: Option<Arc<Repeat>>,
     pub labeller: Option<crate::Labeller>,
     /// For each node, whether it is an opaque one that is prebuilt with the rest. Empty if none is.
     pub callers: Arc<[bool]>,
@@ -74,6 +77,7 @@ impl Snapshot {
             is_updated: false,
             kernels: Arc::new(kernels),
             namer,
+            repeat: None,
             labeller: None,
             callers: Arc::default(),
             opaque_blocks: Arc::default(),

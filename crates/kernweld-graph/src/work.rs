@@ -1,5 +1,6 @@
 //! What a node does, in the terms that the compiler and the devices share: plain addresses and bytes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Names a loaded kernel. Never reused within a process.
@@ -36,6 +37,13 @@ pub struct Pitched {
     pub address: u64,
     pub row_pitch: u64,
     pub slice_pitch: u64,
+}
+
+impl Pitched {
+    /// From the first byte of a box that starts here to its last.
+    pub fn span(self, Extent { row_bytes, rows, slices }: Extent) -> Range<u64> {
+        self.address..self.address + (slices - 1) * self.slice_pitch + (rows - 1) * self.row_pitch + row_bytes
+    }
 }
 
 /// The size of a box of memory. No side is zero.
@@ -80,4 +88,18 @@ pub enum Work<K = KernelId> {
     Fill(Fill),
     /// Only orders its neighbours. A disabled node is this too.
     Empty,
+}
+
+impl<K> Work<K> {
+    /// The same work, with its kernel named in another way.
+    pub fn map_kernel<L>(self, name: impl FnOnce(K) -> L) -> Work<L> {
+        match self {
+            Work::Kernel(Launch { kernel, grid, block, shared_bytes, args, attributes }) => {
+                Work::Kernel(Launch { kernel: name(kernel), grid, block, shared_bytes, args, attributes })
+            }
+            Work::Copy(copy) => Work::Copy(copy),
+            Work::Fill(fill) => Work::Fill(fill),
+            Work::Empty => Work::Empty,
+        }
+    }
 }

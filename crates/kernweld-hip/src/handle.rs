@@ -41,6 +41,12 @@ impl<T> Table<T> {
         self.live.read().get(&handle).cloned()
     }
 
+    /// Lends an object without counting a reference. `visit` must not wait for a thread that changes the table.
+    #[inline]
+    pub fn peek<R>(&self, handle: Handle, visit: impl FnOnce(&T) -> R) -> Option<R> {
+        self.live.read().get(&handle).map(|object| visit(object))
+    }
+
     pub fn get(&self, handle: Handle) -> Result<Arc<T>> {
         self.find(handle).ok_or_else(|| self.missing(handle))
     }

@@ -24,9 +24,22 @@ pub(crate) fn with_per_thread_default(function: impl FnOnce() -> hipError_t) -> 
     code
 }
 
+static LEGACY: OnceLock<Arc<Stream>> = OnceLock::new();
+
+/// Says whether a held round has taken the call that `repeat` offers it.
+#[inline]
+#[allow(non_upper_case_globals)]
+pub(crate) fn repeats(device: &Device, stream: hipStream_t, repeat: impl FnOnce(&Stream) -> bool) -> bool {
+    internal::is_holding(device)
+        && match if stream == 0 { NULL_STREAM.get() } else { stream } {
+            hipStreamLegacy => LEGACY.get().is_some_and(|stream| repeat(stream)),
+            hipStreamPerThread => internal::per_thread_stream(device).is_ok_and(|stream| repeat(&stream)),
+            _ => STREAMS.peek(stream, repeat) == Some(true),
+        }
+}
+
 #[allow(non_upper_case_globals)]
 pub(crate) fn get(device: &Device, stream: hipStream_t) -> Result<Arc<Stream>> {
-    static LEGACY: OnceLock<Arc<Stream>> = OnceLock::new();
     match if stream == 0 { NULL_STREAM.get() } else { stream } {
         hipStreamLegacy => Ok(LEGACY.get_or_init(|| device.default_stream().into()).clone()),
         hipStreamPerThread => Ok(internal::per_thread_stream(device)?.into()),

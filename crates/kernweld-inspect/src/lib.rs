@@ -4,6 +4,7 @@
 pub mod explanation;
 mod progress;
 pub mod recording;
+pub mod repeat;
 pub mod report;
 pub mod timeline;
 pub mod verification;

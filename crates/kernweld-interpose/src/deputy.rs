@@ -14,7 +14,7 @@ use cudarc::driver::sys::{CUresult, CUstream};
 use kernweld_cuda::foreign::{Gpu, NodeParams, PER_THREAD_STREAM, Stream, captures};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Queue, Result};
-use kernweld_exec::{Admission, Executable};
+use kernweld_exec::{Admission, Executable, ForeignGraph};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -53,7 +53,8 @@ impl Deputy {
         // SAFETY: the caller's promise.
         let (imported, graph) = unsafe { import(session, description, own, helpers, &mut by_module())? };
         record.set_nodes(&imported.nodes);
-        let executable = imported.instantiate(session, graph, description)?;
+        let executable =
+            imported.instantiate(session, ForeignGraph { repeat: record.repeat(), ..graph }, description)?;
         let (gpu, record) = (session.gpu.clone(), record.clone());
         Ok(Deputy { gpu, executable, imported, latest: None, record, has_stopped: false })
     }

@@ -3,7 +3,7 @@
 use crate::deputy::Deputy;
 use crate::helpers::Unready;
 use crate::import::Own;
-use crate::program::{Change, Node, Program, Update, What};
+use crate::program::{Change, Description, Node, Program, Update, What};
 use crate::report::Record;
 use crate::session::{Session, current_device};
 use crate::{hooks, left_alone};
@@ -61,6 +61,12 @@ impl Followed {
 
     pub fn deputy(&mut self) -> Option<&mut Deputy> {
         if let Stage::Read(deputy) = &mut self.stage { Some(deputy) } else { None }
+    }
+
+    /// `None` unless a deputy follows it, and it keeps none of the program's objects alive.
+    pub fn plain_description(&self) -> Option<&Description> {
+        let is_followed = matches!(&self.stage, Stage::Read(deputy) if !deputy.has_stopped());
+        self.program.as_read().filter(|_| is_followed && self.program.holds().is_empty())
     }
 
     pub fn is_left_alone(&self) -> bool {

@@ -115,7 +115,17 @@ pub unsafe fn import(
     };
     Ok((
         imported,
-        ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries, is_updated },
+        ForeignGraph {
+            graph,
+            kernels,
+            original,
+            library_calls,
+            control,
+            allocated,
+            temporaries,
+            is_updated,
+            repeat: None,
+        },
     ))
 }
 

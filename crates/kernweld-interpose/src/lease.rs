@@ -89,11 +89,9 @@ pub fn allocated(description: &Description, frees_on_launch: bool) -> Result<Vec
             _ => {}
         }
     }
-    let is_tool =
-        |name: &std::ffi::OsStr| TOOL_VARIABLES.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()));
     if !live.is_empty() && !frees_on_launch {
         return Err(left_alone("the program must free what it allocates between launches"));
-    } else if !all.is_empty() && std::env::vars_os().any(|(name, _)| is_tool(&name)) {
+    } else if !all.is_empty() && is_watched_by_a_tool() {
         return Err(left_alone("it allocates, and one of NVIDIA's tools is watching"));
     }
     Ok(merged(all))
@@ -207,4 +205,10 @@ impl Launching {
         let new = || Lease { executable, stream, reserved: reserved(device), allocated, room: None };
         self.leases.entry(device).or_insert_with(new);
     }
+}
+
+/// Whether the process runs under one of NVIDIA's tools.
+pub fn is_watched_by_a_tool() -> bool {
+    let is_tool = |name: &[u8]| TOOL_VARIABLES.iter().any(|it| name.starts_with(it.as_bytes()));
+    std::env::vars_os().any(|(name, _)| is_tool(name.as_encoded_bytes()))
 }

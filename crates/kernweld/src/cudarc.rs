@@ -47,6 +47,9 @@ impl Device {
         if !(self.info().kind == DeviceKind::Cuda && context.ordinal() == self.0.settings.gpu && context.is_primary()) {
             refuse!(InvalidValue, "cudarc's objects must be of this device's GPU, and of its primary context");
         }
+        // From now on the program may wait for our work through cudarc, which we would not see.
+        self.0.lanes.holder.stop();
+        self.0.lanes.release("using cudarc");
         Ok(())
     }
 }

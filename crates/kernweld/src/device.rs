@@ -109,7 +109,9 @@ impl Device {
         if kind == DeviceKind::Cuda && settings.diagnostics.inspect.record.is_some() {
             kernweld_interpose::ask_stand_in_to_stand_aside();
         }
-        let memory = Arc::new(Table::default());
+        let (memory, for_engine) = (Arc::new(Table::default()), settings.for_engine());
+        let policy = settings.diagnostics.holding.or(for_engine.holding());
+        let engine = Engine::new(backend.clone(), memory.clone(), for_engine);
         Ok(Device(Arc::new(Shared {
             id: unique_id(),
             info: DeviceInfo {
@@ -117,9 +119,9 @@ impl Device {
                 ..describe(kind, backend.info())
             },
             settings: settings.clone(),
-            engine: Engine::new(backend.clone(), memory.clone(), settings.for_engine()),
+            lanes: Lanes::new(&backend, &engine, &memory, policy)?,
+            engine,
             memory,
-            lanes: Lanes::new(&backend)?,
             captures: Captures::default(),
             checker,
             backend,
@@ -196,5 +198,6 @@ pub fn free_memory(device: &Device) -> Result<u64> {
 
 /// Room that the device sets aside for kernels, after making it at least `wanted` if that is given.
 pub fn limit(device: &Device, limit: kernweld_device::Limit, wanted: Option<u64>) -> Result<u64> {
+    device.0.lanes.release("changing a limit");
     device.0.backend.limit(limit, wanted).lift()
 }

@@ -1,5 +1,6 @@
 //! Events: points in a stream that can be waited for and timed.
 
+use crate::device::Shared;
 use crate::error::{Lift, refuse};
 use crate::stream::Mark;
 use crate::{Device, Result};
@@ -7,6 +8,7 @@ use kernweld_device::Queue;
 use kernweld_exec::Moment;
 use parking_lot::Mutex;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 
 /// A point in a stream, set by [`Stream::record`](crate::Stream::record). One that was never recorded is complete.
@@ -28,11 +30,42 @@ pub struct Event(pub(crate) Arc<State>);
 
 pub(crate) struct State {
     pub device: Device,
+    pub point: Arc<Point>,
+}
+
+/// All of an event but its device.
+pub(crate) struct Point {
     pub raw: Arc<dyn kernweld_device::Event>,
-    timing: bool,
+    pub timing: bool,
     pub last: Mutex<Record>,
     /// What its latest record in a queue comes after.
     moment: Mutex<Moment>,
+}
+
+impl Deref for State {
+    type Target = Point;
+
+    fn deref(&self) -> &Point {
+        &self.point
+    }
+}
+
+impl Point {
+    pub fn new(backend: &dyn kernweld_device::Device, timing: bool) -> Result<Arc<Point>> {
+        let raw = backend.event(timing).lift()?;
+        Ok(Arc::new(Point { raw, timing, last: Mutex::new(Record::Never), moment: Mutex::default() }))
+    }
+
+    pub fn moment(&self) -> Moment {
+        self.moment.lock().clone()
+    }
+
+    pub fn record_at(&self, queue: &dyn Queue, moment: impl FnOnce() -> Moment) -> kernweld_device::Result<()> {
+        queue.record(&self.raw)?;
+        *self.moment.lock() = moment();
+        *self.last.lock() = Record::Queued;
+        Ok(())
+    }
 }
 
 /// Where an event was last recorded.
@@ -57,28 +90,17 @@ impl Device {
 
 impl Event {
     fn new(device: &Device, timing: bool) -> Result<Event> {
-        let raw = device.0.backend.event(timing).lift()?;
-        Ok(Event(Arc::new(State {
-            device: device.clone(),
-            raw,
-            timing,
-            last: Mutex::new(Record::Never),
-            moment: Mutex::default(),
-        })))
+        Ok(Event(Arc::new(State { device: device.clone(), point: Point::new(&*device.0.backend, timing)? })))
     }
 
     /// Whether the work before its latest record has finished.
     pub fn is_complete(&self) -> Result<bool> {
-        self.may_observe("querying an event")?;
-        let moment = self.moment();
-        self.0.raw.is_complete().lift().inspect(|&is_complete| _ = is_complete.then(|| self.note_reached(&moment)))
+        self.observe("querying an event", || self.0.raw.is_complete())
     }
 
     /// Waits until it is complete.
     pub fn synchronize(&self) -> Result<()> {
-        self.may_observe("synchronising an event")?;
-        let moment = self.moment();
-        self.0.raw.synchronize().lift().inspect(|()| self.note_reached(&moment))
+        self.observe("synchronising an event", || self.0.raw.synchronize().map(|()| true)).map(drop)
     }
 
     /// Seconds from `start` to this event, negative if this one came first. Both are complete timing events.
@@ -99,30 +121,24 @@ impl Event {
         self.0.raw.seconds_since(&*start.0.raw).lift()
     }
 
-    pub(crate) fn moment(&self) -> Moment {
-        self.0.moment.lock().clone()
-    }
-
-    fn note_reached(&self, moment: &Moment) {
-        self.0.device.0.lanes.ledger().reached(moment);
-    }
-
     /// As a graph's node does, at a point that the ledger does not know.
     pub(crate) fn record_on(&self, queue: &dyn Queue) -> kernweld_device::Result<()> {
-        self.record_at(queue, Moment::unknown)
+        self.0.record_at(queue, Moment::unknown)
     }
 
-    pub(crate) fn record_at(&self, queue: &dyn Queue, moment: impl FnOnce() -> Moment) -> kernweld_device::Result<()> {
-        queue.record(&self.0.raw)?;
-        *self.0.moment.lock() = moment();
-        *self.0.last.lock() = Record::Queued;
-        Ok(())
-    }
-
-    fn may_observe(&self, call: &str) -> Result<()> {
-        let captures = &self.0.device.0.captures;
+    /// Makes a wait or a query, which says whether it is complete.
+    fn observe(&self, call: &'static str, wait: impl FnOnce() -> kernweld_device::Result<bool>) -> Result<bool> {
+        let Shared { captures, lanes, .. } = &*self.0.device.0;
         captures.forbid_captured(self, call)?;
-        captures.forbid_unsafe(call)
+        captures.forbid_unsafe(call)?;
+        lanes.observe(call, || {
+            let moment = self.0.moment();
+            if !wait().lift()? {
+                return Ok(false);
+            }
+            lanes.ledger().reached(&moment);
+            lanes.listing.check().map(|()| true)
+        })
     }
 }
 

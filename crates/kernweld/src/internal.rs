@@ -22,13 +22,16 @@ pub use crate::operation::{
 pub use crate::pipeline::cached_ranges;
 pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
 pub use crate::stream::{
-    CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, name_call,
-    per_thread_stream, run_now, set_watching, stream_id, stream_options, update_capture_dependencies,
+    CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, is_holding, name_call,
+    per_thread_stream, repeat_copy, repeat_fill, repeat_kernel, repeats, run_now, set_watching, stream_id,
+    stream_options, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
 pub use kernweld_cpu::MAX_RESIDENT_BLOCKS;
 pub use kernweld_device::{Condition, Info, Limit, Resources};
+pub use kernweld_exec::rounds::Policy;
 pub use kernweld_exec::{Cause, Explain, TARGET_NAMES, target_named};
 pub use kernweld_graph::validate::{MAX_PITCH, Surface};
 pub use kernweld_graph::{Fill, Launch, LaunchAttributes, MAX_EDGES, MAX_NESTING, MAX_NODES, Transfer};
+pub use kernweld_inspect::repeat::{Repeat, Standing};
 pub use kernweld_interpose::{DRIVER_LINK, OLDEST_FOLLOWED_DRIVER, REPORT_VARIABLE, SLOT_BYTES, report_with_drawings};

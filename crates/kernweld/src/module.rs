@@ -14,6 +14,7 @@ use kernweld_toolchain::Nvrtc;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 /// PTX loaded on a device. Clones are handles to the same code, which stays loaded while a kernel of it is in use.
@@ -58,6 +59,7 @@ pub(crate) struct Entry {
     /// For each 8 bytes of the arguments, whether the kernel reads any of them.
     pub reads_word: Vec<bool>,
     pub limits: LaunchLimits,
+    pub is_known_to_holder: AtomicBool,
 }
 
 impl Device {
@@ -178,12 +180,17 @@ impl Module {
         for bytes in function.param_reads() {
             reads_word.iter_mut().take(bytes.end.div_ceil(8)).skip(bytes.start / 8).for_each(|read| *read = true);
         }
-        Ok(Entry { id: KernelId(unique_id()), loaded, conduct, parameters, reads_word, limits })
+        let (id, is_known_to_holder) = (KernelId(unique_id()), false.into());
+        Ok(Entry { id, loaded, conduct, parameters, reads_word, limits, is_known_to_holder })
     }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
+        let known = self.kernels.values().filter_map(OnceLock::get).filter(|it| it.is_known_to_holder.load(Relaxed));
+        if let known @ [_, ..] = &Vec::from_iter(known.map(|entry| entry.id.0))[..] {
+            self.device.0.lanes.forget_kernels(known.into());
+        }
         if self.variables.is_empty() {
             return;
         }

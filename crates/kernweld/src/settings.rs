@@ -4,6 +4,7 @@ use crate::error::{error, refuse};
 use crate::{DeviceKind, Result};
 use kernweld_compiler::{Strategy, Target};
 use kernweld_cpu::Vectors;
+use kernweld_exec::rounds::Policy;
 use kernweld_exec::{Draw, Explain, Inspect, MachineCode, Plant, Skip, TARGET_NAMES, target_named};
 use kernweld_inspect::explanation::Explanation;
 use std::ffi::{OsStr, OsString};
@@ -66,6 +67,8 @@ pub struct Settings {
     /// `KERNWELD_SKIP`: kernels whose names, mangled or not, hold a match of this are left as they are. A `*` stands for
     /// any text, and a `|` separates alternatives.
     pub skip: String,
+    /// `KERNWELD_HOLD=0`, or `CUDA_LAUNCH_BLOCKING=1`: launches that the program repeats are not held back and fused.
+    pub never_holds: bool,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -90,6 +93,8 @@ pub struct Diagnostics {
     pub inspect: Inspect,
     /// `DEBUG_HIP_GRAPH_DOT_PRINT`: the folder in which every executable is drawn.
     pub dot: Option<PathBuf>,
+    /// How readily rounds are held, in place of what the other settings say.
+    pub holding: Option<Policy>,
     /// Stands in for a device that cannot execute pipelines.
     pub no_pipelines: bool,
     /// `KERNWELD_THREADS`, and the CPU device's shuffling.
@@ -125,6 +130,7 @@ impl Settings {
         kernweld_exec::Settings {
             skip,
             machine_code,
+            never_holds: self.never_holds,
             plant,
             level,
             wait,
@@ -271,6 +277,9 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     let findings = env.path("KERNWELD_CHECK");
     let findings = findings.map_err(|why| error(why.kind(), format!("{why}; `kernweld check` prints the findings")))?;
     let targets: Vec<_> = TARGET_NAMES.iter().filter_map(|&name| Some((name, target_named(name)?))).collect();
+    let holds = env.choice("KERNWELD_HOLD", &[("off", false), ("on", true)])?.unwrap_or(true);
+    // This one is NVIDIA's, and its driver's to refuse.
+    let is_blocking = env.text("CUDA_LAUNCH_BLOCKING").is_some_and(|given| meaning(&given, &SWITCH) != Some(false));
     Ok(Settings {
         device: env.choice("KERNWELD_DEVICE", &[("cpu", DeviceKind::Cpu), ("cuda", DeviceKind::Cuda)])?,
         gpu: env.number("KERNWELD_GPU", "GPU")?.unwrap_or(0),
@@ -280,6 +289,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
         check: findings.is_some(),
         trace: env.path("KERNWELD_TRACE")?,
         skip: env.text("KERNWELD_SKIP").unwrap_or_default().to_string_lossy().into(),
+        never_holds: !holds || is_blocking,
         diagnostics: Diagnostics {
             plant: env.choice("KERNWELD_PLANT", &Plant::NAMED)?,
             inspect: env.inspect()?,
@@ -290,6 +300,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
             findings,
             explain: env.choice("KERNWELD_EXPLAIN", &explanations)?.flatten(),
             dot: env.switch("DEBUG_HIP_GRAPH_DOT_PRINT")?.then(|| ".".into()),
+            holding: None,
             no_pipelines: false,
             cpu: kernweld_cpu::Config {
                 workers: env.threads()?,

@@ -1,6 +1,7 @@
 //! Works as the guest of a CUDA program: in its context, on its streams, and with its graphs.
 
 pub mod captures;
+mod draft;
 pub(crate) mod lent;
 mod loan;
 mod original;
@@ -13,6 +14,7 @@ pub use crate::conditional::{TEST_NAME, TEST_PTX};
 pub use crate::device::Gpu;
 pub use crate::queue::{PER_THREAD_STREAM, Stream};
 pub use crate::unlisted::{TRANSFER_NAME, TRANSFER_PTX, Unlisted};
+pub use draft::{Draft, Update};
 pub(crate) use loan::Loan;
 pub use original::{Control, Layout, OriginalGraph, Words, edges, nodes};
 pub use params::{Attributes, KernelParams, NodeParams};

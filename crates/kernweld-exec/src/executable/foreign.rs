@@ -10,6 +10,7 @@ use crate::version::Version;
 use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel, fingerprint};
 use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary};
+use kernweld_inspect::repeat::Repeat;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,12 +29,23 @@ pub struct ForeignGraph {
     pub temporaries: Vec<Temporary>,
     /// Whether the program has already updated it.
     pub is_updated: bool,
+    /// Set if it stands for a round of calls.
+    pub repeat: Option<Arc<Repeat>>,
 }
 
 impl Executable {
     pub fn foreign(engine: &Arc<Engine>, foreign: ForeignGraph, labeller: Labeller) -> Result<Executable> {
-        let ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries, is_updated } =
-            foreign;
+        let ForeignGraph {
+            graph,
+            kernels,
+            original,
+            library_calls,
+            control,
+            allocated,
+            temporaries,
+            is_updated,
+            repeat,
+        } = foreign;
         let is_opaque = graph.nodes.iter().map(|node| *node == FlatNode::Opaque);
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
         let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")));
@@ -46,7 +58,8 @@ impl Executable {
             state.allocations = Arc::new(WithAllocated { others: state.allocations, own: allocated });
         }
         let (original, library_calls) = (Some(original), Arc::new(library_calls));
-        let state = Snapshot { labeller: Some(labeller), callers, original, library_calls, is_updated, ..state };
+        let state =
+            Snapshot { labeller: Some(labeller), callers, original, library_calls, is_updated, repeat, ..state };
         let has_lost = || engine.cache.get(fingerprint::of_following(&state)).is_some();
         if !(is_updated && state.tunes() && !state.verifies() && engine.cache.is_on() && has_lost()) {
             return Executable::of(state);

@@ -4,6 +4,7 @@ mod admit;
 mod choice;
 mod foreign;
 mod own;
+mod round;
 mod routine;
 
 pub use choice::Status;
@@ -58,6 +59,8 @@ pub struct Executable {
     unfused_since: Option<Instant>,
     /// What its owner has spent on reading updates since the last launch, which only plans need.
     reading: Duration,
+    /// How often a node has been given other work.
+    revision: u64,
     runs: u64,
     fused_runs: u64,
     kept_order: BTreeMap<Cause, u64>,
@@ -104,6 +107,7 @@ impl Executable {
             verifier: Verifier::default(),
             unfused_since: Some(Instant::now()),
             reading: Duration::ZERO,
+            revision: 0,
             runs: 0,
             fused_runs: 0,
             kept_order: BTreeMap::new(),
@@ -163,6 +167,7 @@ impl Executable {
             Arc::make_mut(&mut self.state.graph).nodes[node as usize] = FlatNode::Work(work);
             self.changed.insert(node);
             (self.routine, self.state.is_updated) = (None, true);
+            self.revision += 1;
         }
     }
 

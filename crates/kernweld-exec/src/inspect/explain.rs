@@ -12,6 +12,7 @@ use kernweld_graph::{Dim3, FlatNode, Work};
 use kernweld_inspect::explanation::{
     Census, Dropped, EXPLAINED_VARIABLE, Explanation, Group, Link, LinkKind, Obstacle, Picture, Stretch,
 };
+use kernweld_inspect::repeat::Repeat;
 
 /// Prints and draws what the settings ask for.
 pub fn report(state: &Snapshot, format: Explain, explanation: &Explanation) {
@@ -25,6 +26,19 @@ pub fn report(state: &Snapshot, format: Explain, explanation: &Explanation) {
             say(&format!("kernweld: cannot write {}: {error}\n", path.display()));
         }
     }
+    note_explained();
+}
+
+/// Prints a repeat that gets no graph.
+pub fn report_repeat(format: Explain, repeat: &Repeat) {
+    say(&match format {
+        Explain::Text => format!("kernweld: {repeat}\n"),
+        Explain::Json => repeat.to_json() + "\n",
+    });
+    note_explained();
+}
+
+fn note_explained() {
     if let Some(path) = std::env::var_os(EXPLAINED_VARIABLE) {
         // The command may have ended, and taken its folder along.
         let _ = std::fs::write(path, "");
@@ -44,7 +58,7 @@ pub fn explanation(state: &Snapshot, summary: &Summary, plan: &Plan, strategy: O
         (None, Outcome::Fused(_)) => obstacles.add_plain(Vec::new(), "its plan is not in use just now"),
     }
     let explanation = described(state.number, state.engine.target(), &names, plan, obstacles);
-    Explanation { failure: summary.failure.clone(), ..explanation }
+    Explanation { failure: summary.failure.clone(), repeat: state.repeat.as_deref().cloned(), ..explanation }
 }
 
 impl Summary {
@@ -90,6 +104,7 @@ fn described(graph: u64, target: &Target, names: &Names, plan: &Plan, mut obstac
     let dropped = dropped(names, &graph_picture);
     Explanation {
         graph,
+        repeat: None,
         nodes: names.graph.nodes.len(),
         launches: plan.launches(),
         target: target.sm.map_or("cpu".into(), |sm| format!("sm_{sm}")),

@@ -12,7 +12,7 @@ mod subject;
 mod trace;
 mod tracer;
 
-pub use explain::{explanation, report};
+pub use explain::{explanation, report, report_repeat};
 pub use names::{Labeller, NodeLabel};
 pub use readable::{demangled, readable};
 pub use record::Recorder;

@@ -7,7 +7,7 @@ use super::residents::Kind;
 use super::solo::LAUNCH;
 use super::touches::meets;
 use super::{
-    Blocking, Conduct, Item, Ledger, Locked, Pass, Solo, SoloTicket, Ticket, Touches, Track, await_launches_for,
+    Blocking, Conduct, Item, Ledger, Locked, Moment, Pass, Solo, SoloTicket, Ticket, Touches, Track, await_launches_for,
 };
 use crate::Engine;
 use kernweld_compiler::Exposure;
@@ -290,6 +290,25 @@ impl<'a> Launch<'a> {
             return Err(Cause::Blocker(ahead.filter(|_| own == Blocking::Never).unwrap_or(conduct).culprit()));
         }
         Ok(blocking)
+    }
+}
+
+impl Track {
+    /// Whether nothing is likely to block in an item of this conduct that waits for `after`, or ahead of it.
+    pub fn is_clear(&self, engine: &Arc<Engine>, conduct: Option<&Arc<Conduct>>, after: Option<&Moment>) -> bool {
+        loop {
+            let (mut book, mut unread) = (self.ledger.lock(), Unread::default());
+            let (arrival, is_alone) = (book.arrive(self.slot, after), book.is_alone(self.slot));
+            let is_clear = book.unknown_call.is_none()
+                && after.is_none_or(|moment| !moment.is_unknown)
+                && conduct.is_none_or(|conduct| conduct.is_unlikely_to_block(is_alone, &mut unread))
+                && blocking_ahead(&mut book, &arrival, is_alone, &mut unread).is_ok();
+            drop(book);
+            if unread.is_empty() {
+                return is_clear;
+            }
+            unread.read(engine);
+        }
     }
 }
 

@@ -100,6 +100,10 @@ impl Conduct {
         }
     }
 
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
     #[inline]
     pub fn is_harmless(&self) -> bool {
         self.blocking.load(Relaxed) == Blocking::Never as u8
@@ -171,6 +175,12 @@ impl Conduct {
             Blocking::Possible => Blocking::Likely,
             blocking => blocking,
         }
+    }
+
+    /// The same as `judge` finding it less than likely, for a graph whose kernels have long been launched one by one.
+    pub(super) fn is_unlikely_to_block(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> bool {
+        let most = if is_alone { Blocking::Possible } else { Blocking::Unlikely };
+        self.read_or_ask(&mut unread.0).is_some_and(|blocking| blocking <= most)
     }
 
     /// The name of what in it is the most likely to block.

@@ -84,7 +84,7 @@ pub enum Kin {
 
 impl Kin {
     /// The streams whose earlier work it waits for.
-    fn leader(self) -> Option<Kin> {
+    pub(crate) fn leader(self) -> Option<Kin> {
         match self {
             Kin::None | Kin::Private => None,
             Kin::Default => Some(Kin::Blocking),

@@ -91,9 +91,18 @@ fn verify(middle: Middle, is_faulty: bool) -> Outcome {
     let inspect = Inspect { verify: Some(log.path().into()), ..Inspect::default() };
     let engine = rig.engine(Settings { wait: true, inspect, ..Settings::default() });
     let (kernels, original) = (rig.kernels.clone(), stranger.clone());
-    let (control, allocated, temporaries, is_updated) = Default::default();
-    let foreign =
-        ForeignGraph { graph, kernels, original, library_calls: calls, control, allocated, temporaries, is_updated };
+    let (control, allocated, temporaries, is_updated, repeat) = Default::default();
+    let foreign = ForeignGraph {
+        graph,
+        kernels,
+        original,
+        library_calls: calls,
+        control,
+        allocated,
+        temporaries,
+        is_updated,
+        repeat,
+    };
     let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
     for _ in 0..LAUNCHES {
         // SAFETY: the rig's memory is never freed.
@@ -153,6 +162,7 @@ fn a_plan_outlives_memory_that_the_graph_no_longer_names() {
     let (engine, graph) = (rig.engine(Settings { wait: true, ..Settings::default() }), chain(steps(old)));
     let (kernels, stranger) = (rig.kernels.clone(), Arc::new(stranger));
     let foreign = ForeignGraph {
+        repeat: None,
         graph,
         kernels,
         original: stranger,

@@ -7,4 +7,5 @@ mod fused;
 mod launching;
 mod proof;
 mod rig;
+mod rounds;
 mod spy;

@@ -1,6 +1,6 @@
 //! Launching kernels.
 
-use super::{resident_blocks, with_kernel};
+use super::{peek_at_kernel, resident_blocks, with_kernel};
 use crate::abi::*;
 use crate::call::call;
 use crate::device::properties;
@@ -37,13 +37,17 @@ impl Arguments {
             return self.buffer(size);
         }
         let mut packed: Arc<[u8]> = std::iter::repeat_n(0, size).collect();
-        let bytes = Arc::make_mut(&mut packed);
-        for (index, place) in parameters.iter().enumerate() {
+        self.pack_each(kernel, Arc::make_mut(&mut packed)).map(|()| packed)
+    }
+
+    #[inline]
+    fn pack_each(self, kernel: &Kernel, bytes: &mut [u8]) -> Result {
+        for (index, place) in internal::parameters(kernel).iter().enumerate() {
             // SAFETY: the program gives a pointer to a value for each of the kernel's parameters.
             let argument = unsafe { In::<u8>::cast(self.each.as_in().at(index, "kernelParams")?) };
             bytes[place.clone()].copy_from_slice(argument.bytes(place.len(), "kernelParams[i]")?);
         }
-        Ok(packed)
+        Ok(())
     }
 
     /// Up to `wanted` bytes of the buffer that `extra` names.
@@ -97,7 +101,23 @@ impl Request {
         launch_operation(device, self.function, self.shape, self.arguments, attributes)
     }
 
+    /// Says whether a held round has taken it.
+    #[inline]
+    fn repeats(&self, device: &Device) -> bool {
+        let repeat = |stream: &_, kernel: &_| {
+            let pack = |bytes: &mut _| self.arguments.pack_each(kernel, bytes).is_ok();
+            // SAFETY: as for its operation.
+            unsafe { internal::repeat_kernel(stream, kernel, self.shape, pack) }
+        };
+        let on = |stream: &_| peek_at_kernel(self.function, |kernel| repeat(stream, kernel)) == Some(true);
+        self.arguments.extra.is_null() && stream::repeats(device, self.stream, on)
+    }
+
+    #[inline]
     fn submit(self, device: &Device) -> Result {
+        if self.repeats(device) {
+            return Ok(());
+        }
         stream::submit(device, self.stream, &self.operation(device, LaunchAttributes::default())?)
     }
 

@@ -61,6 +61,12 @@ pub(crate) fn with_kernel<T>(
     work(FUNCTIONS.get(function)?.resolve(device, prepare)?)
 }
 
+/// `None` unless the kernel has been used.
+#[inline]
+fn peek_at_kernel<T>(function: hipFunction_t, visit: impl FnOnce(&Kernel) -> T) -> Option<T> {
+    FUNCTIONS.peek(function, |symbol| Some(visit(symbol.found.get()?.as_ref().ok()?)))?
+}
+
 /// A GPU loads a kernel only when it is idle. So before a wait that a later kernel may end, it is given all there are.
 pub(crate) fn load_registered(device: &Device) {
     if device.info().kind == DeviceKind::Cuda && registration::take_news() {

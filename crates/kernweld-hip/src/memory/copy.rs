@@ -30,6 +30,9 @@ impl When {
 }
 
 fn run(device: &Device, when: When, transfer: Transfer) -> Result {
+    if matches!(when, Queued(on) if stream::repeats(device, on, |stream| transfer.repeats(stream))) {
+        return Ok(());
+    }
     when.run(device, transfer.is_empty(), || transfer.operation(device))
 }
 

@@ -4,6 +4,7 @@ use super::copy::When::{self, Now, Queued};
 use crate::abi::*;
 use crate::call::call;
 use crate::error::Result;
+use crate::stream;
 use kernweld::internal::{self, Surface};
 use kernweld::{Device, Operation};
 use std::sync::Arc;
@@ -26,6 +27,13 @@ fn row(dst: Address, value: u32, elementSize: u32, width: u64) -> hipMemsetParam
 }
 
 fn run(device: &Device, when: When, params: hipMemsetParams) -> Result {
+    let hipMemsetParams { dst: address, pitch, width, height, value, elementSize } = params;
+    let to = Surface { address, pitch, rows: height, origin: [0; 3] };
+    // SAFETY: as for its operation.
+    let repeat = |stream: &_| unsafe { internal::repeat_fill(stream, to, [width, height, 1], value, elementSize) };
+    if matches!(when, Queued(on) if stream::repeats(device, on, repeat)) {
+        return Ok(());
+    }
     when.run(device, params.width == 0 || params.height == 0, || fill_operation(device, params))
 }
 

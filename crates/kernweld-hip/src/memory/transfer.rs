@@ -6,7 +6,7 @@ use crate::abi::*;
 use crate::error::{Result, failure, invalid, require};
 use crate::kernel;
 use kernweld::internal::{self, Surface};
-use kernweld::{Device, Operation};
+use kernweld::{Device, Operation, Stream};
 use std::sync::Arc;
 
 /// One side of a copy: an array, or else a pointer.
@@ -66,18 +66,20 @@ impl Side {
         }
     }
 
-    fn surface(&self, device: &Device, extent: hipExtent, name: &str) -> Result<Surface> {
+    /// `None` for an array.
+    fn pointed_at(&self, extent: hipExtent) -> Option<Surface> {
         let (hipPos { x, y, z }, hipPitchedPtr { ptr: address, pitch, ysize, .. }) = (self.origin, self.pointer);
-        if self.claim != hipMemoryTypeArray {
+        let rows = if ysize == 0 { extent.height } else { ysize };
+        (self.claim != hipMemoryTypeArray).then_some(Surface { address, pitch, rows, origin: [x, y, z] })
+    }
+
+    fn surface(&self, device: &Device, extent: hipExtent, name: &str) -> Result<Surface> {
+        let hipPos { x, y, z } = self.origin;
+        if let Some(surface @ Surface { address, .. }) = self.pointed_at(extent) {
             let misplaced =
                 self.claim == hipMemoryTypeDevice && address != 0 && internal::allocation_at(device, address).is_none();
             require!(!misplaced, "the {name}, {address:#x}, should be on the device, but is in no live allocation");
-            return Ok(Surface {
-                address,
-                pitch,
-                rows: if ysize == 0 { extent.height } else { ysize },
-                origin: [x, y, z],
-            });
+            return Ok(surface);
         }
         let array = ARRAYS.get(self.array)?;
         let size = [array.extent.width * array.element_bytes, array.extent.height.max(1), array.extent.depth.max(1)];
@@ -260,6 +262,13 @@ impl Transfer {
 
     fn size(&self) -> [u64; 3] {
         [self.extent.width, self.extent.height, self.extent.depth]
+    }
+
+    /// Says whether a held round has taken it.
+    pub fn repeats(&self, stream: &Stream) -> bool {
+        let sides = self.to.pointed_at(self.extent).zip(self.from.pointed_at(self.extent));
+        // SAFETY: as for its operation.
+        sides.is_some_and(|(to, from)| unsafe { internal::repeat_copy(stream, to, from, self.size()) })
     }
 
     pub fn operation(self, device: &Device) -> Result<Operation> {

@@ -11,9 +11,10 @@ mod text;
 
 pub use obstacle::{Access, Apart, Buffer, Obstacle, Party, Wait, Waits};
 pub use picture::{Link, LinkKind, Picture, Tile};
-pub(crate) use text::write_waits;
 pub use text::{INDEX_CHECK, counted, listed};
+pub(crate) use text::{commonest, some_of, write_waits};
 
+use crate::repeat::Repeat;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -27,6 +28,8 @@ pub type Census = BTreeMap<String, usize>;
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
     pub graph: u64,
+    /// Set if the graph stands for a round of calls, and is not the program's own.
+    pub repeat: Option<Repeat>,
     pub nodes: usize,
     pub launches: usize,
     pub target: String,

@@ -1,11 +1,13 @@
 //! The page that a user reads.
 
 use super::{Census, Dropped, Explanation, Group, Obstacle, Waits};
+use std::cmp::Reverse;
 use std::fmt::{Display, Formatter, Result};
 
 /// How many groups of launches are listed, and how many of the other things.
 const MOST_GROUPS: usize = 40;
 const MOST_OTHERS: usize = 6;
+const MOST_NAMES: usize = 3;
 
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
@@ -16,6 +18,20 @@ pub const INDEX_CHECK: &str = "a check of indices, or its fallback";
 
 pub fn listed(nodes: &Census) -> String {
     nodes.iter().map(|(name, count)| format!("{count} × {name}")).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn some_of(all: impl IntoIterator<Item = impl Display>) -> String {
+    let all = Vec::from_iter(all.into_iter().map(|it| it.to_string()));
+    match all.split_at_checked(MOST_NAMES) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => all.join(", "),
+    }
+}
+
+pub(crate) fn commonest(kernels: &Census) -> String {
+    let mut kernels = Vec::from_iter(kernels);
+    kernels.sort_by_key(|&(_, &count)| Reverse(count));
+    some_of(kernels.into_iter().map(|(name, count)| format!("{count} × {name}")))
 }
 
 fn lines<T>(out: &mut Formatter, indent: &str, items: &[T], most: usize, line: impl Fn(&T) -> String) -> Result {
@@ -74,6 +90,7 @@ impl Explanation {
 impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter) -> Result {
         writeln!(out, "{}", self.headline())?;
+        self.repeat.iter().try_for_each(|repeat| writeln!(out, "  stands for {repeat}"))?;
         lines(out, "  ", &self.groups, MOST_GROUPS, group)?;
         if self.opaque_nodes > 0 {
             let nodes = counted(self.opaque_nodes, "other node runs", "other nodes run");

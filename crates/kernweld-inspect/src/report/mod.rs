@@ -5,6 +5,7 @@
 mod text;
 
 use crate::explanation::{Census, Waits};
+use crate::repeat::Repeat;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -32,6 +33,7 @@ pub struct Report {
     pub obstacles: Vec<Obstacle>,
     pub graphs: Vec<Graph>,
     pub unlisted_graphs: usize,
+    pub repeats: Vec<Repeat>,
     /// Those that are not NVIDIA's own.
     pub kernels: Vec<Kernel>,
 }
@@ -73,6 +75,8 @@ pub struct Obstacle {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Graph {
     pub number: usize,
+    /// Set if it stands for a round of calls, as that was when the graph was made.
+    pub repeat: Option<Repeat>,
     pub gpu: Option<i32>,
     pub state: State,
     /// Why it runs as it was.

@@ -2,7 +2,7 @@
 //! program's own output.
 
 use super::{CALL_SECONDS, Graph, LAUNCH_SECONDS, Obstacle, Process, Report, Standing, State};
-use crate::explanation::{Census, counted, write_waits};
+use crate::explanation::{commonest, counted, some_of, write_waits};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Display, Formatter, Result};
@@ -10,7 +10,6 @@ use std::fmt::{Display, Formatter, Result};
 /// How many of each are printed. The JSON has them all.
 const MOST_OBSTACLES: usize = 8;
 const MOST_GRAPHS: usize = 12;
-const MOST_NAMES: usize = 3;
 const MOST_WAITS: usize = 2;
 
 fn time(seconds: f64) -> String {
@@ -29,26 +28,13 @@ fn percentage(share: f64) -> String {
     }
 }
 
-fn some_of(all: impl IntoIterator<Item = impl Display>) -> String {
-    let all = Vec::from_iter(all.into_iter().map(|it| it.to_string()));
-    match all.split_at_checked(MOST_NAMES) {
-        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => all.join(", "),
-    }
-}
-
-fn commonest(kernels: &Census) -> String {
-    let mut kernels = Vec::from_iter(kernels);
-    kernels.sort_by_key(|&(_, &count)| Reverse(count));
-    some_of(kernels.into_iter().map(|(name, count)| format!("{count} × {name}")))
-}
-
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> Result {
         self.write_gain(out)?;
         self.write_whose(out)?;
         self.write_obstacles(out)?;
         self.write_graphs(out)?;
+        self.write_repeats(out)?;
         self.write_kernels(out)?;
         self.write_method(out)
     }
@@ -115,11 +101,23 @@ impl Report {
         graphs.sort_by_key(|graph| graph.number);
         for graph in &graphs {
             let place = graph.gpu.filter(|_| self.gpus.len() > 1).map(|gpu| format!(", on GPU {gpu}"));
-            writeln!(out, "kernweld: graph {}{}: {graph}", graph.number, place.unwrap_or_default())?;
+            let origin = graph.repeat.as_ref().map_or("", |_| ", of a repeat");
+            writeln!(out, "kernweld: graph {}{}{origin}: {graph}", graph.number, place.unwrap_or_default())?;
         }
         match self.graphs.len() - graphs.len() + self.unlisted_graphs {
             0 => Ok(()),
             rest => writeln!(out, "kernweld: and {}", counted(rest, "more graph", "more graphs")),
+        }
+    }
+
+    /// Those with the most calls.
+    fn write_repeats(&self, out: &mut Formatter) -> Result {
+        let mut repeats = Vec::from_iter(&self.repeats);
+        repeats.sort_by_key(|it| Reverse(it.calls as u64 * (it.held + it.passed)));
+        repeats.iter().take(MOST_GRAPHS).try_for_each(|repeat| writeln!(out, "kernweld: {repeat}"))?;
+        match repeats.len().saturating_sub(MOST_GRAPHS) {
+            0 => Ok(()),
+            rest => writeln!(out, "kernweld: and {}", counted(rest, "more repeat", "more repeats")),
         }
     }
 
@@ -150,6 +148,9 @@ impl Report {
             out,
             "kernweld: estimates take {call} for each launch by the host, and up to {launch} for each in a graph"
         )?;
+        if self.repeats.iter().any(|repeat| repeat.held > 0) {
+            writeln!(out, "  a round that is held saves its calls but one, less {launch} for each in its graph")?;
+        }
         if self.saved_seconds != 0.0 {
             writeln!(
                 out,

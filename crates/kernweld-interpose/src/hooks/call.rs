@@ -28,7 +28,8 @@ impl Call {
     pub unsafe fn read(hook: &Hook, arguments: &Arguments) -> Option<Call> {
         let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
             let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
-            let launch = Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::new([]), attributes };
+            let launch =
+                Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::default(), attributes };
             Call { function, launch, stream: stream_of(hook, stream), each, extra }
         };
         if !matches!(hook.row.effect, Effect::Submits(On::Configured, _)) {
@@ -46,6 +47,18 @@ impl Call {
         let shape =
             [it.gridDimX, it.gridDimY, it.gridDimZ, it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes];
         is_plain.then(|| call(function, shape, it.hStream.addr(), each, extra))
+    }
+
+    /// Puts its arguments in their places in `out`, which has room for all.
+    ///
+    /// # Safety
+    /// The program is making the call, and the layout is the function's.
+    #[inline]
+    pub unsafe fn copy_arguments(&self, layout: &[Range<usize>], out: &mut [u8]) -> Option<()> {
+        // The driver refuses both at once.
+        (self.each == 0 || self.extra == 0).then_some(())?;
+        // SAFETY: the caller's promise.
+        unsafe { params::copy_arguments(self.each as _, self.extra as _, layout, out) }
     }
 
     /// # Safety

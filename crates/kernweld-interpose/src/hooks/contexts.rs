@@ -1,6 +1,6 @@
 //! The hooks that may end a primary context, which we use without keeping it alive, and what a fork does.
 
-use super::{Arguments, Hook, SUCCESS, graphs, guarded, work};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded, holding, work};
 use kernweld_cuda::call;
 use kernweld_exec::without_workers;
 use parking_lot::{Mutex, Once};
@@ -63,6 +63,7 @@ pub unsafe fn reset(hook: &Hook, arguments: &Arguments) -> u32 {
 /// As for either of those.
 unsafe fn end(hook: &Hook, arguments: &Arguments, is_reset: bool) -> u32 {
     let device = arguments[0] as i32;
+    guarded(holding::forget_contexts);
     guarded(|| graphs::flush_trace(device));
     // Only afterwards does the driver say whether a release was the last.
     without_workers(|| {

@@ -26,6 +26,12 @@ pub enum Effect {
     Instantiates,
     /// It gives the executable that comes first other code to run.
     Changes(Change),
+    /// It changes that executable in some other way.
+    Updates,
+    /// It gives a function an attribute's value, all three at these places.
+    Sets([usize; 3]),
+    /// It may change how any kernel is launched.
+    Configures,
     /// It destroys or frees what comes first.
     Ends(Object),
     /// It lets one GPU's kernels reach another's memory.
@@ -70,6 +76,8 @@ pub enum Job {
     Waits,
     /// It waits for nothing, and touches no memory that is in use.
     Passes,
+    /// The same, but it frees the memory that comes first.
+    Frees,
     /// It waits for nothing, and may touch any memory.
     Touches,
     /// It may wait for anything, and touch any memory.

@@ -6,7 +6,7 @@ use crate::deputy::{Deputy, key_of};
 use crate::followed::Followed;
 use crate::lease::{self, Launching};
 use crate::program::source::{self, Glance, Home};
-use crate::program::{Program, Update};
+use crate::program::{Description, Program, Update};
 use crate::report::{self, Record};
 use crate::session::{self, Session, current_device};
 use crate::{left_alone, record};
@@ -14,6 +14,7 @@ use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_device::Result;
 use kernweld_exec::{Admission, MachineCode, Settings};
+use kernweld_inspect::repeat::Repeat;
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -161,6 +162,15 @@ fn evict_if(handle: usize, entry: &Entry, is_to_go: impl FnOnce(&Followed) -> bo
     }
 }
 
+/// `None` unless it has been read, and its launches do nothing besides its nodes.
+pub fn with_description<T>(handle: usize, read: impl FnOnce(&Description) -> T) -> Option<T> {
+    find(handle)?.followed.lock().plain_description().map(read)
+}
+
+pub fn settings() -> Option<&'static Settings> {
+    READ_SETTINGS.as_ref().ok()
+}
+
 /// Whether the settings and the driver allow any.
 pub fn may_have_plans() -> bool {
     // SAFETY: it only reads, and does not start the driver.
@@ -191,10 +201,10 @@ pub fn abandon(device: i32) {
 
 /// # Safety
 /// The driver has just instantiated `graph` as `handle`.
-pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
+pub unsafe fn instantiated(handle: usize, graph: CUgraph, repeat: Option<&Repeat>) {
     destroyed(handle);
     super::ask_for_report_at_exit();
-    let record = Record::new(handle);
+    let record = Record::new(handle, repeat);
     // SAFETY: the caller's promise.
     unsafe { follow(handle, graph, &record) }.unwrap_or_else(|why| record.set_left_alone(why.to_string()));
 }

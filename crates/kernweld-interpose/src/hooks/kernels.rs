@@ -1,6 +1,6 @@
 //! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
 
-use super::{Arguments, Hook, SUCCESS, guarded, survey, work};
+use super::{Arguments, Hook, SUCCESS, guarded, holding, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
 use kernweld_cuda::foreign::captures;
@@ -52,6 +52,7 @@ pub fn note_change() {
 
 /// It is noted beforehand, as the handle may be given out again at once.
 pub fn before_unloading(handle: usize) {
+    holding::forget_code();
     super::graphs::before_unloading();
     note_change();
     MODULES.lock().unloaded(handle);
@@ -61,6 +62,7 @@ pub fn before_unloading(handle: usize) {
 /// The program uses something that a launch obeys and a graph may not.
 pub fn stop() {
     tracing::debug!("plain launches are left alone from now on");
+    holding::stop();
     edit(|_| IS_STOPPED.store(true, SeqCst));
 }
 

@@ -70,14 +70,17 @@ fn fill(slot: &Slot, hook: Hook) -> &'static Hook {
 /// The name of a function that the driver exports follows the slot.
 #[cold]
 pub unsafe fn bind(slot: *const Slot) -> &'static Hook {
-    // SAFETY: the caller's promise, and the driver is loaded already.
-    unsafe {
-        let symbol = CStr::from_ptr(slot.add(1).cast());
-        let real = libc::dlsym(libc::dlopen(DRIVER_LINK.as_ptr(), libc::RTLD_LAZY), symbol.as_ptr());
-        let name = symbol.to_string_lossy();
-        let (row, per_thread) = table::of_symbol(&name);
-        fill(&*slot, Hook { name: name.into(), row, real, per_thread })
-    }
+    // SAFETY: the caller's promise.
+    unsafe { fill(&*slot, named(CStr::from_ptr(slot.add(1).cast()))) }
+}
+
+/// The hook for one of the driver's symbols.
+pub fn named(symbol: &CStr) -> Hook {
+    // SAFETY: both names are strings, and the driver is loaded already.
+    let real = unsafe { libc::dlsym(libc::dlopen(DRIVER_LINK.as_ptr(), libc::RTLD_LAZY), symbol.as_ptr()) };
+    let name = symbol.to_string_lossy();
+    let (row, per_thread) = table::of_symbol(&name);
+    Hook { name: name.into(), row, real, per_thread }
 }
 
 /// What the program is to call in place of `real`.
@@ -119,7 +122,8 @@ pub unsafe fn get_proc_address(hook: &Hook, arguments: &Arguments) -> u32 {
             guarded(|| {
                 let name = name.to_string_lossy();
                 let row = table::of_function(&name, version);
-                let is_known = version <= KNOWN_VERSION || row.is_inert() || as_we_know_it(hook, arguments) == *found;
+                let is_known =
+                    version <= KNOWN_VERSION || row.reads_no_arguments() || as_we_know_it(hook, arguments) == *found;
                 *found =
                     wrap(&name, if is_known { row } else { &table::UNKNOWN }, *found, flags & PER_THREAD_FLAG != 0);
             });

@@ -8,6 +8,7 @@ mod call;
 mod contexts;
 mod effect;
 mod graphs;
+mod holding;
 mod kernels;
 mod lookup;
 mod mapping;
@@ -57,6 +58,11 @@ pub struct Hook {
     per_thread: bool,
 }
 
+// SAFETY: its pointer is to a function.
+unsafe impl Send for Hook {}
+// SAFETY: the same.
+unsafe impl Sync for Hook {}
+
 static SETTINGS: OnceLock<fn() -> Result<Settings, String>> = OnceLock::new();
 
 thread_local! {
@@ -85,14 +91,21 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
         return onward;
     }
     IS_INSIDE.set(true);
-    let route = if hook.row.effect == Effect::Unknown {
+    // SAFETY: the caller's promise.
+    let route = if hook.row.effect != Effect::Nothing && unsafe { holding::takes(hook, arguments) } {
+        Route { onward: std::ptr::null_mut(), status: SUCCESS as usize }
+    } else if hook.row.reads_no_arguments() {
+        onward
+    } else if hook.row.effect == Effect::Unknown {
         work::lose_sight(&hook.name);
         // SAFETY: the caller's promise.
         unsafe { &*slot }.straight.store(hook.real, Release);
         onward
     } else {
         // SAFETY: the caller's promise.
-        Route { onward: std::ptr::null_mut(), status: unsafe { hook.handle(arguments) } as usize }
+        let status = unsafe { hook.handle(arguments) };
+        holding::note_status(status);
+        Route { onward: std::ptr::null_mut(), status: status as usize }
     };
     IS_INSIDE.set(false);
     route

@@ -1,6 +1,6 @@
 //! Gives the report at exit, or when the program asks for it.
 
-use super::{IS_INSIDE, contexts, graphs, guarded, survey};
+use super::{IS_INSIDE, contexts, graphs, guarded, holding, survey};
 use crate::report::{self, AT_EXIT, Format, Standings};
 use parking_lot::Once;
 use std::io::Write;
@@ -19,7 +19,7 @@ extern "C" fn print() {
         return;
     }
     let _ = std::panic::catch_unwind(|| {
-        let report = standings().report(&survey::summaries());
+        let report = standings().report(&survey::summaries(), holding::repeats());
         let text = if let Some(Format::Json) = *AT_EXIT { report.to_json() + "\n" } else { report.to_string() };
         // In one write, so that the reports of several processes do not mingle.
         std::io::stderr().write_all(text.as_bytes())
@@ -32,7 +32,7 @@ pub fn report_with_drawings() -> String {
         return report::of_forked_child().to_json_with(&[]);
     }
     let standings = standings();
-    standings.report(&survey::summaries()).to_json_with(&standings.drawings())
+    standings.report(&survey::summaries(), holding::repeats()).to_json_with(&standings.drawings())
 }
 
 fn standings() -> Standings {

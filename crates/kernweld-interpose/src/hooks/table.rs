@@ -4,7 +4,7 @@
 //! reads a function's arguments, its name stands for all its revisions; otherwise each is listed, as in `_v2`.
 
 use super::effect::{Change, Effect, Effect::*, Finished, Job, Job::*, Mapping, Object, On, Place::*, Shared};
-use super::{Arguments, Hook, contexts, graphs, guarded, kernels, lookup, mapping, streams, survey, updates};
+use super::{Arguments, Hook, contexts, graphs, guarded, holding, kernels, lookup, mapping, streams, survey, updates};
 use crate::lease::{self, Allocating};
 use crate::memory;
 use crate::modules::Event::{LibraryKernel, LibraryKernels, LibraryModule, LoadData, LoadFile};
@@ -82,6 +82,11 @@ impl Row {
     /// Whether its calls may go straight to the driver.
     #[inline]
     pub fn is_inert(&self) -> bool {
+        self.effect == Nothing && self.reads_no_arguments()
+    }
+
+    #[inline]
+    pub fn reads_no_arguments(&self) -> bool {
         matches!(self.effect, Nothing | Observes) && self.before.or(self.after).is_none() && self.instead.is_none()
     }
 }
@@ -171,7 +176,8 @@ static ORDER: &[Row] = &[
     row("cuIpcGetEventHandle cuCtxRecordEvent cuGreenCtxRecordEvent", SharesEvent(Argument(1))),
     row("cuIpcOpenEventHandle cuEventCreateFromEGLSync", SharesEvent(Result)),
     row("cuEventElapsedTime", Observes),
-    row("cuEventDestroy cuEventDestroy_v2", Ends(Object::Event)),
+    row("cuEventCreate", Nothing).after(holding::made_event),
+    row("cuEventDestroy cuEventDestroy_v2", Ends(Object::Event)).before(holding::forget_event),
 
     row("cuStreamCreate cuStreamCreateWithPriority", Opens),
     row("cuStreamBeginCapture cuStreamBeginCapture_v2", Observes).instead(streams::begin_capture),
@@ -187,7 +193,7 @@ static ORDER: &[Row] = &[
 static MEMORY: &[Row] = &[
     row("cuMemFree cuMemFree_v2", Ends(Object::Allocation))
         .before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
-    on("cuMemFreeAsync", 1, Passes).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
+    on("cuMemFreeAsync", 1, Frees).before(before_free).instead(free).after(|it| memory::note_free(it[0] as u64)),
     on("cuMemAllocAsync", 2, Passes).instead(allocate),
     on("cuMemAllocFromPoolAsync", 3, Passes).instead(allocate),
     row("cuMemAlloc cuMemAlloc_v2", Observes).instead(allocate),
@@ -227,15 +233,15 @@ static GRAPHS: &[Row] = &[
     row("cuGraphExecKernelNodeSetParams_v2", Changes(Change::Kernel)).instead(updates::kernel),
     row("cuGraphExecNodeSetParams", Changes(Change::Node)).before(catch_up).after(updates::any_node),
     row("cuGraphExecChildGraphNodeSetParams", Changes(Change::Graph(2))).before(catch_up).after(updates::child),
-    row("cuGraphExecMemcpyNodeSetParams", Observes).after(updates::copy),
-    row("cuGraphExecMemsetNodeSetParams", Observes).after(updates::fill),
+    row("cuGraphExecMemcpyNodeSetParams", Updates).after(updates::copy),
+    row("cuGraphExecMemsetNodeSetParams", Updates).after(updates::fill),
     row("cuGraphExecHostNodeSetParams", Observes).after(updates::host),
     row("cuGraphExecEventRecordNodeSetEvent", SharesEvent(Argument(2))).after(updates::record),
     row("cuGraphExecEventWaitNodeSetEvent", Observes).after(updates::wait),
     row("cuGraphExecBatchMemOpNodeSetParams", Observes).after(updates::operations),
     row("cuGraphExecExternalSemaphoresSignalNodeSetParams cuGraphExecExternalSemaphoresWaitNodeSetParams", Observes)
         .after(updates::other),
-    row("cuGraphNodeSetEnabled", Observes).after(updates::enable),
+    row("cuGraphNodeSetEnabled", Updates).after(updates::enable),
 
     row("cuGraphDestroy", Nothing).instead(destroy_graph),
     row("cuGraphRetainUserObject", Nothing).before(|_| source::note_user_object()),
@@ -275,9 +281,10 @@ static CODE_AND_CONTEXTS: &[Row] = &[
     row("cuLibraryGetKernel", Observes).instead(code!(LibraryKernel)),
     row("cuLibraryEnumerateKernels", Observes).instead(code!(LibraryKernels)),
     row("cuModuleUnload cuLibraryUnload", Observes).before(|it| kernels::before_unloading(it[0])),
-    row("cuFuncSetAttribute cuFuncSetCacheConfig cuFuncSetSharedMemConfig cuKernelSetAttribute cuKernelSetCacheConfig \
-         cuCtxSetCacheConfig cuCtxSetSharedMemConfig cuCtxSetLimit", Observes)
-        .after(|_| kernels::note_change()),
+    row("cuFuncSetAttribute", Sets([0, 1, 2])).after(|_| kernels::note_change()),
+    row("cuKernelSetAttribute", Sets([2, 0, 1])).after(|_| kernels::note_change()),
+    row("cuFuncSetCacheConfig cuFuncSetSharedMemConfig cuKernelSetCacheConfig cuCtxSetCacheConfig \
+         cuCtxSetSharedMemConfig cuCtxSetLimit", Configures).after(|_| kernels::note_change()),
 ];
 
 static THE_REST: &[Row] = &[row(include_str!("observes.txt"), Observes), row(include_str!("nothing.txt"), Nothing)];
@@ -293,7 +300,7 @@ fn all() -> impl Iterator<Item = &'static Row> {
 pub fn of_symbol(symbol: &str) -> (&'static Row, bool) {
     let per_thread = symbol.strip_suffix("_ptsz").or(symbol.strip_suffix("_ptds"));
     let name = per_thread.unwrap_or(symbol);
-    let any_revision = || BY_NAME.get(name.split('_').next()?).filter(|row| row.is_inert());
+    let any_revision = || BY_NAME.get(name.split('_').next()?).filter(|row| row.reads_no_arguments());
     (BY_NAME.get(name).or_else(any_revision).unwrap_or(&&UNKNOWN), per_thread.is_some())
 }
 
@@ -316,7 +323,7 @@ unsafe fn free(hook: &Hook, arguments: &Arguments) -> u32 {
 /// The driver has just instantiated a graph with these arguments.
 unsafe fn instantiated(arguments: &Arguments) {
     // SAFETY: the caller's promise.
-    unsafe { graphs::instantiated(*(arguments[0] as *const usize), arguments[1] as _) }
+    unsafe { graphs::instantiated(*(arguments[0] as *const usize), arguments[1] as _, None) }
 }
 
 /// # Safety

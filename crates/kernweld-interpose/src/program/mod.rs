@@ -81,6 +81,10 @@ impl Program {
         }
     }
 
+    pub fn as_read(&self) -> Option<&Description> {
+        self.description.as_ref()
+    }
+
     /// What must outlive the launches that have been made of it so far.
     pub fn holds(&self) -> Vec<Arc<Hold>> {
         self.holds.clone()

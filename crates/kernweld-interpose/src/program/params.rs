@@ -14,7 +14,7 @@ use kernweld_device::{Extent, Fill, Pitched, Result, Transfer};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 /// The keys of a launch's `extra` list.
@@ -196,16 +196,31 @@ pub(super) unsafe fn update_kernel(
 /// The driver would accept the two lists for a kernel whose parameters lie at `layout`.
 pub unsafe fn arguments(each: *mut *mut c_void, extra: *mut *mut c_void, layout: &[Range<usize>]) -> Option<Vec<u8>> {
     let mut all = vec![0; layout.iter().map(|place| place.end).max().unwrap_or(0)];
+    // SAFETY: the caller's promise.
+    unsafe { copy_arguments(each, extra, layout, &mut all) }.map(|()| all)
+}
+
+/// Like [`arguments`], into `all`, which has room.
+///
+/// # Safety
+/// As for that.
+#[inline]
+pub unsafe fn copy_arguments(
+    each: *mut *mut c_void,
+    extra: *mut *mut c_void,
+    layout: &[Range<usize>],
+    all: &mut [u8],
+) -> Option<()> {
     for (index, place) in layout.iter().enumerate().filter(|(_, place)| !place.is_empty()) {
         // SAFETY: the caller's promise.
         all[place.clone()].copy_from_slice(unsafe {
             match each.is_null() {
                 true => buffer(extra)?.get(place.clone())?,
-                false => std::slice::from_raw_parts((*each.add(index)).cast(), place.len()),
+                false => std::slice::from_raw_parts(NonNull::new(*each.add(index))?.as_ptr().cast(), place.len()),
             }
         });
     }
-    Some(all)
+    Some(())
 }
 
 /// # Safety

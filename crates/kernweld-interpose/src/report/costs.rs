@@ -8,6 +8,7 @@ use crate::import::Nodes;
 use kernweld_compiler::apart::Reason;
 use kernweld_exec::readable;
 use kernweld_inspect::explanation::{Census, Obstacle};
+use kernweld_inspect::repeat::Repeat;
 use kernweld_inspect::report::{self, CALL_SECONDS, LAUNCH_SECONDS};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -25,10 +26,13 @@ const UNEXAMINED: &str = "its launches were not looked into, as the program has 
 pub struct Costs(BTreeMap<String, (report::Obstacle, BTreeMap<usize, f64>)>);
 
 impl Costs {
-    pub fn add_plain_launches(&mut self, launches: u64, has_no_graph: bool) {
-        let (kind, reason) = match has_no_graph {
-            true => ("no-graph", "the program has no graph, and only graphs are fused"),
-            false => ("plain", "they are made outside any graph, and only graphs are fused"),
+    pub fn add_plain_launches(&mut self, launches: u64, has_no_graph: bool, repeats: &[Repeat]) {
+        let kind = if has_no_graph { "no-graph" } else { "plain" };
+        let busiest = repeats.iter().filter(|it| it.held == 0).max_by_key(|it| it.calls as u64 * it.passed);
+        let reason = match (has_no_graph, busiest) {
+            (_, Some(repeat)) => &format!("they are in no graph, and not held back; the commonest are {repeat}"),
+            (true, None) => "the program has no graph, and they were in no repeat that had been found",
+            (false, None) => "they are made outside any graph, and were in no repeat that had been found",
         };
         let obstacle = Obstacle { kind, reason: reason.into(), advice: CAPTURE, ..Obstacle::default() };
         self.charge(None, obstacle, launches, launches as f64 * CALL_SECONDS);

@@ -16,7 +16,8 @@ pub use records::Record;
 use crate::import::Nodes;
 use costs::Costs;
 use kernweld_exec::{KernelSummary, Summary};
-use kernweld_inspect::report::{Drawing, Report};
+use kernweld_inspect::repeat::Repeat;
+use kernweld_inspect::report::{CALL_SECONDS, Drawing, LAUNCH_SECONDS, Report};
 use records::Entry;
 use std::cmp::Reverse;
 use std::sync::LazyLock;
@@ -53,11 +54,11 @@ impl Standings {
     }
 
     /// `others` are kernels that were met outside graphs.
-    pub fn report(&self, others: &[KernelSummary]) -> Report {
+    pub fn report(&self, others: &[KernelSummary], repeats: Vec<Repeat>) -> Report {
         let (plain_launches, graph_launches) = launches::totals();
         let (run_seconds, busy_seconds) = launches::seconds();
         let mut costs = Costs::default();
-        costs.add_plain_launches(plain_launches, self.entries.is_empty());
+        costs.add_plain_launches(plain_launches, self.entries.iter().all(|it| it.repeat.is_some()), &repeats);
         costs.add_graphs(&self.entries);
         if self.unlisted_graphs > 0 {
             costs.add_unlisted(graph_launches.saturating_sub(self.entries.iter().map(Entry::runs).sum()));
@@ -65,12 +66,14 @@ impl Standings {
         let obstacles = costs.ranked();
         let launch_seconds = obstacles.iter().fold(0.0, |sum, obstacle| sum + obstacle.seconds);
         let graphs = Vec::from_iter(self.entries.iter().map(Entry::row));
+        let saving = |it: &Repeat| it.held as f64 * (it.calls as f64 * (CALL_SECONDS - LAUNCH_SECONDS) - CALL_SECONDS);
+        let savings = graphs.iter().map(|graph| graph.saved_seconds).chain(repeats.iter().map(saving));
         Report {
             process: process::this(),
             gpus: process::gpus(),
             run_seconds,
             busy_seconds,
-            saved_seconds: graphs.iter().fold(0.0, |sum, graph| sum + graph.saved_seconds),
+            saved_seconds: savings.fold(0.0, |sum, saving| sum + saving),
             launch_seconds,
             launch_share: if launch_seconds > 0.0 { (launch_seconds / busy_seconds).min(1.0) } else { 0.0 },
             plain_launches,
@@ -78,6 +81,7 @@ impl Standings {
             obstacles,
             graphs,
             unlisted_graphs: self.unlisted_graphs,
+            repeats,
             kernels: kernels::listed(self.entries.iter().flat_map(|entry| &entry.summary.kernels).chain(others)),
         }
     }

@@ -4,6 +4,7 @@ use super::launches::{Counter, MOST_HANDLES};
 use super::{AT_EXIT, process};
 use crate::import::Nodes;
 use kernweld_exec::{Outcome, Standing, Summary};
+use kernweld_inspect::repeat::Repeat;
 use kernweld_inspect::report::{Graph, LAUNCH_SECONDS, State};
 use parking_lot::Mutex;
 use std::cmp::Reverse;
@@ -33,6 +34,8 @@ pub struct Record(Option<usize>);
 #[derive(Clone, Default)]
 pub struct Entry {
     pub number: usize,
+    /// Set if it stands for a round of calls.
+    pub repeat: Option<Arc<Repeat>>,
     gpu: Option<i32>,
     /// How many nodes it has, as far as that is known.
     pub size: Option<usize>,
@@ -57,14 +60,15 @@ pub fn all() -> (Vec<Entry>, usize) {
 }
 
 impl Record {
-    pub fn new(handle: usize) -> Record {
+    pub fn new(handle: usize, repeat: Option<&Repeat>) -> Record {
         let Records { entries, live, unlisted } = &mut *RECORDS.lock();
         let number = entries.len();
         if number == MOST_GRAPHS {
             *unlisted += 1;
             return Record(None);
         }
-        entries.push(Entry { number, counter: Some(Counter::start(handle)), ..Entry::default() });
+        let repeat = repeat.cloned().map(Arc::new);
+        entries.push(Entry { number, repeat, counter: Some(Counter::start(handle)), ..Entry::default() });
         live.insert(handle, number);
         Record(Some(number))
     }
@@ -75,6 +79,10 @@ impl Record {
         if let Some(entry) = live.remove(&handle).map(|number| &mut entries[number]) {
             (entry.runs, entry.counter) = (entry.runs(), None);
         }
+    }
+
+    pub fn repeat(&self) -> Option<Arc<Repeat>> {
+        RECORDS.lock().entries[self.0?].repeat.clone()
     }
 
     fn edit(&self, change: impl FnOnce(&mut Entry)) {
@@ -178,6 +186,7 @@ impl Entry {
         let saving = times.map_or(fewer as f64 * LAUNCH_SECONDS, |(before, after)| before - after);
         Graph {
             number: self.number,
+            repeat: self.repeat.as_deref().cloned(),
             gpu: self.gpu,
             state,
             why: why.map(String::from),

@@ -2,6 +2,7 @@
 
 mod bind;
 mod explanation;
+mod held;
 mod inspect;
 mod nodes;
 mod plans;
@@ -80,6 +81,7 @@ struct State {
     /// How many nodes copy to ordinary host memory.
     pageable_results: usize,
     last_lane: Option<Arc<Lane>>,
+    holding: held::Holding,
     launches: Arc<Launches>,
     ledger: Arc<kernweld_exec::Ledger>,
 }
@@ -118,6 +120,7 @@ pub fn instantiate(graph: &Graph, device: &Device, auto_free: bool) -> Result<Ex
         pageable_results,
         last_lane: None,
         pool_user: None,
+        holding: held::Holding::new(),
         launches,
         ledger: device.0.lanes.ledger().clone(),
     });
@@ -162,6 +165,9 @@ impl Executable {
             return Err(error(ErrorKind::FreedMemory, cause).at(Some(outermost)));
         }
         let is_new_lane = state.last_lane.as_ref().is_none_or(|lane| lane.id != stream.lane.id);
+        if state.hold(stream, &self.slots, is_new_lane) {
+            return Ok(());
+        }
         if is_new_lane || !state.memory_steps.is_empty() {
             self.device.0.captures.forbid_implicit(stream, call)?;
         }
@@ -185,7 +191,7 @@ impl Executable {
                 })
             }
         };
-        booking.around(stream, || stream.enqueue_unseen(call, launch))?;
+        booking.around(stream, || stream.pass(call, None, launch))?;
         let wait = state.pageable_results > 0 && stream.is_default();
         drop((slots, guard));
         if wait { stream.wait_for_own_work() } else { Ok(()) }

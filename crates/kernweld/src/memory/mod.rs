@@ -56,6 +56,7 @@ impl Device {
             return Ok(());
         }
         self.0.captures.forbid_unsafe("freeing memory")?;
+        self.0.lanes.release("freeing memory");
         let memory = self.disown(address)?;
         let finished = self.0.lanes.synchronize_all();
         // A graph's memory is kept for as long as a node names it.

@@ -72,6 +72,10 @@ pub enum AllocationKind {
 }
 
 impl AllocationKind {
+    pub(crate) fn is_on_host(self) -> bool {
+        matches!(self, Self::Pinned | Self::Registered(_))
+    }
+
     /// Whether the host may read and write it directly.
     pub fn host_visible(self) -> bool {
         matches!(self, Self::Pinned | Self::Managed | Self::Registered(_))

@@ -71,7 +71,7 @@ impl Side {
             refuse!(InvalidValue, "the {name} runs {past} bytes past its allocation, of {bytes} bytes at {start:#x}");
         }
         Ok(match kind {
-            AllocationKind::Pinned | AllocationKind::Registered(_) => Side::Pinned,
+            _ if kind.is_on_host() => Side::Pinned,
             AllocationKind::Array => Side::Array,
             _ => Side::Device,
         })

@@ -7,6 +7,7 @@ mod memory;
 mod uses;
 
 pub(crate) use conditional::Conditional;
+pub(crate) use kernel::argument_bytes;
 pub use kernel::{LaunchShape, packed_kernel, with_attributes};
 pub(crate) use memory::Side;
 pub use memory::{Pattern, Pitched, copy_surfaces, fill_surface};

@@ -111,6 +111,11 @@ pub(super) fn position(list: &[Capture], stream: &Stream) -> Option<usize> {
 }
 
 impl Captures {
+    #[inline]
+    pub fn are_any(&self) -> bool {
+        self.count.load(Ordering::Acquire) > 0
+    }
+
     /// The list, if it has anything in it.
     pub(super) fn active(&self) -> Option<MutexGuard<'_, Vec<Capture>>> {
         (self.count.load(Ordering::Acquire) > 0).then(|| self.list.lock())
@@ -260,6 +265,7 @@ pub fn begin_capture_into(stream: &Stream, mode: CaptureMode, graph: &Graph, aft
         refuse!(CaptureUnsupported, "the default stream cannot be captured: use another");
     }
     after.iter().try_for_each(|&node| graph.operation(node).map(drop))?;
+    stream.device.0.lanes.release("beginning a capture");
     let captures = &stream.device.0.captures;
     let mut list = captures.list.lock();
     if position(&list, stream).is_some() {

@@ -2,7 +2,10 @@
 
 mod capture;
 mod completion;
+mod holding;
+mod lane;
 mod lanes;
+mod listing;
 mod rules;
 mod watch;
 
@@ -10,7 +13,10 @@ pub use capture::{CaptureInfo, CaptureMode, begin_capture_into, capture_info, up
 pub(crate) use capture::{Captures, Mark};
 pub use completion::Completion;
 pub(crate) use completion::{check_may_await, when_reached};
-pub(crate) use lanes::{Lane, Lanes};
+pub(crate) use holding::ending;
+pub use holding::{is_holding, repeat_copy, repeat_fill, repeat_kernel, repeats};
+pub(crate) use lane::Lane;
+pub(crate) use lanes::Lanes;
 pub use rules::{check_not_capturing, exchange_capture_mode, name_call};
 
 use crate::error::{Lift, refuse};
@@ -19,10 +25,10 @@ use crate::operation::{Action, Side};
 use crate::{Device, Event, Operation, Result};
 use kernweld_device::Queue;
 use kernweld_exec::Item;
+use kernweld_exec::rounds::Call;
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 /// A copy from ordinary host memory up to this size is staged, and a larger one is waited for.
 const STAGED_BYTES: u64 = 64 << 10;
@@ -82,7 +88,7 @@ struct Closer(Stream);
 impl Drop for Closer {
     fn drop(&mut self) {
         self.0.device.0.captures.abandon(&self.0);
-        self.0.lane.closed.store(true, Ordering::Release);
+        self.0.device.0.lanes.close(&self.0.lane);
     }
 }
 
@@ -114,7 +120,7 @@ impl Device {
     /// HIP's null stream. Its work waits for the earlier work of all [blocking](StreamOptions::blocking) streams, and
     /// their later work waits for it. It cannot be captured.
     pub fn default_stream(&self) -> Stream {
-        Stream { device: self.clone(), lane: self.0.lanes.default.clone(), _closer: None }
+        Stream { device: self.clone(), lane: self.0.lanes.listing.default.clone(), _closer: None }
     }
 }
 
@@ -135,6 +141,10 @@ impl Stream {
         check_not_stale(&self.device, operation)?;
         let call = "submitting work";
         match *operation.action() {
+            _ if operation.may_be_held() && self.offer_work(operation) => Ok(()),
+            _ if operation.may_be_held() => {
+                self.pass(call, Some(operation.item(&self.lane.track)), |queue| operation.enqueue(&**queue))
+            }
             Action::Record(ref event) => self.queue_record(call, event),
             Action::Wait(ref event) => self.queue_wait(call, event),
             Action::Empty => self.enqueue_unseen(call, |_| Ok(())),
@@ -153,6 +163,7 @@ impl Stream {
                 })
             }
             Action::Copy { to: Side::Pageable, .. } | Action::Copy { from: Side::Pageable, .. } => {
+                self.device.0.lanes.release("a copy to or from the host");
                 self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue))?;
                 self.wait_for_own_work()
             }
@@ -169,11 +180,12 @@ impl Stream {
         self.queue_record("recording an event", event)
     }
 
-    fn queue_record(&self, call: &str, event: &Event) -> Result<()> {
-        self.enqueue_unseen(call, |queue| {
-            let ticket = self.lane.track.begin(Item::default());
-            event.record_at(&**queue, || ticket.end())
-        })
+    fn queue_record(&self, call: &'static str, event: &Event) -> Result<()> {
+        if self.offer_event(call, event, Call::record) {
+            return Ok(());
+        }
+        self.device.0.captures.forbid_implicit(self, call)?;
+        self.device.0.lanes.listing.record(&self.lane, &event.0.point)
     }
 
     /// Makes later work wait for the latest record of `event`. If that was in a capture, this stream joins it.
@@ -185,9 +197,12 @@ impl Stream {
         self.queue_wait("waiting for an event", event)
     }
 
-    fn queue_wait(&self, call: &str, event: &Event) -> Result<()> {
-        let item = Item { after: Some(&event.moment()), ..Item::default() };
-        self.enqueue(call, item, |queue| queue.wait(&event.0.raw))
+    fn queue_wait(&self, call: &'static str, event: &Event) -> Result<()> {
+        if self.offer_event(call, event, Call::wait) {
+            return Ok(());
+        }
+        self.device.0.captures.forbid_implicit(self, call)?;
+        self.device.0.lanes.listing.wait(&self.lane, &event.0.point)
     }
 
     /// Waits for the work queued so far, and returns the first fault in it.
@@ -203,39 +218,46 @@ impl Stream {
     }
 
     pub(crate) fn is_default(&self) -> bool {
-        self.device.0.lanes.is_default(&self.lane)
+        self.device.0.lanes.listing.is_default(&self.lane)
     }
 
-    /// Like `enqueue_unseen`, and tells the ledger.
+    /// Gives the stream's queue work that cannot be held, and tells the ledger.
     pub(crate) fn enqueue(
         &self,
-        call: &str,
+        call: &'static str,
         item: Item,
         work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
     ) -> Result<()> {
-        self.enqueue_unseen(call, |queue| {
-            let skipped = item.after.is_none().then(|| self.lane.track.skip(item.conduct)).flatten();
-            let _ticket = skipped.ok_or_else(|| self.lane.track.begin(item));
-            work(queue)
-        })
+        self.device.0.lanes.release(call);
+        self.pass(call, Some(item), work)
     }
 
-    /// The one way in which work reaches a stream's queue. If it touches memory or can block, it tells the ledger itself.
+    /// The same for work that tells the ledger itself, if it touches memory or can block.
     pub(crate) fn enqueue_unseen(
         &self,
-        call: &str,
+        call: &'static str,
         work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
     ) -> Result<()> {
-        self.device.0.captures.forbid_implicit(self, call)?;
-        self.device.0.lanes.order(&self.lane)?;
-        let queued = work(&self.lane.queue);
-        self.lane.count_work();
-        queued.lift()
+        self.device.0.lanes.release(call);
+        self.pass(call, None, work)
+    }
+
+    /// The same for work that the holder has been told of.
+    #[inline]
+    pub(crate) fn pass(
+        &self,
+        call: &str,
+        item: Option<Item>,
+        work: impl FnOnce(&Arc<dyn Queue>) -> kernweld_device::Result<()>,
+    ) -> Result<()> {
+        let lanes = &self.device.0.lanes;
+        let allowed = self.device.0.captures.forbid_implicit(self, call);
+        allowed.and_then(|()| lanes.listing.give(&self.lane, item, work)).inspect_err(|_| lanes.holder.spoil_run())
     }
 
     /// A wait that is the runtime's own doing, and so no breach of a capture's rules.
     pub(crate) fn wait_for_own_work(&self) -> Result<()> {
-        self.lane.synchronize()
+        self.device.0.lanes.observe("a copy to or from the host", || self.lane.synchronize())
     }
 }
 
@@ -261,7 +283,10 @@ pub fn run_now(stream: &Stream, operation: &Operation) -> Result<()> {
             stream
                 .enqueue("a blocking copy", operation.item(&stream.lane.track), |queue| operation.enqueue(&**queue))?;
         }
-        _ => stream.submit(operation)?,
+        _ => {
+            stream.device.0.lanes.release("a blocking fill");
+            stream.submit(operation)?
+        }
     }
     stream.device.0.lanes.synchronize(&stream.lane)
 }

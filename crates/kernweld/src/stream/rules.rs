@@ -21,6 +21,10 @@ pub fn name_call(name: &'static str) {
     CALL.set(name);
 }
 
+pub(super) fn current_call() -> Option<&'static str> {
+    Some(CALL.get()).filter(|name| !name.is_empty())
+}
+
 pub(super) fn illegal<'a>(
     captures: impl IntoIterator<Item = &'a mut Capture>,
     kind: ErrorKind,

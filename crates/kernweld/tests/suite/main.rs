@@ -10,6 +10,8 @@ mod faults;
 mod field_reports;
 mod graph_memory;
 mod harness;
+mod holding;
+mod hosts;
 mod inspect;
 mod memory;
 mod nodes;

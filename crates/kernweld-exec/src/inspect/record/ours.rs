@@ -27,7 +27,7 @@ impl Recorder {
     }
 
     /// Whether no launch is to be saved, once the first has been made.
-    pub(crate) fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.wanted.is_none()
     }
 

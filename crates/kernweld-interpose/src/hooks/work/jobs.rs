@@ -48,7 +48,7 @@ pub unsafe fn read(
             )),
             Job::Calls => Some((Touches::Nothing, Some(Conduct::host_function().clone()))),
             Job::Waits => Some((Touches::Nothing, Some(Conduct::wait().clone()))),
-            Job::Passes => None,
+            Job::Passes | Job::Frees => None,
             Job::Touches => Some((everything(), None)),
             Job::Anything => Some((everything(), Some(Conduct::wait().clone()))),
         }

@@ -2,6 +2,7 @@
 
 mod conducts;
 mod events;
+mod held;
 mod jobs;
 mod sharing;
 mod tracks;
@@ -17,6 +18,8 @@ use std::cell::OnceCell;
 use std::sync::{Arc, LazyLock};
 
 pub use conducts::forget_unloaded;
+pub use events::forget as forget_event;
+pub use held::{await_held, home_of, instantiated, is_clear_after, is_clear_for, record_held, submit_held};
 
 static LEDGER: LazyLock<Arc<Ledger>> = LazyLock::new(Arc::default);
 
@@ -39,13 +42,13 @@ pub unsafe fn around(hook: &Hook, arguments: &Arguments, call: impl FnOnce() -> 
     if let Effect::Submits(_, Job::Kernel(_) | Job::Launch(_)) = effect {
         crate::report::count_plain_launch();
     }
-    if matches!(effect, Effect::Nothing | Effect::Observes | Effect::Launches) || !*IS_KEPT {
+    if matches!(effect, Effect::Nothing | Effect::Observes | Effect::Launches | Effect::Updates) || !*IS_KEPT {
         return call();
     }
     // SAFETY: the caller's promise, and the table says where the arguments are.
     unsafe {
         match effect {
-            Effect::Submits(_, Job::Passes) => call(),
+            Effect::Submits(_, Job::Passes | Job::Frees) => call(),
             Effect::Submits(on, job) => match skip(stream(hook, on, arguments), job, arguments) {
                 Some(_ticket) => call(),
                 None => submit(hook, on, job, arguments, call),
@@ -97,6 +100,10 @@ pub unsafe fn launch(executable: usize, stream: CUstream, launch: impl FnOnce(Op
         None => drop(admission),
     }
     status
+}
+
+pub fn is_kept() -> bool {
+    *IS_KEPT
 }
 
 /// Before a call that may do anything.

@@ -29,7 +29,8 @@ struct Key {
 
 pub struct Followed {
     pub track: Track,
-    home: Home,
+    pub home: Home,
+    pub kin: Kin,
     reach: Arc<Mutex<Reach>>,
 }
 
@@ -152,7 +153,7 @@ unsafe fn open(key: Key) -> Result<Arc<Followed>> {
     if key.handle == PER_THREAD_STREAM {
         streams.retain(|key, it| key.handle != PER_THREAD_STREAM || Arc::strong_count(it) > 1 || it.track.is_busy());
     }
-    Ok(streams.entry(key).or_insert(Arc::new(Followed { track, home, reach })).clone())
+    Ok(streams.entry(key).or_insert(Arc::new(Followed { track, home, kin, reach })).clone())
 }
 
 /// # Safety

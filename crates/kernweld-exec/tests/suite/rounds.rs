@@ -1,0 +1,262 @@
+//! When rounds are held, against a model of a host and a GPU with a clock of its own.
+
+use kernweld_exec::Kin;
+use kernweld_exec::rounds::{Calls, Deed, Ending, Front, Holder, LONGEST_HOLD, LONGEST_PAUSE, Outline, Policy};
+use kernweld_graph::Work;
+use kernweld_inspect::repeat::Standing;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// In microseconds.
+const LAUNCH: f64 = 3.7;
+const UPDATE: f64 = 0.8;
+const BUILD: f64 = 5.0;
+const GAP: f64 = 1.0;
+
+#[derive(Default)]
+struct Model {
+    start: Option<Instant>,
+    host: f64,
+    /// When the GPU will have run dry.
+    gpu: f64,
+    kernel: f64,
+    /// Each kernel that has been submitted, with its argument.
+    ran: Vec<(u64, u64)>,
+    updates: usize,
+    compiles: usize,
+}
+
+fn parts(work: &Work<u64>) -> (u64, u64) {
+    let Work::Kernel(launch) = work else { unreachable!() };
+    (launch.kernel, u64::from_ne_bytes((*launch.args).try_into().unwrap()))
+}
+
+impl Model {
+    fn run(&mut self, kernels: &[(u64, u64)]) {
+        self.host += LAUNCH;
+        self.gpu = self.gpu.max(self.host) + kernels.len() as f64 * (self.kernel + GAP);
+        self.ran.extend(kernels);
+    }
+}
+
+impl Front for Model {
+    type Plan = Vec<(u64, u64)>;
+
+    fn kin(&self, _: u64) -> Option<Kin> {
+        Some(Kin::None)
+    }
+
+    fn kernel_name(&self, kernel: u64) -> String {
+        format!("k{kernel}")
+    }
+
+    fn nodes_of(&mut self, _: u64, _: u64) -> Option<Calls> {
+        None
+    }
+
+    fn prepare(&mut self, outline: &Outline) -> Option<Self::Plan> {
+        self.host += BUILD * outline.nodes.len() as f64;
+        self.compiles += usize::from(outline.is_to_be_compiled);
+        Some(outline.nodes.iter().map(|(work, _)| parts(work)).collect())
+    }
+
+    fn is_intact(&mut self, _: &mut Self::Plan) -> bool {
+        true
+    }
+
+    fn is_clear(&mut self, _: &Self::Plan, _: u64) -> bool {
+        true
+    }
+
+    fn may_await(&mut self, _: u64, _: u64) -> bool {
+        true
+    }
+
+    fn update(&mut self, plan: &mut Self::Plan, node: u32, work: Work<u64>) -> bool {
+        (self.host, self.updates, plan[node as usize]) = (self.host + UPDATE, self.updates + 1, parts(&work));
+        true
+    }
+
+    fn launch(&mut self, plan: &mut Self::Plan, _: u64) -> bool {
+        self.run(plan);
+        true
+    }
+
+    fn submit(&mut self, _: u64, deed: Deed) -> bool {
+        let Deed::Work(work) = deed else { unreachable!() };
+        self.run(&[parts(&work)]);
+        true
+    }
+
+    fn follow(&mut self, _: u64, _: u64) -> bool {
+        true
+    }
+
+    fn mark_graphs(&mut self, _: u64) {}
+
+    fn now(&mut self) -> Instant {
+        *self.start.get_or_insert_with(Instant::now) + Duration::from_secs_f64(self.host / 1e6)
+    }
+}
+
+struct Program {
+    holder: Arc<Holder<Model>>,
+    /// What the host takes between two launches.
+    pace: f64,
+    made: Vec<(u64, u64)>,
+    looked_at: usize,
+    holding_since: f64,
+}
+
+impl Program {
+    fn now(&self) -> f64 {
+        self.holder.with_front(|model| model.host)
+    }
+
+    /// The host computes, and the timer does what it would meanwhile.
+    fn compute(&mut self, time: f64) {
+        let [pause, most] = [LONGEST_PAUSE, LONGEST_HOLD].map(|limit| limit.as_secs_f64() * 1e6);
+        let due = pause.min(self.holding_since + most - self.now()).clamp(0.0, time);
+        self.holder.with_front(|model| model.host += due);
+        if due < time {
+            self.holder.time_out();
+        }
+        self.holder.with_front(|model| model.host += time - due);
+    }
+
+    fn launch(&mut self, kernel: u64, argument: u64) {
+        self.compute(self.pace);
+        let was_holding = self.holder.is_holding();
+        let is_taken = self.holder.take(|_, call| {
+            self.looked_at += 1;
+            call.kernel(1, kernel, [[1; 3]; 2], 0, 8).copy_from_slice(&argument.to_ne_bytes());
+            Ok(())
+        });
+        if !is_taken {
+            self.holder.with_front(|model| model.run(&[(kernel, argument)]));
+        }
+        if !was_holding {
+            self.holding_since = self.now();
+        }
+        self.made.push((kernel, argument));
+    }
+
+    fn await_gpu(&mut self) {
+        self.holder.with_front(|model| model.host = model.host.max(model.gpu));
+    }
+
+    fn synchronize(&mut self) {
+        self.holder.end_run(|| Ending::wait("a wait"));
+        self.await_gpu();
+    }
+
+    /// Waits for the GPU with no call.
+    fn poll(&mut self) {
+        if self.holder.is_holding() {
+            self.compute(1.01e6 * LONGEST_PAUSE.as_secs_f64());
+        }
+        self.await_gpu();
+    }
+}
+
+/// How many times faster the program is with a holder, and how it was left.
+fn gain(pace: f64, kernel: f64, body: impl Fn(&mut Program)) -> (f64, Program) {
+    let policy = Policy { least_calls: 512, has_trials: true, has_timer: false, explain: None };
+    let [alone, held] = [None, Some(policy)].map(|policy| {
+        let holder = Holder::new(Model { kernel, ..Model::default() }, policy);
+        let mut program = Program { holder, pace, made: Vec::new(), looked_at: 0, holding_since: 0.0 };
+        body(&mut program);
+        program.synchronize();
+        assert!(program.holder.with_front(|model| model.ran == program.made));
+        program
+    });
+    let gain = alone.now() / held.now();
+    println!("{gain:.3} with {:#?}", Vec::from_iter(held.holder.repeats().iter().map(ToString::to_string)));
+    (gain, held)
+}
+
+fn steps(count: u64, launches: u64, between_waits: u64) -> impl Fn(&mut Program) {
+    move |program| {
+        for step in 1..=count {
+            (0..launches).for_each(|index| program.launch(index * index % 7, index));
+            step.is_multiple_of(between_waits).then(|| program.synchronize());
+        }
+    }
+}
+
+#[test]
+fn small_kernels_are_held_and_compiled_and_say_what_ends_them() {
+    let (gain, program) = gain(0.1, 0.2, steps(200, 300, 1));
+    let [repeat] = &program.holder.repeats()[..] else { panic!() };
+    assert!(gain > 2.5 && program.holder.with_front(|model| (model.compiles, model.updates)) == (1, 0));
+    assert_eq!((repeat.calls, &repeat.standing, repeat.ends_with.as_deref()), (300, &Standing::Held, Some("a wait")));
+}
+
+#[test]
+fn large_kernels_and_a_gpu_that_would_sit_idle_are_left_alone() {
+    for (pace, kernel, between_waits) in [(0.1, 200.0, 1), (10.0, 13.0, 1), (10.0, 40.0, 10), (30.0, 30.0, 3)] {
+        let (gain, program) = gain(pace, kernel, steps(2000, 50, between_waits));
+        assert!(gain > 0.98, "{pace} {kernel}");
+        assert_eq!(program.holder.with_front(|model| model.compiles), 0, "{pace} {kernel}");
+    }
+}
+
+#[test]
+fn a_loop_with_no_wait_is_held_at_a_length_that_swaps_its_buffers_back() {
+    let (gain, program) = gain(0.1, 0.2, |program| (0..100_000).for_each(|step| program.launch(0, step % 7)));
+    assert!(gain > 2.4 && program.holder.with_front(|model| model.updates) < 2000);
+}
+
+#[test]
+fn loops_of_changing_lengths_and_arguments_are_held() {
+    let (gain, _) = gain(0.1, 0.2, |program| {
+        for solve in 0..60 {
+            program.launch(9, 0);
+            (0..1500 + 37 * solve).for_each(|step| program.launch(step % 3, step / 3 * (step % 3 / 2)));
+            program.launch(8, solve);
+            program.synchronize();
+        }
+    });
+    assert!(gain > 1.8);
+}
+
+#[test]
+fn runs_that_start_alike_each_get_their_plan() {
+    let (gain, _) = gain(0.1, 0.2, |program| {
+        for step in 0..3000 {
+            (0..40).for_each(|index| program.launch(if index < 30 { index } else { 100 + step % 3 }, 0));
+            program.synchronize();
+        }
+    });
+    assert!(gain > 2.2);
+}
+
+#[test]
+fn a_host_that_polls_or_pauses_loses_nothing() {
+    for launches in [1, 3, 40] {
+        let (gain, _) = gain(0.1, 0.2, |program| {
+            for _ in 0..200_000 / launches {
+                (0..launches).for_each(|index| program.launch(index, 0));
+                program.poll();
+            }
+        });
+        assert!(gain > if launches == 1 { 0.98 } else { 1.2 }, "{launches}");
+    }
+}
+
+#[test]
+fn a_slow_host_gets_rounds_that_it_can_finish_in_time() {
+    assert!(gain(9.0, 0.2, steps(2000, 92, 10)).0 > 1.25);
+}
+
+#[test]
+fn calls_that_never_repeat_are_soon_hardly_looked_at() {
+    let (gain, program) = gain(0.1, 0.2, |program| {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1_200_000 {
+            program.launch(random.u64(..50), 0);
+            (random.u32(..100) == 0).then(|| program.synchronize());
+        }
+    });
+    assert!(gain > 0.999 && program.looked_at < program.made.len() / 4);
+}
