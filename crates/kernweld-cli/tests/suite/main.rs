@@ -9,6 +9,7 @@ mod doctor;
 mod explain;
 mod harness;
 mod hip;
+mod holding_with_clang;
 mod inspect;
 mod kw;
 mod products_with_clang;

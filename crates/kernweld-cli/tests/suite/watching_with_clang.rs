@@ -4,7 +4,9 @@ use crate::harness::succeed;
 use crate::run_with_clang::FOLDER;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Once;
+use std::sync::LazyLock;
+
+pub static BUILT: LazyLock<()> = LazyLock::new(build);
 
 fn build() {
     let nvcc = |source: &str, flags: &str, output: &str| {
@@ -12,6 +14,7 @@ fn build() {
         succeed(Command::new("nvcc").current_dir(&*FOLDER).arg(source).args(flags.split(' ')).args(["-o", output]));
     };
     nvcc("watching.cpp", "-std=c++20 -cudart=none -cudadevrt=none -nodlink -L. -l:libcuda.so.1", "watching");
+    nvcc("hosts.cpp", "-std=c++20 -cudart=none -cudadevrt=none -nodlink -L. -l:libcuda.so.1", "hosts");
     nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "watching-ptx");
     nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "watching-machine-code");
     std::fs::copy(FOLDER.join("libcublas.so.13"), FOLDER.join("libnvoptix.so")).unwrap();
@@ -19,9 +22,8 @@ fn build() {
 }
 
 /// What the driver printed, and the report. Plain launches take their kernels from `image`.
-fn run(image: &str, actions: &str) -> (String, String) {
-    static BUILT: Once = Once::new();
-    BUILT.call_once(build);
+pub fn run(image: &str, actions: &str) -> (String, String) {
+    LazyLock::force(&BUILT);
     let mut command = Command::new(FOLDER.join("bin/kernweld"));
     command
         .current_dir(&*FOLDER)

@@ -20,6 +20,20 @@ fn check(name: &str) {
     assert!((found[0] / expected - 1.0).abs() <= 0.001, "the checksum is {}, not {expected}", found[0]);
 }
 
+/// Between them they have kernels, fills and both kinds of copy.
+#[test]
+fn with_no_graph_their_launches_are_fused_and_give_the_same_bytes() {
+    for name in ["patches", "children"] {
+        let settings = [("NO_GRAPH", "1"), ("WARMUP_S", "0"), ("REPLAYS", "6"), ("KERNWELD_EXPLAIN", "json")];
+        let output = program(&format!("{FOLDER}/{name}.hip")).envs(settings).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let lines = String::from_utf8(output.stderr).unwrap();
+        let is_fused =
+            |it: Value| it["repeat"]["calls"] == it["nodes"] && it["launches"].as_u64() < it["nodes"].as_u64();
+        assert!(lines.lines().filter_map(|line| line.parse().ok()).any(is_fused), "{name}");
+    }
+}
+
 macro_rules! workloads {
     ($($name:ident)*) => {$(
         #[test]

@@ -1,4 +1,4 @@
-// A stand-in for NVIDIA's driver that keeps graphs and runs nothing. A launch prints its kernels, each with those that it
+// A stand-in for NVIDIA's driver that keeps graphs and runs nothing, but see running.h. A launch prints its kernels, each with those that it
 // is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused", a
 // kernel that is a dependent launch starts with "~", and a graph that is not one line of kernels ends in "branches".
 // A conditional node's body is in braces, and with SHOW_ARGUMENTS each of the program's kernels has its offset in its buffer.
@@ -28,6 +28,8 @@ struct CUgraphNode_st {
   CUgraphNode original;
   CUgraph body;
   bool is_disabled;
+  CUDA_MEMSET_NODE_PARAMS fill;
+  CUDA_MEMCPY3D copy;
 };
 using Edge = std::pair<CUgraphNode, CUgraphNode>;
 struct CUgraph_st { std::vector<CUgraphNode> nodes; std::map<Edge, CUgraphEdgeData> edges; };
@@ -110,6 +112,8 @@ static bool fails(std::string name) {
   return has_faulted && !name.starts_with("cuGet") && !name.ends_with("Current") && !name.ends_with("CaptureMode");
 }
 
+#include "running.h"
+
 #define CALL(name, parameters, ...)                  \
   extern "C" CUresult name parameters {              \
     std::lock_guard<std::mutex> guard(lock);         \
@@ -155,21 +159,23 @@ CALL(cuCtxPopCurrent, (CUcontext *out), *out = *current--)
 CALL(cuCtxGetCurrent, (CUcontext *out), *out = *current)
 CALL(cuCtxGetDevice, (CUdevice *out), *out = 0)
 CALL(cuCtxGetStreamPriorityRange, (int *, int *))
-CALL(cuCtxRecordEvent, (CUcontext, CUevent event), is_capture_spoilt |= captures, event->time = asked("busy") ? -1 : 0)
+CALL(cuCtxRecordEvent, (CUcontext, CUevent event), is_capture_spoilt |= captures, event->time = asked("busy") || is_running ? -1 : 0)
 extern "C" CUresult cuCtxSynchronize() {
   while (asked("busy")) pause();
+  for (std::lock_guard<std::mutex> guard(lock); run_a_step();) {}
   return CUDA_SUCCESS;
 }
 CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(mode, *other))
 
 CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
-CALL(cuMemFree, (CUdeviceptr address), allocations.erase(address))
+CALL(cuMemFree, (CUdeviceptr address), while (run_a_step()) {} allocations.erase(address))
 CALL(cuMemGetInfo, (size_t *free, size_t *total), *free = *total = 1ull << 32)
-CALL(cuMemsetD32Async, (CUdeviceptr, unsigned, size_t, CUstream))
+CALL(cuMemsetD32Async, (CUdeviceptr to, unsigned value, size_t count, CUstream stream), RUNNING(submit(stream, fill_work(to, value, count))))
 // Every byte of memory holds the number of launches so far.
 static unsigned char contents;
-CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream),
+CALL(cuMemcpyAsync, (CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream),
+     RUNNING(submit(stream, copy_work(to, from, bytes)));
      if (from >> 40 == 1 && to >> 40 == 1) return CUDA_SUCCESS;
      if (from >> 40 == 1) memset(reinterpret_cast<void *>(to), contents, bytes);
      else contents = *reinterpret_cast<unsigned char *>(from))
@@ -184,7 +190,7 @@ CALL(cuMemMap, (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsig
 CALL(cuMemSetAccess, (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t))
 CALL(cuDeviceGetGraphMemAttribute, (CUdevice, CUgraphMem_attribute, void *out), *static_cast<cuuint64_t *>(out) = 1 << 20)
 CALL(cuDeviceGraphMemTrim, (CUdevice), puts("trim"))
-CALL(cuEventSynchronize, (CUevent), puts("synchronize"))
+CALL(cuEventSynchronize, (CUevent event), RUNNING(run_until([=] { return has_fired(event); })); puts("synchronize"))
 CALL(cuPointerGetAttribute, (void *out, CUpointer_attribute, CUdeviceptr), *static_cast<int *>(out) = 0)
 CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr address),
      for (auto [start, bytes] : allocations) for (unsigned i = 0; i < count && address - start < bytes; i++) {
@@ -200,16 +206,16 @@ CALL(cuStreamGetCtx, (CUstream, CUcontext *out), *out = context)
 CALL(cuStreamBeginCapture, (CUstream stream, CUstreamCaptureMode), stream->is_capturing = true, captures++)
 CALL(cuStreamEndCapture, (CUstream stream, CUgraph *), stream->is_capturing = false, captures--;
      if (is_capture_spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
-CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *out), *out = CUstreamCaptureStatus(stream && stream->is_capturing))
-CALL(cuStreamQuery, (CUstream), if (asked("slow-streams")) return CUDA_ERROR_NOT_READY)
+CALL(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *out), *out = CUstreamCaptureStatus(stream > CU_STREAM_PER_THREAD && stream->is_capturing))
+CALL(cuStreamQuery, (CUstream stream), if (asked("slow-streams") || !queue_of(stream).empty()) return CUDA_ERROR_NOT_READY)
 CALL(cuStreamWaitValue32, (CUstream, CUdeviceptr, cuuint32_t, unsigned))
 CALL(cuLaunchHostFunc, (CUstream, CUhostFn, void *))
-CALL(cuStreamSynchronize, (CUstream))
-CALL(cuStreamWaitEvent, (CUstream, CUevent, unsigned), puts("wait"))
+CALL(cuStreamSynchronize, (CUstream stream), run_until([=] { return queue_of(stream).empty(); }))
+CALL(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned), RUNNING(await(stream, event)); puts("wait"))
 CALL(cuEventCreate, (CUevent *out, unsigned), *out = new CUevent_st{})
-CALL(cuEventDestroy, (CUevent event), delete event)
-CALL(cuEventRecord, (CUevent event, CUstream stream), event->time = stream->clock)
-CALL(cuEventQuery, (CUevent event), UNSAFE_IN_CAPTURE; if (event->time < 0) return CUDA_ERROR_NOT_READY)
+CALL(cuEventDestroy, (CUevent event), marks.erase(event), delete event)
+CALL(cuEventRecord, (CUevent event, CUstream stream), RUNNING(mark(stream, event)); event->time = stream->clock)
+CALL(cuEventQuery, (CUevent event), UNSAFE_IN_CAPTURE; if (event->time < 0 || !has_fired(event)) return CUDA_ERROR_NOT_READY)
 CALL(cuEventElapsedTime, (float *out, CUevent start, CUevent end), *out = end->time - start->time)
 
 CALL(cuLinkCreate, (unsigned, CUjit_option *, void **, CUlinkState *))
@@ -249,6 +255,16 @@ CALL(cuGraphAddMemAllocNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode
 CALL(cuGraphMemAllocNodeGetParams, (CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out), out->dptr = node->argument, out->bytesize = 512)
 CALL(cuGraphAddKernelNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS *params),
      return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_KERNEL, *params, *static_cast<CUdeviceptr *>(params->kernelParams[0])}))
+CALL(cuGraphAddMemsetNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_MEMSET_NODE_PARAMS *params, CUcontext),
+     return add(out, graph, after, count, {.type = CU_GRAPH_NODE_TYPE_MEMSET, .fill = *params}))
+CALL(cuGraphAddMemcpyNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_MEMCPY3D *params, CUcontext),
+     return add(out, graph, after, count, {.type = CU_GRAPH_NODE_TYPE_MEMCPY, .copy = *params}))
+CALL(cuGraphMemsetNodeGetParams, (CUgraphNode node, CUDA_MEMSET_NODE_PARAMS *out), *out = node->fill)
+CALL(cuGraphMemcpyNodeGetParams, (CUgraphNode node, CUDA_MEMCPY3D *out), *out = node->copy)
+CALL(cuGraphExecMemsetNodeSetParams, (CUgraphExec executable, CUgraphNode node, const CUDA_MEMSET_NODE_PARAMS *params, CUcontext given),
+     if (given != context) REFUSE; find(executable->graph, node)->fill = *params)
+CALL(cuGraphExecMemcpyNodeSetParams, (CUgraphExec executable, CUgraphNode node, const CUDA_MEMCPY3D *params, CUcontext given),
+     if (given != context) REFUSE; find(executable->graph, node)->copy = *params)
 CALL(cuGraphAddEmptyNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count),
      return add(out, graph, after, count, {nullptr, CU_GRAPH_NODE_TYPE_EMPTY}))
 CALL(cuGraphAddChildGraphNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraph child),
@@ -279,15 +295,19 @@ CALL(cuUserObjectCreate, (CUuserObject *, void *, CUhostFn, unsigned, unsigned))
 CALL(cuGraphRetainUserObject, (CUgraph, CUuserObject, unsigned, unsigned))
 CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned long long flags), *out = new CUgraphExec_st{clone(graph), flags})
 CALL(cuGraphExecGetFlags, (CUgraphExec executable, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : executable->flags)
-CALL(cuGraphExecDestroy, (CUgraphExec executable), delete executable)
+CALL(cuGraphExecDestroy, (CUgraphExec executable), marks.erase(executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec executable, CUgraphNode node, unsigned is_enabled),
      if (!node) REFUSE; find(executable->graph, node)->is_disabled = !is_enabled)
-CALL(cuLaunchKernel, (CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void **each, void **),
+CALL(cuLaunchKernel, (CUfunction function, unsigned grid, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream stream, void **each, void **),
+     if (!grid) REFUSE; RUNNING(submit(stream, kernel_work(function, grid, *static_cast<CUdeviceptr *>(*each))));
      has_faulted = function->name == "fault", printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
+CALL(cuFuncSetAttribute, (CUfunction, CUfunction_attribute, int))
 CALL(cuFuncSetCacheConfig, (CUfunction, CUfunc_cache))
-CALL(cuLaunchKernelEx, (const CUlaunchConfig *, CUfunction function, void **, void **),
+CALL(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction function, void **each, void **),
+     RUNNING(submit(config->hStream, kernel_work(function, config->gridDimX, *static_cast<CUdeviceptr *>(*each))));
      printf("kernel: %s\n", function->module->generated ? "fused" : function->name.c_str()))
-CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), executable->text = "", executable->kernels = 0;
+CALL(cuGraphLaunch, (CUgraphExec executable, CUstream stream), RUNNING(run_graph(executable, stream));
+     executable->text = "", executable->kernels = 0;
      describe(executable->graph, {}, executable), printf("launch:%s\n", executable->text.c_str());
      contents += 1 + (asked("wrong-plans") && executable->text.starts_with(" fused"));
      stream->clock += asked("slow-plans") ? 1. / executable->kernels : executable->kernels)

@@ -93,7 +93,7 @@ int main(int count, char **arguments) {
     } else if (action == "after-fault") {
       printf("status %d %d\n", cuStreamSynchronize(stream), cuGraphLaunch(graph, stream));
     } else if (action == "fork") {
-      if (fflush(stdout), fork()) return wait(nullptr), 0;
+      if (setbuf(stdout, nullptr), fork()) return wait(nullptr), 0;
     } else CHECK(cuLaunchKernel(function(action), 1, 1, 1, 1, 1, 1, 0, stream, &argument, nullptr));
   }
 }
