@@ -7,7 +7,7 @@ kernweld.enable()  # before the first use of the GPU
 print(kernweld.report())
 """
 
-from kernweld._report import Gpu, Graph, Kernel, Obstacle, Process, Report, report
+from kernweld._report import Gpu, Graph, Kernel, Obstacle, Process, Repeat, Report, report
 from kernweld._runtime import Error, enable
 
-__all__ = ["Error", "Gpu", "Graph", "Kernel", "Obstacle", "Process", "Report", "enable", "report"]
+__all__ = ["Error", "Gpu", "Graph", "Kernel", "Obstacle", "Process", "Repeat", "Report", "enable", "report"]

@@ -36,8 +36,24 @@ class Obstacle(TypedDict):
     waits: list[dict[str, object]]
 
 
+class Repeat(TypedDict):
+    """Calls that the program keeps making outside any graph. `held`, `passed` and `departures` count its rounds."""
+
+    calls: int
+    census: dict[str, int]
+    streams: int
+    ends_with: str | None
+    standing: Literal["found", "on_trial", "held", "no_faster", "may_block", "too_short", "given_up"]
+    why: str | None
+    held: int
+    passed: int
+    departures: int
+    seconds_a_call: list[float] | None
+
+
 class Graph(TypedDict):
     number: int
+    repeat: Repeat | None
     gpu: int | None
     state: Literal["fused", "rewritten", "unchanged", "waiting"]
     why: str | None
@@ -74,6 +90,7 @@ class Report:
     obstacles: list[Obstacle]
     graphs: list[Graph]
     unlisted_graphs: int
+    repeats: list[Repeat]
     kernels: list[Kernel]
     text: str
     drawings: dict[int, str]

@@ -14,6 +14,8 @@ pub struct Repeat {
     /// The call that came after its latest round, unless other rounds always have.
     pub ends_with: Option<String>,
     pub standing: Standing,
+    /// Why it was given up.
+    pub why: Option<String>,
     /// How many rounds ran as a graph, how many were let through, and how many were held in part and then released.
     pub held: u64,
     pub passed: u64,
@@ -22,7 +24,7 @@ pub struct Repeat {
     pub seconds_a_call: Option<[f64; 2]>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     #[default]
@@ -32,7 +34,7 @@ pub enum Standing {
     NoFaster,
     MayBlock,
     TooShort,
-    GivenUp(String),
+    GivenUp,
 }
 
 impl Repeat {
@@ -50,15 +52,16 @@ impl Display for Repeat {
         }
         write!(out, " ({})", commonest(&self.census))?;
         self.ends_with.iter().try_for_each(|call| write!(out, ", ended by {call}"))?;
-        match &self.standing {
+        match self.standing {
             Standing::Found => {}
             Standing::OnTrial => out.write_str(": on trial")?,
             Standing::Held => out.write_str(": held back")?,
             Standing::NoFaster => out.write_str(": let through, as holding it back is no faster")?,
             Standing::MayBlock => out.write_str(": let through, as something in it or ahead of it might block")?,
             Standing::TooShort => out.write_str(": let through, as one launch has nothing to fuse with")?,
-            Standing::GivenUp(why) => write!(out, ": given up, as {why}")?,
+            Standing::GivenUp => out.write_str(": given up")?,
         }
+        self.why.iter().try_for_each(|why| write!(out, ", as {why}"))?;
         if let Some([passed, held]) = self.seconds_a_call {
             write!(out, "; {:.2} µs a call let through, {:.2} µs held", passed * 1e6, held * 1e6)?;
         }

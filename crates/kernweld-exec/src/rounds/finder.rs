@@ -76,6 +76,10 @@ impl Finder {
         self.in_window(run, run.len() / 4..run.len())
     }
 
+    pub fn is_loop(run: &Calls) -> bool {
+        run.period(run.len() / 4..run.len()).is_some()
+    }
+
     fn loop_calls(&self) -> usize {
         LOOP_CALLS.min(self.least_calls * 4)
     }

@@ -317,6 +317,10 @@ impl<F: Front> Follower<F> {
             self.place = Place::Outside;
             self.add(found, None);
         } else if Finder::is_full(&self.run) {
+            // A loop that has been given up is no better in larger pieces.
+            if Finder::is_loop(&self.run) {
+                self.run.clear();
+            }
             self.sight_run(None);
         }
     }
@@ -378,7 +382,7 @@ impl<F: Front> Follower<F> {
         let Some(round) = self.rounds.swap_remove(&key) else { return };
         self.starts.retain(|_, round| *round != key);
         self.finder.count_loss(round.source);
-        self.set_aside(key, Repeat { standing: Standing::GivenUp(why.into()), ..round.repeat });
+        self.set_aside(key, Repeat { standing: Standing::GivenUp, why: Some(why.into()), ..round.repeat });
     }
 
     fn set_aside(&mut self, key: u64, repeat: Repeat) {
