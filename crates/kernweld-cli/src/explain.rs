@@ -39,7 +39,7 @@ type Draw = fn(&Explanation) -> String;
 
 const PLAN_FOR: &str = "KERNWELD_PLAN_FOR";
 
-const NO_GRAPH: &str = "kernweld: nothing was explained: the program made no graph that kernweld could take, and only graphs are fused\n  \
+const NO_GRAPH: &str = "kernweld: nothing was explained: the program made no graph that kernweld could take, and repeated no launches\n  \
                         a program that uses NVIDIA's CUDA needs `kernweld explain -- kernweld run -- PROGRAM`";
 
 fn known_gpu(name: &str) -> kernweld::Result<String> {

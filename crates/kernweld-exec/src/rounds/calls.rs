@@ -72,9 +72,10 @@ impl Calls {
         FxBuildHasher.hash_one(&self.likenesses)
     }
 
+    /// Past its end, the range goes on from its start.
     pub(super) fn part(&self, range: Range<usize>) -> Calls {
         let mut part = Calls::default();
-        range.for_each(|index| part.push(self.get(index)));
+        range.for_each(|index| part.push(self.get(index % self.len())));
         part
     }
 

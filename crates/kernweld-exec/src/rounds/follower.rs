@@ -13,9 +13,6 @@ use std::hash::BuildHasher;
 const MOST_ROUNDS: usize = 64;
 const MOST_CALLS_IN_ROUNDS: usize = 1 << 15;
 
-/// A round that the timer ends so many times in a row is shortened.
-const MOST_TIMEOUTS: usize = 3;
-
 /// Rounds are tried one at a time, unless the one on trial has not come for this many calls.
 const ABSENT_CALLS: u64 = 1 << 14;
 
@@ -129,8 +126,7 @@ impl<F: Front> Follower<F> {
     pub fn time_out(&mut self) {
         let Place::Holding { index, count } = self.place else { return };
         let (&key, round) = self.rounds.get_index_mut(index).expect("it is held");
-        round.timeouts.push(count);
-        let shorter = (round.timeouts.len() >= MOST_TIMEOUTS).then(|| shortened(round));
+        let shorter = round.count_timeout(count).then(|| round.shortened());
         self.end_run(Ending::call("a pause on the host"));
         if let Some(shorter) = shorter {
             self.give_up(key, "the host takes too long over it");
@@ -176,8 +172,6 @@ impl<F: Front> Follower<F> {
         if !round.launch(&mut self.front) {
             return false;
         }
-        round.timeouts.clear();
-        round.repeat.held += 1;
         (self.place, self.latest, self.fruitful_at) = (Place::Outside, Some(key), self.tally.calls);
         self.sight_run(None);
         true
@@ -296,7 +290,7 @@ impl<F: Front> Follower<F> {
             round.repeat.standing = Standing::Held;
             return true;
         }
-        let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones() % 2 == 0;
+        let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones().is_multiple_of(2);
         let is_held = round.trial.take_turn(self.tally, self.front.now(), lot, round.is_to_be_compiled);
         (self.on_trial, round.repeat.standing) = (Some(key), Standing::OnTrial);
         let Some(verdict) = round.trial.verdict.filter(|_| round.trial.is_over()) else { return is_held };
@@ -392,15 +386,4 @@ impl<F: Front> Follower<F> {
         }
         self.others.insert(key, repeat);
     }
-}
-
-/// The start of a round that the timer keeps ending: up to where the host always pauses, or else half of what it gets to.
-fn shortened<P>(round: &Round<P>) -> Option<Found> {
-    let least = *round.timeouts.iter().min()?;
-    if round.timeouts.iter().all(|&count| count == least) {
-        return Some(Found { calls: round.calls.part(0..least), period: None, source: round.source });
-    }
-    let period = round.period.or_else(|| round.calls.period(0..round.calls.len())).filter(|&it| it <= least);
-    let length = period.map_or(least / 2, |period| (least / 2 / period).max(1) * period);
-    (length > 0).then(|| Found { calls: round.calls.part(0..length), period, source: round.source })
 }

@@ -13,6 +13,9 @@ const MOST_DEPARTURES: u64 = 8;
 /// The same goes for plans that have lost their memory, but it takes so many rounds to repay one.
 const ROUNDS_A_REBUILD: u64 = 64;
 
+/// A round that the timer ends so many times in a row is shortened.
+const MOST_TIMEOUTS: usize = 3;
+
 pub struct Round<P> {
     /// Those that are held are at its start.
     pub calls: Calls,
@@ -24,7 +27,7 @@ pub struct Round<P> {
     /// How many calls the program had made when it last started.
     pub started_at: u64,
     /// How many calls were held at each of the latest holds, if the timer ended them all.
-    pub timeouts: Vec<usize>,
+    timeouts: Vec<usize>,
     rebuilds: u64,
     /// Made when it next starts.
     ready: Option<(P, Wiring)>,
@@ -80,6 +83,28 @@ impl<P> Round<P> {
         self.repeat.departures <= MOST_DEPARTURES + 2 * self.repeat.held
     }
 
+    /// Says whether it is now to be shortened.
+    pub fn count_timeout(&mut self, held: usize) -> bool {
+        self.timeouts.push(held);
+        self.timeouts.len() >= MOST_TIMEOUTS
+    }
+
+    /// What to hold in its place: up to where the host always pauses, or else half of what that gets through in time.
+    pub fn shortened(&self) -> Option<Found> {
+        let (&[.., before, last], all) = (&self.timeouts[..], self.calls.len()) else { return None };
+        let (range, period) = match self.period {
+            // The next try starts after the pause, and so shows how far it is to the one after.
+            Some(period) if before == last && last % period != 0 => (last..last + all, Some(period)),
+            period if before == last => (0..last, period),
+            period => {
+                let least = *self.timeouts.iter().min()?;
+                let period = period.or_else(|| self.calls.period(0..all)).filter(|&period| period <= least);
+                (0..period.map_or(least / 2, |period| (least / 2 / period).max(1) * period), period)
+            }
+        };
+        (!range.is_empty()).then(|| Found { calls: self.calls.part(range), period, source: self.source })
+    }
+
     /// Whether the call is the very one that came here last time, and holding it takes nothing more.
     #[inline]
     pub fn expects(&self, index: usize, call: Said) -> bool {
@@ -130,6 +155,8 @@ impl<P> Round<P> {
             others.iter().for_each(|&other| _ = front.follow(other, main));
             self.records.values().for_each(|&index| _ = submit(front, index));
             wiring.graph_streams.iter().for_each(|&stream| front.mark_graphs(stream));
+            self.timeouts.clear();
+            self.repeat.held += 1;
         }
         is_launched
     }

@@ -10,10 +10,12 @@ use kernweld_graph::Work;
 use kernweld_inspect::repeat::Repeat;
 use rustc_hash::FxHashMap;
 
+/// Each with the earlier nodes that it runs after.
+pub type Nodes = Vec<(Work<u64>, Vec<u32>)>;
+
 /// A round's graph.
 pub struct Outline {
-    /// Each with the earlier nodes that it runs after.
-    pub nodes: Vec<(Work<u64>, Vec<u32>)>,
+    pub nodes: Nodes,
     /// The first is the one that it is launched on.
     pub streams: Vec<u64>,
     /// If not, it only has to serve the round's first trial.
@@ -39,7 +41,7 @@ type Frontier = Vec<u32>;
 
 #[derive(Default)]
 struct Builder {
-    nodes: Vec<(Work<u64>, Vec<u32>)>,
+    nodes: Nodes,
     streams: IndexMap<u64, (Kin, Frontier)>,
 }
 
@@ -69,7 +71,7 @@ fn include(frontier: &mut Frontier, others: &[u32]) {
 
 impl Wiring {
     /// `None` if one of its streams or graphs is gone.
-    pub fn new(calls: &Calls, front: &mut impl Front) -> Option<(Wiring, Vec<(Work<u64>, Vec<u32>)>)> {
+    pub fn new(calls: &Calls, front: &mut impl Front) -> Option<(Wiring, Nodes)> {
         let (streams, graph_streams, first_nodes, waits, graphs) = Default::default();
         let (mut wiring, mut builder) =
             (Wiring { streams, graph_streams, first_nodes, waits, graphs }, Builder::default());
