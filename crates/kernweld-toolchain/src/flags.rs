@@ -82,6 +82,13 @@ impl Flags {
         std::iter::from_fn(next).collect()
     }
 
+    /// The folders given to `-I`, but for those of CUDA's headers or CCCL's.
+    pub(crate) fn own_folders(&self) -> Vec<PathBuf> {
+        const OF_A_TOOLKIT: [&str; 4] = ["cuda_runtime.h", "cub/cub.cuh", "thrust/version.h", "cuda/__cccl_config"];
+        let is_own = |folder: &PathBuf| !OF_A_TOOLKIT.iter().any(|header| folder.join(header).exists());
+        self.values_of("-I").into_iter().filter(is_own).collect()
+    }
+
     fn add_architecture(&mut self, name: &str) -> Result<()> {
         if name.starts_with("gfx") || ["native", "all", "all-major"].contains(&name) {
             return Ok(());

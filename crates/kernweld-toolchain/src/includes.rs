@@ -15,7 +15,7 @@ pub(crate) struct Includes {
 
 impl Includes {
     pub fn of(source: &Path, flags: &Flags) -> Includes {
-        let (folders, forced) = (flags.values_of("-I"), flags.values_of("-include"));
+        let (folders, forced) = (flags.own_folders(), flags.values_of("-include"));
         let mut names: BTreeSet<_> = forced.iter().map(|file| file.to_string_lossy().into_owned()).collect();
         let mut pending: Vec<PathBuf> = forced.into_iter().chain([source.into()]).collect();
         let (mut seen, mut files) = (BTreeSet::new(), Vec::new());

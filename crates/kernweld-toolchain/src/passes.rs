@@ -69,7 +69,9 @@ impl<'a> Unit<'a> {
         let includes = Includes::of(source, flags);
         let is_cuda = dialect == Dialect::Cuda || dialect == Dialect::Either && !includes.has_hip();
         let (wants_cccl, wants_hipcub) = (includes.has_cccl(), !is_cuda && includes.has_hipcub());
-        let for_nvcc = includes.files.into_iter().filter(|_| is_cuda);
+        // Clang's flag for reading one file in place of another cannot name one with a semicolon.
+        let can_be_named = |file: &Path| !file.to_string_lossy().contains(';');
+        let for_nvcc = includes.files.into_iter().filter(|(file, _)| is_cuda && can_be_named(file));
         let respelled = for_nvcc.filter_map(|(file, text)| Some((file, spelling::for_clang(&text)?))).collect();
         let cccl = if wants_cccl { cccl::find()? } else { None };
         let mut id = blake3::Hasher::new();
@@ -104,14 +106,18 @@ impl Toolchain {
 
     /// Clang with HIP's headers and macros, for plain C and C++ and for linking.
     pub fn command(&self, flags: &Flags) -> Command {
-        self.with_headers(flags, "-isystem")
+        self.with_headers(flags, false)
     }
 
-    /// `search` is the flag that names the folder of CUDA's headers.
-    fn with_headers(&self, flags: &Flags, search: &str) -> Command {
+    fn with_headers(&self, flags: &Flags, is_cuda: bool) -> Command {
         let mut command = Command::new(&self.clang);
         command.args(["--driver-mode=g++", "-Qunused-arguments", "-D__HIP_PLATFORM_AMD__", "-isystem"]);
-        command.arg(&self.include).arg(search).arg(self.include.join("nvcc"));
+        command.arg(&self.include);
+        // A CUDA build may name NVIDIA's headers with -I. Ours must come before those, and after the program's own.
+        for folder in if is_cuda { flags.own_folders() } else { Vec::new() } {
+            command.arg("-I").arg(folder);
+        }
+        command.arg(if is_cuda { "-I" } else { "-isystem" }).arg(self.include.join("nvcc"));
         command.args(flags.per_thread_stream.then_some("-DHIP_API_PER_THREAD_DEFAULT_STREAM"));
         command
     }
@@ -122,8 +128,7 @@ impl Toolchain {
     }
 
     fn pass(&self, unit: &Unit, arguments: &str) -> Result<Command> {
-        // A CUDA build may name NVIDIA's own headers with -I, and ours must come before them.
-        let mut command = self.with_headers(unit.flags, if unit.is_cuda { "-I" } else { "-isystem" });
+        let mut command = self.with_headers(unit.flags, unit.is_cuda);
         // That folder is searched already, and in its turn.
         for folder in unit.cccl.iter().filter(|folder| *folder != Path::new("/usr/include")) {
             command.arg("-isystem").arg(folder);

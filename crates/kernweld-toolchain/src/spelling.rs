@@ -56,10 +56,7 @@ impl<'a> Source<'a> {
 
     /// In assembly with operands, clang wants `%%laneid` for `%laneid`. One letter before an operand is a modifier.
     fn escape_registers(&mut self, at: usize) {
-        let ends_template = |&at: &usize| matches!(self.token(at), b":" | b";");
-        let Some(end) = (at..self.tokens.len()).find(ends_template).filter(|&end| self.token(end) == b":") else {
-            return;
-        };
+        let Some(end) = self.start_of_operands(at) else { return };
         for literal in self.tokens[at..end].iter().filter(|place| self.text[place.end - 1] == b'"') {
             let mut place = literal.start;
             while place < literal.end {
@@ -72,6 +69,23 @@ impl<'a> Source<'a> {
                 place += 1;
             }
         }
+    }
+
+    /// The first colon of the `asm` statement at `at`.
+    fn start_of_operands(&self, at: usize) -> Option<usize> {
+        let is_volatile = matches!(self.token(at + 1), b"volatile" | b"__volatile" | b"__volatile__");
+        let open = Some(at + 1 + usize::from(is_volatile)).filter(|&open| self.token(open) == b"(")?;
+        let mut depth = 0;
+        for at in open..self.tokens.len() {
+            match self.token(at) {
+                b":" => return Some(at),
+                b")" if depth == 1 => break,
+                b")" => depth -= 1,
+                b"(" => depth += 1,
+                _ => {}
+            }
+        }
+        None
     }
 
     /// nvcc only warns of a `#pragma unroll` that no loop follows. A directive or a macro may yet lead to one.

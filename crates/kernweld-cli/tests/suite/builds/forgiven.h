@@ -43,4 +43,6 @@ void source_is_read_as_nvcc_reads_it() {
 
   // These only look alike.
   EXPECT(operator<< <int>(Sink(), 4) == 4 && "<< <"[2] == ' ' && R"x(" << <)x"[4] == ' ' && __LINE__ == 45);
+#define ASSEMBLY asm
+  EXPECT(snprintf(text, sizeof text, "%s", out ? "abc" : "") == 3);
 }
