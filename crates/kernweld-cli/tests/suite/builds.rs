@@ -21,6 +21,40 @@ fn cuda_source_runs_with_its_conditional_nodes() {
     }
 }
 
+/// Each is a small program as a user would write it, which checks its own results.
+macro_rules! programs {
+    ($($name:ident . $extension:ident)*) => {$(
+        #[test]
+        fn $name() {
+            let source = concat!("tests/suite/builds/", stringify!($name), ".", stringify!($extension));
+            assert_eq!(succeed(&mut program(source)), "ok\n");
+        }
+    )*};
+}
+
+programs!(bf16.hip complex.hip cooperative_groups.hip special_maths.hip wait_value.hip cuda_conditional.cu cuda_names.cu);
+
+#[test]
+fn a_makefile_links_relocatable_device_code_with_clang() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut make = Command::new("make");
+    make.arg("-f").arg(source("separate/Makefile")).env("VPATH", source("separate")).current_dir(&folder);
+    let lib = SDK.join("lib");
+    let hipcc = format!("'{}/bin/hipcc' -no-hip-rt -L '{}' -lkernweld", SDK.display(), lib.display());
+    succeed(make.env("HIPCC", hipcc));
+    assert_eq!(succeed(Command::new(folder.path().join("program")).env("LD_LIBRARY_PATH", lib)), "ok\n");
+}
+
+#[test]
+fn cmakes_own_hip_language_builds_with_the_toolchain_file_with_clang() {
+    let folder = tempfile::Builder::new().prefix("a b").tempdir().unwrap();
+    let mut configure = Command::new("cmake");
+    configure.arg("-S").arg(source("cmake_hip")).arg("-B").arg(folder.path());
+    succeed(configure.arg(format!("-DCMAKE_TOOLCHAIN_FILE={}/toolchain.cmake", SDK.display())));
+    succeed(Command::new("cmake").arg("--build").arg(folder.path()));
+    assert_eq!(succeed(&mut Command::new(folder.path().join("program"))), "ok\n");
+}
+
 #[test]
 fn nvccs_flags_link_device_code_and_managed_variables_with_clang() {
     let folder = tempfile::tempdir().unwrap();

@@ -70,25 +70,6 @@ fn cmake_finds_the_sdk() {
 }
 
 #[test]
-fn cmakes_own_hip_language_builds_with_the_toolchain_file() {
-    let project = Project::new();
-    let lists = "cmake_minimum_required(VERSION 3.21)
-        project(example C CXX HIP)
-        find_package(hip REQUIRED)
-        add_executable(program main.cpp scale.hip fetch.c)
-        set_source_files_properties(main.cpp PROPERTIES LANGUAGE HIP)
-        target_include_directories(program PRIVATE include)
-        target_compile_definitions(program PRIVATE FACTOR=7)
-        target_link_libraries(program hip::host)";
-    project.write("CMakeLists.txt", lists);
-    succeed(
-        project.command("cmake", "-B build").arg(format!("-DCMAKE_TOOLCHAIN_FILE={}/toolchain.cmake", SDK.display())),
-    );
-    succeed(&mut project.command("cmake", "--build build"));
-    assert_eq!(project.run("build/program"), ANSWER);
-}
-
-#[test]
 fn odd_macros_names_and_flags_are_taken_as_clang_takes_them() {
     let (project, name) = (Project::new(), OsStr::from_bytes(b"caf\xe9.hip"));
     let source = "#include <hip/hip_ext.h>\n#include <hip/hip_fp16.h>
@@ -105,6 +86,19 @@ fn odd_macros_names_and_flags_are_taken_as_clang_takes_them() {
     succeed(build.arg("@flags").arg(name).arg("-L").arg(SDK.join("lib")).arg("-rpath").arg(SDK.join("lib")));
     assert_eq!(project.run("odd"), "1234");
     assert!(fs::read(project.0.path().join("odd.d")).unwrap().starts_with(b"odd: "));
+}
+
+#[test]
+fn a_cuda_programs_headers_come_before_ours_and_ours_before_a_toolkits() {
+    let project = Project::new();
+    fs::create_dir(project.0.path().join("toolkit")).unwrap();
+    project
+        .write("toolkit/cuda_runtime.h", "#error not this")
+        .write("toolkit/cuda_fp16.h", "#include <hip/absent.h>")
+        .write("include/mma.h", "\u{feff}#define GO(kernel) kernel << <1, \\\r\n 1>> >()\r\n")
+        .write("k.cu", "#include <cuda_fp16.h>\n#include <mma.h>\n__global__ void k() {}\nvoid go() { GO(k); }");
+    succeed(&mut project.cc("-ptx -Itoolkit -Iinclude k.cu"));
+    assert!(fs::read_to_string(project.0.path().join("k.ptx")).unwrap().contains(".entry _Z1kv"));
 }
 
 #[test]

@@ -1,4 +1,8 @@
-// CCCL from HIP source: a block's primitive, a scan whose blocks wait for each other, and a Thrust algorithm.
+// CCCL from HIP source: a block's primitive, a scan whose blocks wait for each other, and a Thrust algorithm. Its headers
+// take seconds to read, so two more programs share them.
+#include "block_primitives.h"
+#include "sort_and_reduce.h"
+
 #include <thrust/device_vector.h>
 #include <thrust/execution_policy.h>
 #include <thrust/transform_reduce.h>
@@ -17,6 +21,7 @@ __global__ void greatest(int *rows) {
 }
 
 int main() {
+  if (block_primitives() || sort_and_reduce()) return 1;
   int *rows;
   void *scratch = nullptr;
   size_t bytes = 0;
