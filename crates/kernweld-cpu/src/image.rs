@@ -3,7 +3,7 @@
 use crate::memory::Mapping;
 use kernweld_check::Checker;
 use kernweld_device::{Error, Result};
-use kernweld_ptx::{Function, Initial, Item, Linkage, Module, Space, Type, Variable, Word};
+use kernweld_ptx::{Function, Initial, Item, Linkage, Module, Operand, Space, Variable, Word};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -70,10 +70,6 @@ impl Image {
         if let Item::Function(function) = self.item(name)? { Some(function) } else { None }
     }
 
-    pub fn variable(&self, name: &str) -> Option<&Variable> {
-        if let Item::Variable(variable) = self.item(name)? { Some(variable) } else { None }
-    }
-
     pub fn memory(&self) -> Range<u64> {
         self.memory.as_ref().map_or(0..0, |memory| memory.address()..memory.address() + memory.bytes())
     }
@@ -96,10 +92,11 @@ impl Image {
         let bytes =
             unsafe { std::slice::from_raw_parts_mut(range.start as *mut u8, (range.end - range.start) as usize) };
         for (element, value) in bytes.chunks_exact_mut(size).zip(initial) {
+            let literal = |operand| variable.ty.bits_of(&operand).expect("it is a literal");
             let bits = match *value {
-                Initial::Int(value) => literal_bits(Literal::Int(value), variable.ty),
-                Initial::F32(bits) => literal_bits(Literal::F32(bits), variable.ty),
-                Initial::F64(bits) => literal_bits(Literal::F64(bits), variable.ty),
+                Initial::Int(value) => literal(Operand::Int(value)),
+                Initial::F32(bits) => literal(Operand::F32(bits)),
+                Initial::F64(bits) => literal(Operand::F64(bits)),
                 Initial::Address { ref name, offset, byte, .. } => {
                     let (line, owner) = (variable.position.line, &variable.name);
                     let missing =
@@ -119,25 +116,5 @@ impl Drop for Image {
         if let Some(checker) = &self.checker {
             self.ranges().for_each(|range| checker.memory.forget(range.start));
         }
-    }
-}
-
-pub enum Literal {
-    Int(i64),
-    F32(u32),
-    F64(u64),
-}
-
-/// The bits that a literal stands for where a `ty` is expected.
-pub fn literal_bits(literal: Literal, ty: Type) -> u64 {
-    match (literal, ty) {
-        (Literal::Int(value), Type::F32) => (value as f32).to_bits().into(),
-        (Literal::Int(value), Type::F64) => (value as f64).to_bits(),
-        (Literal::Int(value), Type::Pred) => (value != 0).into(),
-        (Literal::Int(value), _) => value as u64,
-        (Literal::F32(bits), Type::F64) => f64::from(f32::from_bits(bits)).to_bits(),
-        (Literal::F32(bits), _) => bits.into(),
-        (Literal::F64(bits), _) if ty.bits() == 32 => (f64::from_bits(bits) as f32).to_bits().into(),
-        (Literal::F64(bits), _) => bits,
     }
 }

@@ -77,7 +77,7 @@ impl CpuKernel {
     }
 
     pub fn code(&self, audited: bool) -> Result<&Code> {
-        let compile = || codegen::compile(&self.image, &self.name, audited);
+        let compile = || codegen::compile(&self.image, &self.outline.source, audited);
         self.scalar[usize::from(audited)].get_or_init(compile).as_ref().map_err(Error::clone)
     }
 
@@ -92,7 +92,7 @@ impl CpuKernel {
             return Err("vectors are turned off");
         }
         let compile = || {
-            let code = vector::compile(&self.image, &self.name, geometry, self.vectors);
+            let code = vector::compile(&self.image, &self.outline.source, geometry, self.vectors);
             let code = code.inspect_err(|why| tracing::info!("kernel {} runs one thread at a time: {why}", self.name));
             Box::new(Shaped { geometry, code, next: OnceLock::new() })
         };

@@ -16,12 +16,16 @@ type Computation = (Op, Type, Values);
 pub struct Builder<'a> {
     kernel: Kernel,
     current: Block,
+    /// Each block that has been switched to, in that order.
+    entered: Vec<Block>,
     literals: FxHashMap<(Type, Definition), Value>,
     /// The pure instructions so far, each with the block in which it was made.
     made: FxHashMap<Computation, SmallVec<[(Value, Block); 1]>>,
     /// When rewriting: the old kernel's dominators.
     dominators: Option<&'a Flow>,
     variables: Vec<Type>,
+    /// For each variable, the blocks that set it.
+    setters: Vec<SmallVec<[Block; 2]>>,
     latest: FxHashMap<(Block, Variable), Value>,
     /// The variables that a block reads before it sets them, in the order of their parameters.
     wanted: Vec<(Block, Variable)>,
@@ -40,8 +44,19 @@ impl<'a> Builder<'a> {
     pub fn new(header: Header) -> Self {
         let blocks = vec![BlockData::default()];
         let kernel = Kernel { header, values: Vec::new(), instructions: Vec::new(), blocks };
-        let (literals, made, variables, latest, wanted) = Default::default();
-        Builder { kernel, current: Kernel::ENTRY, literals, made, dominators: None, variables, latest, wanted }
+        let (literals, made, variables, setters, latest, wanted, entered) = Default::default();
+        Builder {
+            kernel,
+            current: Kernel::ENTRY,
+            entered,
+            literals,
+            made,
+            dominators: None,
+            variables,
+            setters,
+            latest,
+            wanted,
+        }
     }
 
     /// Lets a block reuse the values of those that dominate it in `flow`, whose blocks are this kernel's first.
@@ -65,6 +80,7 @@ impl<'a> Builder<'a> {
 
     pub fn switch_to(&mut self, block: Block) {
         self.current = block;
+        self.entered.push(block);
     }
 
     /// Adds a parameter, before any variable is read in the block.
@@ -99,6 +115,7 @@ impl<'a> Builder<'a> {
 
     pub fn variable(&mut self, ty: Type) -> Variable {
         self.variables.push(ty);
+        self.setters.push(SmallVec::new());
         Variable(self.variables.len() as u32 - 1)
     }
 
@@ -109,6 +126,8 @@ impl<'a> Builder<'a> {
     pub fn set(&mut self, variable: Variable, value: Value) {
         debug_assert_eq!(self.type_of(variable), self.ty(value));
         self.latest.insert((self.current, variable), value);
+        let setters = &mut self.setters[variable.0 as usize];
+        setters.extend((setters.last() != Some(&self.current)).then_some(self.current));
     }
 
     /// Undefined if nothing has set it.
@@ -201,21 +220,45 @@ impl<'a> Builder<'a> {
 
     /// The kernel, with no dead code and no needless blocks or parameters.
     pub fn finish(mut self) -> Kernel {
-        let mut predecessors = vec![Vec::new(); self.blocks.len()];
-        for from in self.block_handles() {
-            self[from].exit.successors().for_each(|to| predecessors[to.index()].push(from));
-        }
+        self.pass_variables(|from, _| from);
+        crate::clean::clean(self.kernel)
+    }
+
+    /// Like `finish`, but every load stays, and where the order of blocks is free it is that in which they were made.
+    /// The entry must set no variable.
+    pub(crate) fn finish_as_written(mut self) -> Kernel {
+        // Most variables are set in one block, or on only some ways. Neither kind need pass through the blocks between.
+        let flow = Flow::new(&self);
+        let (horizons, setters) = (flow.horizons(), std::mem::take(&mut self.setters));
+        let first_rank = |blocks: &SmallVec<_>| blocks.iter().map(|&block| flow.rank(block)).min().unwrap_or(u32::MAX);
+        let first_ranks: Vec<_> = setters.iter().map(first_rank).collect();
+        self.pass_variables(|from, Variable(index)| match setters[index as usize][..] {
+            [only] if flow.dominates(only, from) => only,
+            _ if horizons[from.index()] < Some(first_ranks[index as usize]) => Kernel::ENTRY,
+            _ => from,
+        });
+
+        let mut is_listed = vec![false; self.blocks.len()];
+        let all = [Kernel::ENTRY].into_iter().chain(self.entered).chain(self.kernel.block_handles());
+        let order: Vec<_> = all.filter(|block| !std::mem::replace(&mut is_listed[block.index()], true)).collect();
+        self.kernel.reorder(&order);
+        crate::clean::clean_keeping(self.kernel, |op| !op.is_pure())
+    }
+
+    /// Gives each edge the values of the variables that its block wants. `holder` gives a block at whose end a variable
+    /// is what it is at the end of another.
+    fn pass_variables(&mut self, holder: impl Fn(Block, Variable) -> Block) {
+        let predecessors = self.predecessors();
         // Asking a predecessor may make it want the variable too.
         let mut next = 0;
         while let Some(&(block, variable)) = self.wanted.get(next) {
             for &from in &predecessors[block.index()] {
-                let value = self.get_in(from, variable);
+                let value = self.get_in(holder(from, variable), variable);
                 let edges = self.kernel.blocks[from.index()].exit.edges_mut();
                 edges.iter_mut().filter(|edge| edge.to == block).for_each(|edge| edge.values.push(value));
             }
             next += 1;
         }
-        crate::clean::clean(self.kernel)
     }
 
     pub(crate) fn into_unclean(self) -> Kernel {

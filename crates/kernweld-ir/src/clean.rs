@@ -4,41 +4,25 @@
 use crate::analysis::Flow;
 use crate::*;
 
-pub(crate) fn clean(mut kernel: Kernel) -> Kernel {
+pub(crate) fn clean(kernel: Kernel) -> Kernel {
+    clean_keeping(kernel, has_effect)
+}
+
+/// An instruction whose results are not used stays if `has_effect` says so.
+pub(crate) fn clean_keeping(mut kernel: Kernel, has_effect: fn(&Op) -> bool) -> Kernel {
     loop {
-        sort_blocks(&mut kernel);
+        kernel.reorder(&Flow::order_of(&kernel));
         replace_needless_parameters(&mut kernel);
-        drop_dead_code(&mut kernel);
+        drop_dead_code(&mut kernel, has_effect);
         if !skip_empty_blocks(&mut kernel) & !join_lines(&mut kernel) {
             return kernel;
         }
     }
 }
 
-fn sort_blocks(kernel: &mut Kernel) {
-    let order = Flow::order_of(kernel);
-    let mut renamed = vec![Kernel::ENTRY; kernel.blocks.len()];
-    (0..).zip(&order).for_each(|(new, old)| renamed[old.index()] = Block(new));
-    let mut blocks: Vec<_> = order.iter().map(|old| std::mem::take(&mut kernel.blocks[old.index()])).collect();
-    for (block, data) in (0..).map(Block).zip(&mut blocks) {
-        data.exit.edges_mut().iter_mut().for_each(|edge| edge.to = renamed[edge.to.index()]);
-        data.body.iter().for_each(|inst| kernel.instructions[inst.index()].block = block);
-        data.parameters.iter().for_each(|it| kernel.values[it.index()].definition = Definition::Parameter(block));
-    }
-    kernel.blocks = blocks;
-}
-
-fn predecessors(kernel: &Kernel) -> Vec<Vec<Block>> {
-    let mut predecessors = vec![Vec::new(); kernel.blocks.len()];
-    for from in kernel.block_handles() {
-        kernel[from].exit.successors().for_each(|to| predecessors[to.index()].push(from));
-    }
-    predecessors
-}
-
 /// A parameter that is only ever given itself and one other value is that value. It is left to die.
 fn replace_needless_parameters(kernel: &mut Kernel) {
-    let predecessors = predecessors(kernel);
+    let predecessors = kernel.predecessors();
     let mut same: Vec<_> = (0..kernel.values.len() as u32).map(Value).collect();
     let resolve = |same: &[Value], mut value: Value| {
         while same[value.index()] != value {
@@ -80,8 +64,8 @@ fn has_effect(op: &Op) -> bool {
     }
 }
 
-fn live_values(kernel: &Kernel) -> Vec<bool> {
-    let predecessors = predecessors(kernel);
+fn live_values(kernel: &Kernel, has_effect: fn(&Op) -> bool) -> Vec<bool> {
+    let predecessors = kernel.predecessors();
     let mut position = vec![0; kernel.values.len()];
     for block in &kernel.blocks {
         block.parameters.iter().enumerate().for_each(|(at, parameter)| position[parameter.index()] = at);
@@ -104,8 +88,8 @@ fn live_values(kernel: &Kernel) -> Vec<bool> {
     is_live
 }
 
-fn drop_dead_code(kernel: &mut Kernel) {
-    let is_live = live_values(kernel);
+fn drop_dead_code(kernel: &mut Kernel, has_effect: fn(&Op) -> bool) {
+    let is_live = live_values(kernel, has_effect);
     let keeps: Vec<Vec<_>> =
         kernel.blocks.iter().map(|block| block.parameters.iter().map(|it| is_live[it.index()]).collect()).collect();
     for block in &mut kernel.blocks {
@@ -150,7 +134,7 @@ fn skip_empty_blocks(kernel: &mut Kernel) -> bool {
 
 /// Appends a block to the only one that leads to it, if that one leads nowhere else. Says whether there were any.
 fn join_lines(kernel: &mut Kernel) -> bool {
-    let (predecessors, mut changed) = (predecessors(kernel), false);
+    let (predecessors, mut changed) = (kernel.predecessors(), false);
     for from in kernel.block_handles() {
         while let Exit::Jump(Edge { to, ref values }) = kernel[from].exit
             && predecessors[to.index()].len() == 1

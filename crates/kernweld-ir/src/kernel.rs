@@ -175,6 +175,11 @@ impl Exit {
     pub fn condition(&self) -> Option<Value> {
         if let Exit::Branch(condition, _) = self { Some(*condition) } else { None }
     }
+
+    /// What its edges pass, and its condition.
+    pub fn inputs(&self) -> impl Iterator<Item = Value> {
+        self.edges().iter().flat_map(|edge| edge.values.iter().copied()).chain(self.condition())
+    }
 }
 
 impl Instruction {
@@ -235,6 +240,28 @@ impl Kernel {
     /// Every instruction of every block.
     pub fn code(&self) -> impl Iterator<Item = &Instruction> {
         self.block_handles().flat_map(|block| self.body(block))
+    }
+
+    /// For each block, those that lead to it, whether they can be reached or not.
+    pub fn predecessors(&self) -> Vec<Vec<Block>> {
+        let mut predecessors = vec![Vec::new(); self.blocks.len()];
+        for from in self.block_handles() {
+            self[from].exit.successors().for_each(|to| predecessors[to.index()].push(from));
+        }
+        predecessors
+    }
+
+    /// Numbers the blocks anew, and drops those that are not listed. The entry must come first.
+    pub fn reorder(&mut self, order: &[Block]) {
+        let mut renamed = vec![Kernel::ENTRY; self.blocks.len()];
+        (0..).zip(order).for_each(|(new, old)| renamed[old.index()] = Block(new));
+        let mut blocks: Vec<_> = order.iter().map(|old| std::mem::take(&mut self.blocks[old.index()])).collect();
+        for (block, data) in (0..).map(Block).zip(&mut blocks) {
+            data.exit.edges_mut().iter_mut().for_each(|edge| edge.to = renamed[edge.to.index()]);
+            data.body.iter().for_each(|inst| self.instructions[inst.index()].block = block);
+            data.parameters.iter().for_each(|it| self.values[it.index()].definition = Definition::Parameter(block));
+        }
+        self.blocks = blocks;
     }
 
     /// Its instructions and exits.

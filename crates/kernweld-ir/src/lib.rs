@@ -1,7 +1,8 @@
 //! Internal to kernweld, with no stable API: kernels in typed SSA form, and the analyses of them.
 //!
 //! A [`Kernel`] comes from PTX ([`ptx::import`]), from machine code, or from its text form. It is made with a
-//! [`Builder`], and changed by making it again with [`rewrite`].
+//! [`Builder`], and changed by making it again with [`rewrite`]. A device that compiles for itself takes a
+//! [`program::Program`] of several, which comes from [`ptx::import_program`].
 #![forbid(unsafe_code)]
 
 pub mod analysis;
@@ -13,6 +14,7 @@ mod kernel;
 mod locals;
 mod native;
 mod op;
+pub mod program;
 pub mod ptx;
 mod retries;
 mod rewrite;

@@ -1,6 +1,7 @@
 //! The operations. A value's type is its width, and an operation says how it reads the bits.
 
 use crate::Native;
+use crate::program::ProgramOp;
 use crate::words::{spell, words};
 use Sign::{Signed, Unsigned};
 use kernweld_ptx::Word;
@@ -71,9 +72,11 @@ pub enum Op {
     ReleaseGrid,
     /// `message, file, line: b32, function, character size`: reports a failed assertion. A trap follows.
     Fail,
-    /// Calls a function of this name, which whoever exports the kernel adds to the module. No pass is given one.
+    /// Calls a function of this name, which whoever exports or runs the kernel provides. No pass is given one.
     Call(Word),
     Native(Native),
+    /// Only a [`Program`](crate::program::Program) has these, and [`verify`](crate::verify()) refuses them elsewhere.
+    Program(ProgramOp),
 }
 
 words!(Sign { Signed = "s", Unsigned = "u" });
@@ -261,6 +264,7 @@ impl Op {
             Op::AwaitGrid | Op::ReleaseGrid => Class::Grid,
             Op::Fail => Class::Fail,
             Op::Native(native) => native.op.class(),
+            Op::Program(op) => op.class(),
         }
     }
 
@@ -320,6 +324,10 @@ impl Number {
 
     pub fn is_float(self) -> bool {
         self >= Number::F16
+    }
+
+    pub fn is_signed(self) -> bool {
+        matches!(self, Number::S8 | Number::S16 | Number::S32 | Number::S64)
     }
 
     pub fn is_pair(self) -> bool {

@@ -9,6 +9,7 @@
 use crate::analysis::Flow;
 use crate::*;
 use Type::{B8, B16, B32, B64, Bool};
+use smallvec::SmallVec;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -43,8 +44,7 @@ fn structure(kernel: &Kernel, block: Block) -> Result<(), &'static str> {
         )?;
         require(instruction.inputs().all(|it| definition(it).is_some()), "an operand does not exist")?;
     }
-    let mut used = exit.edges().iter().flat_map(|edge| edge.values.iter().copied()).chain(exit.condition());
-    require(used.all(|it| definition(it).is_some()), "its exit names a value that does not exist")?;
+    require(exit.inputs().all(|it| definition(it).is_some()), "its exit names a value that does not exist")?;
     require(exit.successors().all(|to| (1..kernel.blocks.len()).contains(&to.index())), "it leads nowhere")?;
     require(!matches!(exit, Exit::Branch(_, [a, b]) if a.to == b.to), "both edges lead to one block")
 }
@@ -57,24 +57,32 @@ fn code(kernel: &Kernel, flow: &Flow, block: Block, is_defined: &mut [bool]) -> 
         _ => is_defined[value.index()] && kernel.home(value).is_some_and(|home| flow.dominates(home, block)),
     };
     kernel[block].parameters.iter().for_each(|parameter| is_defined[parameter.index()] = true);
-    for Instruction { op, operands, results, guard, .. } in kernel.body(block) {
+    for instruction @ Instruction { op, operands, results, guard, .. } in kernel.body(block) {
         if !operands.iter().chain(guard).all(|&value| is_ready(is_defined, value)) {
             return Err(format!("`{op}` uses a value that may not have been defined"));
         }
         if guard.is_some_and(|guard| kernel.ty(guard) != Bool || op.access().is_none()) {
             return Err(format!("`{op}` cannot have that guard"));
         }
-        if !is_well_typed(kernel, op, &types(operands), &types(results)) {
+        if !has_types(kernel, instruction) {
             return Err(format!("`{op}` cannot take {:?} and give {:?}", types(operands), types(results)));
         }
         results.iter().for_each(|result| is_defined[result.index()] = true);
     }
     let exit = &kernel[block].exit;
-    let mut used = exit.edges().iter().flat_map(|edge| edge.values.iter().copied()).chain(exit.condition());
-    require(used.all(|value| is_ready(is_defined, value)), "its exit uses a value that may not have been defined")?;
+    require(
+        exit.inputs().all(|value| is_ready(is_defined, value)),
+        "its exit uses a value that may not have been defined",
+    )?;
     require(exit.condition().is_none_or(|condition| kernel.ty(condition) == Bool), "its condition is not a bool")?;
     let fits = |edge: &Edge| types(&edge.values) == types(&kernel[edge.to].parameters);
     Ok(require(exit.edges().iter().all(fits), "an edge does not match its block's parameters")?)
+}
+
+/// Whether an instruction's operands and results have the types that its operation needs.
+pub(crate) fn has_types(kernel: &Kernel, instruction: &Instruction) -> bool {
+    let types = |values: &[Value]| values.iter().map(|&value| kernel.ty(value)).collect::<SmallVec<[_; 8]>>();
+    is_well_typed(kernel, &instruction.op, &types(&instruction.operands), &types(&instruction.results))
 }
 
 fn is_well_typed(kernel: &Kernel, op: &Op, operands: &[Type], results: &[Type]) -> bool {

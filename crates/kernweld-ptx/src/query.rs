@@ -52,6 +52,21 @@ impl Type {
     pub fn is_float(self) -> bool {
         matches!(self, Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2 | Type::F32 | Type::F64)
     }
+
+    /// The bits that an operand stands for where this type is expected, if it is a literal.
+    pub fn bits_of(self, operand: &Operand) -> Option<u64> {
+        Some(match (operand, self) {
+            (&Operand::Int(value), Type::F32) => (value as f32).to_bits().into(),
+            (&Operand::Int(value), Type::F64) => (value as f64).to_bits(),
+            (&Operand::Int(value), Type::Pred) => (value != 0).into(),
+            (&Operand::Int(value), _) => value as u64,
+            (&Operand::F32(bits), Type::F64) => f64::from(f32::from_bits(bits)).to_bits(),
+            (&Operand::F32(bits), _) => bits.into(),
+            (&Operand::F64(bits), _) if self.bits() == 32 => (f64::from_bits(bits) as f32).to_bits().into(),
+            (&Operand::F64(bits), _) => bits,
+            _ => return None,
+        })
+    }
 }
 
 impl Space {

@@ -1,7 +1,7 @@
 //! Cranelift's instruction builder, wrapped so that expressions can nest.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I64};
 use cranelift_codegen::ir::{self, *};
@@ -63,7 +63,7 @@ macro_rules! conversions {
 }
 
 pub fn integer(bits: u32) -> Type {
-    Type::int(bits.max(8) as u16).expect("PTX types have these sizes")
+    Type::int(bits.max(8) as u16).expect("values have these sizes")
 }
 
 impl<'a> Emitter<'a> {
@@ -71,7 +71,7 @@ impl<'a> Emitter<'a> {
         Emitter { cursor: RefCell::new(FuncCursor::new(function)) }
     }
 
-    unary!(ineg iabs bnot clz popcnt bitrev fneg fabs sqrt ceil floor trunc nearest);
+    unary!(iabs bnot clz popcnt bitrev fneg fabs sqrt ceil floor trunc nearest);
     binary!(iadd isub imul umulhi smulhi udiv sdiv urem srem umin umax smin smax band bor bxor ishl ushr sshr);
     binary!(fadd fsub fmul fdiv fmin fmax fcopysign);
     conversions!(fcvt_to_sint_sat fcvt_to_uint_sat fcvt_from_sint fcvt_from_uint);
@@ -96,10 +96,29 @@ impl<'a> Emitter<'a> {
 
     /// The number, if `value` is an integer constant.
     pub fn known(&self, value: Value) -> Option<u64> {
+        if let InstructionData::UnaryImm { imm, .. } = self.source(value)? { Some(imm.bits() as u64) } else { None }
+    }
+
+    fn source(&self, value: Value) -> Option<InstructionData> {
         let graph = &self.cursor.borrow().func.dfg;
-        match graph.insts[graph.value_def(value).inst()?] {
-            InstructionData::UnaryImm { imm, .. } => Some(imm.bits() as u64),
-            _ => None,
+        Some(graph.insts[graph.value_def(value).inst()?])
+    }
+
+    /// An integer as another plus a constant.
+    pub fn displaced(&self, value: Value) -> (Value, i64) {
+        match self.source(value) {
+            Some(InstructionData::Binary { opcode: Opcode::Iadd, args: [base, offset] }) => {
+                self.known(offset).map_or((value, 0), |offset| (base, offset as i64))
+            }
+            _ => (value, 0),
+        }
+    }
+
+    /// The opposite of a byte that is 0 or 1.
+    pub fn not(&self, truth: Value) -> Value {
+        match self.source(truth) {
+            Some(InstructionData::IntCompare { cond, args: [x, y], .. }) => self.icmp(cond.complement(), x, y),
+            _ => self.bxor(truth, 1),
         }
     }
 
@@ -210,10 +229,10 @@ impl<'a> Emitter<'a> {
         self.with(|at| at.ins().brif(condition, yes, &[], no, &[]));
     }
 
-    pub fn switch(&self, index: Value, cases: &[(ir::Block, Vec<BlockArg>)], otherwise: ir::Block) {
+    pub fn switch(&self, index: Value, cases: &[ir::Block], otherwise: ir::Block) {
         self.with(|at| {
             let graph = &mut at.func.dfg;
-            let cases: Vec<_> = cases.iter().map(|(block, arguments)| graph.block_call(*block, arguments)).collect();
+            let cases: Vec<_> = cases.iter().map(|&block| graph.block_call(block, &[])).collect();
             let table = JumpTableData::new(graph.block_call(otherwise, &[]), &cases);
             let table = at.func.create_jump_table(table);
             at.ins().br_table(index, table);

@@ -1,16 +1,16 @@
 //! Compiling a kernel, and the functions that it calls, to native code.
 //!
-//! `program` finds those functions, `flow` cuts each into basic blocks, `liveness` says which registers cross from one
-//! block to another and which must outlast a suspension, `frame` lays out a thread's memory, and `lower` writes
-//! Cranelift's IR. Every step takes time in proportion to the code and its live registers.
+//! It starts from [`kernweld_ir`]'s program, and uses the analyses there. `pauses` cuts each function where a thread may
+//! stop, `carrying` says which values cross from one block to another and which must outlast a pause, `holding` chooses
+//! their registers, `frame` lays out a thread's memory, and `lower` writes Cranelift's IR. Every step takes time in
+//! proportion to the code and its live values.
 
-mod effects;
+mod carrying;
 mod emit;
-mod flow;
 mod frame;
-mod listing;
-mod liveness;
+mod holding;
 mod lower;
+mod pauses;
 mod program;
 pub mod vector;
 
@@ -25,6 +25,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module};
 use kernweld_check::Listing;
 use kernweld_device::{Error, Result};
+use kernweld_ir::program::Program as Source;
 use program::Program;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
@@ -85,25 +86,29 @@ static ISA: LazyLock<std::result::Result<OwnedTargetIsa, String>> = LazyLock::ne
 
 /// What is known of a kernel that can run, before any machine code is made for it.
 pub struct Outline {
+    pub source: Source,
     /// Whether threads may wait for memory or time to change.
     pub polls: bool,
     pub local_bytes: u32,
     pub static_shared_bytes: u32,
 }
 
-/// Lowers a kernel only to see that it can run. Most never need their scalar code, which takes far longer to make.
+/// Imports a kernel, and lowers it only to see that it can run. Most never need their scalar code, which takes far
+/// longer to make.
 pub fn outline(image: &Image, kernel: &str) -> Result<Outline> {
     attempt(kernel, || {
-        let program = Program::new(image, kernel, false)?;
+        let source = kernweld_ir::ptx::import_program(&image.module, kernel)?;
+        let program = Program::for_threads(image, &source, false)?;
         lower_all(&program, Executable(None).open()?, |_, _, _| Ok(()))?;
-        let (polls, local_bytes) = (program.routines[0].traits.polls, program.routines[0].frame.local_bytes);
-        Ok(Outline { polls, local_bytes, static_shared_bytes: program.shared.static_bytes })
+        let (polls, local_bytes) = (program.polls, program.routines[0].frame.local_bytes);
+        let static_shared_bytes = program.layout.static_shared_bytes;
+        Ok(Outline { source, polls, local_bytes, static_shared_bytes })
     })
 }
 
 /// With `audited`, the code checks each global access against its launch's prediction.
-pub fn compile(image: &Image, kernel: &str, audited: bool) -> Result<Code> {
-    attempt(kernel, || build(image, kernel, audited))
+pub fn compile(image: &Image, source: &Source, audited: bool) -> Result<Code> {
+    attempt(&source.functions[0].code.header.name, || build(image, source, audited))
 }
 
 fn attempt<T>(kernel: &str, work: impl FnOnce() -> std::result::Result<T, String>) -> Result<T> {
@@ -125,13 +130,13 @@ fn lower_all(
     let mut context = jit.make_context();
     for (routine, &id) in program.routines.iter().zip(&ids) {
         context.func.signature = lower::signature(routine, convention);
-        let declare = |&callee: &usize| {
+        let declare = |callee: usize| {
             let reference = jit.declare_func_in_func(ids[callee], &mut context.func);
             // Nothing keeps a module's functions within reach of a near call.
             context.func.dfg.ext_funcs[reference].colocated = false;
             (callee, reference)
         };
-        let callees = routine.callees.iter().map(declare).collect();
+        let callees = routine.function.callees().into_iter().map(declare).collect();
         lower::function(program, routine, callees, &mut context.func)?;
         define(jit, id, &mut context)?;
         jit.clear_context(&mut context);
@@ -139,16 +144,15 @@ fn lower_all(
     Ok(ids[0])
 }
 
-fn build(image: &Image, kernel: &str, audited: bool) -> std::result::Result<Code, String> {
-    let (program, mut memory) = (Program::new(image, kernel, audited)?, Executable(None));
+fn build(image: &Image, source: &Source, audited: bool) -> std::result::Result<Code, String> {
+    let (program, mut memory) = (Program::for_threads(image, source, audited)?, Executable(None));
     let jit = memory.open()?;
     let id = lower_all(&program, jit, |jit, id, context| jit.define_function(id, context).map_err(failed))?;
     jit.finalize_definitions().map_err(failed)?;
-    let kernel = &program.routines[0];
     Ok(Code {
         // SAFETY: `lower::signature` gives a kernel this type.
         entry: unsafe { std::mem::transmute::<*const u8, Entry>(jit.get_finalized_function(id)) },
-        suspends: kernel.flow.suspends,
+        suspends: program.suspends(),
         stack_bytes: program.stack_bytes,
         listing: program.listing().map(Arc::new),
         _memory: memory,

@@ -5,6 +5,7 @@ mod checked;
 mod control_flow;
 mod expanded;
 mod faults;
+mod forms;
 mod instructions;
 mod memory;
 mod queues;

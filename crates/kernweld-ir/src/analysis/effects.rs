@@ -1,5 +1,6 @@
 //! What a kernel does besides computing: how it synchronises, whether it waits, and what of it others may watch.
 
+use super::polling::Sight;
 use super::{Flow, Loops};
 use crate::*;
 use rustc_hash::FxHashSet;
@@ -147,16 +148,10 @@ impl Effects {
                 effects.note(kernel, instruction);
                 let retry = usize::from(is_retried(kernel, loops, instruction));
                 let may_spin = loops.around(block).skip(retry).any(|index| endings[index] != Ending::Counts);
-                let (sees_others, is_global) = match instruction.op {
-                    Op::Load(access) => (access.is_strong(), instruction.op.reaches_global()),
-                    Op::Atomic(..) => (!instruction.results.is_empty(), instruction.op.reaches_global()),
-                    // A fence makes the plain loads around it see others' stores.
-                    Op::Fence(_, scope) => (scope != Scope::Block, true),
-                    _ => (false, false),
-                };
+                let sight = if may_spin { Sight::of(instruction) } else { Sight::Nothing };
                 // Spinning on a plain load is a race, but one that tends to work.
-                effects.polls |= may_spin && sees_others && is_global || waits && is_global_load(instruction);
-                effects.needs_own_block |= may_spin && sees_others && instruction.op.class() == Class::Load;
+                effects.polls |= sight == Sight::Device || waits && is_global_load(instruction);
+                effects.needs_own_block |= sight >= Sight::Block && instruction.op.class() == Class::Load;
             }
         }
         effects

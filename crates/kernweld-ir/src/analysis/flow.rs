@@ -3,6 +3,7 @@
 use crate::{Block, Exit, Kernel};
 use petgraph::algo::dominators::simple_fast;
 use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 #[derive(Debug)]
@@ -47,6 +48,20 @@ impl Flow {
         order
     }
 
+    /// For each block that can be reached, a bound on the ranks of all that lead to it: its own, or that of the end of the
+    /// loops around it.
+    pub(crate) fn horizons(&self) -> Vec<Option<u32>> {
+        let (mut horizons, mut start, mut end) = (vec![None; self.ranks.len()], 0, 0);
+        for (rank, &block) in (0..).zip(&self.order) {
+            end = self.predecessors(block).iter().map(|&from| self.rank(from)).fold(end.max(rank), u32::max);
+            if end == rank {
+                self.order[start..=rank as usize].iter().for_each(|block| horizons[block.index()] = Some(end));
+                start = rank as usize + 1;
+            }
+        }
+        horizons
+    }
+
     /// Its place in the order.
     pub fn rank(&self, block: Block) -> u32 {
         self.ranks[block.index()]
@@ -54,6 +69,21 @@ impl Flow {
 
     pub fn predecessors(&self, block: Block) -> &[Block] {
         &self.predecessors[block.index()]
+    }
+
+    /// The `targets`, and the blocks that lead to them by way of none but those that `passes` allows, themselves included.
+    pub fn leading_to(
+        &self,
+        targets: impl IntoIterator<Item = Block>,
+        passes: impl Fn(Block) -> bool,
+    ) -> FxHashSet<Block> {
+        let (mut found, mut pending) = (FxHashSet::default(), Vec::from_iter(targets));
+        while let Some(block) = pending.pop() {
+            if found.insert(block) {
+                pending.extend(self.predecessors(block).iter().filter(|&&before| passes(before)));
+            }
+        }
+        found
     }
 
     /// A block dominates itself. One that is unreachable or new dominates nothing, and nothing dominates it.

@@ -5,7 +5,9 @@ mod divergence;
 mod effects;
 mod flow;
 mod interval;
+mod liveness;
 mod loops;
+mod polling;
 mod ranges;
 
 pub use dependence::Dependence;
@@ -13,5 +15,7 @@ pub use divergence::Convergence;
 pub use effects::Effects;
 pub use flow::Flow;
 pub use interval::{FAR, Interval};
+pub use liveness::Liveness;
 pub use loops::{Irreducible, Loop, Loops};
+pub use polling::Polling;
 pub use ranges::Ranges;

@@ -1,5 +1,6 @@
 //! An operation as one dotted word.
 
+use crate::program::ProgramOp;
 use crate::*;
 use std::fmt;
 
@@ -61,7 +62,23 @@ impl fmt::Display for Op {
             Op::Vote(vote) => write!(out, "vote.{}", vote.word()),
             Op::Call(name) => write!(out, "call.{name}"),
             Op::Native(Native { op, modifiers, shape }) => write!(out, "native.{shape}.{}.{modifiers}", op.word()),
+            Op::Program(op) => op.fmt(out),
             plain => out.write_str(PLAIN.iter().find(|entry| entry.1 == *plain).ok_or(fmt::Error)?.0),
+        }
+    }
+}
+
+/// These are never parsed: text stands for a lone kernel.
+impl fmt::Display for ProgramOp {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            ProgramOp::Address(index) => write!(out, "address.symbol.{index}"),
+            ProgramOp::Call(index) => write!(out, "call.{index}"),
+            ProgramOp::Stop(why) => write!(out, "stop.{}", why.word()),
+            ProgramOp::Setting(setting) => out.write_str(setting.word()),
+            ProgramOp::IsConstant => out.write_str("is_constant"),
+            ProgramOp::Clock => out.write_str("clock"),
+            ProgramOp::Sleep => out.write_str("sleep"),
         }
     }
 }

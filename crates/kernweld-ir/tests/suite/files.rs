@@ -1,7 +1,7 @@
 //! Each case of a file in `tests/files` is an input, a line `---`, and what the pass that the file is named for makes of
 //! it. Cases end at a line `===`. `BLESS=1` writes the results.
 
-use kernweld_ir::analysis::{Convergence, Effects, Flow, Loops};
+use kernweld_ir::analysis::{Convergence, Effects, Flow, Liveness, Loops, Polling};
 use kernweld_ir::*;
 
 fn check(name: &str, pass: impl Fn(&str) -> String) {
@@ -38,14 +38,36 @@ fn specialising() {
     check("specialise", |input| printed(&specialise(&parse(input).unwrap(), &known)));
 }
 
+fn module(items: &str) -> kernweld_ptx::Module {
+    kernweld_ptx::parse(&format!(".version 7.0\n.target sm_70\n.address_size 64\n{items}")).unwrap()
+}
+
 #[test]
 fn importing() {
-    check("import", |input| {
-        let module = kernweld_ptx::parse(&format!(".version 7.0\n.target sm_70\n.address_size 64\n{input}")).unwrap();
-        match ptx::import(&module, "k") {
-            Ok(imported) => printed(&imported.kernel) + &imported.doubt.map_or(String::new(), |it| format!("{it:?}\n")),
-            Err(why) => format!("it {why}\n"),
+    check("import", |input| match ptx::import(&module(input), "k") {
+        Ok(imported) => printed(&imported.kernel) + &imported.doubt.map_or(String::new(), |it| format!("{it:?}\n")),
+        Err(why) => format!("it {why}\n"),
+    });
+}
+
+/// After each function come its calls, the lines of its effects, how many values enter each block, and where it spins.
+#[test]
+fn importing_programs() {
+    check("program", |input| {
+        let program = match ptx::import_program(&module(input), "k") {
+            Ok(program) => program,
+            Err(why) => return format!("{why}\n"),
+        };
+        let mut text: String = program.symbols.iter().map(|symbol| format!("{symbol:?}\n")).collect();
+        for (function, spins) in program.functions.iter().zip(Polling::of(&program).spins) {
+            let (code, liveness) = (&function.code, Liveness::new(&function.code));
+            let effects = code.blocks.iter().flat_map(|block| &block.body).filter(|&&it| !code[it].op.is_pure());
+            let lines: Vec<_> =
+                effects.map(|&it| function.origin(it)).map(|it| (it.line, program.source(it))).collect();
+            let live: Vec<_> = code.block_handles().map(|block| liveness.entering(block).len()).collect();
+            text += &format!("{code}calls {:?}\nlines {lines:?}\nlive {live:?}\nspins {spins:?}\n", function.calls);
         }
+        text
     });
 }
 

@@ -1,15 +1,14 @@
 //! Atomics and fences. Every global atomic is sequentially consistent, which is as strong as any that PTX can ask for.
 
 use super::float::Style;
-use super::operand::value_type;
-use super::{Lower, Op, Result};
+use super::{Lower, Result, unsupported};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AtomicRmwOp, InstBuilder, MemFlagsData, Value};
-use kernweld_check::Access;
-use kernweld_ptx::{Space, Type};
+use kernweld_check::Access as Kind;
+use kernweld_ir::{Access, Atomic, Instruction, Number, Scope, Space};
 
 #[derive(Clone, Copy)]
-enum Update {
+pub enum Update {
     Native(AtomicRmwOp),
     FloatAdd,
     Increment,
@@ -17,42 +16,39 @@ enum Update {
     CompareAndSwap,
 }
 
-impl Lower<'_> {
-    pub fn atomic(&self, op: &Op) -> Result {
+impl Update {
+    pub fn of(kind: Atomic, number: Number) -> Result<Update> {
         use {AtomicRmwOp::*, Update::*};
-        self.accept_scope(op);
-        op.accept(|word| matches!(word, "acquire" | "release" | "acq_rel" | "noftz"));
-        let ty = op.ty()?;
-        let (min, max) = if ty.is_signed() { (Smin, Smax) } else { (Umin, Umax) };
-        let update = match ty.is_float() {
-            true => op.require(&[("add", FloatAdd), ("exch", Native(Xchg))])?,
-            false => op.require(&[
-                ("add", Native(Add)),
-                ("and", Native(And)),
-                ("or", Native(Or)),
-                ("xor", Native(Xor)),
-                ("exch", Native(Xchg)),
-                ("min", Native(min)),
-                ("max", Native(max)),
-                ("inc", Increment),
-                ("dec", Decrement),
-                ("cas", CompareAndSwap),
-            ])?,
-        };
-        let first = usize::from(op.opcode() == "atom");
-        let operands = self.elements(op, first + 1)?.iter().map(|operand| self.read(operand, ty));
-        let operands = operands.collect::<Result<Vec<_>>>()?;
-        let replacement = matches!(update, CompareAndSwap).then(|| self.source(op, first + 2, ty)).transpose()?;
-        let (base, offset) = self.address(op, first, ty.bytes() * operands.len() as u32, Access::Update, None)?;
+        Ok(match kind {
+            Atomic::Exchange => Native(Xchg),
+            Atomic::CompareExchange => CompareAndSwap,
+            Atomic::Add if number.is_float() => FloatAdd,
+            _ if number.is_float() => return Err(unsupported()),
+            Atomic::Add => Native(Add),
+            Atomic::And => Native(And),
+            Atomic::Or => Native(Or),
+            Atomic::Xor => Native(Xor),
+            Atomic::Min => Native(if number.is_signed() { Smin } else { Umin }),
+            Atomic::Max => Native(if number.is_signed() { Smax } else { Umax }),
+            Atomic::Increment => Increment,
+            Atomic::Decrement => Decrement,
+        })
+    }
+}
+
+impl Lower<'_> {
+    pub fn atomic(&self, atomic: &Instruction, kind: Atomic, number: Number, access: Access) -> Result {
+        let update = Update::of(kind, number)?;
+        let mut operands: Vec<_> = atomic.operands[1..].iter().map(|&operand| self.bits(operand)).collect();
+        let replacement = operands.pop_if(|_| kind == Atomic::CompareExchange);
+        let base = self.address(atomic, access.space, Kind::Update, None);
         // One worker runs a whole block, so nothing else can touch its shared memory.
-        let is_private = self.space(op) == Some(Space::Shared);
-        let (bits, flags) = (value_type(ty).as_int(), MemFlagsData::new());
-        for (index, operand) in operands.into_iter().enumerate() {
-            let address = self.iadd(base, i64::from(offset) + index as i64 * i64::from(ty.bytes()));
-            let operand = self.cast(bits, operand);
+        let (is_private, flags) = (access.space == Space::Shared, MemFlagsData::new());
+        for (index, (operand, offset)) in operands.into_iter().zip(self.offsets(atomic)).enumerate() {
+            let (address, bits) = (self.iadd(base, i64::from(offset)), self.type_of(operand));
             let updated = |old| match replacement {
                 Some(new) => self.select(self.icmp(IntCC::Equal, old, operand), new, old),
-                None => self.updated(update, ty, is_private, old, operand),
+                None => self.updated(update, number, is_private, old, operand),
             };
             let old = match (update, replacement) {
                 _ if is_private => {
@@ -60,7 +56,7 @@ impl Lower<'_> {
                     self.store(updated(old), address, 0);
                     old
                 }
-                (Native(native), _) => self.with(|at| at.ins().atomic_rmw(bits, flags, native, address, operand)),
+                (Update::Native(op), _) => self.with(|at| at.ins().atomic_rmw(bits, flags, op, address, operand)),
                 (_, Some(new)) => self.with(|at| at.ins().atomic_cas(flags, address, operand, new)),
                 _ => {
                     let (again, done) = (self.block(), self.block());
@@ -74,14 +70,12 @@ impl Lower<'_> {
                     old
                 }
             };
-            if first == 1 {
-                self.write(&self.elements(op, 0)?[index], ty, old)?;
-            }
+            atomic.results.get(index).into_iter().for_each(|&result| self.define(result, old));
         }
         Ok(())
     }
 
-    fn updated(&self, update: Update, ty: Type, is_shared: bool, old: Value, operand: Value) -> Value {
+    fn updated(&self, update: Update, number: Number, is_shared: bool, old: Value, operand: Value) -> Value {
         match update {
             Update::Native(AtomicRmwOp::Add) => self.iadd(old, operand),
             Update::Native(AtomicRmwOp::And) => self.band(old, operand),
@@ -101,17 +95,16 @@ impl Lower<'_> {
                 self.select(wraps, operand, self.isub(old, 1))
             }
             Update::FloatAdd => {
-                let style = Style { flushes: ty == Type::F32 && !is_shared, ..Style::plain(ty) };
+                let style = Style { flushes: number == Number::F32 && !is_shared, ..Style::plain(number) };
                 let sum = self.each_lane(style, &[old, operand], |x| self.fadd(x[0], x[1]));
-                self.cast(self.type_of(old), if ty == Type::F32 { self.fix_nan(sum) } else { sum })
+                self.cast(self.type_of(old), if number == Number::F32 { self.fix_nan(sum) } else { sum })
             }
         }
     }
 
-    pub fn fence(&self, op: &Op) -> Result {
-        if !op.has("cta") {
+    pub fn fence(&self, scope: Scope) {
+        if scope != Scope::Block {
             self.with(|at| at.ins().fence());
         }
-        op.accept_all()
     }
 }

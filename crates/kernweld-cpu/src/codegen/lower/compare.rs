@@ -1,11 +1,12 @@
 //! Comparing and choosing.
 
-use super::float::Style;
-use super::operand::value_type;
-use super::{Lower, Op, Result};
+use super::float::{Style, held_type};
+use super::native::{Words, float_kind, value_type};
+use super::{Lower, Result, unsupported};
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{I16, I32};
+use cranelift_codegen::ir::types::I16;
+use kernweld_ir::{self as ir, FloatTest, Mode, NativeOp, Number, Sign, Test};
 use kernweld_ptx::Type;
 
 const INTEGER_TESTS: [(&str, IntCC); 10] = [
@@ -21,47 +22,61 @@ const INTEGER_TESTS: [(&str, IntCC); 10] = [
     ("hs", IntCC::UnsignedGreaterThanOrEqual),
 ];
 
-/// Each as a condition, or the opposite of one: not every host has the others.
-const FLOAT_TESTS: [(&str, (FloatCC, bool)); 14] = [
-    ("eq", (FloatCC::Equal, false)),
-    ("ne", (FloatCC::OrderedNotEqual, false)),
-    ("lt", (FloatCC::LessThan, false)),
-    ("le", (FloatCC::LessThanOrEqual, false)),
-    ("gt", (FloatCC::GreaterThan, false)),
-    ("ge", (FloatCC::GreaterThanOrEqual, false)),
-    ("num", (FloatCC::Ordered, false)),
-    ("equ", (FloatCC::OrderedNotEqual, true)),
-    ("neu", (FloatCC::Equal, true)),
-    ("ltu", (FloatCC::GreaterThanOrEqual, true)),
-    ("leu", (FloatCC::GreaterThan, true)),
-    ("gtu", (FloatCC::LessThanOrEqual, true)),
-    ("geu", (FloatCC::LessThan, true)),
-    ("nan", (FloatCC::Ordered, true)),
-];
-
 impl Lower<'_> {
-    fn test(&self, op: &Op, ty: Type, lane: i64) -> Result<Value> {
-        let (a, b) = (self.read_raw(op.operand(1)?, ty)?, self.read_raw(op.operand(2)?, ty)?);
+    pub fn compare(&self, test: Test, a: Value, b: Value) -> Value {
+        let condition = match test {
+            Test::Equal => IntCC::Equal,
+            Test::Less(Sign::Signed) => IntCC::SignedLessThan,
+            Test::Less(Sign::Unsigned) => IntCC::UnsignedLessThan,
+        };
+        self.icmp(condition, a, b)
+    }
+
+    pub fn float_compare(&self, test: FloatTest, number: Number, mode: Mode, operands: &[ir::Value]) -> Value {
+        let style = Style { flushes: mode.ftz, ..Style::plain(number) };
+        let [a, b] = [0, 1].map(|at| self.number(style, self.loose(operands[at], held_type(number)), 0));
+        self.float_test(test, a, b)
+    }
+
+    /// Each test is one of a few conditions, or the opposite of one: not every host has the others.
+    fn float_test(&self, test: FloatTest, a: Value, b: Value) -> Value {
+        use FloatTest::*;
+        let holds = |condition| self.fcmp(condition, a, b);
+        let fails = |test| self.icmp(IntCC::Equal, self.float_test(test, a, b), 0);
+        match test {
+            Equal => holds(FloatCC::Equal),
+            NotEqual => self.bor(holds(FloatCC::LessThan), holds(FloatCC::GreaterThan)),
+            Less => holds(FloatCC::LessThan),
+            AtMost => holds(FloatCC::LessThanOrEqual),
+            Greater => holds(FloatCC::GreaterThan),
+            AtLeast => holds(FloatCC::GreaterThanOrEqual),
+            Ordered => holds(FloatCC::Ordered),
+            EqualOrNan => fails(NotEqual),
+            NotEqualOrNan => fails(Equal),
+            LessOrNan => fails(AtLeast),
+            AtMostOrNan => fails(Greater),
+            GreaterOrNan => fails(AtMost),
+            AtLeastOrNan => fails(Less),
+            Unordered => fails(Ordered),
+        }
+    }
+
+    fn test(&self, op: &Words, ty: Type, lane: i64) -> Result<Value> {
+        let [a, b] = self.sources(op, ty)?;
         if !ty.is_float() {
             let condition = op.require(&INTEGER_TESTS)?;
             return Ok(self.icmp(if ty.is_signed() { condition } else { condition.unsigned() }, a, b));
         }
-        let style = Style { flushes: op.has("ftz"), ..Style::plain(ty) };
-        let (a, b) = (self.number(style, a, lane), self.number(style, b, lane));
-        let (condition, opposite) = op.require(&FLOAT_TESTS)?;
-        let holds = match condition {
-            FloatCC::OrderedNotEqual => {
-                self.bor(self.fcmp(FloatCC::LessThan, a, b), self.fcmp(FloatCC::GreaterThan, a, b))
-            }
-            _ => self.fcmp(condition, a, b),
-        };
-        Ok(if opposite { self.icmp(IntCC::Equal, holds, 0) } else { holds })
+        let style = Style { flushes: op.has("ftz"), ..Style::plain(float_kind(ty)?) };
+        let test = op.spelled().ok_or_else(unsupported)?;
+        Ok(self.float_test(test, self.number(style, a, lane), self.number(style, b, lane)))
     }
 
-    pub fn compare(&self, op: &Op) -> Result {
-        let is_set = op.opcode() == "set";
+    /// `set`, and `setp` on pairs.
+    pub fn compare_and_combine(&self, op: &Words) -> Result {
+        let is_set = op.op == NativeOp::Set;
         let ty = op.type_at(is_set.into())?;
-        let is_pair = Style::plain(ty).is_pair;
+        let is_pair = matches!(ty, Type::F16x2 | Type::Bf16x2);
         let combined = |holds| {
             Result::Ok(match op.pick(&["and", "or", "xor"].map(|name| (name, name))) {
                 Some("and") => self.band(holds, self.source(op, 3, Type::Pred)?),
@@ -71,10 +86,10 @@ impl Lower<'_> {
             })
         };
         let first = self.test(op, ty, 0)?;
-        let second = if is_pair { self.test(op, ty, 1)? } else { self.bxor(first, 1) };
+        let second = if is_pair { self.test(op, ty, 1)? } else { self.not(first) };
         let (first, second) = (combined(first)?, combined(second)?);
         if !is_set {
-            return self.result_pair(op, Type::Pred, first, second);
+            return self.results(op, Type::Pred, &[first, second]);
         }
         let to = op.ty()?;
         let truth = match to {
@@ -85,27 +100,26 @@ impl Lower<'_> {
         };
         let bits = |holds, ty| self.select(holds, truth, self.constant(ty, 0u32));
         let value =
-            if is_pair { self.pair(bits(first, I16), bits(second, I16)) } else { bits(first, value_type(to).as_int()) };
-        self.result(op, to, value)
+            if is_pair { self.join(bits(first, I16), bits(second, I16)) } else { bits(first, value_type(to).as_int()) };
+        self.results(op, to, &[value])
     }
 
-    pub fn choose(&self, op: &Op) -> Result {
-        let ty = op.ty()?;
-        let [a, b] = self.sources(op, ty)?;
-        let condition = match op.opcode() {
-            "selp" => self.source(op, 3, Type::Pred)?,
-            _ if op.type_at(1)? == Type::F32 => {
-                let style = Style { flushes: op.has("ftz"), ..Style::plain(Type::F32) };
-                self.fcmp(FloatCC::GreaterThanOrEqual, self.number(style, self.source(op, 3, Type::F32)?, 0), 0.0)
-            }
-            _ => self.icmp(IntCC::SignedGreaterThanOrEqual, self.source(op, 3, Type::S32)?, self.constant(I32, 0u32)),
+    /// `slct`.
+    pub fn choose_by_sign(&self, op: &Words) -> Result<Value> {
+        let [a, b] = self.sources(op, op.ty()?)?;
+        let condition = if op.type_at(1)? == Type::F32 {
+            let style = Style { flushes: op.has("ftz"), ..Style::plain(Number::F32) };
+            self.fcmp(FloatCC::GreaterThanOrEqual, self.number(style, self.source(op, 3, Type::F32)?, 0), 0.0)
+        } else {
+            self.icmp(IntCC::SignedGreaterThanOrEqual, self.source(op, 3, Type::S32)?, 0)
         };
-        self.result(op, ty, self.select(condition, a, b))
+        Ok(self.select(condition, a, b))
     }
 
-    pub fn classify(&self, op: &Op) -> Result {
+    /// `testp`.
+    pub fn classify(&self, op: &Words) -> Result<Value> {
         let ty = op.ty()?;
-        let format = Style::plain(ty).format;
+        let format = Style::plain(float_kind(ty)?).format;
         let bits = self.cast(value_type(ty).as_int(), self.source(op, 1, ty)?);
         let (infinity, normal, nan) = (format.infinity() as i64, 1 << format.fields().1, (format.sign() - 1) as i64);
         // Each class is a range of magnitudes. PTX counts zeros as normal.
@@ -119,10 +133,6 @@ impl Lower<'_> {
         ])?;
         let magnitude = self.band(bits, nan);
         let inside = self.icmp(IntCC::UnsignedLessThanOrEqual, self.isub(magnitude, first), last - first);
-        self.result(
-            op,
-            Type::Pred,
-            if op.has("normal") { self.bor(inside, self.icmp(IntCC::Equal, magnitude, 0)) } else { inside },
-        )
+        Ok(if op.has("normal") { self.bor(inside, self.icmp(IntCC::Equal, magnitude, 0)) } else { inside })
     }
 }

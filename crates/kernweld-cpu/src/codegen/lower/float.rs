@@ -3,17 +3,24 @@
 //! `f32` and `f64` that round to nearest are the host's own. Narrower formats and directed `f32` are worked in `f64` and
 //! narrowed, and directed `f64` is left to a helper.
 
-use super::{Lower, Op, Result, unsupported};
-use crate::codegen::emit::Argument;
+use super::native::{Words, float_kind};
+use super::{Lower, Result, unsupported_with};
+use crate::codegen::emit::{Argument, integer};
 use crate::helpers::elementary;
 use crate::helpers::float::{self, Arithmetic, Format, Rounding};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I16, I32, I64};
-use cranelift_codegen::ir::{InstBuilder, Value};
-use kernweld_ptx::Type;
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
+use kernweld_ir::{self as ir, FloatOp, Mode, NativeOp, Number, Spelled};
 
-pub const ROUNDINGS: [(&str, Rounding); 4] =
-    [("rn", Rounding::Nearest), ("rz", Rounding::Zero), ("rm", Rounding::Down), ("rp", Rounding::Up)];
+/// The type of the values that stand for a kind of number.
+pub fn held_type(number: Number) -> Type {
+    match number {
+        Number::F32 => F32,
+        Number::F64 => F64,
+        _ => integer(number.ty().bits()),
+    }
+}
 
 /// How an instruction treats its numbers.
 #[derive(Clone, Copy)]
@@ -31,26 +38,25 @@ pub struct Style {
 }
 
 impl Style {
-    pub fn plain(ty: Type) -> Style {
-        let format = match ty {
-            Type::F16 | Type::F16x2 => Format::F16,
-            Type::Bf16 | Type::Bf16x2 => Format::Bf16,
-            Type::F64 => Format::F64,
+    pub fn plain(number: Number) -> Style {
+        let format = match number {
+            Number::F16 | Number::F16x2 => Format::F16,
+            Number::Bf16 | Number::Bf16x2 => Format::Bf16,
+            Number::F64 => Format::F64,
             _ => Format::F32,
         };
-        let is_pair = matches!(ty, Type::F16x2 | Type::Bf16x2);
+        let is_pair = number.is_pair();
         Style { format, is_pair, rounding: Rounding::Nearest, flushes: false, saturates: false, rectifies: false }
     }
 
-    pub fn of(op: &Op, ty: Type) -> Style {
-        let rounding = op.pick(&ROUNDINGS).unwrap_or(Rounding::Nearest);
-        Style {
-            rounding,
-            flushes: op.has("ftz"),
-            saturates: op.has("sat"),
-            rectifies: op.has("relu"),
-            ..Style::plain(ty)
-        }
+    pub fn of(mode: Mode, number: Number) -> Style {
+        let rounding = match mode.rounding {
+            Some(ir::Rounding::Zero) => Rounding::Zero,
+            Some(ir::Rounding::Down) => Rounding::Down,
+            Some(ir::Rounding::Up) => Rounding::Up,
+            _ => Rounding::Nearest,
+        };
+        Style { rounding, flushes: mode.ftz, saturates: mode.sat, rectifies: mode.relu, ..Style::plain(number) }
     }
 
     /// Whether the host's own arithmetic does the job.
@@ -109,93 +115,103 @@ impl Lower<'_> {
         self.flushed(style, x)
     }
 
-    pub fn pair(&self, low: Value, high: Value) -> Value {
-        self.bor(self.resize(I32, low, false), self.ishl(self.resize(I32, high, false), 16))
-    }
-
     pub fn each_lane(&self, style: Style, inputs: &[Value], compute: impl Fn(&[Value]) -> Value) -> Value {
         let lane = |lane| {
             let numbers: Vec<_> = inputs.iter().map(|&input| self.number(style, input, lane)).collect();
             self.rounded(style, compute(&numbers))
         };
-        if style.is_pair { self.pair(lane(0), lane(1)) } else { lane(0) }
+        if style.is_pair { self.join(lane(0), lane(1)) } else { lane(0) }
     }
 
-    pub fn float(&self, op: &Op) -> Result {
-        let ty = Some(op.ty()?).filter(|ty| ty.is_float()).ok_or_else(unsupported)?;
-        let (style, opcode) = (Style::of(op, ty), op.opcode());
+    pub fn float(&self, op: FloatOp, number: Number, mode: Mode, operands: &[ir::Value]) -> Result<Value> {
+        use ir::Rounding::*;
+        match mode.rounding {
+            Some(whole @ (NearestWhole | ZeroWhole | DownWhole | UpWhole)) => {
+                return Err(unsupported_with(whole.word()));
+            }
+            _ if mode.nan && !matches!(op, FloatOp::Min | FloatOp::Max) => return Err(unsupported_with("NaN")),
+            _ => {}
+        }
         // Approximate instructions get the nearest answer, which is within every bound that PTX sets.
-        let is_approximate = op.accept(|word| matches!(word, "approx" | "full"));
-        let is_rough = is_approximate && style.flushes && ty == Type::F64;
-        let count = match opcode {
-            "fma" | "mad" => 3,
-            "min" | "max" => op.source.operands.len().max(3) - 1,
-            "add" | "sub" | "mul" | "div" | "copysign" => 2,
-            _ => 1,
-        };
-        let keeps_bits = opcode == "copysign";
-        let sees_signs = keeps_bits || op.source.has("xorsign");
-        let read = |index| if sees_signs { self.source(op, index, ty) } else { self.read_raw(op.operand(index)?, ty) };
-        let mut inputs = (1..=count).map(read).collect::<Result<Vec<_>>>()?;
+        let (style, is_approximate) = (Style::of(mode, number), matches!(mode.rounding, Some(Approximate | FullRange)));
+        let is_rough = is_approximate && style.flushes && number == Number::F64;
+        let read = if op == FloatOp::CopySign { Lower::exact } else { Lower::loose };
+        let mut inputs: Vec<_> = operands.iter().map(|&operand| read(self, operand, held_type(number))).collect();
         if is_rough {
             inputs[0] = self.upper_half(inputs[0]);
         }
-        let keeps_nan = matches!(opcode, "min" | "max") && op.has("NaN");
-        let multiplies_signs = matches!(opcode, "min" | "max") && op.has("xorsign") && op.has("abs");
-        let compute = |x: &[Value]| match opcode {
-            "add" => self.arithmetic(style, Arithmetic::Add, x),
-            "sub" if style.is_native() => self.fsub(x[0], x[1]),
-            "sub" => {
-                self.arithmetic(style, Arithmetic::Add, &[x[0], self.select(self.is_nan(x[1]), x[1], self.fneg(x[1]))])
-            }
-            "mul" => self.arithmetic(style, Arithmetic::Mul, x),
-            "fma" | "mad" => self.arithmetic(style, Arithmetic::Fma, x),
-            // It multiplies by a reciprocal, which is flushed.
-            "div" if op.source.has("approx") => {
-                let is_huge = self.fcmp(FloatCC::GreaterThan, self.fabs(x[1]), float::power_of_two(126));
-                self.fdiv(x[0], self.select(is_huge, self.fmul(x[1], f64::INFINITY), x[1]))
-            }
-            "div" => self.arithmetic(style, Arithmetic::Div, x),
-            "rcp" => self.arithmetic(style, Arithmetic::Div, &[1.0.beside(x[0], self), x[0]]),
-            "sqrt" => self.arithmetic(style, Arithmetic::Sqrt, x),
-            "rsqrt" => {
-                let root = self.sqrt(self.refloat(F64, x[0]));
-                self.fdiv(1.0.beside(root, self), root)
-            }
-            "neg" | "abs" => {
-                let signed = if opcode == "neg" { self.fneg(x[0]) } else { self.fabs(x[0]) };
-                if ty == Type::F64 { self.select(self.is_nan(x[0]), self.fadd(x[0], x[0]), signed) } else { signed }
-            }
-            "copysign" => self.fcopysign(x[1], x[0]),
-            "min" | "max" if multiplies_signs => {
-                let [a, b] = [x[0], x[1]].map(|x| self.fcopysign(1.0.beside(x, self), x));
-                let magnitude = self.extreme(opcode == "min", keeps_nan, self.fabs(x[0]), self.fabs(x[1]));
-                self.fcopysign(magnitude, self.fmul(a, b))
-            }
-            "min" | "max" => x[1..].iter().fold(x[0], |a, &b| self.extreme(opcode == "min", keeps_nan, a, b)),
-            _ => {
-                let function = elementary::for_thread(opcode).expect("`instruction` sends no other opcode");
-                self.resize(F32, self.helper(function as _, &[self.refloat(F32, x[0])]), false)
-            }
-        };
+        let compute = |x: &[Value]| self.worked(op, style, mode, x);
         let doubled = |x: &[Value]| {
             let twice = |x| self.fadd(x, x);
-            match (opcode, x) {
+            match (op, x) {
                 _ if !style.flushes || is_approximate => None,
-                ("mul" | "div", &[a, b]) => Some(compute(&[twice(a), b])),
-                ("fma" | "mad", &[a, b, c]) => Some(compute(&[twice(a), b, twice(c)])),
-                ("rcp", &[a]) => Some(compute(&[self.fmul(a, 0.5)])),
+                (FloatOp::Mul | FloatOp::Div, &[a, b]) => Some(compute(&[twice(a), b])),
+                (FloatOp::Fma, &[a, b, c]) => Some(compute(&[twice(a), b, twice(c)])),
+                (FloatOp::Rcp, &[a]) => Some(compute(&[self.fmul(a, 0.5)])),
                 _ => None,
             }
         };
-        let mut value = self.each_lane(style, &inputs, |x| match doubled(x) {
+        let value = self.each_lane(style, &inputs, |x| match doubled(x) {
             Some(doubled) => self.unless_tiny(style, compute(x), doubled),
             None => compute(x),
         });
         if is_rough {
-            value = self.upper_half(self.select(self.is_nan(value), self.constant(F64, u64::MAX >> 1), value));
+            return Ok(self.upper_half(self.select(self.is_nan(value), self.constant(F64, u64::MAX >> 1), value)));
         }
-        if keeps_bits { self.result(op, ty, value) } else { self.write_raw(op.operand(0)?, ty, value) }
+        Ok(value)
+    }
+
+    /// An operation on numbers in the type that they are worked in.
+    fn worked(&self, op: FloatOp, style: Style, mode: Mode, x: &[Value]) -> Value {
+        match op {
+            FloatOp::Add => self.arithmetic(style, Arithmetic::Add, x),
+            FloatOp::Sub if style.is_native() => self.fsub(x[0], x[1]),
+            FloatOp::Sub => {
+                self.arithmetic(style, Arithmetic::Add, &[x[0], self.select(self.is_nan(x[1]), x[1], self.fneg(x[1]))])
+            }
+            FloatOp::Mul => self.arithmetic(style, Arithmetic::Mul, x),
+            FloatOp::Fma => self.arithmetic(style, Arithmetic::Fma, x),
+            // It multiplies by a reciprocal, which is flushed.
+            FloatOp::Div if mode.rounding == Some(ir::Rounding::Approximate) => {
+                let is_huge = self.fcmp(FloatCC::GreaterThan, self.fabs(x[1]), float::power_of_two(126));
+                self.fdiv(x[0], self.select(is_huge, self.fmul(x[1], f64::INFINITY), x[1]))
+            }
+            FloatOp::Div => self.arithmetic(style, Arithmetic::Div, x),
+            FloatOp::Rcp => self.arithmetic(style, Arithmetic::Div, &[1.0.beside(x[0], self), x[0]]),
+            FloatOp::Sqrt => self.arithmetic(style, Arithmetic::Sqrt, x),
+            FloatOp::Rsqrt => {
+                let root = self.sqrt(self.refloat(F64, x[0]));
+                self.fdiv(1.0.beside(root, self), root)
+            }
+            FloatOp::Neg | FloatOp::Abs => {
+                let signed = if op == FloatOp::Neg { self.fneg(x[0]) } else { self.fabs(x[0]) };
+                match style.format {
+                    Format::F64 => self.select(self.is_nan(x[0]), self.fadd(x[0], x[0]), signed),
+                    _ => signed,
+                }
+            }
+            FloatOp::CopySign => self.fcopysign(x[1], x[0]),
+            FloatOp::Min | FloatOp::Max => self.extreme(op == FloatOp::Min, mode.nan, x[0], x[1]),
+            FloatOp::Ex2 | FloatOp::Lg2 | FloatOp::Sin | FloatOp::Cos | FloatOp::Tanh => {
+                let function = elementary::for_thread(op.word()).expect("each of these has a helper");
+                self.resize(F32, self.helper(function as _, &[self.refloat(F32, x[0])]), false)
+            }
+        }
+    }
+
+    /// `min` and `max` of three numbers, or with `.xorsign.abs`.
+    pub fn extreme_of(&self, op: &Words) -> Result<Value> {
+        let (ty, is_min, keeps_nan) = (op.ty()?, op.op == NativeOp::Min, op.has("NaN"));
+        let (number, multiplies_signs) = (float_kind(ty)?, op.has("xorsign") && op.has("abs"));
+        let inputs = (1..=op.count().max(2)).map(|index| self.source(op, index, ty)).collect::<Result<Vec<_>>>()?;
+        let value = self.each_lane(Style { flushes: op.has("ftz"), ..Style::plain(number) }, &inputs, |x| {
+            if !multiplies_signs {
+                return x[1..].iter().fold(x[0], |a, &b| self.extreme(is_min, keeps_nan, a, b));
+            }
+            let [a, b] = [x[0], x[1]].map(|x| self.fcopysign(1.0.beside(x, self), x));
+            self.fcopysign(self.extreme(is_min, keeps_nan, self.fabs(x[0]), self.fabs(x[1])), self.fmul(a, b))
+        });
+        Ok(if number == Number::F32 { self.fix_nan(value) } else { value })
     }
 
     /// `.ftz` looks at a result rounded as if exponents had no floor. So it also flushes some that would otherwise round up

@@ -2,174 +2,146 @@
 //!
 //! A shared address is an offset into the block's shared memory. Every other kind, generic ones too, is a host address.
 
-use super::operand::value_type;
-use super::{Lower, Op, Result, unsupported};
+use super::{Lower, Result};
 use crate::helpers::checks::{self, Reach};
 use crate::helpers::services;
 use crate::run::abi::{Context, SHARED_WINDOW};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use kernweld_check::Access;
-use kernweld_ptx::{Base, Operand, Space, Symbol, Type, Variable};
+use kernweld_check::Access as Kind;
+use kernweld_ir::program::Home;
+use kernweld_ir::{Access, Instruction, Order, Space};
 use std::mem::offset_of;
 
-impl<'a> Lower<'a> {
-    fn shared_start(&self) -> Value {
+fn is_ordered(access: Access) -> bool {
+    access.order >= Order::Acquire
+}
+
+impl Lower<'_> {
+    pub fn shared_start(&self) -> Value {
         self.field(I64, self.context, offset_of!(Context, shared))
     }
 
-    /// What a symbol names (`None` for a function), and its address in its own space.
-    pub fn locate(&self, symbol: &Symbol) -> Result<(Option<&'a Variable>, Value)> {
-        let (variable, frame) = (self.routine.variable(self.program.image, symbol), &self.routine.frame);
-        let in_frame = |offsets: &[u32], index: u32| self.iadd(self.frame, i64::from(offsets[index as usize]));
-        let address = match *symbol {
-            _ if variable.is_some_and(|variable| variable.space == Space::Shared) => {
-                self.word(self.program.shared.offset(self.routine.index, symbol).into())
-            }
-            Symbol::Param(index) if self.routine.function.is_kernel => self.iadd(
-                self.field(I64, self.context, offset_of!(Context, args.start)),
-                i64::from(frame.params[index as usize]),
-            ),
-            Symbol::Param(index) => in_frame(&frame.params, index),
-            Symbol::Return(index) => in_frame(&frame.returns, index),
-            Symbol::Local(index) => in_frame(&frame.variables, index),
-            Symbol::Global(ref name) => {
-                let missing = || format!("uses {name}, which the module does not define");
-                self.word(self.program.image.address(name).ok_or_else(missing)?)
-            }
-        };
-        Ok((variable, address))
+    pub fn arguments(&self) -> Value {
+        self.field(I64, self.context, offset_of!(Context, args.start))
     }
 
-    /// The instruction's state space. Each block is a cluster of its own.
-    pub fn space(&self, op: &Op) -> Option<Space> {
-        op.accept(|word| Space::from_name(word).is_some());
-        op.source.space().or(op.has("shared::cluster").then_some(Space::Shared))
+    /// The address of one of the program's symbols, in its own space.
+    pub fn locate(&self, index: usize) -> Result<Value> {
+        let (symbol, layout) = (&self.program.source.symbols[index], &self.program.layout);
+        Ok(match symbol.home {
+            Home::Argument(_) | Home::Passed | Home::Local => self.locate_own(index),
+            Home::Shared => self.word(layout.offsets[index].into()),
+            Home::DynamicShared => self.word(layout.dynamic_shared_start.into()),
+            Home::Module | Home::Function => {
+                let missing = || format!("uses {}, which the module does not define", symbol.name);
+                self.word(self.program.image.address(&symbol.name).ok_or_else(missing)?)
+            }
+        })
     }
 
-    /// The host address of an access, as a base and an offset. `stored` is the value of a scalar store.
-    pub fn address(
-        &self,
-        op: &Op,
-        index: usize,
-        bytes: u32,
-        access: Access,
-        stored: Option<Value>,
-    ) -> Result<(Value, i32)> {
-        let Operand::Address(ref base, offset) = *op.operand(index)? else { return Err("needs an address".into()) };
-        let mut space = self.space(op);
-        let base = match base {
-            Base::Reg(register) => self.resize(I64, self.held(*register), false),
-            Base::Absolute => self.word(0),
-            Base::Symbol(symbol) => match self.locate(symbol)? {
-                (Some(variable), address) if variable.space == Space::Reg => self.load(I64, address, 0),
-                (variable, address) => {
-                    space = space.or(variable.map(|variable| variable.space));
-                    address
-                }
-            },
-        };
-        if self.program.audited && matches!(space, None | Some(Space::Global)) {
-            let [bytes, access, line] = [bytes.into(), access as u64, op.line()].map(|word| self.word(word));
-            self.helper(services::audit_access as _, &[self.context, self.iadd(base, offset), bytes, access, line]);
+    /// For a symbol in the frame, or in the launch's arguments.
+    pub fn locate_own(&self, index: usize) -> Value {
+        match self.program.source.symbols[index].home {
+            Home::Argument(offset) => self.iadd(self.arguments(), i64::from(offset)),
+            _ => self.iadd(self.frame, i64::from(self.program.layout.offsets[index])),
         }
+    }
+
+    /// The host address of an access, once it has been audited or checked. `stored` is the value of a scalar store.
+    pub fn address(&self, instruction: &Instruction, space: Space, kind: Kind, stored: Option<Value>) -> Value {
+        let (ty, count) = self.code.moved(instruction);
+        let (given, bytes) = (self.bits(instruction.operands[0]), ty.bytes() * count);
         let (reach, address) = match space {
-            Some(Space::Shared) => (Some(Reach::Shared), self.iadd(self.resize(I32, base, false), offset)),
-            Some(Space::Global | Space::Const) => (Some(Reach::Global), self.iadd(base, offset)),
-            None => (Some(Reach::Generic), self.iadd(base, offset)),
-            Some(_) => (None, base),
+            Space::Local => return given,
+            Space::Global => (Reach::Global, given),
+            Space::Generic => (Reach::Generic, given),
+            Space::Shared => {
+                // Neighbouring accesses then share the narrowing, which is not free in vectors.
+                let (base, offset) = self.displaced(given);
+                (Reach::Shared, self.iadd(self.resize(I32, base, false), offset))
+            }
         };
-        if let Some((sites, reach)) = self.program.sites.as_ref().zip(reach) {
+        if self.program.audited && reach != Reach::Shared {
+            let [bytes, kind, line] = [bytes.into(), kind as u64, self.line()].map(|word| self.word(word));
+            self.helper(services::audit_access as _, &[self.context, address, bytes, kind, line]);
+        }
+        if let Some(sites) = &self.program.sites {
             sites.has_narrow_accesses.update(|any| any || bytes < 4 && reach != Reach::Global);
-            let site = sites.add(op.source, Some(access));
-            let description = self.word(checks::describe(site, access, reach, bytes, stored.is_some()));
+            let site = self.program.add_site(sites, self.origin.get(), Some(kind), ty.bytes());
+            let description = self.word(checks::describe(site, kind, reach, bytes, stored.is_some()));
             let arguments = [self.context, self.thread, address, description, stored.unwrap_or(description)];
-            return Ok((self.helper(checks::helper(access, reach, bytes), &arguments), 0));
+            return self.helper(checks::helper(kind, reach, bytes), &arguments);
         }
-        if reach == Some(Reach::Shared) {
+        if reach == Reach::Shared {
             let within = self.umin(address, i64::from(SHARED_WINDOW));
-            return Ok((self.iadd(self.shared_start(), self.resize(I64, within, false)), 0));
+            return self.iadd(self.shared_start(), self.resize(I64, within, false));
         }
-        Ok(if offset.unsigned_abs() < 1 << 30 { (base, offset as i32) } else { (self.iadd(base, offset), 0) })
+        address
     }
 
-    /// Accepts what says how widely an access is seen or cached: here, all are seen everywhere.
-    pub fn accept_scope(&self, op: &Op) {
-        op.accept(|word| {
-            matches!(word, "cta" | "cluster" | "gpu" | "sys" | "weak" | "relaxed" | "volatile" | "mmio")
-                || matches!(word, "nc" | "ca" | "cg" | "cs" | "lu" | "cv" | "wb" | "wt")
-                || word.starts_with("L1::")
-                || word.starts_with("L2::")
-        });
+    /// The offsets of the values that an access moves.
+    pub fn offsets(&self, instruction: &Instruction) -> impl Iterator<Item = i32> + use<> {
+        (0..).step_by(self.code.moved(instruction).0.bytes() as usize)
     }
 
-    pub fn access(&self, op: &Op) -> Result {
-        self.accept_scope(op);
-        let (ty, is_store, is_ordered) = (op.ty()?, op.opcode() == "st", op.has("acquire") || op.has("release"));
-        let elements = self.elements(op, is_store.into())?;
-        let access = match (is_store, is_ordered || ["volatile", "relaxed"].into_iter().any(|word| op.has(word))) {
-            (false, false) => Access::Read,
-            (false, true) => Access::StrongRead,
-            (true, false) => Access::Write,
-            (true, true) => Access::StrongWrite,
-        };
-        let stored = (is_store && elements.len() == 1).then(|| self.read(&elements[0], ty)).transpose()?;
-        let (base, offset) =
-            self.address(op, (!is_store).into(), ty.bytes() * elements.len() as u32, access, stored)?;
-        let (held, flags) = (value_type(ty), MemFlagsData::new());
-        for (element, offset) in elements.iter().zip((offset..).step_by(ty.bytes() as usize)) {
-            let address = || self.iadd(base, i64::from(offset));
-            match (is_store, is_ordered) {
-                (false, false) => self.write(element, ty, self.load(held, base, offset))?,
-                (true, _) if *element == Operand::Sink => {}
-                (true, false) => self.store(self.read(element, ty)?, base, offset),
-                (false, true) => {
-                    let address = address();
-                    self.write(element, ty, self.with(|at| at.ins().atomic_load(held.as_int(), flags, address)))?;
-                }
-                (true, true) => {
-                    let (address, value) = (address(), self.cast(held.as_int(), self.read(element, ty)?));
-                    self.with(|at| at.ins().atomic_store(flags, value, address));
-                }
+    pub fn load_values(&self, load: &Instruction, access: Access) {
+        let base =
+            self.address(load, access.space, if access.is_strong() { Kind::StrongRead } else { Kind::Read }, None);
+        for (&result, offset) in load.results.iter().zip(self.offsets(load)) {
+            let ty = self.held_as(result);
+            let value = if is_ordered(access) {
+                let address = self.iadd(base, i64::from(offset));
+                self.with(|at| at.ins().atomic_load(ty.as_int(), MemFlagsData::new(), address))
+            } else {
+                self.load(ty, base, offset)
+            };
+            self.define(result, value);
+        }
+    }
+
+    pub fn store_values(&self, store: &Instruction, access: Access) {
+        let values: Vec<_> = store.operands[1..].iter().map(|&it| self.exact(it, self.held_as(it))).collect();
+        let kind = if access.is_strong() { Kind::StrongWrite } else { Kind::Write };
+        let base = self.address(store, access.space, kind, (values.len() == 1).then_some(values[0]));
+        for (value, offset) in values.into_iter().zip(self.offsets(store)) {
+            if is_ordered(access) {
+                let (address, bits) =
+                    (self.iadd(base, i64::from(offset)), self.cast(self.type_of(value).as_int(), value));
+                self.with(|at| at.ins().atomic_store(MemFlagsData::new(), bits, address));
+            } else {
+                self.store(value, base, offset);
             }
         }
-        Ok(())
     }
 
-    pub fn address_space(&self, op: &Op) -> Result {
-        let space = self.space(op).ok_or_else(unsupported)?;
-        let address = self.source(op, 1, Type::U64)?;
-        if op.opcode() == "isspacep" {
-            return self.result(op, Type::Pred, self.lies_in(space, address)?);
-        }
-        let converted = match (space, op.has("to")) {
-            (Space::Shared, true) => self.isub(address, self.shared_start()),
-            (Space::Shared, false) => self.iadd(address, self.shared_start()),
-            _ => address,
-        };
-        if op.ty()?.bits() == 64 { self.result(op, Type::U64, converted) } else { Err(unsupported()) }
+    fn is_within(&self, address: Value, start: Value, bytes: Value) -> Value {
+        self.icmp(IntCC::UnsignedLessThan, self.isub(address, start), bytes)
     }
 
-    fn lies_in(&self, space: Space, address: Value) -> Result<Value> {
-        let within = |start, bytes: Value| self.icmp(IntCC::UnsignedLessThan, self.isub(address, start), bytes);
-        let any = |tests: Vec<Value>| tests.into_iter().fold(within(address, self.word(0)), |a, b| self.bor(a, b));
+    pub fn lies_in(&self, space: Space, address: Value) -> Value {
         let of_block = |offset| self.field(I64, self.context, offset);
-        Ok(match space {
-            Space::Shared => within(self.shared_start(), self.word(SHARED_WINDOW.into())),
+        match space {
+            Space::Generic => self.constant(I8, true),
+            Space::Shared => self.is_within(address, self.shared_start(), self.word(SHARED_WINDOW.into())),
             Space::Local => {
-                within(of_block(offset_of!(Context, stacks.start)), of_block(offset_of!(Context, stacks.bytes)))
-            }
-            Space::Const => {
-                let constants = self.program.image.module.variables().filter(|variable| variable.space == Space::Const);
-                let ranges = constants.filter_map(|variable| self.program.image.placed(&variable.name));
-                any(ranges.map(|range| within(self.word(range.start), self.word(range.end - range.start))).collect())
+                let [start, bytes] =
+                    [offset_of!(Context, stacks.start), offset_of!(Context, stacks.bytes)].map(of_block);
+                self.is_within(address, start, bytes)
             }
             Space::Global => {
-                let others = [Space::Shared, Space::Local, Space::Const].map(|other| self.lies_in(other, address));
-                self.bxor(any(others.into_iter().collect::<Result<_>>()?), 1)
+                let is_own = self.bor(self.lies_in(Space::Shared, address), self.lies_in(Space::Local, address));
+                self.not(self.bor(is_own, self.is_constant(address)))
             }
-            Space::Param | Space::Reg => return Err(unsupported()),
+        }
+    }
+
+    pub fn is_constant(&self, address: Value) -> Value {
+        let image = self.program.image;
+        let constants = image.module.variables().filter(|variable| variable.space == kernweld_ptx::Space::Const);
+        constants.filter_map(|variable| image.placed(&variable.name)).fold(self.constant(I8, false), |any, range| {
+            self.bor(any, self.is_within(address, self.word(range.start), self.word(range.end - range.start)))
         })
     }
 }

@@ -1,11 +1,12 @@
 //! `mma`. Each lane leaves its registers in its frame, and finds its results there once the warp has met.
 
-use super::{Lower, Op, Result, unsupported};
-use crate::run::abi::{Collective, Stop};
+use super::native::Words;
+use super::{Lower, Result, unsupported};
+use crate::run::abi::Collective;
 use crate::run::product::{Element, Form, Fragments};
 use cranelift_codegen::ir::Value;
-use cranelift_codegen::ir::types::{I32, I64};
-use kernweld_ptx::{Operand, Type};
+use cranelift_codegen::ir::types::I64;
+use kernweld_ir as ir;
 use std::mem::offset_of;
 
 const ELEMENTS: [(&str, Element); 12] = [
@@ -23,9 +24,9 @@ const ELEMENTS: [(&str, Element); 12] = [
     ("s32", Element::S32),
 ];
 
-fn form(op: &Op) -> Result<Form> {
+fn form(op: &Words) -> Result<Form> {
     use Element::*;
-    let words = || op.source.modifiers.iter().map(|word| word.as_str());
+    let words = || op.modifiers.iter().copied();
     let element = |word: &str| ELEMENTS.iter().find(|(name, _)| *name == word).map(|&(_, element)| element);
     let [d, a, b, c] = words().filter_map(element).collect::<Vec<_>>()[..] else { return Err(unsupported()) };
     let shapes: &[(u8, u8)] = match (d, a, b, c) {
@@ -46,15 +47,11 @@ fn form(op: &Op) -> Result<Form> {
     Ok(Form { rows, depth, a, b, c, d, saturates: d == S32 && op.has("satfinite"), is_coarse: op.has("coarse") })
 }
 
-/// The registers that hold a lane's share of a matrix of this many numbers, and their type.
-fn registers<'a>(op: &Op<'a>, index: usize, numbers: usize, element: Element) -> Result<(&'a [Operand], Type)> {
-    let count = numbers / 32 / element.in_register();
-    match op.operand(index)? {
-        Operand::Vector(parts) if parts.len() == count => {
-            Ok((parts, if element.bits() == 64 { Type::B64 } else { Type::B32 }))
-        }
-        _ => Err(format!("needs a vector of {count} as operand {}", index + 1)),
-    }
+/// The registers that hold a lane's share of a matrix of this many numbers.
+fn registers<'a>(op: &Words<'a>, index: usize, numbers: usize, element: Element) -> Result<&'a [ir::Value]> {
+    let (count, given) =
+        (numbers / 32 / element.in_register(), if index == 0 { Some(op.results) } else { op.vector(index) });
+    given.filter(|it| it.len() == count).ok_or_else(|| format!("needs a vector of {count} as operand {}", index + 1))
 }
 
 impl Lower<'_> {
@@ -62,7 +59,7 @@ impl Lower<'_> {
         self.iadd(self.frame, i64::from(self.routine.frame.fragments))
     }
 
-    pub fn begin_product(&self, op: &Op) -> Result {
+    pub fn begin_product(&self, op: &Words) -> Result {
         let (form, fragments) = (form(op)?, self.fragments());
         let (rows, depth) = (usize::from(form.rows), usize::from(form.depth));
         let operands = [
@@ -70,24 +67,24 @@ impl Lower<'_> {
             (offset_of!(Fragments, b), registers(op, 2, depth * 8, form.b)?),
             (offset_of!(Fragments, c), registers(op, 3, rows * 8, form.c)?),
         ];
-        for (start, (registers, ty)) in operands {
-            for (offset, register) in (start..).step_by(8).zip(registers) {
-                self.set_field(self.resize(I64, self.read(register, ty)?, false), fragments, offset);
+        for (start, registers) in operands {
+            for (offset, &register) in (start..).step_by(8).zip(registers) {
+                self.set_field(self.resize(I64, self.bits(register), false), fragments, offset);
             }
         }
         // SAFETY: a form is eight bytes, none of them padding.
         let word = unsafe { std::mem::transmute::<Form, u64>(form) };
         self.set_field(self.word(word), fragments, offset_of!(Fragments, form));
-        self.offer(fragments);
-        self.request(Stop::Collective, Collective::Product, self.constant(I32, u32::MAX));
+        self.collect(Collective::Product, fragments, self.number32(u32::MAX));
         Ok(())
     }
 
-    pub fn finish_product(&self, op: &Op) -> Result {
+    pub fn finish_product(&self, op: &Words) -> Result {
         let (form, fragments) = (form(op)?, self.fragments());
-        let (registers, ty) = registers(op, 0, usize::from(form.rows) * 8, form.d)?;
-        (offset_of!(Fragments, c)..).step_by(8).zip(registers).try_for_each(|(offset, register)| {
-            self.write(register, ty, self.field(super::operand::value_type(ty), fragments, offset))
-        })
+        let results = registers(op, 0, usize::from(form.rows) * 8, form.d)?;
+        for (offset, &result) in (offset_of!(Fragments, c)..).step_by(8).zip(results) {
+            self.define(result, self.field(self.held_as(result), fragments, offset));
+        }
+        Ok(())
     }
 }

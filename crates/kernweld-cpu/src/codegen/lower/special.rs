@@ -1,55 +1,54 @@
-//! Special registers.
+//! What a thread knows of its place and of its launch.
 
-use super::{Lower, Result};
-use crate::helpers::services;
+use super::Lower;
 use crate::run::abi::{Context, Thread, WARP};
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::types::I32;
+use kernweld_ir::Special;
+use kernweld_ir::program::Setting;
 use std::mem::offset_of;
 
 impl Lower<'_> {
-    pub fn lane(&self) -> Value {
-        self.band(self.field(I32, self.thread, offset_of!(Thread, index)), i64::from(WARP - 1))
+    fn thread_index(&self) -> Value {
+        self.field(I32, self.thread, offset_of!(Thread, index))
     }
 
-    pub fn special(&self, name: &str) -> Result<Value> {
-        let (base, axis) = name.split_once('.').unwrap_or((name, ""));
-        let axis = ["x", "y", "z"].iter().position(|known| *known == axis);
-        let number = |number: u32| self.constant(I32, number);
-        let of_block = |offset| self.field(I32, self.context, offset);
-        let lanes_from = |first: u32| self.ishl(number(u32::MAX << first), self.lane());
-        let time = || self.helper(services::nanoseconds as _, &[]);
-        Ok(match (base, axis) {
-            ("tid", Some(axis)) => self.field(I32, self.thread, offset_of!(Thread, position) + 4 * axis),
-            ("ntid", Some(axis)) => of_block(offset_of!(Context, block_size) + 4 * axis),
-            // Each block is a cluster of its own.
-            ("ctaid" | "clusterid", Some(axis)) => of_block(offset_of!(Context, block_index) + 4 * axis),
-            ("nctaid" | "nclusterid", Some(axis)) => of_block(offset_of!(Context, grid_size) + 4 * axis),
-            ("cluster_ctaid" | "cluster_ctarank" | "is_explicit_cluster", _) => number(0),
-            ("cluster_nctaid" | "cluster_nctarank", _) => number(1),
-            ("laneid", _) => self.lane(),
-            ("warpid", _) => self.udiv(self.field(I32, self.thread, offset_of!(Thread, index)), i64::from(WARP)),
-            ("nwarpid", _) => number(WARP),
-            ("smid", _) => {
-                self.urem(of_block(offset_of!(Context, block_index)), of_block(offset_of!(Context, processors)))
-            }
-            ("nsmid", _) => of_block(offset_of!(Context, processors)),
-            ("lanemask_eq", _) => self.ishl(number(1), self.lane()),
-            ("lanemask_ge", _) => lanes_from(0),
-            ("lanemask_gt", _) => lanes_from(1),
-            ("lanemask_lt", _) => self.bnot(lanes_from(0)),
-            ("lanemask_le", _) => self.bnot(lanes_from(1)),
-            ("dynamic_smem_size", _) => of_block(offset_of!(Context, dynamic_shared_bytes)),
-            ("total_smem_size", _) => {
-                self.iadd(of_block(offset_of!(Context, dynamic_shared_bytes)), number(self.program.shared.static_bytes))
-            }
-            // NVIDIA's driver gives a cooperative launch this address, the high half first.
-            ("envreg1", _) => of_block(offset_of!(Context, meeting_place) + 4),
-            ("envreg2", _) => of_block(offset_of!(Context, meeting_place)),
-            ("clock64" | "globaltimer", _) => time(),
-            ("clock" | "globaltimer_lo", _) => self.resize(I32, time(), false),
-            ("clock_hi" | "globaltimer_hi", _) => self.ushr(time(), 32),
-            _ => return Err(format!("reads %{name}, which is not supported")),
-        })
+    fn of_block(&self, offset: usize) -> Value {
+        self.field(I32, self.context, offset)
+    }
+
+    pub fn lane(&self) -> Value {
+        self.band(self.thread_index(), i64::from(WARP - 1))
+    }
+
+    pub fn special(&self, special: Special) -> Value {
+        let lanes_from = |first: u32| self.ishl(self.number32(u32::MAX << first), self.lane());
+        match special {
+            Special::Thread(axis) => self.field(I32, self.thread, offset_of!(Thread, position) + 4 * axis as usize),
+            Special::BlockSize(axis) => self.of_block(offset_of!(Context, block_size) + 4 * axis as usize),
+            Special::Block(axis) => self.of_block(offset_of!(Context, block_index) + 4 * axis as usize),
+            Special::GridSize(axis) => self.of_block(offset_of!(Context, grid_size) + 4 * axis as usize),
+            Special::Lane => self.lane(),
+            Special::LaneItself => self.ishl(self.number32(1), self.lane()),
+            Special::LanesFrom => lanes_from(0),
+            Special::LanesAbove => lanes_from(1),
+            Special::LanesBelow => self.bnot(lanes_from(0)),
+            Special::LanesUpTo => self.bnot(lanes_from(1)),
+        }
+    }
+
+    pub fn setting(&self, setting: Setting) -> Value {
+        let processors = || self.of_block(offset_of!(Context, processors));
+        let dynamic_bytes = || self.of_block(offset_of!(Context, dynamic_shared_bytes));
+        match setting {
+            Setting::Warp => self.udiv(self.thread_index(), i64::from(WARP)),
+            Setting::Processor => self.urem(self.of_block(offset_of!(Context, block_index)), processors()),
+            Setting::Processors => processors(),
+            Setting::DynamicSharedBytes => dynamic_bytes(),
+            Setting::SharedBytes => self.iadd(dynamic_bytes(), i64::from(self.program.layout.static_shared_bytes)),
+            // NVIDIA's driver gives a cooperative launch this address.
+            Setting::MeetingPlaceHigh => self.of_block(offset_of!(Context, meeting_place) + 4),
+            Setting::MeetingPlaceLow => self.of_block(offset_of!(Context, meeting_place)),
+        }
     }
 }

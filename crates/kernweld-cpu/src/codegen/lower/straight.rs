@@ -3,71 +3,63 @@
 //! Instructions are lowered as for one thread, so each is defined in one place. One that waits leaves its request in the
 //! thread and reads its answer in the same run.
 
-use super::operand::{Registers, value_type};
-use super::{Lower, Op, Result, unsupported};
-use crate::codegen::effects::{self, Call};
+use super::atomic::Update;
+use super::{Lower, Result, control, unsupported};
 use crate::codegen::emit::Emitter;
-use crate::codegen::flow::End;
+use crate::codegen::pauses;
 use crate::codegen::program::Program;
-use crate::helpers::services::{self, Mishap};
 use crate::run::lanes;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{self, AtomicRmwOp, InstBuilder, MemFlagsData, Value};
-use kernweld_check::Access;
-use kernweld_ptx::{Instruction, Space, Type};
-use std::cell::RefCell;
+use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, Value};
+use kernweld_check::Access as Kind;
+use kernweld_ir::program::ProgramOp;
+use kernweld_ir::{self as ir, Instruction, Number, Op, Space};
 
 pub struct Straight {
-    pub function: ir::Function,
+    pub function: clif::Function,
     pub context: Value,
     pub thread: Value,
     pub frame: Value,
-    /// For each block of the flow.
+    /// For each block of the kernel.
     pub runs: Vec<Run>,
 }
 
 pub struct Run {
-    /// The registers that are carried in.
+    /// The values that are carried in.
     pub inputs: Vec<Value>,
-    pub code: Vec<ir::Inst>,
-    /// A branch's predicate.
+    pub code: Vec<clif::Inst>,
+    /// A branch's.
     pub condition: Option<Value>,
-    /// For each successor, the registers that are carried there.
+    /// For each edge, the values that it carries.
     pub outputs: Vec<Vec<Value>>,
 }
 
-/// The kernel's flow must have been cut with no suspensions.
+/// The program must be one for warps.
 pub fn straight(program: &Program) -> Result<Straight> {
-    let (mut function, routine) = (ir::Function::new(), &program.routines[0]);
+    let mut function = clif::Function::new();
     let emit = Emitter::new(&mut function);
     let leave = emit.block();
-    let [context, thread, frame] = [(); 3].map(|()| emit.parameter(leave, I64));
-    let (registers, callees) = (RefCell::new(Registers::new(routine.body)), Default::default());
-    let lower = Lower { emit, program, routine, callees, context, thread, frame, leave, registers };
-    let runs = (0..routine.flow.blocks.len()).map(|index| lower.run(index)).collect::<Result<_>>()?;
+    let places @ [context, thread, frame] = [(); 3].map(|()| emit.parameter(leave, I64));
+    let lower = Lower::new(emit, program, &program.routines[0], places, leave);
+    let runs = lower.code.block_handles().map(|block| lower.run(block)).collect::<Result<_>>()?;
     Ok(Straight { function, context, thread, frame, runs })
 }
 
 impl Lower<'_> {
-    fn run(&self, index: usize) -> Result<Run> {
-        let (block, carried, first) = (&self.routine.flow.blocks[index], &self.routine.liveness.carried, self.block());
-        let inputs: Vec<_> = carried[index].iter().map(|&it| self.parameter(first, self.held_as(it))).collect();
+    fn run(&self, block: ir::Block) -> Result<Run> {
+        let (ir::BlockData { body, exit, .. }, first) = (&self.code[block], self.block());
+        let inputs = self.parameters(block, first);
         self.start(first);
-        self.registers.borrow_mut().enter(&carried[index], &inputs);
-        block.instructions.iter().try_for_each(|instruction| self.in_line(instruction))?;
-        let condition = match block.end {
-            End::Branch(guard) => Some(self.held(guard.predicate)),
-            End::Jump | End::Return | End::Exit => None,
-            _ => return Err("it has a jump table, or steps through volatile shared memory".into()),
-        };
-        let outputs = block.successors.iter().map(|&to| carried[to].iter().map(|&it| self.held(it)).collect());
-        let outputs = outputs.collect();
+        self.enter(block, &inputs);
+        body.iter().try_for_each(|&inst| self.at(inst, |instruction| self.in_line(instruction)))?;
+        let condition = exit.condition().map(|condition| self.bits(condition));
+        let outputs = exit.edges().iter().map(|edge| self.carry(edge)).collect();
         let code = self.with(|at| {
             let (layout, graph) = (&at.func.layout, &at.func.dfg);
             let all = std::iter::successors(Some(first), |&it| layout.next_block(it));
             let leaves = |inst| {
-                let data: &ir::InstructionData = &graph.insts[inst];
-                matches!(data, ir::InstructionData::Jump { destination, .. } if destination.block(&graph.value_lists) == self.leave)
+                let data: &clif::InstructionData = &graph.insts[inst];
+                matches!(data, clif::InstructionData::Jump { destination, .. } if destination.block(&graph.value_lists) == self.leave)
             };
             all.flat_map(|it| layout.block_insts(it)).filter(|&inst| !leaves(inst)).collect()
         });
@@ -75,58 +67,43 @@ impl Lower<'_> {
     }
 
     fn in_line(&self, instruction: &Instruction) -> Result {
-        if effects::waits(instruction) {
-            let next = self.block();
-            Op::lower(instruction, |op| self.begin(op, next))?;
-            self.start(next);
-            return Op::lower(instruction, |op| self.finish(op).and_then(|()| op.accept_all()));
-        }
-        Op::lower(instruction, |op| match op.opcode() {
-            "trap" | "brkpt" => {
-                self.helper(services::stop as _, &[self.word(Mishap::Trap as u64), self.word(op.line())]);
-                Ok(())
+        match instruction.op {
+            _ if pauses::waits(instruction) => {
+                let next = self.block();
+                self.begin(instruction, next)?;
+                self.start(next);
+                self.finish(instruction)
             }
-            "atom" | "red" => self.whole_atomic(op),
+            Op::Program(ProgramOp::Stop(why)) => control::mishap(why).map(|it| self.report(it)).ok_or_else(unsupported),
+            Op::Atomic(kind, number, access) => {
+                self.whole_atomic(instruction, Update::of(kind, number)?, number, access.space)
+            }
             // Threads that print are best left in their order.
-            "call" if Call::of(instruction).and_then(|call| call.name()).is_none_or(|it| it != "__assertfail") => {
-                Err(unsupported())
-            }
-            _ => self.instruction(op),
-        })
+            Op::Call(ref name) if name != "__assertfail" => Err(unsupported()),
+            Op::Program(ProgramOp::Call(_)) => Err(unsupported()),
+            _ => self.instruction(instruction),
+        }
     }
 
     /// An atomic as one operation, in shared memory too: the lanes of a warp may name the same word.
-    fn whole_atomic(&self, op: &Op) -> Result {
-        use AtomicRmwOp::*;
-        let (ty, first) = (op.ty()?, usize::from(op.opcode() == "atom"));
-        if op.source.lanes() > 1 || ty.bits() < 32 {
+    fn whole_atomic(&self, atomic: &Instruction, update: Update, number: Number, space: Space) -> Result {
+        if self.code.moved(atomic).1 > 1 || number.ty() < ir::Type::B32 {
             return Err(unsupported());
         }
-        let (bits, flags) = (value_type(ty).as_int(), MemFlagsData::new());
-        let operand = |index| self.source(op, first + index, ty).map(|value| self.cast(bits, value));
-        let (value, (base, offset)) = (operand(1)?, self.address(op, first, ty.bytes(), Access::Update, None)?);
-        let address = self.iadd(base, i64::from(offset));
-        let old = if op.has("cas") {
-            let new = operand(2)?;
-            self.with(|at| at.ins().atomic_cas(flags, address, value, new))
-        } else if ty.is_float() && op.has("add") {
-            let flushes = self.word((self.space(op) != Some(Space::Shared)).into());
-            let add = match ty {
-                Type::F32 => lanes::add_f32 as *const (),
-                Type::F64 => lanes::add_f64 as _,
-                _ => return Err(unsupported()),
-            };
-            self.resize(bits, self.helper(add, &[address, value, flushes]), false)
-        } else {
-            let (min, max) = if ty.is_signed() { (Smin, Smax) } else { (Umin, Umax) };
-            let updates =
-                [("add", Add), ("and", And), ("or", Or), ("xor", Xor), ("exch", Xchg), ("min", min), ("max", max)];
-            let update = op.require(&updates)?;
-            self.with(|at| at.ins().atomic_rmw(bits, flags, update, address, value))
+        let (value, address) = (self.bits(atomic.operands[1]), self.address(atomic, space, Kind::Update, None));
+        let (bits, flags) = (self.type_of(value), MemFlagsData::new());
+        let add = |helper| self.helper(helper, &[address, value, self.word((space != Space::Shared).into())]);
+        let old = match (update, number) {
+            (Update::Native(op), _) => self.with(|at| at.ins().atomic_rmw(bits, flags, op, address, value)),
+            (Update::CompareAndSwap, _) => {
+                let new = self.bits(atomic.operands[2]);
+                self.with(|at| at.ins().atomic_cas(flags, address, value, new))
+            }
+            (Update::FloatAdd, Number::F32) => add(lanes::add_f32 as *const ()),
+            (Update::FloatAdd, Number::F64) => add(lanes::add_f64 as _),
+            _ => return Err(unsupported()),
         };
-        if first == 1 {
-            self.result(op, ty, old)?;
-        }
-        op.accept_all()
+        atomic.results.iter().for_each(|&result| self.define(result, old));
+        Ok(())
     }
 }

@@ -1,19 +1,17 @@
 //! Compiling a kernel so that the 32 threads of a warp run at once, in vectors.
 //!
-//! It starts from the scalar lowering, so an instruction means the same in both. `order` lines the blocks up, `translate`
+//! It starts from the scalar lowering, so an instruction means the same in both. `steps` lines the blocks up, `translate`
 //! works out how each value varies across a warp and writes the `ir`, and `x86` or `portable` makes machine code of that.
 //! Code is made for one shape of block, which fixes how a warp's coordinates lie.
 
 pub mod ir;
-mod order;
 mod portable;
+mod steps;
 mod translate;
 mod x86;
 
-use super::flow::Flow;
-use super::liveness::Liveness;
-use super::program::{Program, Traits};
-use super::{Executable, failed, flow, lower};
+use super::program::Program;
+use super::{Executable, Source, failed, lower};
 use crate::Vectors;
 use crate::image::Image;
 use crate::memory::Mapping;
@@ -22,7 +20,6 @@ use crate::run::team::{Geometry, Team, Warp};
 use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_module::Module;
 use ir::{End, Function, Op, Place};
-use kernweld_ptx::Space;
 use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use x86::Isa;
@@ -47,23 +44,15 @@ pub struct WarpCode {
 }
 
 /// An error says why the kernel stays scalar.
-pub fn compile(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
-    let built = catch_unwind(AssertUnwindSafe(|| build(image, kernel, geometry, vectors)));
+pub fn compile(image: &Image, source: &Source, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
+    let built = catch_unwind(AssertUnwindSafe(|| build(image, source, geometry, vectors)));
+    let kernel = &source.functions[0].code.header.name;
     assert!(built.is_ok() || !cfg!(debug_assertions), "the vectoriser panicked on {kernel}");
     built.unwrap_or_else(|_| Err("the vectoriser panicked, which is a bug in kernweld".into()))
 }
 
-fn build(image: &Image, kernel: &str, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
-    let mut program = Program::new(image, kernel, false)?;
-    let [routine] = &mut program.routines[..] else { return Err("it calls functions".into()) };
-    let sleeps = routine.body.instructions().any(|it| it.opcode == "nanosleep");
-    let exchanges = routine.body.instructions().any(|it| it.has("volatile") && it.space() == Some(Space::Shared));
-    if sleeps || exchanges || routine.flow.blocks.iter().any(|block| matches!(block.end, flow::End::Yield)) {
-        return Err("its threads may wait for each other's stores".into());
-    }
-    // Waits stay inside their blocks, and still write their requests.
-    routine.flow = Flow { suspends: true, ..Flow::new(routine.body, |_| Traits::default())? };
-    routine.liveness = Liveness::new(routine.body, &routine.flow);
+fn build(image: &Image, source: &Source, geometry: Geometry, vectors: Vectors) -> Result<WarpCode, String> {
+    let program = Program::for_warps(image, source)?;
     let allowed: &[Isa] = match vectors {
         Vectors::Widest => &[Isa::Avx512, Isa::Avx2],
         Vectors::Avx2 => &[Isa::Avx2],

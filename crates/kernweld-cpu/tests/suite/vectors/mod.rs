@@ -231,7 +231,9 @@ fn loops_that_leave_most_lanes_idle_run_a_thread_at_a_time_until_their_data_chan
     // The first so many lanes of each warp go round 20,000 times, and the others once.
     let body = "ld.u32 r0, [extra]; and.b32 r1, t, 31; setp.lt.u32 p0, r1, r0; selp.u32 r1, 20000, 1, p0; mov.u32 x, g;
                 top: add.u32 x, x, 3; sub.u32 r1, r1, 1; setp.ne.u32 p0, r1, 0; @p0 bra top;";
-    for rig in WIDTHS.map(cpu_with) {
+    // Here the last lane skips the loop, and so already waits where the others come out.
+    let skipped = body.replace("top:", "setp.eq.u32 p1, t, 31; @p1 add.u32 x, x, 3; @p1 bra after; top:") + "after:";
+    for (rig, body) in WIDTHS.map(cpu_with).into_iter().zip([body, &skipped, body]) {
         let kernel = rig.kernel("", body);
         for (busy, blocks, goes_scalar) in [(31, 4, false), (1, 4, true), (31, 90, false)] {
             let (out, threads) = (rig.buffer(&[0; 90 * 32]), 32 * blocks);

@@ -2,7 +2,7 @@
 
 use super::effects::{modifier, space};
 use super::operand::{elements, sign, width};
-use super::{Importer, Read, refuse, unknown};
+use super::{Importer, Read, refuse};
 use crate::*;
 use kernweld_ptx::{self as ptx, Operand};
 
@@ -14,10 +14,11 @@ fn mode(instruction: &ptx::Instruction, others: &[&str]) -> Option<Mode> {
 
 impl Importer<'_> {
     pub(super) fn arithmetic(&mut self, instruction: &ptx::Instruction) -> Read<()> {
-        let Some((to, sources)) = instruction.operands.split_first() else { return unknown(instruction) };
+        let Some((to, sources)) = instruction.operands.split_first() else { return self.unknown(instruction) };
         let (opcode, ty) = (instruction.opcode.as_str(), instruction.ty().unwrap_or(ptx::Type::Pred));
         let value = match (opcode, sources) {
             ("setp", _) if !matches!(ty, ptx::Type::F16x2 | ptx::Type::Bf16x2) => return self.setp(instruction, ty),
+            ("mov", _) if instruction.lanes() > 1 => return self.unknown(instruction),
             ("mov", [from]) => return self.mov(to, from, ty),
             ("selp", [yes, no, condition]) => {
                 let (yes, no) = (self.read(yes, ty)?, self.read(no, ty)?);
@@ -36,7 +37,7 @@ impl Importer<'_> {
             Some(value) => self.write(to, value, sign(ty)),
             // The assembler might contract it.
             None if matches!(opcode, "add" | "sub" | "mad") && (ty.is_float() || instruction.ty().is_none()) => {
-                unknown(instruction)
+                self.unknown(instruction)
             }
             None => self.native(instruction),
         }
@@ -71,7 +72,7 @@ impl Importer<'_> {
         };
         let own = if space == Space::Shared { Type::B32 } else { Type::B64 };
         Ok(match instruction.opcode.as_str() {
-            "isspacep" if instruction.has("const") => return unknown(instruction),
+            "isspacep" if instruction.has("const") => return self.unknown(instruction),
             "isspacep" => self.code.pure(Op::IsIn(space), Type::Bool, &[address]),
             _ if space == Space::Global => address,
             _ if instruction.has("to") => self.code.pure(Op::FromGeneric(space), own, &[address]),
@@ -111,7 +112,7 @@ impl Importer<'_> {
 
     fn setp(&mut self, instruction: &ptx::Instruction, ty: ptx::Type) -> Read<()> {
         let ([to, a, b, third @ ..], Some(word)) = (&instruction.operands[..], instruction.modifiers.first()) else {
-            return unknown(instruction);
+            return self.unknown(instruction);
         };
         let (a, b, word) = (self.read(a, ty)?, self.read(b, ty)?, word.as_str());
         let holds = if ty.is_float() {
@@ -120,7 +121,7 @@ impl Importer<'_> {
                 Number::from_word(ty.name()),
                 mode(instruction, &[word, "and", "or", "xor"]),
             );
-            let (Some(test), Some(number), Some(mode)) = parts else { return unknown(instruction) };
+            let (Some(test), Some(number), Some(mode)) = parts else { return self.unknown(instruction) };
             self.code.pure(Op::FloatCompare(test, number, mode), Type::Bool, &[a, b])
         } else {
             let less = Test::Less(if matches!(word, "lo" | "hs" | "hi" | "ls") { Sign::Unsigned } else { sign(ty) });
@@ -128,7 +129,7 @@ impl Importer<'_> {
                 "eq" | "ne" => self.code.compare(Test::Equal, a, b),
                 "lt" | "lo" | "ge" | "hs" => self.code.compare(less, a, b),
                 "gt" | "hi" | "le" | "ls" => self.code.compare(less, b, a),
-                _ => return unknown(instruction),
+                _ => return self.unknown(instruction),
             };
             if matches!(word, "ne" | "ge" | "hs" | "le" | "ls") { self.code.not(holds) } else { holds }
         };

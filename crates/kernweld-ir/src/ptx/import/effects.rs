@@ -1,7 +1,7 @@
 //! The instructions that touch memory, or at which threads meet.
 
 use super::operand::{elements, sign, width};
-use super::{Importer, Read, unknown};
+use super::{Importer, Read};
 use crate::*;
 use kernweld_ptx::{self as ptx, Operand};
 
@@ -22,11 +22,13 @@ pub(super) fn space(instruction: &ptx::Instruction) -> Option<Space> {
 impl Importer<'_> {
     /// Hints for the second-level cache are dropped.
     pub(super) fn access(&mut self, instruction: &ptx::Instruction) -> Read<()> {
-        let (opcode, Some(ty)) = (instruction.opcode.as_str(), instruction.ty()) else { return unknown(instruction) };
+        let (opcode, Some(ty)) = (instruction.opcode.as_str(), instruction.ty()) else {
+            return self.unknown(instruction);
+        };
         let (destinations, address, sources) = match (opcode, &instruction.operands[..]) {
             ("st" | "red", [address, sources @ ..]) => (&[][..], address, sources),
             (_, [to, address, sources @ ..]) => (elements(to), address, sources),
-            _ => return unknown(instruction),
+            _ => return self.unknown(instruction),
         };
         let sources = &sources[..sources.len().saturating_sub(instruction.has("L2::cache_hint").into())];
         let (address, named_space) = self.address(address)?;
@@ -54,7 +56,7 @@ impl Importer<'_> {
         let op = match (opcode, modifier(instruction), number) {
             ("st", ..) => Op::Store(access),
             (_, Some(atomic), Some(number)) if is_atomic => Op::Atomic(atomic, number, access),
-            _ if is_atomic => return unknown(instruction),
+            _ if is_atomic => return self.unknown(instruction),
             _ => Op::Load(access),
         };
         let results = self.code.emit(op, &vec![width(ty)?; destinations.len()], &operands, self.guard);
@@ -92,11 +94,11 @@ impl Importer<'_> {
                 (modifier(instruction).map(|scope| Op::Fence(order, scope)), &[], &[])
             }
             "griddepcontrol" => (Some(if has("wait") { Op::AwaitGrid } else { Op::ReleaseGrid }), &[], &[]),
-            "ldmatrix" | "stmatrix" if space(instruction) != Some(Space::Shared) => return unknown(instruction),
+            "ldmatrix" | "stmatrix" if space(instruction) != Some(Space::Shared) => return self.unknown(instruction),
             _ => return self.native(instruction),
         };
         let (destination, given) = instruction.operands.split_at(usize::from(!results.is_empty()).min(count));
-        let Some(op) = op.filter(|_| given.len() == sources.len()) else { return unknown(instruction) };
+        let Some(op) = op.filter(|_| given.len() == sources.len()) else { return self.unknown(instruction) };
         let operands: Vec<_> = given.iter().zip(sources).map(|(it, &ty)| self.read(it, ty)).collect::<Read<_>>()?;
         let results = self.code.emit(op, results, &operands, None);
         destination.iter().flat_map(elements).zip(results).try_for_each(|(to, it)| self.write(to, it, Sign::Unsigned))
@@ -104,7 +106,7 @@ impl Importer<'_> {
 
     /// An instruction that is kept as PTX's words.
     pub(super) fn native(&mut self, instruction: &ptx::Instruction) -> Read<()> {
-        let Some(op) = NativeOp::from_word(&instruction.opcode) else { return unknown(instruction) };
+        let Some(op) = NativeOp::from_word(&instruction.opcode) else { return self.unknown(instruction) };
         let (mut shape, mut types, mut operands) = (Vec::new(), Vec::new(), Vec::new());
         for (position, operand) in instruction.operands.iter().enumerate() {
             let mut letters = String::from(match operand {
@@ -118,6 +120,7 @@ impl Importer<'_> {
                     Operand::Reg(reg) if position == 0 => {
                         types.push(self.code.type_of(self.frame.registers[reg.0 as usize]))
                     }
+                    Operand::Sink if position == 0 && self.is_for_device => types.push(Type::B32),
                     Operand::F64(_) if !instruction.has("f64") => operands.push(self.read(part, ptx::Type::F32)?),
                     _ => operands.push(self.natural(part)?),
                 }

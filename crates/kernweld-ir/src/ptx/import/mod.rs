@@ -4,8 +4,10 @@ mod arithmetic;
 mod call;
 mod effects;
 mod operand;
+mod program;
 mod rounding;
 
+pub use program::{complaint, import_program};
 pub use rounding::Doubt;
 
 use crate::*;
@@ -66,6 +68,8 @@ struct Importer<'a> {
     frame: Frame,
     /// The condition of the instruction that is being read.
     guard: Option<Value>,
+    /// It reads for [`import_program`], so no assembler will see the result.
+    is_for_device: bool,
 }
 
 /// One inlined copy of a function.
@@ -84,13 +88,8 @@ struct Frame {
 /// The kernel, simplified.
 pub fn import(module: &Module, name: &str) -> Result<Imported, Refusal> {
     let function = module.function(name).ok_or(Refusal::Missing)?;
-    let mut code = Builder::new(header(module, function)?);
-    let (dynamic_offset, carry) = (code.variable(Type::B32), code.variable(Type::Bool));
-    let (first, returned) = (code.block(), code.block());
-    code.switch_to(first);
-    let (declared, slots, frame) = Default::default();
-    let mut importer =
-        Importer { module, code, declared, slots, dynamic_offset, carry, returned, statements: 0, frame, guard: None };
+    let mut importer = Importer::new(module, header(module, function)?);
+    let (first, returned, dynamic_offset) = (importer.code.current(), importer.returned, importer.dynamic_offset);
     let params = function.param_layout().iter().map(|range| Place::Argument(range.start as u32)).collect();
     importer.inline(function, Frame { params, ..Frame::default() }, returned)?;
 
@@ -125,7 +124,29 @@ fn header(module: &Module, function: &Function) -> Read<Header> {
     if header.sm().is_some() { Ok(header) } else { refuse("has no known target") }
 }
 
-impl Importer<'_> {
+impl<'a> Importer<'a> {
+    /// Starts in a block after the entry, which is left empty.
+    fn new(module: &'a Module, header: Header) -> Self {
+        let mut code = Builder::new(header);
+        let (dynamic_offset, carry) = (code.variable(Type::B32), code.variable(Type::Bool));
+        let (first, returned) = (code.block(), code.block());
+        code.switch_to(first);
+        let (declared, slots, frame, statements, guard, is_for_device) = Default::default();
+        Importer {
+            module,
+            code,
+            declared,
+            slots,
+            dynamic_offset,
+            carry,
+            returned,
+            statements,
+            frame,
+            guard,
+            is_for_device,
+        }
+    }
+
     /// Adds a function's code, which goes on in `after`. `frame` has its parameters, results and depth.
     fn inline(&mut self, function: &Function, mut frame: Frame, after: Block) -> Read<()> {
         let mut body = function.body.clone().ok_or(Refusal::Missing)?;
@@ -175,26 +196,36 @@ impl Importer<'_> {
 
     /// Branches round what `add` adds, unless the guard holds.
     fn guarded(&mut self, add: impl FnOnce(&mut Self) -> Read<()>) -> Read<()> {
-        let Some(guard) = self.guard.take() else { return add(self) };
+        let after = self.enter_guarded();
+        add(self)?;
+        after.into_iter().for_each(|after| self.fall_into(after));
+        Ok(())
+    }
+
+    /// If there is a guard, goes into a block that runs only where it holds, and returns the block after that.
+    fn enter_guarded(&mut self) -> Option<Block> {
+        let guard = self.guard.take()?;
         let (inside, after) = (self.code.block(), self.code.block());
         self.code.branch(guard, inside, after);
         self.code.switch_to(inside);
-        add(self)?;
-        self.fall_into(after);
-        Ok(())
+        Some(after)
+    }
+
+    fn read_guard(&mut self, instruction: &ptx::Instruction) {
+        self.guard = instruction.guard.map(|guard| {
+            let holds = self.code.get(self.frame.registers[guard.predicate.0 as usize]);
+            if guard.negated { self.code.not(holds) } else { holds }
+        });
     }
 
     fn instruction(&mut self, instruction: &ptx::Instruction, after: Block) -> Read<()> {
         if matches!(instruction.operands.first(), Some(Operand::Reg(reg)) if self.frame.aliases.contains_key(reg)) {
             return Ok(());
         }
-        self.guard = instruction.guard.map(|guard| {
-            let holds = self.code.get(self.frame.registers[guard.predicate.0 as usize]);
-            if guard.negated { self.code.not(holds) } else { holds }
-        });
+        self.read_guard(instruction);
         let is_foreign = |word: &Word| ["cluster", "async", "proxy", "bulk", "mmio"].iter().any(|it| word.contains(it));
         match (instruction.opcode.as_str(), &instruction.operands[..]) {
-            _ if instruction.modifiers.iter().any(is_foreign) => return unknown(instruction),
+            _ if instruction.modifiers.iter().any(is_foreign) => return self.unknown(instruction),
             ("bra", [Operand::Label(label)]) => self.leave_for(self.frame.labels[label.0 as usize]),
             ("ret", _) => self.leave_for(after),
             ("exit", _) => self.leave_for(self.returned),
@@ -267,8 +298,8 @@ impl Importer<'_> {
         };
         place.copied().map_or_else(|| refuse("has a call that does not match its function"), Ok)
     }
-}
 
-fn unknown<T>(instruction: &ptx::Instruction) -> Read<T> {
-    refuse(format!("uses `{}`", instruction.name()))
+    fn unknown<T>(&self, instruction: &ptx::Instruction) -> Read<T> {
+        if self.is_for_device { program::unsupported() } else { refuse(format!("uses `{}`", instruction.name())) }
+    }
 }

@@ -52,6 +52,7 @@ impl Importer<'_> {
     pub(super) fn read(&mut self, operand: &Operand, ty: ptx::Type) -> Read<Value> {
         let to = width(ty)?;
         let bits = match (operand, ty) {
+            _ if let Some(bits) = ty.bits_of(operand).filter(|_| self.is_for_device) => bits,
             (Operand::Int(value), ptx::Type::Pred) => u64::from(*value != 0),
             (Operand::F64(bits), ptx::Type::F32) => (f64::from_bits(*bits) as f32).to_bits().into(),
             (Operand::F32(bits), ptx::Type::F64) => f64::from(f32::from_bits(*bits)).to_bits(),

@@ -43,7 +43,7 @@ struct Writer<'a> {
     frame_bytes: i32,
     blocks: Vec<Block>,
     /// By the number that a frame holds.
-    resumptions: Vec<(Block, Vec<BlockArg>)>,
+    resumptions: Vec<Block>,
     /// Goes on to the next warp.
     next: Block,
 }
@@ -78,7 +78,7 @@ pub fn write(function: &Function, out: &mut ir::Function) -> usize {
         values: vec![Parts::new(); function.nodes.len()],
         slots: FxHashMap::default(),
         frame_bytes: FIRST_SLOT,
-        resumptions: vec![(blocks[0], Vec::new()), (next, Vec::new())],
+        resumptions: vec![blocks[0], next],
         blocks,
         next,
     };
@@ -171,7 +171,7 @@ impl Writer<'_> {
             let after = self.block();
             self.set_field(self.constant(I32, 1u32), self.team, offset_of!(Team, context.stops));
             self.suspend(self.resumptions.len() as u32);
-            self.resumptions.push((after, Vec::new()));
+            self.resumptions.push(after);
             self.start(after);
             barriers += 1;
             self.here = (index, barriers);

@@ -1,6 +1,6 @@
 //! Control flow, with the lanes of a warp in step.
 //!
-//! At each point, some lanes *wait* at later steps of the [`Order`](super::super::order::Order), each group with the
+//! At each point, some lanes *wait* at later [`Steps`](super::super::steps::Steps), each group with the
 //! values that it will need. A uniform branch is a real one. Any other makes its lanes wait at both targets, and the warp
 //! goes on to the earliest step at which any wait, skipping it if they turn out to be none. Lanes that come to a step where
 //! others wait are blended with them.
@@ -10,9 +10,8 @@
 
 use super::Translator;
 use super::shape::Shape;
-use crate::codegen::flow::End;
-use crate::codegen::vector::ir::{Class, Facts, Int, Val, Vals, ones};
-use kernweld_ptx::Type;
+use crate::codegen::vector::ir::{Class, Facts, Int, Val, Vals};
+use kernweld_ir::Type;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
@@ -21,7 +20,7 @@ type Result<T = ()> = std::result::Result<T, String>;
 /// The step at which a state lists the lanes that have not exited.
 const LIVE: usize = usize::MAX;
 
-/// For each step at which lanes wait: which they are, as a uniform value, and then the registers that they carry.
+/// For each step at which lanes wait: which they are, as a uniform value, and then the values that they carry.
 #[derive(Clone)]
 pub struct State(BTreeMap<usize, Vec<Shape>>);
 
@@ -40,19 +39,12 @@ pub struct Edge {
 pub struct Guess {
     /// Steps after the loop, at which lanes wait while others go round.
     exits: FxHashSet<usize>,
-    /// Whether lanes may exit the kernel while others go round.
-    loses_lanes: bool,
+    /// Whether some lanes may go round while others have left, for a later step or for good.
+    pub parts_lanes: bool,
     /// These keep no form but the most general.
     general: FxHashSet<Slot>,
     /// The values of a slot that change, with how many low bits stay zero.
     changing: FxHashMap<(Slot, usize), u32>,
-}
-
-impl Guess {
-    /// Whether some lanes may go round while others have left.
-    pub fn parts_lanes(&self) -> bool {
-        !self.exits.is_empty() || self.loses_lanes
-    }
 }
 
 fn lanes_of(list: &[Shape]) -> Val {
@@ -98,7 +90,7 @@ impl Translator<'_> {
     fn run_until(&mut self, end: usize) -> Result {
         while let Some(step) = self.edges.keys().next().copied().filter(|&step| step < end) {
             let (list, state) = self.arrive(step)?.expect("an edge leads there");
-            match self.order.steps[step].latch {
+            match self.steps.all[step].latch {
                 Some(latch) => self.repeat(step, latch, list, state)?,
                 None => self.step(step, list, state)?,
             }
@@ -132,19 +124,17 @@ impl Translator<'_> {
 
     fn type_of(&self, (step, place): Slot) -> Type {
         let Some(index) = place.checked_sub(1) else { return Type::B32 };
-        let register = self.routine.liveness.carried[self.order.steps[step].block][index];
-        // The carry flag is not among the function's own.
-        self.routine.body.registers.get(register.0 as usize).copied().unwrap_or(Type::Pred)
+        self.routine.function.code.ty(self.routine.carrying.carried(self.steps.all[step].block)[index])
     }
 
     fn bits(&self, slot: Slot) -> u32 {
-        self.type_of(slot).bits().clamp(32, 64)
+        self.type_of(slot).bits().max(32)
     }
 
     /// The form that can hold any value of a slot.
     fn general(&self, slot: Slot, shape: &Shape) -> Shape {
         match self.type_of(slot) {
-            Type::Pred => Shape::Mask(self.code.truth(shape, 32)),
+            Type::Bool => Shape::Mask(self.code.truth(shape, 32)),
             _ => Shape::Vector(self.code.vectors(shape, self.bits(slot))),
         }
     }
@@ -207,19 +197,17 @@ impl Translator<'_> {
     }
 
     fn step(&mut self, step: usize, list: Vec<Shape>, mut state: State) -> Result {
-        let (code, index, lanes) = (self.code, self.order.steps[step].block, lanes_of(&list));
-        let (block, run) = (&self.routine.flow.blocks[index], &self.source.runs[index]);
+        let (code, run, lanes) = (self.code, &self.source.runs[self.steps.all[step].block.index()], lanes_of(&list));
         self.straight(run, lanes, &list[1..], &state)?;
-        let End::Branch(guard) = block.end else {
+        let Some(condition) = run.condition else {
             self.send(step, 0, lanes, &mut state);
             self.go(code.current(), state);
             return Ok(());
         };
-        let condition = self.shape(run.condition.expect("a branch has a condition"))?;
-        let ways = [guard.negated, !guard.negated].map(usize::from);
+        let condition = self.shape(condition)?;
         match condition.scalar().filter(|&scalar| code.known(scalar).is_none()) {
             Some(scalar) => {
-                for (from, way) in code.branch(scalar).into_iter().zip(ways) {
+                for (way, from) in code.branch(scalar).into_iter().enumerate() {
                     let mut state = state.clone();
                     if self.blends(step, way, &state) {
                         code.enter(from);
@@ -230,7 +218,7 @@ impl Translator<'_> {
             }
             None => {
                 let truth = code.truth(&condition, 32);
-                for (truth, way) in [truth, code.not(truth)].into_iter().zip(ways) {
+                for (way, truth) in [truth, code.not(truth)].into_iter().enumerate() {
                     self.send(step, way, code.int(Int::And, 32, truth, lanes), &mut state);
                 }
                 self.go(code.current(), state);
@@ -241,8 +229,8 @@ impl Translator<'_> {
 
     /// Where lanes wait that take one of a step's ways on, unless they exit.
     fn destination(&self, step: usize, way: usize) -> Option<usize> {
-        let to = self.routine.flow.blocks[self.order.steps[step].block].successors.get(way);
-        to.filter(|&&to| !self.order.is_idle[to]).map(|&to| self.order.target(step, to))
+        let to = self.routine.function.code[self.steps.all[step].block].exit.successors().nth(way);
+        to.filter(|to| !self.steps.is_idle[to.index()]).map(|to| self.steps.target(step, to))
     }
 
     /// Whether `send` would add code. A block that needs none gets its place later, beside its target.
@@ -260,8 +248,8 @@ impl Translator<'_> {
             state.0.insert(LIVE, vec![Shape::uniform(rest)]);
             return;
         };
-        let outputs = self.source.runs[self.order.steps[step].block].outputs[way].iter();
-        let values = outputs.map(|&value| self.shape(value).expect("a register holds a value"));
+        let outputs = self.source.runs[self.steps.all[step].block.index()].outputs[way].iter();
+        let values = outputs.map(|&value| self.shape(value).expect("what is carried has been made"));
         let Some(list) = state.0.get_mut(&to) else {
             state.0.insert(to, std::iter::once(Shape::uniform(lanes)).chain(values).collect());
             return;
@@ -289,8 +277,7 @@ impl Translator<'_> {
                 let mut values = shape.values();
                 for (index, value) in values.iter_mut().enumerate() {
                     let Some(&zeros) = guess.changing.get(&(slot, index)) else { continue };
-                    let most =
-                        if shape.scalar().is_some() { ones(self.type_of(slot).bits().min(64)) } else { u64::MAX };
+                    let most = if shape.scalar().is_some() { self.type_of(slot).mask() } else { u64::MAX };
                     arguments.push(*value);
                     *value =
                         code.parameter(self.class(*value), Facts { zeros: zeros.min(code.facts(*value).zeros), most });
@@ -310,7 +297,7 @@ impl Translator<'_> {
             self.run_until(latch)?;
             let Some((list, mut again)) = self.arrive(latch)? else { break };
             self.count_round(lanes_of(&list), code.made_since(mark));
-            guess.loses_lanes = again.live() != top.live();
+            guess.parts_lanes = again.0.iter().any(|(step, list)| top.0.get(step).is_none_or(|it| it[0] != list[0]));
             again.0.insert(latch, list);
             if let Some(arguments) = self.check(&mut guess, &mut top, &again, &parameters) {
                 code.jump(code.current(), block, arguments);
@@ -325,10 +312,10 @@ impl Translator<'_> {
         Ok(())
     }
 
-    /// The list for an exit that no lane has taken yet. A register that the loop leaves alone then needs no blending.
+    /// The list for an exit that no lane has taken yet. A value that the loop leaves alone then needs no blending.
     fn nobody(&self, exit: usize, header: usize, entering: &[Shape]) -> Vec<Shape> {
-        let [wanted, given] = [exit, header].map(|step| &self.routine.liveness.carried[self.order.steps[step].block]);
-        let value = |register| given.binary_search(register).map_or(self.code.number(0), |at| entering[at + 1].clone());
+        let [wanted, given] = [exit, header].map(|step| self.routine.carrying.carried(self.steps.all[step].block));
+        let value = |wanted| given.binary_search(wanted).map_or(self.code.number(0), |at| entering[at + 1].clone());
         std::iter::once(self.code.number(0)).chain(wanted.iter().map(value)).collect()
     }
 

@@ -222,7 +222,6 @@ impl<'a> Translator<'a> {
                 let amount = by(Int::And, &self.resized(&x[1], self.width(args[1]), bits, false), u64::from(bits - 1))?;
                 self.integer(find(&INTEGERS, opcode)?, bits, &x[0], &amount)?
             }
-            (Ineg, _) => self.integer(Int::Sub, bits, &code.number(0), &x[0])?,
             (Iabs, _) => {
                 self.integer(Int::SMax, bits, &x[0], &self.integer(Int::Sub, bits, &code.number(0), &x[0])?)?
             }

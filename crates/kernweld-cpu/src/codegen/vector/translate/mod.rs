@@ -12,7 +12,7 @@ mod warp;
 mod windows;
 
 use super::ir::{Builder, Function, Val};
-use super::order::Order;
+use super::steps::Steps;
 use crate::codegen::lower::Straight;
 use crate::codegen::program::{Program, Routine};
 use crate::helpers::warp_checks::Fixed;
@@ -32,7 +32,7 @@ struct Translator<'a> {
     code: &'a Builder,
     source: &'a Straight,
     routine: &'a Routine<'a>,
-    order: &'a Order,
+    steps: &'a Steps,
     geometry: Geometry,
     stack_bytes: u32,
     argument_bytes: usize,
@@ -62,15 +62,15 @@ pub fn translate(
     paying_lanes: u32,
 ) -> Result<(Function, Vec<Arc<Fixed>>), String> {
     let routine = &program.routines[0];
-    let code = Builder::new(!routine.traits.polls);
+    let code = Builder::new(!program.polls);
     let mut translator = Translator {
         code: &code,
         source,
         routine,
-        order: &Order::new(&routine.flow, &routine.liveness.predecessors)?,
+        steps: &Steps::new(&routine.function.code)?,
         geometry,
         stack_bytes: program.stack_bytes,
-        argument_bytes: routine.function.param_layout().last().map_or(0, |last| last.end),
+        argument_bytes: routine.function.code.header.argument_bytes as usize,
         shapes: SecondaryMap::new(),
         thread: FxHashMap::default(),
         edges: BTreeMap::new(),
@@ -84,7 +84,7 @@ pub fn translate(
     };
     translator.shapes[source.frame] = Some(translator.frame());
     translator.kernel(translator.first_lanes())?;
-    let counts_loss = !translator.is_checked && translator.guesses.values().any(Guess::parts_lanes);
+    let counts_loss = !translator.is_checked && translator.guesses.values().any(|guess| guess.parts_lanes);
     let fixed = translator.fixed;
     let mut function = Function { counts_loss, ..code.finish() };
     if !counts_loss {

@@ -84,7 +84,7 @@ impl Translator<'_> {
         let kind = self.code.known_number(&kind).filter(|_| shape.scalar().is_some());
         let kind = kind.ok_or("lanes may differ in their member masks or barriers")? as u32;
         let is = |stop, collective| Request { stop, collective, key: 0 }.word() == u64::from(kind);
-        let (code, mut waiting) = (self.code, state.waiting().map(|step| self.order.steps[step].block));
+        let (code, mut waiting) = (self.code, state.waiting().map(|step| self.steps.all[step].block));
         let has_no_count = || self.thread.get(&offset_of!(Thread, detail)) == Some(&code.number(0));
         let votes =
             is(Stop::Reduce, Collective::default()) && code.known_number(&shape) == Some(kind.into()) && has_no_count();
@@ -99,7 +99,7 @@ impl Translator<'_> {
                 [code.number(0), code.number(0)]
             }
         } else {
-            if waiting.any(|block| self.order.may_collect[block]) {
+            if waiting.any(|block| self.steps.may_collect.contains(&block)) {
                 return Err("a warp may come to its collectives in parts".into());
             }
             if self.is_checked {
