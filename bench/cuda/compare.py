@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs CUDA programs with and without `kernweld run`, and fails if their output differs. It needs an H100 or H200,
-and runs from the folder that bench/pack made. `products` needs cuBLAS, `libraries` NCCL too, and `model` PyTorch."""
+and runs from the folder that bench/pack made. `products` needs cuBLAS, `libraries` NCCL too,
+and `model` and `eager` PyTorch."""
 
 import argparse
 import json
@@ -54,6 +55,13 @@ PROGRAMS = {
     "fast-math": Program(f"{ROUNDING} --use_fast_math", rivals=FORCED),
     "products": Program(f"{NVCC} -arch=sm_90 {HERE}/products.cu -lcublas -lcublasLt"),
     "libraries": Program(f"{NVCC} -arch=sm_90 {HERE}/libraries.cu -lcublas -l:libnccl.so.2", is_timed=True),
+    "no-graph": Program(f"{NVCC} -arch=sm_90 {HERE}/no_graph.cu"),
+    "restless": Program(
+        f"{NVCC} -arch=sm_90 {HERE}/restless.cu",
+        rivals=(f"{UNDER} ./program", f"{DIST}/programs/cuda/restless"),
+        is_timed=True,
+    ),
+    "eager": Program("true", f"python3 {HERE}/eager.py", (f"{UNDER} python3 {HERE}/eager.py",), is_timed=True),
     # The first run fills PyTorch's cache, so that all later ones use the same kernels.
     "model": Program(
         f"python3 {HERE}/model.py",
@@ -75,7 +83,7 @@ def answers(result: subprocess.CompletedProcess[str]) -> list[str]:
 
 def time_of(results: list[subprocess.CompletedProcess[str]]) -> str:
     times = [float(time) for result in results for time in re.findall(r"^time (.*)", result.stdout, re.MULTILINE)]
-    return f", {statistics.median(times):.1f} us" if times else ""
+    return f", {statistics.median(times):.2f} us" if times else ""
 
 
 def fused_graphs(result: subprocess.CompletedProcess[str]) -> list[bool]:

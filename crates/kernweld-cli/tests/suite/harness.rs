@@ -1,6 +1,6 @@
 //! Builds the suite's C and HIP programs, and runs them.
 //!
-//! A GPU machine may have no clang, so `bench/pack` builds every `tests/suite/*/*.{hip,c}` and `builds/*.cu` ahead, and
+//! A GPU machine may have no clang, so `bench/pack` builds `tests/suite/*/{*.hip,plain.c}` and `builds/*.cu` ahead, and
 //! `KERNWELD_TEST_PREBUILT` names the result. A test that needs clang itself has `clang` in its name or its module's,
 //! and is skipped there. Paths are relative to the crate, which is where tests run.
 
