@@ -22,6 +22,7 @@ mod tidy;
 
 pub use guards::{Binding, Blame, Guards, Lessons, Locate, Patched};
 pub use input::*;
+pub use lower::is_answer;
 pub use memo::Memo;
 pub use obstacle::Obstacle;
 pub use plan::*;

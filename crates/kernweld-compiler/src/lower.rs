@@ -13,6 +13,11 @@ use std::sync::{Arc, OnceLock};
 /// Larger copies and fills stay with the copy engines.
 const MAX_BYTES: u64 = 1 << 20;
 
+/// Whether a copy to the host is so small that a kernel's stores get there sooner, as a solver's test for convergence is.
+pub fn is_answer(Extent { row_bytes, rows, slices }: Extent) -> bool {
+    row_bytes <= 1024 && rows == 1 && slices == 1
+}
+
 /// Where our kernels' arguments have a fill's pattern, the destination and a copy's source.
 pub const VALUE: u32 = 0;
 pub const TO: u32 = 16;

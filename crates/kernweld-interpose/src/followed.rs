@@ -35,6 +35,8 @@ pub struct Followed {
     rereadings_left: u32,
     /// Its deputy has stopped, and another may take its place.
     is_to_be_reread: bool,
+    /// A round has stood for it since it was last launched.
+    pub is_held: bool,
 }
 
 enum Stage {
@@ -56,6 +58,7 @@ impl Followed {
             launches: 0,
             rereadings_left: MOST_REREADINGS,
             is_to_be_reread: false,
+            is_held: false,
         }
     }
 
@@ -167,7 +170,7 @@ impl Followed {
     /// The program is launching the executable on `stream`, which is not being captured.
     #[inline]
     pub unsafe fn launch(&mut self, stream: CUstream, launch: impl FnOnce(&mut Deputy) -> Option<u32>) -> Option<u32> {
-        self.launches = self.launches.saturating_add(1);
+        (self.launches, self.is_held) = (self.launches.saturating_add(1), false);
         if self.is_due() {
             // SAFETY: the caller's promise.
             unsafe { self.read() };
@@ -224,9 +227,11 @@ impl Followed {
     /// # Safety
     /// The program is giving the node these parameters.
     pub unsafe fn update_lazily(&mut self, node: usize, params: &CUDA_KERNEL_NODE_PARAMS) -> bool {
+        let is_held = self.is_held;
+        let is_spared = |it: &mut Deputy| it.is_running_plans() || is_held && !it.has_stopped();
         // SAFETY: the caller's promise, and the driver would have made the update.
         unsafe {
-            if !(self.deputy().is_some_and(|it| it.is_running_plans()) && self.program.takes_certainly(node, params)) {
+            if !(self.deputy().is_some_and(is_spared) && self.program.takes_certainly(node, params)) {
                 self.catch_up();
                 return false;
             }

@@ -105,6 +105,17 @@ impl DriverMemory {
         }
     }
 
+    /// Whether it is the host's pinned memory, which kernels reach at the same address. Managed memory is not.
+    pub fn is_pinned(&self, address: u64) -> bool {
+        let mut attributes =
+            [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_POINTER];
+        let mut values = [0u64; 3];
+        let mut slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
+        // SAFETY: as in `place`.
+        let asked = unsafe { call!(cuPointerGetAttributes(3, attributes.as_mut_ptr(), slots.as_mut_ptr(), address)) };
+        asked.is_ok() && values == [CUmemorytype::CU_MEMORYTYPE_HOST as u64, 0, address]
+    }
+
     /// The one mapping that holds `address`, if the program mapped it itself.
     fn mapping(&self, address: u64) -> Option<Range<u64>> {
         matches!(self.place(address), Place::Mapped).then(|| self.backed(address)).flatten()

@@ -10,7 +10,7 @@ use crate::session::Session;
 use crate::{left_alone, library};
 use cudarc::driver::sys::CUlaunchAttributeID::*;
 use kernweld_cuda::foreign::{KernelParams, NodeParams};
-use kernweld_device::{Launch, LaunchAttributes, Result, Work};
+use kernweld_device::{Launch, LaunchAttributes, Result, Transfer, Work};
 use kernweld_exec::{LoadedKernel, Memory, demangled, pointers, words};
 use kernweld_graph::KernelId;
 use rustc_hash::FxHashMap;
@@ -94,6 +94,7 @@ impl Reader {
         };
         match work {
             Ok(work) if pointers(&work).into_iter().all(|address| self.is_ours(address)) => Ok(Item::Work(work)),
+            Ok(Work::Copy(copy)) if self.is_answer(&copy) => Ok(Item::Work(Work::Copy(copy))),
             // Copies and fills of any other memory have ordering rules that are the driver's to keep.
             _ if !self.allocated.is_empty() && self.names_allocated(params) => {
                 Err(left_alone("it copies between memory that it allocates and memory that is not the GPU's"))
@@ -101,6 +102,15 @@ impl Reader {
             Ok(_) => Ok(Item::Kept(kept(NOT_OUR_MEMORY))),
             Err(why) => Ok(Item::Kept(kept(why))),
         }
+    }
+
+    /// Whether it is a small copy from the GPU's own memory to pinned memory.
+    fn is_answer(&mut self, copy: &Transfer) -> bool {
+        let (gpu, memory) = (self.session.gpu.clone(), self.session.memory);
+        kernweld_compiler::is_answer(copy.extent)
+            && self.allocated.is_empty()
+            && self.is_ours(copy.from.address)
+            && gpu.enter().is_ok_and(|_entered| memory.is_pinned(copy.to.address))
     }
 
     fn is_allocated(&self, address: u64) -> bool {

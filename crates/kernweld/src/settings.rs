@@ -7,9 +7,9 @@ use kernweld_cpu::Vectors;
 use kernweld_exec::rounds::Policy;
 use kernweld_exec::{Draw, Explain, Inspect, MachineCode, Plant, Skip, TARGET_NAMES, target_named};
 use kernweld_inspect::explanation::Explanation;
+use log::LevelFilter;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use tracing::level_filters::LevelFilter;
 
 const MOST_THREADS: usize = 1024;
 
@@ -314,16 +314,16 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
 /// Sends `tracing` events to standard error, if `KERNWELD_LOG` asks for that.
 pub fn start_log() -> Result<()> {
     let levels = [
-        ("off", LevelFilter::OFF),
-        ("error", LevelFilter::ERROR),
-        ("warn", LevelFilter::WARN),
-        ("info", LevelFilter::INFO),
-        ("debug", LevelFilter::DEBUG),
-        ("on", LevelFilter::INFO),
+        ("off", LevelFilter::Off),
+        ("error", LevelFilter::Error),
+        ("warn", LevelFilter::Warn),
+        ("info", LevelFilter::Info),
+        ("debug", LevelFilter::Debug),
+        ("on", LevelFilter::Info),
     ];
     if let Some(level) = Variables(|name: &str| std::env::var_os(name)).choice("KERNWELD_LOG", &levels)? {
-        // This fails if there is a subscriber already, which then stays.
-        let _ = tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).without_time().try_init();
+        // This fails if there is a logger already, which then stays. Unlike `tracing`'s own, it works in a thread that is ending.
+        let _ = env_logger::Builder::new().filter_module("kernweld", level).try_init();
     }
     Ok(())
 }

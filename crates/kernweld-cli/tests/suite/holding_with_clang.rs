@@ -13,8 +13,8 @@ fn a_random_host_program_sees_what_it_sees_alone() {
     LazyLock::force(&BUILT);
     let given = std::env::var("KERNWELD_TEST_SEEDS").unwrap_or("0..16".into());
     let [first, end] = <[&str; 2]>::from(given.split_once("..").unwrap()).map(|seed| seed.parse::<u64>().unwrap());
-    // Rounds that ran as graphs: all, on several streams, and with a graph in them.
-    let mut counts = [0; 3];
+    // Rounds that ran as graphs: all, on several streams, with a graph in them, and with a copy to the host.
+    let mut counts = [0; 4];
     for seed in first..end {
         let command = |before: &[&str]| {
             let mut command = Command::new("timeout");
@@ -27,7 +27,8 @@ fn a_random_host_program_sees_what_it_sees_alone() {
         let [digest, report] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(digest, succeed(&mut command(&[])), "seed {seed}: {report}");
         for repeat in report.parse::<Value>().expect(&report)["repeats"].as_array().unwrap() {
-            let kinds = [true, repeat["streams"] != 1, repeat["census"].get("graph launch").is_some()];
+            let has = |kind| repeat["census"].get(kind).is_some();
+            let kinds = [true, repeat["streams"] != 1, has("graph launch"), has("copy to the host")];
             let held = repeat["held"].as_u64().unwrap();
             counts.iter_mut().zip(kinds).for_each(|(count, is_so)| *count += held * u64::from(is_so));
         }

@@ -4,9 +4,10 @@ use crate::compilation::{Call, Node, Role, Use};
 use crate::cost::Cost;
 use crate::footprint::Footprint;
 use crate::kernel::{Analysis, Piece};
-use crate::lower::Lowering;
-use crate::{Allocation, Kernels, MemoryMap, Obstacle, Options, parallel};
-use kernweld_graph::{FlatGraph, FlatNode, Launch, LaunchAttributes, Work};
+use crate::lower::{Lowering, is_answer};
+use crate::{Allocation, Kernels, MemoryMap, Obstacle, Options, Target, parallel};
+use kernweld_graph::{FlatGraph, FlatNode, Launch, LaunchAttributes, Pitched, Work};
+use rustc_hash::FxHashSet;
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -27,9 +28,34 @@ pub fn with_variables(memory: &MemoryMap, kernels: &Kernels) -> MemoryMap {
     memory
 }
 
-pub fn lower<'a>(graph: &'a FlatGraph, memory: &MemoryMap, lowering: Lowering) -> Vec<Option<Cow<'a, Launch>>> {
+pub fn lower<'a>(
+    graph: &'a FlatGraph,
+    memory: &MemoryMap,
+    target: &Target,
+    lowering: Lowering,
+) -> Vec<Option<Cow<'a, Launch>>> {
     let is_on_device = |node| Footprint::of_transfer(node, memory).is_none_or(|it| it.everything.is_none());
-    graph.nodes.iter().map(|node| lowering.launch(node).filter(|_| is_on_device(node))).collect()
+    let mut launches =
+        Vec::from_iter(graph.nodes.iter().map(|node| lowering.launch(node).filter(|_| is_on_device(node))));
+    if let Some((launch, last)) = launches.last_mut().zip(graph.nodes.last())
+        && target.sm.is_some()
+        && ends_with_an_answer(graph, memory)
+    {
+        *launch = lowering.launch(last);
+    }
+    launches
+}
+
+/// Whether all its other nodes come before a small copy to the host. Only the end of the graph orders that, as it would a kernel.
+fn ends_with_an_answer(graph: &FlatGraph, memory: &MemoryMap) -> bool {
+    let Some(FlatNode::Work(Work::Copy(copy))) = graph.nodes.last().filter(|_| graph.nodes.len() > 1) else {
+        return false;
+    };
+    let is_on_host = |side: Pitched| memory.holding(&side.span(copy.extent)).map(|it| it.host_visible);
+    let followed = || FxHashSet::from_iter((0..graph.nodes.len() as u32).flat_map(|node| graph.dependencies(node)));
+    is_answer(copy.extent)
+        && [copy.to, copy.from].map(is_on_host) == [Some(true), Some(false)]
+        && followed().len() == graph.nodes.len() - 1
 }
 
 /// `variants` has the code for each of `launches`.

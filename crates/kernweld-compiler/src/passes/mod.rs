@@ -105,7 +105,7 @@ fn understand<'a>(
     options: &Options,
     lowering: Lowering,
 ) -> Result<Vec<Node<'a>>, GaveUp> {
-    let mut launches = calls::lower(graph, memory, lowering);
+    let mut launches = calls::lower(graph, memory, &options.target, lowering);
     options.lessons.reshaped.iter().for_each(|&node| launches[node as usize] = None);
     let variants = specialise::run(&launches, kernels, memory, options);
     let mut nodes = calls::nodes(graph, launches, variants, kernels, memory, options);

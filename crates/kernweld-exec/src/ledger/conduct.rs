@@ -3,7 +3,7 @@
 use super::Pass;
 use super::footprints::Footprints;
 use crate::background::away_from_device;
-use crate::source::{Code, Reading, blocking_of};
+use crate::source::{Code, Reading, blocking_of, is_plainly_harmless};
 use crate::{Engine, Origin};
 use kernweld_compiler::Kernel;
 use parking_lot::Mutex;
@@ -236,9 +236,12 @@ impl Unread {
     }
 
     fn read_now(self, engine: &Engine) {
-        let codes = self.0.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
+        let is_quick = |conduct: &Arc<Conduct>| conduct.code.as_deref().is_some_and(is_plainly_harmless);
+        let (quick, slow): (Vec<_>, Vec<_>) = away_from_device(|| self.0.into_iter().partition(is_quick));
+        quick.iter().for_each(|conduct| conduct.settle(Blocking::Never));
+        let codes = slow.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));
         let found = away_from_device(|| blocking_of(&engine.cache, &Vec::from_iter(codes)));
-        for (conduct, reading @ Reading { blocking, peeks }) in self.0.iter().zip(found) {
+        for (conduct, reading @ Reading { blocking, peeks }) in slow.iter().zip(found) {
             if blocking != Blocking::Never || peeks {
                 tracing::info!("{reading:?}: {}", crate::demangled(&conduct.name));
             }

@@ -15,6 +15,8 @@ const GRAPH: u8 = 5;
 
 /// Set on a copy or fill of several rows, which NVIDIA's driver cannot update.
 const RIGID: u64 = 1 << 8;
+/// Set on a copy to the host, which nothing may follow in its run.
+const LAST: u64 = 1 << 9;
 /// Above the kind is the size of a kernel's arguments or of a fill's element.
 const SIZE_SHIFT: u32 = 16;
 
@@ -78,6 +80,12 @@ impl Call {
         self.0.extend([from.address, from.row_pitch, from.slice_pitch]);
     }
 
+    /// A small copy to pinned memory. It can only end a round, so it is never put off.
+    pub fn answer(&mut self, stream: u64, copy: &Transfer) {
+        self.copy(stream, copy);
+        self.0[1] |= LAST;
+    }
+
     #[inline]
     pub fn fill(&mut self, stream: u64, &Fill { to, extent, value, element_bytes }: &Fill) {
         self.transfer(stream, u64::from(FILL) | u64::from(element_bytes) << SIZE_SHIFT, extent, to);
@@ -122,6 +130,11 @@ impl Said<'_> {
     #[inline]
     pub(super) fn is_work(self) -> bool {
         self.kind() <= FILL
+    }
+
+    #[inline]
+    pub(super) fn is_answer(self) -> bool {
+        self.0[1] & LAST != 0
     }
 
     pub fn kernel(self) -> Option<u64> {

@@ -36,6 +36,11 @@ impl Calls {
         Said(&self.words[self.span(index)])
     }
 
+    #[inline]
+    pub(super) fn last(&self) -> Option<Said<'_>> {
+        self.len().checked_sub(1).map(|index| self.get(index))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Said<'_>> {
         (0..self.len()).map(|index| self.get(index))
     }

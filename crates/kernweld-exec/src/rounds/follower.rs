@@ -1,7 +1,7 @@
 //! Follows the program's calls: which round they are in, and whether that is held.
 
 use super::finder::{Finder, Found};
-use super::repeat::{Ending, describe};
+use super::repeat::{Ending, Waits, describe, given_up};
 use super::round::Round;
 use super::trial::Tally;
 use super::{Calls, Front, Policy, Said};
@@ -45,8 +45,12 @@ pub struct Follower<F: Front> {
     run: Calls,
     /// The round that has just been finished, if no call has come since.
     latest: Option<u64>,
+    /// The likeness of the first call since any of another kind, and how many had come before it.
+    opening: Option<(u64, u64)>,
     on_trial: Option<u64>,
     tally: Tally,
+    /// Since a round on trial last started.
+    may_have_waited: bool,
     /// How many calls there had been when a plan last ran.
     fruitful_at: u64,
     /// Those that are no rounds, or no longer.
@@ -55,9 +59,25 @@ pub struct Follower<F: Front> {
 
 impl<F: Front> Follower<F> {
     pub fn new(front: F, policy: Policy) -> Follower<F> {
-        let (rounds, starts, run, latest, on_trial, tally, fruitful_at, others) = Default::default();
+        let (rounds, starts, run, latest, opening, on_trial, tally) = Default::default();
+        let (may_have_waited, fruitful_at, others) = Default::default();
         let (finder, place) = (Finder::new(&policy), Place::Outside);
-        Follower { rounds, front, policy, finder, starts, place, run, latest, on_trial, tally, fruitful_at, others }
+        Follower {
+            rounds,
+            front,
+            policy,
+            finder,
+            starts,
+            place,
+            run,
+            latest,
+            opening,
+            on_trial,
+            tally,
+            may_have_waited,
+            fruitful_at,
+            others,
+        }
     }
 
     /// How many calls are held.
@@ -117,8 +137,13 @@ impl<F: Front> Follower<F> {
             round.repeat.ends_with = Some(ending.name.into());
         }
         self.sight_run(Some(ending.name));
-        if ending.waits {
-            self.tally.waited_at = self.tally.calls;
+        if let Some((first, before)) = self.opening.take() {
+            self.prefer_whole(first, self.tally.calls - before);
+        }
+        match ending.waits {
+            Waits::No => {}
+            Waits::Perhaps => self.may_have_waited = true,
+            Waits::Yes => (self.tally.waited_at, self.may_have_waited) = (self.tally.calls, false),
         }
     }
 
@@ -146,7 +171,11 @@ impl<F: Front> Follower<F> {
     pub fn forget(&mut self, why: &'static str, is_such: impl Fn(Said) -> bool) {
         self.end_run(Ending::call(why));
         let lost = Vec::from_iter(self.rounds.iter().filter(|(_, round)| round.has(&is_such)).map(|(&key, _)| key));
-        lost.into_iter().for_each(|key| self.give_up(key, why));
+        for key in lost {
+            // What became of one that was in use says more than that it has ended.
+            let repeat = self.remove(key).expect("it was listed");
+            self.set_aside(key, if repeat.standing == Standing::Found { given_up(repeat, why) } else { repeat });
+        }
     }
 
     pub fn repeats(&self) -> Vec<Repeat> {
@@ -224,10 +253,13 @@ impl<F: Front> Follower<F> {
 
     fn look_at(&mut self, call: Said) -> bool {
         self.finish_passing();
-        if Finder::is_long(&self.run) {
+        if self.run.last().is_some_and(Said::is_answer) {
+            self.sight_run(Some("a copy to the host"));
+        } else if Finder::is_long(&self.run) {
             self.cut_run();
         }
         self.latest = None;
+        self.opening.get_or_insert_with(|| (call.likeness(), self.tally.calls));
         if let Some(index) = self.round_starting_with(call)
             && self.is_held(index)
             && self.rounds[index].take(0, call, &mut self.front)
@@ -290,6 +322,9 @@ impl<F: Front> Follower<F> {
             round.repeat.standing = Standing::Held;
             return true;
         }
+        if std::mem::take(&mut self.may_have_waited) && self.front.is_idle(round.calls.get(0).stream()) {
+            self.tally.waited_at = self.tally.calls;
+        }
         let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones().is_multiple_of(2);
         let is_held = round.trial.take_turn(self.tally, self.front.now(), lot, round.is_to_be_compiled);
         (self.on_trial, round.repeat.standing) = (Some(key), Standing::OnTrial);
@@ -340,7 +375,7 @@ impl<F: Front> Follower<F> {
         let (work, graphs) = (found.calls.iter().filter(|it| it.is_work()), found.calls.iter().filter_map(Said::graph));
         let (work, graphs) = (work.count(), graphs.count());
         let (is_too_short, is_new_loop) = (work + graphs < 2, found.period.is_some());
-        if work == 0 || is_too_short && self.others.contains_key(&key) {
+        if work == 0 || is_too_short && (self.others.contains_key(&key) || found.calls.iter().any(Said::is_answer)) {
             return;
         }
         if !self.rounds.contains_key(&key) {
@@ -362,6 +397,14 @@ impl<F: Front> Follower<F> {
         }
     }
 
+    /// A loop's round serves a run of any length, but a run's own needs fewer updates and fuses further.
+    fn prefer_whole(&mut self, first: u64, calls: u64) {
+        if self.starts.get(&first).and_then(|key| self.rounds.get(key)).is_some_and(|it| it.period.is_some()) {
+            let is_whole = |it: &Round<F::Plan>| it.calls.len() as u64 == calls && it.calls.likenesses()[0] == first;
+            self.starts.extend(self.rounds.iter().find(|(_, it)| is_whole(it)).map(|(&key, _)| (first, key)));
+        }
+    }
+
     fn make_room(&mut self, calls: usize) {
         let all = |rounds: &IndexMap<_, Round<F::Plan>, _>| rounds.values().map(|it| it.calls.len()).sum::<usize>();
         while (self.rounds.len() >= MOST_ROUNDS || all(&self.rounds) + calls > MOST_CALLS_IN_ROUNDS)
@@ -373,10 +416,14 @@ impl<F: Front> Follower<F> {
 
     /// Nothing is held.
     fn give_up(&mut self, key: u64, why: &str) {
-        let Some(round) = self.rounds.swap_remove(&key) else { return };
+        self.remove(key).into_iter().for_each(|repeat| self.set_aside(key, given_up(repeat, why)));
+    }
+
+    fn remove(&mut self, key: u64) -> Option<Repeat> {
+        let round = self.rounds.swap_remove(&key)?;
         self.starts.retain(|_, round| *round != key);
         self.finder.count_loss(round.source);
-        self.set_aside(key, Repeat { standing: Standing::GivenUp, why: Some(why.into()), ..round.repeat });
+        Some(round.repeat)
     }
 
     fn set_aside(&mut self, key: u64, repeat: Repeat) {

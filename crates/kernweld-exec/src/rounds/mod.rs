@@ -25,7 +25,7 @@ mod wiring;
 pub use call::{Call, Deed, Said};
 pub use calls::Calls;
 pub use holder::Holder;
-pub use repeat::Ending;
+pub use repeat::{Ending, Waits};
 pub use timer::{LONGEST_HOLD, LONGEST_PAUSE};
 pub use wiring::Outline;
 
@@ -55,6 +55,9 @@ pub trait Front: Send + 'static {
 
     /// Whether nothing in the plan, or ahead in the stream, can block.
     fn is_clear(&mut self, plan: &Self::Plan, stream: u64) -> bool;
+
+    /// Whether all that the stream has been given has finished.
+    fn is_idle(&mut self, stream: u64) -> bool;
 
     /// Whether nothing that the event's latest record comes after can block.
     fn may_await(&mut self, stream: u64, event: u64) -> bool;

@@ -16,6 +16,9 @@ const ROUNDS_A_REBUILD: u64 = 64;
 /// A round that the timer ends so many times in a row is shortened.
 const MOST_TIMEOUTS: usize = 3;
 
+/// It gets one more for every fourth of its first runs, since the system takes any thread off its processor for spells.
+const MOST_CREDIT: u64 = 32;
+
 pub struct Round<P> {
     /// Those that are held are at its start.
     pub calls: Calls,
@@ -86,7 +89,7 @@ impl<P> Round<P> {
     /// Says whether it is now to be shortened.
     pub fn count_timeout(&mut self, held: usize) -> bool {
         self.timeouts.push(held);
-        self.timeouts.len() >= MOST_TIMEOUTS
+        self.timeouts.len() >= MOST_TIMEOUTS + self.repeat.held.min(MOST_CREDIT) as usize / 4
     }
 
     /// What to hold in its place: up to where the host always pauses, or else half of what that gets through in time.

@@ -34,6 +34,13 @@ pub struct Reading {
 
 const UNREADABLE: Reading = Reading { blocking: Blocking::Possible, peeks: false };
 
+/// Whether it is machine code whose PTX shows that it cannot block. A short program is over before `nvdisasm` has started.
+pub fn is_plainly_harmless(code: &Code) -> bool {
+    let Code::Foreign(origin) = code else { return false };
+    let reading = origin.has_little_ptx().then(|| disassembly::contained(|| Ok(of_ptx(&origin.ptx()?))));
+    matches!(reading, Some(Ok(Reading { blocking: Blocking::Never, peeks: false })))
+}
+
 /// Each kernel is given with its name. Machine code takes seconds.
 pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     let cubin = |code: &Code| if let Code::Foreign(origin) = code { origin.cubin().ok() } else { None };

@@ -21,6 +21,11 @@ pub trait Origin: Send + Sync {
     /// Its PTX, if that is certainly the source of its machine code.
     fn ptx(&self) -> Result<Kernel, String>;
 
+    /// Whether that is quick to read, if there is any.
+    fn has_little_ptx(&self) -> bool {
+        false
+    }
+
     /// This is the only way to the lifter, so that a program with no origin, as any in HIP, is linked without it.
     fn lifter(&self) -> Lifter {
         Lifter { lift: disassembly::lift, read: blocking::of_cubins }

@@ -6,7 +6,7 @@ mod foreign;
 mod lifting;
 mod skip;
 
-pub(crate) use blocking::{Code, Reading, blocking_of, kernel_of};
+pub(crate) use blocking::{Code, Reading, blocking_of, is_plainly_harmless, kernel_of};
 pub use foreign::{Cubin, Foreign, Origin};
 pub(crate) use lifting::Lifting;
 pub use skip::Skip;

@@ -1,7 +1,7 @@
 //! When rounds are held, against a model of a host and a GPU with a clock of its own.
 
 use kernweld_exec::Kin;
-use kernweld_exec::rounds::{Calls, Deed, Ending, Front, Holder, LONGEST_HOLD, LONGEST_PAUSE, Outline, Policy};
+use kernweld_exec::rounds::{Calls, Deed, Ending, Front, Holder, LONGEST_HOLD, LONGEST_PAUSE, Outline, Policy, Waits};
 use kernweld_graph::Work;
 use kernweld_inspect::repeat::Standing;
 use std::sync::Arc;
@@ -66,6 +66,10 @@ impl Front for Model {
 
     fn is_clear(&mut self, _: &Self::Plan, _: u64) -> bool {
         true
+    }
+
+    fn is_idle(&mut self, _: u64) -> bool {
+        self.gpu <= self.host
     }
 
     fn may_await(&mut self, _: u64, _: u64) -> bool {
@@ -218,6 +222,32 @@ fn loops_of_changing_lengths_and_arguments_are_held() {
         }
     });
     assert!(gain > 1.8);
+}
+
+#[test]
+fn a_run_of_one_kernel_keeps_its_own_round_when_some_are_cut_short() {
+    let (_, program) = gain(0.1, 0.2, |program| {
+        for step in 0..100 {
+            for index in 0..2300 {
+                program.launch(0, index);
+                (index == 100 + step && (20..27).contains(&step)).then(|| program.compute(1500.0));
+            }
+            program.synchronize();
+        }
+    });
+    assert!(program.holder.repeats().iter().any(|repeat| repeat.calls == 2300 && repeat.held > 80));
+}
+
+#[test]
+fn a_program_that_waits_through_host_functions_gets_its_verdict() {
+    let (gain, program) = gain(10.0, 13.0, |program| {
+        for _ in 0..400 {
+            (0..50).for_each(|index| program.launch(index, 0));
+            program.holder.end_run(|| Ending { name: "a host function", waits: Waits::Perhaps });
+            program.await_gpu();
+        }
+    });
+    assert!(gain > 0.98 && program.holder.repeats()[0].standing == Standing::NoFaster);
 }
 
 #[test]

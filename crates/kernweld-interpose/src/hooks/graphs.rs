@@ -162,9 +162,13 @@ fn evict_if(handle: usize, entry: &Entry, is_to_go: impl FnOnce(&Followed) -> bo
     }
 }
 
-/// `None` unless it has been read, and its launches do nothing besides its nodes.
-pub fn with_description<T>(handle: usize, read: impl FnOnce(&Description) -> T) -> Option<T> {
-    find(handle)?.followed.lock().plain_description().map(read)
+/// `None` unless it has been read, and its launches do nothing besides its nodes. `is_for_a_round` says that one of those
+/// is to run in place of its next launch.
+pub fn with_description<T>(handle: usize, is_for_a_round: bool, read: impl FnOnce(&Description) -> T) -> Option<T> {
+    let entry = find(handle)?;
+    let mut followed = entry.followed.lock();
+    followed.is_held |= is_for_a_round;
+    followed.plain_description().map(read)
 }
 
 pub fn settings() -> Option<&'static Settings> {

@@ -71,11 +71,20 @@ impl Image {
         self.bytes.as_ref().err().map(String::as_str)
     }
 
-    fn form(&self) -> Result<Form<'_>, String> {
-        let bytes: &[u8] = match self.bytes.as_ref()? {
+    /// Whether all its PTX can be parsed in a few milliseconds.
+    pub(crate) fn is_small(&self) -> bool {
+        self.contents().is_ok_and(|bytes| bytes.len() <= 1 << 20)
+    }
+
+    fn contents(&self) -> Result<&[u8], String> {
+        Ok(match self.bytes.as_ref()? {
             Bytes::Owned(bytes) => bytes,
             Bytes::Mapped(view) => view,
-        };
+        })
+    }
+
+    fn form(&self) -> Result<Form<'_>, String> {
+        let bytes = self.contents()?;
         Ok(match bytes.first_chunk().map(|&magic| u32::from_le_bytes(magic)) {
             Some(fatbin::MAGIC) => Form::Fatbin(Fatbin::read(bytes)?),
             Some(ELF_MAGIC) => Form::Cubin(bytes),

@@ -25,7 +25,7 @@ use crate::operation::{Action, Side};
 use crate::{Device, Event, Operation, Result};
 use kernweld_device::Queue;
 use kernweld_exec::Item;
-use kernweld_exec::rounds::Call;
+use kernweld_exec::rounds::{Call, Ending, Waits};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -140,9 +140,10 @@ impl Stream {
         }
         check_not_stale(&self.device, operation)?;
         let call = "submitting work";
+        let is_offered = operation.may_be_held() || operation.is_answer();
         match *operation.action() {
-            _ if operation.may_be_held() && self.offer_work(operation) => Ok(()),
-            _ if operation.may_be_held() => {
+            _ if is_offered && self.offer_work(operation) => Ok(()),
+            _ if is_offered => {
                 self.pass(call, Some(operation.item(&self.lane.track)), |queue| operation.enqueue(&**queue))
             }
             Action::Record(ref event) => self.queue_record(call, event),
@@ -166,6 +167,10 @@ impl Stream {
                 self.device.0.lanes.release("a copy to or from the host");
                 self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue))?;
                 self.wait_for_own_work()
+            }
+            Action::Host(_) => {
+                self.device.0.lanes.holder.end_run(|| Ending { waits: Waits::Perhaps, ..ending(call, false) });
+                self.pass(call, Some(operation.item(&self.lane.track)), |queue| operation.enqueue(&**queue))
             }
             _ => self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue)),
         }

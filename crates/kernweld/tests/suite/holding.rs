@@ -77,6 +77,21 @@ fn one_launch_between_copies_to_the_host_is_let_through_and_says_so() {
 }
 
 #[test]
+fn a_small_copy_to_pinned_memory_is_the_last_call_of_its_round_and_is_never_put_off() {
+    holding(false, |rig| {
+        let (cell, answer) = (rig.cell(0), rig.device.allocate_bytes(4, MemoryKind::Pinned).unwrap());
+        for step in 1..=10 {
+            let operations = [rig.add(&cell, 1), rig.add(&cell, 2), rig.copy(answer, cell.address(), 1)];
+            operations.into_iter().for_each(|operation| rig.submit(operation));
+            // SAFETY: it is pinned memory that lives as long as the rig.
+            spin(|| unsafe { AtomicU32::from_ptr(answer as *mut u32) }.load(Acquire) == 3 * step);
+        }
+        let repeat = only_repeat(rig);
+        assert_eq!((repeat.calls, repeat.held, repeat.census["copy to the host"]), (3, 7, 1));
+    });
+}
+
+#[test]
 fn a_host_that_polls_gets_its_result_with_no_further_call() {
     holding(true, |rig| {
         let flag = rig.device.allocate_bytes(4, MemoryKind::Pinned).unwrap();

@@ -33,6 +33,7 @@ enum Act {
     Graph,
     // The rest could tell that calls are held.
     Read,
+    ReadPinned,
     ReadOnAnotherThread,
     AwaitEvent,
     QueryEvent,
@@ -51,10 +52,10 @@ const WORK: [Act; 8] =
     [Act::Affine, Act::Affine, Act::Affine, Act::Affine, Act::Copy, Act::CopyRows, Act::Fill, Act::Graph];
 
 #[rustfmt::skip]
-const OTHERS: [Act; 13] = {
+const OTHERS: [Act; 14] = {
     use Act::*;
     [Read, ReadOnAnotherThread, AwaitEvent, QueryEvent, QueryStream, Poll, HostFunction, Reallocate, Temporary, NewStream,
-     Capture, TimingEvent, Refused]
+     Capture, TimingEvent, Refused, ReadPinned]
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -213,6 +214,12 @@ impl Host<'_> {
                 let mut words = vec![0; WORDS as usize];
                 self.submit(stream, &[first], rig.copy(words.as_mut_ptr() as u64, to, WORDS));
                 self.seen.push(words);
+            }
+            Act::ReadPinned => {
+                let copy = self.pinned + 4 * stream as u64;
+                self.submit(stream, &[first], rig.copy(copy, to, 1));
+                queue.synchronize().unwrap();
+                self.seen.push(vec![pinned_word(copy).load(Acquire)]);
             }
             Act::ReadOnAnotherThread => {
                 let user = &self.streams[self.buffers[first].user];

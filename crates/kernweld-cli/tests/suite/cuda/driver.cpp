@@ -169,6 +169,8 @@ CALL(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *other), std::swap(
 
 CALL(cuMemAlloc, (CUdeviceptr *out, size_t bytes), UNSAFE_IN_CAPTURE; static CUdeviceptr next = 1ull << 40;
      allocations[*out = next] = bytes; next += (bytes + 511) / 512 * 512)
+static CUdeviceptr pinned;
+CALL(cuMemHostAlloc, (void **out, size_t bytes, unsigned), allocations[pinned = (1ull << 40) + (1 << 23)] = bytes; *out = (void *)pinned)
 CALL(cuMemFree, (CUdeviceptr address), while (run_a_step()) {} allocations.erase(address))
 CALL(cuMemGetInfo, (size_t *free, size_t *total), *free = *total = 1ull << 32)
 CALL(cuMemsetD32Async, (CUdeviceptr to, unsigned value, size_t count, CUstream stream), RUNNING(submit(stream, fill_work(to, value, count))))
@@ -194,7 +196,8 @@ CALL(cuEventSynchronize, (CUevent event), RUNNING(run_until([=] { return has_fir
 CALL(cuPointerGetAttribute, (void *out, CUpointer_attribute, CUdeviceptr), *static_cast<int *>(out) = 0)
 CALL(cuPointerGetAttributes, (unsigned count, CUpointer_attribute *which, void **out, CUdeviceptr address),
      for (auto [start, bytes] : allocations) for (unsigned i = 0; i < count && address - start < bytes; i++) {
-       if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned *>(out[i]) = CU_MEMORYTYPE_DEVICE;
+       if (which[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned *>(out[i]) = start == pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+       if (which[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) *static_cast<CUdeviceptr *>(out[i]) = address;
        if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) *static_cast<CUdeviceptr *>(out[i]) = start;
        if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) *static_cast<size_t *>(out[i]) = bytes;
      })
@@ -285,6 +288,7 @@ CALL(cuGraphKernelNodeGetParams, (CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *out
      *out = node->kernel, node->pointer = &node->argument, out->kernelParams = &node->pointer)
 CALL(cuGraphKernelNodeGetAttribute, (CUgraphNode, CUkernelNodeAttrID which, CUkernelNodeAttrValue *out),
      out->cooperative = which == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && asked("cooperative");
+     out->priority |= which == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN && is_running;
      out->memSyncDomainMap.remote = which == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN_MAP)
 CALL(cuGraphKernelNodeSetAttribute, (CUgraphNode, CUkernelNodeAttrID, const CUkernelNodeAttrValue *))
 CALL(cuGraphKernelNodeSetParams, (CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *params), set(node, params))

@@ -9,7 +9,7 @@
 
 #define CHECK(call) if (CUresult status = call) exit(fprintf(stderr, "line %d: %d\n", __LINE__, status) * 0 + 2)
 
-enum Act { Launch, LaunchEx, Copy, Fill, Graph, WORKS, Sync = WORKS, SyncElsewhere, AwaitEvent, Poll, Reallocate, NewStream,
+enum Act { Launch, LaunchEx, Copy, Fill, Graph, WORKS, Sync = WORKS, SyncElsewhere, AwaitEvent, Answer, Poll, Reallocate, NewStream,
            SameAttribute, Timing, BadGrid, ACTS };
 struct Step { unsigned act, stream, to, from, scalar, vary; };
 struct Buffer { CUdeviceptr address; unsigned user; CUevent used; };
@@ -21,7 +21,7 @@ Buffer buffers[BUFFERS];
 CUfunction functions[2];
 CUgraphExec executable;
 CUgraphNode node;
-CUdeviceptr own, flag;
+CUdeviceptr own, flag, pinned;
 CUevent timing;
 unsigned long digest;
 
@@ -62,6 +62,11 @@ void take(Step step, unsigned round) {
   case Sync: CHECK(cuStreamSynchronize(streams[to.user])); see_all(to); break;
   case SyncElsewhere: std::thread([&] { CHECK(cuStreamSynchronize(streams[to.user])); }).join(), see_all(to); break;
   case AwaitEvent: CHECK(cuEventRecord(to.used, streams[to.user])); CHECK(cuEventSynchronize(to.used)); see_all(to); break;
+  case Answer:
+    CHECK(cuMemcpyAsync(pinned + step.scalar % 2 * 4, use(to, step.stream), 4, stream));
+    CHECK(cuStreamSynchronize(stream));
+    see_all({pinned});
+    break;
   case Poll: {
     unsigned next = peek(flag) + 1;
     CHECK(cuMemsetD32Async(flag, next, 1, streams[to.user]));
@@ -100,6 +105,7 @@ int main(int, char **arguments) {
   for (int index : {0, 1}) CHECK(cuModuleGetFunction(&functions[index], module, index ? "scale" : "step"));
   for (int index : {1, 2}) CHECK(cuStreamCreateWithPriority(&streams[index], CU_STREAM_NON_BLOCKING, 0));
   for (CUdeviceptr *address : {&own, &flag}) CHECK(cuMemAlloc(address, 32));
+  CHECK(cuMemHostAlloc(reinterpret_cast<void **>(&pinned), 32, 0));
   for (Buffer &buffer : buffers) {
     CHECK(cuMemAlloc(&buffer.address, 32));
     CHECK(cuEventCreate(&buffer.used, CU_EVENT_DISABLE_TIMING));

@@ -2,12 +2,13 @@
 
 use super::super::{graphs, work};
 use super::KNOWS_GRAPHS;
-use super::write::transfer_into;
 use crate::function::Function;
 use crate::memory::{DriverMemory, Place};
+use crate::node::peculiarity;
 use crate::program::{Description, What, params};
 use cudarc::driver::sys::CUstream;
-use kernweld_cuda::foreign::{self, NodeParams};
+use kernweld_compiler::{Allocation, is_answer};
+use kernweld_cuda::foreign::{self, KernelParams, NodeParams};
 use kernweld_device::{Event, KernelRef, Pitched, Work};
 use kernweld_exec::rounds::{Call, Calls, MOST_GRAPH_NODES};
 use kernweld_exec::{Home, Kin};
@@ -24,7 +25,7 @@ pub struct Known {
     handles: FxHashMap<(usize, usize), Option<Arc<Code>>>,
     pub functions: FxHashMap<u64, Arc<Code>>,
     /// Those that copies and fills have named, by their GPU and start.
-    allocations: BTreeMap<(u64, i32), Arc<Range<u64>>>,
+    allocations: BTreeMap<(u64, i32), Arc<Allocation>>,
     /// How often some have been forgotten.
     pub frees: u64,
     graphs: FxHashMap<usize, Graph>,
@@ -48,7 +49,7 @@ pub struct Code {
 }
 
 /// The memory of a copy or fill, for as long as it has not been freed.
-pub type Allocations = Vec<Weak<Range<u64>>>;
+pub type Allocations = Vec<Weak<Allocation>>;
 
 /// One of the program's executables.
 struct Graph {
@@ -116,29 +117,46 @@ impl Known {
         self.forget_allocations(None);
     }
 
-    /// `None` unless a copy or fill keeps within the own memory of its stream's GPU. One of any other may have to wait, or
-    /// be staged, within its call. That GPU's context is current.
+    /// `None` unless a copy or fill keeps within the own memory of its stream's GPU, or is a small copy from there to pinned
+    /// memory. Any other may have to wait, or be staged, within its call. That GPU's context is current.
     pub fn allocations_of<K>(&mut self, stream: u64, work: &Work<K>) -> Option<Allocations> {
         let device = self.streams.get(&stream)?.home.device;
-        let mut find = |side: Pitched, extent| self.allocation_of(device, side.span(extent));
-        match work {
-            Work::Copy(copy) => Some(vec![find(copy.to, copy.extent)?, find(copy.from, copy.extent)?]),
-            Work::Fill(fill) => Some(vec![find(fill.to, fill.extent)?]),
-            _ => Some(Vec::new()),
-        }
+        let mut find = |side: Pitched, extent, may_be_pinned: bool| {
+            let found = self.allocation_of(device, side.span(extent))?;
+            (may_be_pinned || !found.host_visible).then(|| Arc::downgrade(found))
+        };
+        Some(match work {
+            Work::Copy(it) => vec![find(it.to, it.extent, is_answer(it.extent))?, find(it.from, it.extent, false)?],
+            Work::Fill(it) => vec![find(it.to, it.extent, false)?],
+            _ => Vec::new(),
+        })
     }
 
-    fn allocation_of(&mut self, device: i32, span: Range<u64>) -> Option<Weak<Range<u64>>> {
-        let holds = |range: &Range<u64>| range.start <= span.start && span.end <= range.end;
-        let below = self.allocations.range(..=(span.start, i32::MAX)).next_back();
-        if let Some((_, range)) = below.filter(|((_, owner), range)| *owner == device && holds(range)) {
-            return Some(Arc::downgrade(range));
+    /// Writes a copy or fill, and says whether it is one to the host.
+    pub fn write<K>(&mut self, stream: u64, work: &Work<K>, out: &mut Call) -> Option<bool> {
+        let is_to_host = self.allocations_of(stream, work)?.first()?.upgrade()?.host_visible;
+        match work {
+            Work::Copy(copy) if is_to_host => out.answer(stream, copy),
+            Work::Copy(copy) => out.copy(stream, copy),
+            Work::Fill(fill) => out.fill(stream, fill),
+            _ => return None,
         }
-        let Place::Allocation(found) = (DriverMemory { device }).place(span.start) else { return None };
-        let range = Arc::new(Some(found.range).filter(|range| !found.host_visible && holds(range))?);
+        Some(is_to_host)
+    }
+
+    fn allocation_of(&mut self, device: i32, span: Range<u64>) -> Option<&Arc<Allocation>> {
+        let holds = |it: &Allocation| it.range.start <= span.start && span.end <= it.range.end;
+        let below = self.allocations.range(..=(span.start, i32::MAX)).next_back();
+        if let Some((&key, _)) = below.filter(|((_, owner), it)| *owner == device && holds(it)) {
+            return self.allocations.get(&key);
+        }
+        let memory = DriverMemory { device };
+        let Place::Allocation(found) = memory.place(span.start) else { return None };
+        (holds(&found) && (!found.host_visible || memory.is_pinned(span.start))).then_some(())?;
+        let key = (found.range.start, device);
         // A pool may have grown.
-        self.frees += u64::from(self.allocations.insert((range.start, device), range.clone()).is_some());
-        Some(Arc::downgrade(&range))
+        self.frees += u64::from(self.allocations.insert(key, Arc::new(found)).is_some());
+        self.allocations.get(&key)
     }
 
     /// Those that hold the address, or else all.
@@ -147,7 +165,10 @@ impl Known {
         let holder = address.and_then(|it| self.allocations.range(..=(it, i32::MAX)).next_back());
         match (address, holder) {
             (None, _) => self.allocations.clear(),
-            (Some(address), Some((&key, range))) if range.contains(&address) => _ = self.allocations.remove(&key),
+            // Each GPU that has used pinned memory has an entry for it.
+            (Some(address), Some((&(start, _), it))) if it.range.contains(&address) => {
+                self.allocations.extract_if((start, i32::MIN)..=(start, i32::MAX), |_, _| true).for_each(drop);
+            }
             _ => {}
         }
         self.frees += u64::from(self.allocations.len() != before);
@@ -156,7 +177,7 @@ impl Known {
     /// `None` unless this launch of one of the program's executables may be held.
     pub fn version_of_graph(&mut self, handle: usize, stream: u64) -> Option<u64> {
         if !self.graphs.contains_key(&handle) {
-            let may_be_held = graphs::with_description(handle, |it| self.nodes_in(it, stream).is_some())?;
+            let may_be_held = graphs::with_description(handle, false, |it| self.nodes_in(it, stream).is_some())?;
             KNOWS_GRAPHS.fetch_or(may_be_held, Relaxed);
             self.updates += 1;
             self.graphs
@@ -168,7 +189,7 @@ impl Known {
     }
 
     pub fn nodes_of_graph(&mut self, handle: usize, stream: u64) -> Option<Calls> {
-        let nodes = graphs::with_description(handle, |it| self.nodes_in(it, stream)).flatten();
+        let nodes = graphs::with_description(handle, true, |it| self.nodes_in(it, stream)).flatten();
         let graph = self.graphs.get_mut(&handle)?;
         (graph.may_be_held, graph.is_in_a_round) = (nodes.is_some(), true);
         nodes
@@ -177,10 +198,14 @@ impl Known {
     fn nodes_in(&mut self, description: &Description, stream: u64) -> Option<Calls> {
         let (mut nodes, mut call) = (Calls::default(), Call::default());
         (description.nodes.len() <= MOST_GRAPH_NODES && !description.has_start_edges).then_some(())?;
+        // A capture gives its nodes attributes that only tune them.
+        let context = self.streams.get(&stream)?.home.context;
+        let is_plain =
+            |it: &KernelParams| peculiarity(it, true).is_none() && [0, context].contains(&it.launch.ctx.addr());
         for node in description.nodes.iter().filter(|node| node.is_enabled) {
             let work: Work<()> = match (&node.what, &node.function) {
                 (What::Empty, _) => continue,
-                (What::Params(NodeParams::Kernel(it)), Some(function)) if it.attributes == Default::default() => {
+                (What::Params(NodeParams::Kernel(it)), Some(function)) if is_plain(it) => {
                     let id = function.handle.addr() as u64;
                     let code = self.functions.entry(id).or_insert_with(|| Code::new(function, it.layout.to_vec()));
                     let (shape, shared) = ([it.grid(), it.block()], it.launch.sharedMemBytes);
@@ -192,7 +217,7 @@ impl Known {
                 (What::Params(NodeParams::Fill(fill)), _) => Work::Fill(params::fill(fill).ok()?),
                 _ => return None,
             };
-            self.allocations_of(stream, &work).and_then(|_| transfer_into(stream, &work, &mut call))?;
+            self.write(stream, &work, &mut call).filter(|is_to_host| !is_to_host)?;
             nodes.push(call.said());
         }
         Some(nodes)

@@ -11,7 +11,7 @@ use super::effect::{Effect, Job, Mapping, Object, On};
 use super::{Arguments, Hook, SUCCESS, graphs, guarded, streams, survey, work};
 use crate::lease;
 use front::Driver;
-use kernweld_exec::rounds::{Ending, Holder, Said};
+use kernweld_exec::rounds::{Ending, Holder, Said, Waits};
 use kernweld_inspect::repeat::Repeat;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -96,9 +96,11 @@ unsafe fn offer(hook: &'static Hook, arguments: &Arguments) -> bool {
 fn ending(hook: &'static Hook) -> Ending {
     let is_copy = |job| matches!(job, Job::Copy { .. } | Job::Copy2D | Job::Copy3D);
     let waits = match hook.row.effect {
-        Effect::Finds(_) => true,
-        Effect::Submits(On::Default, job) => is_copy(job),
-        _ => false,
+        Effect::Finds(_) => Waits::Yes,
+        Effect::Submits(On::Default, job) if is_copy(job) => Waits::Yes,
+        // One to pageable memory waits.
+        Effect::Submits(_, job) if job == Job::Calls || is_copy(job) => Waits::Perhaps,
+        _ => Waits::No,
     };
     Ending { name: &hook.name, waits }
 }

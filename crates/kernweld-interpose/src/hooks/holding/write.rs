@@ -60,8 +60,7 @@ pub unsafe fn call(known: &mut Known, hook: &Hook, arguments: &Arguments, out: &
             }
             Effect::Submits(On::Stream(place), job) => {
                 let (stream, _) = on(known, stream_of(hook, arguments[place]))?;
-                let work = transfer(job, arguments).filter(|work| known.allocations_of(stream, work).is_some())?;
-                transfer_into(stream, &work, out)?;
+                known.write(stream, &transfer(job, arguments)?, out)?;
             }
             Effect::Records if third as u32 == 0 || !hook.name.starts_with("cuEventRecordWithFlags") => {
                 let (stream, context) = on(known, stream_of(hook, second))?;
@@ -93,15 +92,6 @@ unsafe fn kernel(known: &mut Known, stream: u64, context: usize, call: &call::Ca
         let arguments = out.kernel(stream, code.id, [launch.grid, launch.block], launch.shared_bytes, code.bytes);
         call.copy_arguments(&code.layout, arguments)
     }
-}
-
-pub fn transfer_into<K>(stream: u64, work: &Work<K>, out: &mut Call) -> Option<()> {
-    match work {
-        Work::Copy(copy) => out.copy(stream, copy),
-        Work::Fill(fill) => out.fill(stream, fill),
-        _ => return None,
-    }
-    Some(())
 }
 
 fn rows(address: u64, pitch: u64, extent: Extent) -> Option<Pitched> {

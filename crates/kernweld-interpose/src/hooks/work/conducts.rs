@@ -92,6 +92,10 @@ impl Origin for Loaded {
     fn ptx(&self) -> std::result::Result<Kernel, String> {
         Ok(Kernel::new(self.image.ptx(&self.name, self.arch, self.sm)?, self.name.as_str().into(), Arc::default()))
     }
+
+    fn has_little_ptx(&self) -> bool {
+        self.image.is_small()
+    }
 }
 
 /// `None` if it cannot block.

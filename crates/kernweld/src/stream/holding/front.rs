@@ -5,7 +5,7 @@
 use crate::event::Point;
 use crate::executable::Slots;
 use crate::memory::Table;
-use crate::operation::Action;
+use crate::operation::{Action, Side};
 use crate::stream::lane::Lane;
 use crate::stream::listing::Listing;
 use crate::{Kernel, Operation};
@@ -112,6 +112,7 @@ impl Runtime {
                 let (kernel, shape) = (self.know_kernel(kernel), [it.grid, it.block]);
                 call.kernel(stream, kernel, shape, it.shared_bytes, it.args.len()).copy_from_slice(&it.args);
             }
+            Action::Copy { transfer, to: Side::Pinned, .. } => call.answer(stream, transfer),
             Action::Copy { transfer, .. } => call.copy(stream, transfer),
             Action::Fill(fill) => call.fill(stream, fill),
             _ => unreachable!("{operation:?} cannot be held"),
@@ -119,15 +120,16 @@ impl Runtime {
     }
 
     /// Whether a copy or fill is still of the memory that it was checked for. It may since have been freed and allocated again.
-    fn has_its_memory<K>(&self, work: &Work<K>) -> bool {
+    /// The last may go to the host.
+    fn has_its_memory<K>(&self, work: &Work<K>, is_last: bool) -> bool {
         let sides = match work {
-            Work::Copy(copy) => vec![(copy.to, copy.extent, true), (copy.from, copy.extent, true)],
+            Work::Copy(copy) => vec![(copy.to, copy.extent, !is_last), (copy.from, copy.extent, true)],
             Work::Fill(fill) => vec![(fill.to, fill.extent, false)],
             _ => return true,
         };
-        sides.into_iter().all(|(side, extent, is_copied)| {
+        sides.into_iter().all(|(side, extent, must_be_on_device)| {
             let found = self.memory.containing(side.address).filter(|it| side.span(extent).end <= it.range.end);
-            found.is_some_and(|it| !is_copied || !it.kind.is_on_host())
+            found.is_some_and(|it| !must_be_on_device || !it.kind.is_on_host())
         })
     }
 
@@ -178,8 +180,8 @@ impl Front for Runtime {
 
     fn prepare(&mut self, outline: &Outline) -> Option<Plan> {
         let (generation, launches, mut kernels) = (self.memory.generation(), Launches::new(), BTreeMap::new());
-        for (work, _) in &outline.nodes {
-            self.has_its_memory(work).then_some(())?;
+        for (count, (work, _)) in (1..).zip(&outline.nodes) {
+            self.has_its_memory(work, count == outline.nodes.len()).then_some(())?;
             if let Work::Kernel(launch) = work {
                 let known = self.kernels.get(&launch.kernel)?;
                 kernels.entry(KernelId(launch.kernel)).or_insert_with(|| {
@@ -209,6 +211,11 @@ impl Front for Runtime {
     fn is_clear(&mut self, plan: &Plan, stream: u64) -> bool {
         let is_clear = |lane: &Arc<Lane>| lane.track.is_clear(&self.engine, Some(&plan.launches.conduct), None);
         self.lanes.get(&stream).is_some_and(is_clear)
+    }
+
+    fn is_idle(&mut self, stream: u64) -> bool {
+        // Asking the queue outright would take its faults from the program.
+        self.lanes.get(&stream).is_some_and(|lane| lane.queue.has_room())
     }
 
     fn may_await(&mut self, stream: u64, event: u64) -> bool {

@@ -9,14 +9,14 @@ use crate::event::Record;
 use crate::executable::Slots;
 use crate::operation::{Action, Side, argument_bytes};
 use crate::{Device, Event, Kernel, LaunchShape, Operation, Stream};
-use kernweld_exec::rounds::{Call, Ending, Holder};
-use kernweld_graph::LaunchAttributes;
+use kernweld_exec::rounds::{Call, Ending, Holder, Waits};
 use kernweld_graph::validate::{self, Surface};
+use kernweld_graph::{LaunchAttributes, Transfer};
 use std::sync::Arc;
 
 /// It goes by the name of the C function that this thread is in, if there is one.
 pub(crate) fn ending(call: &'static str, waits: bool) -> Ending {
-    Ending { name: current_call().unwrap_or(call), waits }
+    Ending { name: current_call().unwrap_or(call), waits: if waits { Waits::Yes } else { Waits::No } }
 }
 
 impl Operation {
@@ -28,6 +28,12 @@ impl Operation {
             Action::Fill(_) => true,
             _ => false,
         }
+    }
+
+    /// Whether it is a small copy to pinned memory, which a round may end with.
+    pub(super) fn is_answer(&self) -> bool {
+        let is_small = |copy: &Transfer| kernweld_compiler::is_answer(copy.extent);
+        matches!(self.action(), Action::Copy { transfer, to: Side::Pinned, from: Side::Device } if is_small(transfer))
     }
 }
 
