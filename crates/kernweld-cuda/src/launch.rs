@@ -6,7 +6,7 @@ use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUlaunchAttribute, CUlaunchAttributeID::*, CUlaunchAttributeValue, CUlaunchConfig,
     CUstream,
 };
-use kernweld_device::{EdgeKind, KernelRef, Launch, LaunchAttributes, Result};
+use kernweld_device::{Dim3, EdgeKind, KernelRef, Launch, LaunchAttributes, Result};
 use smallvec::SmallVec;
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -16,20 +16,32 @@ pub fn with_params<T>(
     launch: &Launch<KernelRef>,
     use_params: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> Result<T>,
 ) -> Result<T> {
-    let kernel = GpuKernel::of(&launch.kernel);
-    kernel.allow_shared(launch.shared_bytes)?;
+    with_parts(&launch.kernel, [launch.grid, launch.block], launch.shared_bytes, &launch.args, use_params)
+}
+
+/// The same, given the parts of a launch.
+#[inline]
+pub fn with_parts<T>(
+    kernel: &KernelRef,
+    [grid, block]: [Dim3; 2],
+    shared_bytes: u32,
+    args: &[u8],
+    use_params: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> Result<T>,
+) -> Result<T> {
+    let kernel = GpuKernel::of(kernel);
+    kernel.allow_shared(shared_bytes)?;
     // One pointer for each parameter, since a cooperative kernel cannot take them in one buffer. The driver only reads.
-    let pointer = |&offset: &usize| launch.args[offset..].as_ptr().cast_mut().cast();
-    let mut pointers: SmallVec<[*mut c_void; 32]> = kernel.offsets.iter().map(pointer).collect();
+    let mut pointers = SmallVec::<[*mut c_void; 32]>::new();
+    kernel.offsets.iter().for_each(|&offset| pointers.push(args[offset..].as_ptr().cast_mut().cast()));
     use_params(&CUDA_KERNEL_NODE_PARAMS {
         func: kernel.function.0,
-        gridDimX: launch.grid[0],
-        gridDimY: launch.grid[1],
-        gridDimZ: launch.grid[2],
-        blockDimX: launch.block[0],
-        blockDimY: launch.block[1],
-        blockDimZ: launch.block[2],
-        sharedMemBytes: launch.shared_bytes,
+        gridDimX: grid[0],
+        gridDimY: grid[1],
+        gridDimZ: grid[2],
+        blockDimX: block[0],
+        blockDimY: block[1],
+        blockDimZ: block[2],
+        sharedMemBytes: shared_bytes,
         kernelParams: if pointers.is_empty() { null_mut() } else { pointers.as_mut_ptr() },
         extra: null_mut(),
         kern: null_mut(),
@@ -57,20 +69,30 @@ pub fn attributes(attributes: LaunchAttributes, edge: EdgeKind) -> SmallVec<[CUl
 /// The stream is live, its context is current, and the memory that the kernel touches stays live until it has run.
 pub unsafe fn enqueue(launch: &Launch<KernelRef>, edge: EdgeKind, stream: CUstream) -> Result<()> {
     let mut attributes = attributes(launch.attributes, edge);
-    with_params(launch, |params| {
-        let config = CUlaunchConfig {
-            gridDimX: params.gridDimX,
-            gridDimY: params.gridDimY,
-            gridDimZ: params.gridDimZ,
-            blockDimX: params.blockDimX,
-            blockDimY: params.blockDimY,
-            blockDimZ: params.blockDimZ,
-            sharedMemBytes: params.sharedMemBytes,
-            hStream: stream,
-            attrs: if attributes.is_empty() { null_mut() } else { attributes.as_mut_ptr() },
-            numAttrs: attributes.len() as u32,
-        };
-        // SAFETY: the caller's promise; the driver copies the arguments before it returns.
-        unsafe { call!(cuLaunchKernelEx(&config, params.func, params.kernelParams, null_mut())) }
-    })
+    // SAFETY: the caller's promise.
+    with_params(launch, |params| unsafe { enqueue_params(params, &mut attributes, stream) })
+}
+
+/// # Safety
+/// As for [`enqueue`].
+#[inline]
+pub unsafe fn enqueue_params(
+    params: &CUDA_KERNEL_NODE_PARAMS,
+    attributes: &mut [CUlaunchAttribute],
+    stream: CUstream,
+) -> Result<()> {
+    let config = CUlaunchConfig {
+        gridDimX: params.gridDimX,
+        gridDimY: params.gridDimY,
+        gridDimZ: params.gridDimZ,
+        blockDimX: params.blockDimX,
+        blockDimY: params.blockDimY,
+        blockDimZ: params.blockDimZ,
+        sharedMemBytes: params.sharedMemBytes,
+        hStream: stream,
+        attrs: if attributes.is_empty() { null_mut() } else { attributes.as_mut_ptr() },
+        numAttrs: attributes.len() as u32,
+    };
+    // SAFETY: the caller's promise; the driver copies the arguments before it returns.
+    unsafe { call!(cuLaunchKernelEx(&config, params.func, params.kernelParams, null_mut())) }
 }

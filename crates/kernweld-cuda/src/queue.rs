@@ -9,7 +9,9 @@ use crate::prebuilt::{GpuPrebuilt, Suspects};
 use crate::traffic::is_idle;
 use crate::{launch, memory_ops, pieces};
 use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags, CUstream_st};
-use kernweld_device::{EdgeKind, Error, Event, Fault, FaultKind, HostCall, KernelRef, Prebuilt, Queue, Result, Work};
+use kernweld_device::{
+    Dim3, EdgeKind, Error, Event, Fault, FaultKind, HostCall, KernelRef, Prebuilt, Queue, Result, Work,
+};
 use parking_lot::Mutex;
 use std::any::Any;
 use std::ffi::c_void;
@@ -198,6 +200,16 @@ impl Queue for Stream {
             }
         };
         submitted.inspect(|()| self.note_use()).map_err(|error| self.blame(error))
+    }
+
+    unsafe fn launch(&self, kernel: &KernelRef, shape: [Dim3; 2], shared_bytes: u32, args: &[u8]) -> Result<()> {
+        let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
+        // SAFETY: as in `submit`.
+        let enqueue = |params: &_| unsafe { launch::enqueue_params(params, &mut [], stream) };
+        launch::with_parts(kernel, shape, shared_bytes, args, enqueue).map_err(|error| self.blame(error))?;
+        self.suspect(None);
+        self.note_use();
+        Ok(())
     }
 
     unsafe fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {

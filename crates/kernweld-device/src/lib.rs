@@ -216,6 +216,22 @@ pub trait Queue: Any + Send + Sync {
     /// The memory that `work` touches stays live until it has run.
     unsafe fn submit(&self, work: &Work<KernelRef>) -> Result<()>;
 
+    /// Like `submit` for a kernel with no attributes, whose arguments are only lent.
+    ///
+    /// # Safety
+    /// As for `submit`.
+    unsafe fn launch(
+        &self,
+        kernel: &KernelRef,
+        [grid, block]: [Dim3; 2],
+        shared_bytes: u32,
+        args: &[u8],
+    ) -> Result<()> {
+        let (kernel, args, attributes) = (kernel.clone(), args.into(), LaunchAttributes::default());
+        // SAFETY: the caller's promise.
+        unsafe { self.submit(&Work::Kernel(Launch { kernel, grid, block, shared_bytes, args, attributes })) }
+    }
+
     /// Like `submit`, but any access to global memory outside `prediction` is a fault.
     ///
     /// # Safety

@@ -118,6 +118,7 @@ pub struct LaunchLimits {
 }
 
 impl LaunchLimits {
+    #[inline]
     pub fn check(&self, grid: Dim3, block: Dim3, shared_bytes: u32) -> Result<(), Invalid> {
         for (what, size, limit) in [("grid", grid, self.grid), ("block", block, self.block)] {
             if size.iter().zip(limit).any(|(&side, most)| side == 0 || side > most) {

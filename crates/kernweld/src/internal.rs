@@ -24,7 +24,7 @@ pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
 pub use crate::stream::{
     CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, is_holding, name_call,
     per_thread_stream, repeat_copy, repeat_fill, repeat_kernel, repeats, run_now, set_watching, stream_id,
-    stream_options, update_capture_dependencies,
+    stream_options, submit_kernel, update_capture_dependencies,
 };
 pub use kernweld_compiler::{Strategy, Target};
 pub use kernweld_cpu::MAX_RESIDENT_BLOCKS;

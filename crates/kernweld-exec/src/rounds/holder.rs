@@ -75,20 +75,25 @@ impl<F: Front> Holder<F> {
         self.hold.is_on()
     }
 
-    /// Counts a call, and says whether it may go by unseen.
+    /// Whether the next call may go by unseen, and be given to [`Holder::count_unseen`] instead.
     #[inline]
-    fn looks_away(&self) -> bool {
-        let resting = self.resting.load(Relaxed);
-        if resting > 0 {
-            self.resting.store(resting - 1, Relaxed);
-        }
-        (resting > 0 || self.is_stopped.load(Relaxed)) && !self.is_in_run.load(Acquire)
+    pub fn is_looking_away(&self) -> bool {
+        (self.resting.load(Relaxed) > 0 || self.is_stopped.load(Relaxed)) && !self.is_in_run.load(Acquire)
+    }
+
+    #[inline]
+    pub fn count_unseen(&self) {
+        self.resting.store(self.resting.load(Relaxed).saturating_sub(1), Relaxed);
     }
 
     /// Says whether it has taken a call, which `write` describes unless it must be made now. If it has not, nothing is held.
     #[inline]
     pub fn take(&self, write: impl FnOnce(&mut F, &mut Call) -> Result<(), Ending>) -> bool {
-        !self.looks_away() && self.look_at(write)
+        if self.is_looking_away() {
+            self.count_unseen();
+            return false;
+        }
+        self.look_at(write)
     }
 
     /// Whether the launch of a graph is worth offering to `take`. If not, it is to end the run.

@@ -118,7 +118,17 @@ impl Request {
         if self.repeats(device) {
             return Ok(());
         }
-        stream::submit(device, self.stream, &self.operation(device, LaunchAttributes::default())?)
+        let quickly = |kernel: &Kernel| {
+            let pack =
+                |bytes: &mut _| self.arguments.extra.is_null() && self.arguments.pack_each(kernel, bytes).is_ok();
+            // SAFETY: as for its operation, and a process has one device.
+            let submit = |stream: Arc<_>| unsafe { internal::submit_kernel(&stream, kernel, self.shape, pack) };
+            Ok(stream::get(device, self.stream).ok().and_then(submit))
+        };
+        match with_kernel(device, self.function, quickly)? {
+            Some(submitted) => Ok(submitted?),
+            None => stream::submit(device, self.stream, &self.operation(device, LaunchAttributes::default())?),
+        }
     }
 
     fn submit_with(self, device: &Device, attributes: LaunchAttributes) -> Result {

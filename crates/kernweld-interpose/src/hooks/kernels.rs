@@ -1,6 +1,7 @@
-//! The hooks that concern plain launches. Those matter only on a stream on which a graph's plan has settled.
+//! The hooks that concern plain launches that are not held.
 
-use super::{Arguments, Hook, SUCCESS, guarded, holding, survey, work};
+use super::effect::{Effect, Job};
+use super::{Arguments, Hook, IS_INSIDE, SUCCESS, guarded, holding, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
 use kernweld_cuda::foreign::captures;
@@ -64,6 +65,27 @@ pub fn stop() {
     tracing::debug!("plain launches are left alone from now on");
     holding::stop();
     edit(|_| IS_STOPPED.store(true, SeqCst));
+}
+
+/// Makes a launch that concerns no part of ours but the counts, and gives its status. Most programs' launches are such.
+///
+/// # Safety
+/// The arguments suit the hook's function.
+#[inline]
+pub unsafe fn pass_by(hook: &Hook, arguments: &Arguments) -> Option<u32> {
+    let Effect::Submits(on, job @ Job::Launch(_)) = hook.row.effect else { return None };
+    let holder = holding::unconcerned().filter(|_| !IS_FOLLOWING.load(SeqCst) && !*survey::IS_WANTED)?;
+    // SAFETY: the caller's promise. No stream is solo during a capture, and no worker has launched the program's functions.
+    unsafe {
+        let _ticket = (!IS_INSIDE.get()).then(|| work::skip(work::stream(hook, on, arguments), job, arguments))??;
+        holder.count_unseen();
+        IS_INSIDE.set(true);
+        crate::report::count_plain_launch();
+        let status = hook.call(arguments);
+        holding::note_status(status);
+        IS_INSIDE.set(false);
+        Some(status)
+    }
 }
 
 /// # Safety

@@ -86,29 +86,39 @@ pub fn entry_point(settings: fn() -> Result<Settings, String>) -> *mut c_void {
 unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     // SAFETY: the caller's promise, and a slot of the pool has its hook before it is given out.
     let hook = unsafe { (*slot).hook.load(Acquire).as_ref().unwrap_or_else(|| lookup::bind(slot)) };
-    let onward = Route { onward: hook.real, status: 0 };
+    // SAFETY: the caller's promise.
+    match unsafe { kernels::pass_by(hook, arguments).or_else(|| attend(slot, hook, arguments)) } {
+        Some(status) => Route { onward: std::ptr::null_mut(), status: status as usize },
+        None => Route { onward: hook.real, status: 0 },
+    }
+}
+
+/// `None` if the call is to go on as it came.
+///
+/// # Safety
+/// As for `route`, and the hook is the slot's.
+#[inline(never)]
+unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
     if hook.row.is_inert() || IS_INSIDE.get() || kernweld_exec::is_worker() || contexts::is_forked() {
-        return onward;
+        return None;
     }
     IS_INSIDE.set(true);
     // SAFETY: the caller's promise.
-    let route = if hook.row.effect != Effect::Nothing && unsafe { holding::takes(hook, arguments) } {
-        Route { onward: std::ptr::null_mut(), status: SUCCESS as usize }
+    let status = if !matches!(hook.row.effect, Effect::Nothing) && unsafe { holding::takes(hook, arguments) } {
+        Some(SUCCESS)
     } else if hook.row.reads_no_arguments() {
-        onward
-    } else if hook.row.effect == Effect::Unknown {
+        None
+    } else if let Effect::Unknown = hook.row.effect {
         work::lose_sight(&hook.name);
         // SAFETY: the caller's promise.
         unsafe { &*slot }.straight.store(hook.real, Release);
-        onward
+        None
     } else {
         // SAFETY: the caller's promise.
-        let status = unsafe { hook.handle(arguments) };
-        holding::note_status(status);
-        Route { onward: std::ptr::null_mut(), status: status as usize }
+        Some(unsafe { hook.handle(arguments) }).inspect(|&status| holding::note_status(status))
     };
     IS_INSIDE.set(false);
-    route
+    status
 }
 
 /// Runs our part of a call, and leaves the thread as it was. If it panics, every graph is left alone from then on.

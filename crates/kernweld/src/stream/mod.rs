@@ -5,6 +5,7 @@ mod completion;
 mod holding;
 mod lane;
 mod lanes;
+mod launch;
 mod listing;
 mod rules;
 mod watch;
@@ -17,6 +18,7 @@ pub(crate) use holding::ending;
 pub use holding::{is_holding, repeat_copy, repeat_fill, repeat_kernel, repeats};
 pub(crate) use lane::Lane;
 pub(crate) use lanes::Lanes;
+pub use launch::submit_kernel;
 pub use rules::{check_not_capturing, exchange_capture_mode, name_call};
 
 use crate::error::{Lift, refuse};

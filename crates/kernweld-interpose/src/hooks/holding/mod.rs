@@ -11,7 +11,7 @@ use super::effect::{Effect, Job, Mapping, Object, On};
 use super::{Arguments, Hook, SUCCESS, graphs, guarded, streams, survey, work};
 use crate::lease;
 use front::Driver;
-use kernweld_exec::rounds::{Ending, Holder, Said, Waits};
+use kernweld_exec::rounds::{Ending, Front, Holder, Said, Waits};
 use kernweld_inspect::repeat::Repeat;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -43,6 +43,12 @@ fn holder() -> &'static Holder<Driver> {
         let may_hold = work::is_kept() && !*survey::IS_WANTED && !lease::is_watched_by_a_tool();
         Holder::new(Driver::default(), graphs::settings().and_then(|it| it.holding()).filter(|_| may_hold))
     })
+}
+
+/// The holder, if it does not want to see the next call.
+#[inline]
+pub fn unconcerned() -> Option<&'static Holder<impl Front>> {
+    HOLDER.get().map(Arc::as_ref).filter(|holder| holder.is_looking_away())
 }
 
 /// Comes before any call that has an effect, and says whether that has been taken in its place.
@@ -194,6 +200,7 @@ pub fn forget_contexts() {
 /// Nothing more is held. It takes no lock, so what is held now goes at the next call, or by the timer.
 pub fn stop() {
     IS_STOPPED.store(true, Relaxed);
+    HOLDER.get().into_iter().for_each(|holder| holder.stop());
 }
 
 pub fn repeats() -> Vec<Repeat> {

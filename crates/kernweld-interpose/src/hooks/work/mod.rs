@@ -138,7 +138,7 @@ unsafe fn running(stream: CUstream) -> Option<Arc<tracks::Followed>> {
 /// # Safety
 /// The arguments suit the hook's function.
 #[inline]
-unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
+pub unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
     let given = match on {
         On::Stream(place) => arguments[place],
         On::Default => 0,
@@ -149,8 +149,8 @@ unsafe fn stream(hook: &Hook, on: On, arguments: &Arguments) -> CUstream {
 }
 
 /// `None` if the job must be entered in the ledger.
-#[inline]
-fn skip(stream: CUstream, job: Job, arguments: &Arguments) -> Option<SoloTicket<'static>> {
+#[inline(always)]
+pub fn skip(stream: CUstream, job: Job, arguments: &Arguments) -> Option<SoloTicket<'static>> {
     let pass = match job {
         Job::Kernel(place) | Job::Launch(place) => conducts::pass_of(arguments[place])?,
         Job::Copy { .. } | Job::Copy2D | Job::Copy3D | Job::Fill(_) | Job::Fill2D(_) => None,

@@ -67,7 +67,7 @@ impl Runtime {
     }
 
     #[inline]
-    fn know_kernel(&mut self, kernel: &Kernel) -> u64 {
+    pub fn know_kernel(&mut self, kernel: &Kernel) -> u64 {
         let entry = kernel.entry();
         if !entry.is_known_to_holder.load(Relaxed) {
             self.kernels.insert(entry.id.0, Known { loaded: entry.loaded.clone(), conduct: entry.conduct.clone() });

@@ -11,7 +11,7 @@ use crate::operation::{Action, Side, argument_bytes};
 use crate::{Device, Event, Kernel, LaunchShape, Operation, Stream};
 use kernweld_exec::rounds::{Call, Ending, Holder, Waits};
 use kernweld_graph::validate::{self, Surface};
-use kernweld_graph::{LaunchAttributes, Transfer};
+use kernweld_graph::{Dim3, LaunchAttributes, Transfer};
 use std::sync::Arc;
 
 /// It goes by the name of the C function that this thread is in, if there is one.
@@ -62,6 +62,13 @@ impl Stream {
     #[inline]
     pub(super) fn offer_work(&self, operation: &Operation) -> bool {
         self.offer(|front, stream, call| front.write(stream, operation, call))
+    }
+
+    #[inline]
+    pub(super) fn offer_kernel(&self, kernel: &Kernel, shape: [Dim3; 2], shared_bytes: u32, args: &[u8]) -> bool {
+        self.offer(|front, stream, call| {
+            call.kernel(stream, front.know_kernel(kernel), shape, shared_bytes, args.len()).copy_from_slice(args)
+        })
     }
 
     pub(super) fn offer_event(&self, name: &'static str, event: &Event, write: fn(&mut Call, u64, u64)) -> bool {
