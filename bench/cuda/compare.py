@@ -7,16 +7,20 @@ import argparse
 import json
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 DIST = HERE.parent.parent
+TIMEOUT_S = os.environ.get("TIMEOUT_S", "300")
+TURN_S = 0.03
 UNDER = f"KERNWELD_REPORT=json {DIST}/bin/kernweld run --"
 NVCC = f"nvcc -std=c++17 -O2 -I{HERE} -o program"
 BEHAVIOUR = f"{NVCC} {HERE}/behaviour.cu -lcuda"
@@ -33,6 +37,8 @@ class Program:
     rivals: tuple[str, ...] = (f"KERNWELD_COMPILE=wait {UNDER} ./program", f"{UNDER} ./program")
     has_ptx: bool = True
     is_timed: bool = False
+    # It prints the median of many short batches, so it can take turns with its rivals.
+    takes_turns: bool = False
 
 
 FORCED = (f"KERNWELD_COMPILE=wait {UNDER} ./program",)
@@ -58,8 +64,9 @@ PROGRAMS = {
     "no-graph": Program(f"{NVCC} -arch=sm_90 {HERE}/no_graph.cu"),
     "restless": Program(
         f"{NVCC} -arch=sm_90 {HERE}/restless.cu",
-        rivals=(f"{UNDER} ./program", f"{DIST}/programs/cuda/restless"),
+        rivals=("./program", f"{DIST}/bin/kernweld run -- ./program", f"{DIST}/programs/cuda/restless"),
         is_timed=True,
+        takes_turns=True,
     ),
     "eager": Program("true", f"python3 {HERE}/eager.py", (f"{UNDER} python3 {HERE}/eager.py",), is_timed=True),
     # The first run fills PyTorch's cache, so that all later ones use the same kernels.
@@ -73,8 +80,26 @@ PROGRAMS = {
 
 
 def shell(command: str, folder: Path) -> subprocess.CompletedProcess[str]:
-    limited = ["timeout", "--kill-after=5", os.environ.get("TIMEOUT_S", "300"), "sh", "-c", command]
+    limited = ["timeout", "--kill-after=5", TIMEOUT_S, "sh", "-c", command]
     return subprocess.run(limited, cwd=folder, capture_output=True, errors="replace", check=False)
+
+
+def by_turns(commands: list[str], folder: Path) -> list[subprocess.CompletedProcess[str]]:
+    """Runs them on one core, each for a few milliseconds at a time, since a host's speed drifts by more than they differ."""
+    pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0))), "sh", "-c"]
+    pipe, deadline = subprocess.PIPE, time.monotonic() + float(TIMEOUT_S)
+    processes = []
+    for command in commands:
+        processes.append(
+            subprocess.Popen([*pinned, command], cwd=folder, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+        )
+        os.killpg(processes[-1].pid, signal.SIGSTOP)
+    while running := [process for process in processes if process.poll() is None]:
+        for process in running:
+            os.killpg(process.pid, signal.SIGCONT if time.monotonic() < deadline else signal.SIGKILL)
+            time.sleep(TURN_S)
+            os.killpg(process.pid, signal.SIGSTOP)
+    return [subprocess.CompletedProcess(it.args, it.returncode, *it.communicate()) for it in processes]
 
 
 def answers(result: subprocess.CompletedProcess[str]) -> list[str]:
@@ -82,8 +107,8 @@ def answers(result: subprocess.CompletedProcess[str]) -> list[str]:
 
 
 def time_of(results: list[subprocess.CompletedProcess[str]]) -> str:
-    times = [float(time) for result in results for time in re.findall(r"^time (.*)", result.stdout, re.MULTILINE)]
-    return f", {statistics.median(times):.2f} us" if times else ""
+    times = [float(us) for result in results for us in re.findall(r"^time (.*)", result.stdout, re.MULTILINE)]
+    return f", {statistics.median(times):.3f} us" if times else ""
 
 
 def fused_graphs(result: subprocess.CompletedProcess[str]) -> list[bool]:
@@ -105,10 +130,11 @@ def fault(program: Program, rival: str, expected: list[str], result: subprocess.
 def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
     program = PROGRAMS[name]
     runs = range(options.runs if program.is_timed else 1)
-    plain = [shell(program.run, folder) for _ in runs]
+    commands = [program.run, *program.rivals]
+    passes = [by_turns(commands, folder) if program.takes_turns else [shell(it, folder) for it in commands] for _ in runs]
+    plain, *others = map(list, zip(*passes, strict=True))
     lines, right = [f"{name}: exit status {plain[0].returncode}{time_of(plain)}"], plain[0].returncode == 0
-    for rival in program.rivals if right else ():
-        results = [shell(rival, folder) for _ in runs]
+    for rival, results in zip(program.rivals, others, strict=True) if right else ():
         why = next(filter(None, (fault(program, rival, answers(plain[0]), result) for result in results)), None)
         fused = fused_graphs(results[0])
         lines.append(

@@ -70,8 +70,11 @@ impl Context {
         if let Some(loan) = &self.loan {
             loan.admit(self.handle)?;
         }
-        // SAFETY: the context is retained, or its loan has not ended.
-        unsafe { call!(cuCtxSetCurrent(self.handle.0)) }
+        // SAFETY: the context is retained, or its loan has not ended. Asking is quicker than setting.
+        unsafe {
+            let is_current = get!(cuCtxGetCurrent()).is_ok_and(|current| current == self.handle.0);
+            if is_current { Ok(()) } else { call!(cuCtxSetCurrent(self.handle.0)) }
+        }
     }
 
     /// Like `enter`, for calls that would otherwise invalidate a capture that CUDA code has under way on another thread.

@@ -69,30 +69,33 @@ pub fn attributes(attributes: LaunchAttributes, edge: EdgeKind) -> SmallVec<[CUl
 /// The stream is live, its context is current, and the memory that the kernel touches stays live until it has run.
 pub unsafe fn enqueue(launch: &Launch<KernelRef>, edge: EdgeKind, stream: CUstream) -> Result<()> {
     let mut attributes = attributes(launch.attributes, edge);
-    // SAFETY: the caller's promise.
-    with_params(launch, |params| unsafe { enqueue_params(params, &mut attributes, stream) })
+    with_params(launch, |params| {
+        let config = CUlaunchConfig {
+            gridDimX: params.gridDimX,
+            gridDimY: params.gridDimY,
+            gridDimZ: params.gridDimZ,
+            blockDimX: params.blockDimX,
+            blockDimY: params.blockDimY,
+            blockDimZ: params.blockDimZ,
+            sharedMemBytes: params.sharedMemBytes,
+            hStream: stream,
+            attrs: if attributes.is_empty() { null_mut() } else { attributes.as_mut_ptr() },
+            numAttrs: attributes.len() as u32,
+        };
+        // SAFETY: the caller's promise; the driver copies the arguments before it returns.
+        unsafe { call!(cuLaunchKernelEx(&config, params.func, params.kernelParams, null_mut())) }
+    })
 }
 
+/// The same, with no attributes.
+///
 /// # Safety
 /// As for [`enqueue`].
 #[inline]
-pub unsafe fn enqueue_params(
-    params: &CUDA_KERNEL_NODE_PARAMS,
-    attributes: &mut [CUlaunchAttribute],
-    stream: CUstream,
-) -> Result<()> {
-    let config = CUlaunchConfig {
-        gridDimX: params.gridDimX,
-        gridDimY: params.gridDimY,
-        gridDimZ: params.gridDimZ,
-        blockDimX: params.blockDimX,
-        blockDimY: params.blockDimY,
-        blockDimZ: params.blockDimZ,
-        sharedMemBytes: params.sharedMemBytes,
-        hStream: stream,
-        attrs: if attributes.is_empty() { null_mut() } else { attributes.as_mut_ptr() },
-        numAttrs: attributes.len() as u32,
-    };
-    // SAFETY: the caller's promise; the driver copies the arguments before it returns.
-    unsafe { call!(cuLaunchKernelEx(&config, params.func, params.kernelParams, null_mut())) }
+pub unsafe fn enqueue_plainly(it: &CUDA_KERNEL_NODE_PARAMS, stream: CUstream) -> Result<()> {
+    let ([x, y, z], [width, height, depth]) =
+        ([it.gridDimX, it.gridDimY, it.gridDimZ], [it.blockDimX, it.blockDimY, it.blockDimZ]);
+    let (shared, each) = (it.sharedMemBytes, it.kernelParams);
+    // SAFETY: as there.
+    unsafe { call!(cuLaunchKernel(it.func, x, y, z, width, height, depth, shared, stream, each, null_mut())) }
 }

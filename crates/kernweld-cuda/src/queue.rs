@@ -205,7 +205,7 @@ impl Queue for Stream {
     unsafe fn launch(&self, kernel: &KernelRef, shape: [Dim3; 2], shared_bytes: u32, args: &[u8]) -> Result<()> {
         let (stream, _pass) = (self.enter_for_work()?, self.context.traffic.pass());
         // SAFETY: as in `submit`.
-        let enqueue = |params: &_| unsafe { launch::enqueue_params(params, &mut [], stream) };
+        let enqueue = |params: &_| unsafe { launch::enqueue_plainly(params, stream) };
         launch::with_parts(kernel, shape, shared_bytes, args, enqueue).map_err(|error| self.blame(error))?;
         self.suspect(None);
         self.note_use();

@@ -58,7 +58,7 @@ pub enum Precision {
     Exact,
     /// It has quotients or remainders, which hide who owns a byte.
     Divided,
-    /// It has values of which only a range is known.
+    /// It has values of which only a range is known, or reaches only a part of its box.
     Loose,
     /// It is among the footprint's enumerated touches.
     Enumerated,

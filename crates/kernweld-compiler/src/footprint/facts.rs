@@ -72,6 +72,13 @@ impl Facts {
         Axes { constant: form.constant, axes }
     }
 
+    /// Whether a constraint ties a loop's counter to other axes, so that a band across their box is all that is reached.
+    pub fn cut_across(&self, variables: &Variables, axes: &Axes) -> bool {
+        let is_axis = |term: &(Var, i128)| axes.axes.iter().any(|axis| axis.form == Linear::of(term.0));
+        let is_counter = |term: &(Var, i128)| matches!(variables.0[term.0].meaning, Meaning::Counter(_));
+        self.constraints.iter().any(|(form, _)| form.terms.iter().any(is_counter) && form.terms.iter().all(is_axis))
+    }
+
     /// Replaces each wrapped variable by its form, where the facts show that it does not wrap.
     pub fn unwrap(&self, variables: &Variables, form: &Linear) -> Linear {
         form.terms.iter().fold(form.clone(), |form, &(var, _)| {

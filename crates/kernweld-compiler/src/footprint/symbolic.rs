@@ -170,7 +170,11 @@ fn access(
         return Some(Access::of_shape(index, site.kind, Shape::dense(hull), Some(why)));
     }
     let root = root.unwrap_or(hull.start);
-    let least = if is_contained && !variables.is_wild(&form) { Precision::Exact } else { Precision::Loose };
+    let least = if is_contained && !variables.is_wild(&form) && !facts.cut_across(variables, &axes) {
+        Precision::Exact
+    } else {
+        Precision::Loose
+    };
     let precision = |term: &(usize, i128)| match variables.0[term.0].meaning {
         Meaning::Place | Meaning::Counter(_) => Precision::Exact,
         Meaning::Quotient(..) | Meaning::Remainder(..) => Precision::Divided,

@@ -1,7 +1,7 @@
 //! Follows the program's calls: which round they are in, and whether that is held.
 
 use super::finder::{Finder, Found};
-use super::repeat::{Ending, Waits, describe, given_up};
+use super::repeat::{Ending, describe, given_up};
 use super::round::Round;
 use super::trial::Tally;
 use super::{Calls, Front, Policy, Said};
@@ -49,8 +49,6 @@ pub struct Follower<F: Front> {
     opening: Option<(u64, u64)>,
     on_trial: Option<u64>,
     tally: Tally,
-    /// Since a round on trial last started.
-    may_have_waited: bool,
     /// How many calls there had been when a plan last ran.
     fruitful_at: u64,
     /// Those that are no rounds, or no longer.
@@ -60,7 +58,7 @@ pub struct Follower<F: Front> {
 impl<F: Front> Follower<F> {
     pub fn new(front: F, policy: Policy) -> Follower<F> {
         let (rounds, starts, run, latest, opening, on_trial, tally) = Default::default();
-        let (may_have_waited, fruitful_at, others) = Default::default();
+        let (fruitful_at, others) = Default::default();
         let (finder, place) = (Finder::new(&policy), Place::Outside);
         Follower {
             rounds,
@@ -74,7 +72,6 @@ impl<F: Front> Follower<F> {
             opening,
             on_trial,
             tally,
-            may_have_waited,
             fruitful_at,
             others,
         }
@@ -92,15 +89,24 @@ impl<F: Front> Follower<F> {
         self.tally.waited_at < self.tally.calls
     }
 
-    /// How many calls have come since a plan last ran, or it last rested.
+    /// How many calls have come since a plan last ran.
     #[inline]
     pub fn fruitless_calls(&self) -> u64 {
         self.tally.calls - self.fruitful_at
     }
 
+    pub fn has_rounds(&self) -> bool {
+        !self.rounds.is_empty()
+    }
+
+    /// Starts that count again.
+    pub fn persevere(&mut self) {
+        self.fruitful_at = self.tally.calls;
+    }
+
     /// Nothing is held, and it will not see the calls that come next.
     pub fn rest(&mut self) {
-        (self.place, self.latest, self.fruitful_at) = (Place::Outside, None, self.tally.calls);
+        (self.place, self.latest, self.opening) = (Place::Outside, None, None);
         self.tally.waited_at = self.tally.calls;
         self.run.clear();
         self.rounds.values_mut().for_each(|round| round.trial.interrupt());
@@ -140,11 +146,7 @@ impl<F: Front> Follower<F> {
         if let Some((first, before)) = self.opening.take() {
             self.prefer_whole(first, self.tally.calls - before);
         }
-        match ending.waits {
-            Waits::No => {}
-            Waits::Perhaps => self.may_have_waited = true,
-            Waits::Yes => (self.tally.waited_at, self.may_have_waited) = (self.tally.calls, false),
-        }
+        self.tally.count_ending(ending.waits);
     }
 
     /// Releases what has been held for too long, and shortens a round that keeps being so.
@@ -321,9 +323,6 @@ impl<F: Front> Follower<F> {
         if !is_tried {
             round.repeat.standing = Standing::Held;
             return true;
-        }
-        if std::mem::take(&mut self.may_have_waited) && self.front.is_idle(round.calls.get(0).stream()) {
-            self.tally.waited_at = self.tally.calls;
         }
         let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones().is_multiple_of(2);
         let is_held = round.trial.take_turn(self.tally, self.front.now(), lot, round.is_to_be_compiled);

@@ -9,11 +9,18 @@ use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// After this many calls with no plan run, it looks away for as many, then for twice as many, and so on up to a limit.
-const FRUITLESS_CALLS: u32 = 1 << 16;
-const LONGEST_REST: u32 = 1 << 22;
+/// After so many calls with no plan run, or the second number if there are rounds, it looks away for a rest.
+const FRUITLESS_CALLS: [u32; 2] = [1 << 14, 1 << 16];
+/// Each rest is twice the one before, and is followed by a look of at least this share of it.
+const RESTS: [u32; 2] = [1 << 17, 1 << 22];
+const LOOK_SHARE: u32 = 64;
+
+/// Looking costs a program whose calls are this far apart under a hundredth of its time, so that one gets no rest.
+const LEISURELY: Duration = Duration::from_micros(20);
+/// The clock is read only once so many calls have been fruitless.
+const TIMED_FROM: u32 = 1024;
 
 /// After this many launches of graphs with no other work between them, they are not looked at.
 const GRAPHS_IN_A_ROW: u32 = 64;
@@ -35,7 +42,14 @@ pub struct Holder<F: Front> {
 struct Inner<F: Front> {
     follower: Follower<F>,
     call: Call,
+    watch: Watch,
+}
+
+/// How long the latest rest was, and since when the look after it has been fruitless.
+#[derive(Default)]
+struct Watch {
     rest: u32,
+    since: Option<Instant>,
 }
 
 impl<F: Front> Holder<F> {
@@ -44,7 +58,7 @@ impl<F: Front> Holder<F> {
         let follower = Follower::new(front, policy.unwrap_or_default());
         let (is_in_run, hold, resting, graphs_wanted) = Default::default();
         Arc::new_cyclic(|itself| Holder {
-            inner: Mutex::new(Inner { follower, call: Call::default(), rest: 0 }),
+            inner: Mutex::new(Inner { follower, call: Call::default(), watch: Watch::default() }),
             is_in_run,
             hold,
             resting,
@@ -107,7 +121,7 @@ impl<F: Front> Holder<F> {
     }
 
     fn look_at(&self, write: impl FnOnce(&mut F, &mut Call) -> Result<(), Ending>) -> bool {
-        self.with(|Inner { follower, call, rest }| {
+        self.with(|Inner { follower, call, watch }| {
             let written = match self.is_stopped.load(Relaxed) || is_exiting() {
                 true => Err(Ending::call("the end of all holding")),
                 false => write(&mut follower.front, call),
@@ -123,13 +137,26 @@ impl<F: Front> Holder<F> {
             if is_taken && !*self.is_watched.get_or_init(|| timer::watch(self.itself.clone())) {
                 self.stop();
                 follower.end_run(Ending::call("the end of all holding"));
-            } else if !is_taken && follower.fruitless_calls() >= FRUITLESS_CALLS.into() {
-                *rest = rest.saturating_mul(2).clamp(FRUITLESS_CALLS, LONGEST_REST);
-                self.resting.store(*rest, Relaxed);
-                follower.rest();
+            } else if !is_taken {
+                self.consider_resting(follower, watch);
             }
             is_taken
         })
+    }
+
+    #[inline]
+    fn consider_resting(&self, follower: &mut Follower<F>, Watch { rest, since }: &mut Watch) {
+        let calls = follower.fruitless_calls();
+        if calls == u64::from(TIMED_FROM) {
+            *since = Some(follower.front.now());
+        } else if calls >= FRUITLESS_CALLS[usize::from(follower.has_rounds())].max(*rest / LOOK_SHARE).into() {
+            follower.persevere();
+            if since.take().is_none_or(|since| follower.front.now() - since < LEISURELY * calls as u32) {
+                *rest = rest.saturating_mul(2).clamp(RESTS[0], RESTS[1]);
+                self.resting.store(*rest, Relaxed);
+                follower.rest();
+            }
+        }
     }
 
     /// Takes a call that has not been validated, only if it is the very one that a held round expects.

@@ -56,9 +56,6 @@ pub trait Front: Send + 'static {
     /// Whether nothing in the plan, or ahead in the stream, can block.
     fn is_clear(&mut self, plan: &Self::Plan, stream: u64) -> bool;
 
-    /// Whether all that the stream has been given has finished.
-    fn is_idle(&mut self, stream: u64) -> bool;
-
     /// Whether nothing that the event's latest record comes after can block.
     fn may_await(&mut self, stream: u64, event: u64) -> bool;
 

@@ -4,6 +4,7 @@
 //! both ways, in *turns*. A turn runs from one start of the round to the first after the program has waited for the device,
 //! so it leaves no work behind for the next.
 
+use super::Waits;
 use std::time::{Duration, Instant};
 
 /// A side's turns: so few decide if each beats all of the other's clearly, and otherwise the medians of so many do.
@@ -15,6 +16,9 @@ const BARELY: f64 = 0.98;
 /// In a program that has not waited for so many calls, a turn has the second number.
 const CALLS_WITHOUT_A_WAIT: u64 = 1 << 15;
 const TURN_CALLS: u64 = 2048;
+
+/// A program that waits for host functions, as XLA does, gets only a few of them ahead.
+const DOUBTS_FOR_A_WAIT: u32 = 4;
 
 /// A round that has not won is worth compiling if it comes this close, and its calls come at least this fast.
 const CLOSE: f64 = 1.1;
@@ -31,6 +35,18 @@ pub struct Tally {
     pub calls: u64,
     /// How many had been made when it last waited for the device.
     pub waited_at: u64,
+    /// The calls since then in which it may have.
+    doubts: u32,
+}
+
+impl Tally {
+    #[inline]
+    pub fn count_ending(&mut self, waits: Waits) {
+        self.doubts += u32::from(waits == Waits::Perhaps);
+        if waits == Waits::Yes || self.doubts == DOUBTS_FOR_A_WAIT {
+            (self.waited_at, self.doubts) = (self.calls, 0);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

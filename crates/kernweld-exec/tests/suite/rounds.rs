@@ -68,10 +68,6 @@ impl Front for Model {
         true
     }
 
-    fn is_idle(&mut self, _: u64) -> bool {
-        self.gpu <= self.host
-    }
-
     fn may_await(&mut self, _: u64, _: u64) -> bool {
         true
     }
@@ -277,6 +273,17 @@ fn a_host_that_polls_or_pauses_loses_nothing() {
 #[test]
 fn a_slow_host_gets_rounds_that_it_can_finish_in_time() {
     assert!(gain(9.0, 0.2, steps(2000, 92, 10)).0 > 1.25);
+}
+
+#[test]
+fn a_slow_host_is_held_at_once_after_a_long_set_up() {
+    let (_, program) = gain(25.0, 0.2, |program| {
+        let mut random = fastrand::Rng::with_seed(1);
+        (0..20_000).for_each(|_| program.launch(random.u64(..50), 0));
+        program.synchronize();
+        steps(100, 40, 1)(program);
+    });
+    assert!(program.holder.repeats()[0].held > 0);
 }
 
 #[test]

@@ -67,7 +67,8 @@ pub fn disable(why: &'static str) {
 }
 
 fn find(handle: usize) -> Option<Arc<Entry>> {
-    EXECUTABLES.read().get(&handle).cloned()
+    // A program whose graphs are all left alone may still update millions of nodes.
+    (FOLLOWED_NODES.load(Relaxed) > 0).then(|| EXECUTABLES.read().get(&handle).cloned())?
 }
 
 pub fn for_each_deputy(mut visit: impl FnMut(&mut Deputy)) {

@@ -6,7 +6,7 @@ use super::plan::{self, Plan};
 use super::write::current_context;
 use crate::session::{Session, current_device};
 use cudarc::driver::sys::CUstream;
-use kernweld_cuda::{call, foreign};
+use kernweld_cuda::foreign;
 use kernweld_device::{Device, Error, Queue, Work};
 use kernweld_exec::Kin;
 use kernweld_exec::rounds::{Calls, Deed, Front, Outline};
@@ -81,11 +81,6 @@ impl Front for Driver {
 
     fn is_clear(&mut self, plan: &Plan, stream: u64) -> bool {
         self.on(stream, |_, session, stream| work::is_clear_for(stream, &session.engine, plan.executable)) == Some(true)
-    }
-
-    fn is_idle(&mut self, stream: u64) -> bool {
-        // SAFETY: the program is using the stream, and a fault is still there for its own next call.
-        self.on(stream, |_, _, stream| unsafe { call!(cuStreamQuery(stream)) }.ok()).is_some()
     }
 
     fn may_await(&mut self, stream: u64, event: u64) -> bool {

@@ -213,11 +213,6 @@ impl Front for Runtime {
         self.lanes.get(&stream).is_some_and(is_clear)
     }
 
-    fn is_idle(&mut self, stream: u64) -> bool {
-        // Asking the queue outright would take its faults from the program.
-        self.lanes.get(&stream).is_some_and(|lane| lane.queue.has_room())
-    }
-
     fn may_await(&mut self, stream: u64, event: u64) -> bool {
         let found = self.lanes.get(&stream).zip(self.events.get(&event));
         found.is_some_and(|(lane, point)| lane.track.is_clear(&self.engine, None, Some(&point.moment())))
