@@ -23,13 +23,13 @@ use std::time::Duration;
 pub struct Gpu {
     pub(crate) context: Arc<Context>,
     info: Info,
-    /// The kernel that tests conditions, loaded when first needed.
+    /// The kernel that tests conditions. In another runtime's context it is loaded only by work that has found the GPU idle.
     condition_test: Mutex<Option<KernelRef>>,
 }
 
 impl Gpu {
     pub(crate) fn open(ordinal: usize, loan: Option<Loan>) -> Result<Gpu> {
-        let driver = probe()?;
+        let (driver, is_borrowed) = (probe()?, loan.is_some());
         if ordinal >= driver.devices {
             return Err(Error::NoDevice(format!(
                 "there is no NVIDIA GPU {ordinal}: the driver finds {}",
@@ -69,8 +69,29 @@ impl Gpu {
                 code_version: format!("sm_{} CUDA {} {}", target.sm.unwrap_or(0), driver.version, driver_release()),
                 target,
             };
-            Ok(Gpu { context, info, condition_test: Mutex::new(None) })
+            let gpu = Gpu { context, info, condition_test: Mutex::new(None) };
+            // Later, loading could wait for a kernel that is itself waiting for the launch that needs this one.
+            if !is_borrowed {
+                gpu.condition_test().ok();
+            }
+            Ok(gpu)
         }
+    }
+
+    fn condition_test(&self) -> Result<KernelRef> {
+        if !self.context.driver.has_edge_data() {
+            return Err(Error::Unsupported(
+                "if and while nodes need NVIDIA's driver 545 or later, for CUDA 12.3".into(),
+            ));
+        }
+        Ok(match &mut *self.condition_test.lock() {
+            Some(test) => test.clone(),
+            unloaded => {
+                let source =
+                    Arc::new(kernweld_ptx::parse(TEST_PTX).map_err(|error| Error::BadCode(error.to_string()))?);
+                unloaded.insert(self.load(&source, TEST_PTX, None)?.kernel(TEST_NAME)?).clone()
+            }
+        })
     }
 }
 
@@ -203,19 +224,6 @@ impl Device for Gpu {
     }
 
     fn prebuild_conditional(&self, conditional: Conditional, namer: Namer) -> Result<Arc<dyn Prebuilt>> {
-        if !self.context.driver.has_edge_data() {
-            return Err(Error::Unsupported(
-                "if and while nodes need NVIDIA's driver 545 or later, for CUDA 12.3".into(),
-            ));
-        }
-        let test = match &mut *self.condition_test.lock() {
-            Some(test) => test.clone(),
-            unloaded => {
-                let source =
-                    Arc::new(kernweld_ptx::parse(TEST_PTX).map_err(|error| Error::BadCode(error.to_string()))?);
-                unloaded.insert(self.load(&source, TEST_PTX, None)?.kernel(TEST_NAME)?).clone()
-            }
-        };
-        Ok(Arc::new(GpuPrebuilt::conditional(&self.context, &conditional, &test, namer)?))
+        Ok(Arc::new(GpuPrebuilt::conditional(&self.context, &conditional, &self.condition_test()?, namer)?))
     }
 }

@@ -30,7 +30,7 @@ pub struct Stream {
     handle: Handle<CUstream_st>,
     tenure: Tenure,
     priority: i32,
-    trouble: Arc<Mutex<Trouble>>,
+    trouble: Arc<Troubles>,
     branches: Mutex<Vec<Arc<dyn Queue>>>,
     debts: Arc<Debts>,
 }
@@ -45,7 +45,14 @@ enum Tenure {
 
 /// What a stream shares with its branches.
 #[derive(Default)]
-pub struct Trouble {
+pub struct Troubles {
+    known: Mutex<Trouble>,
+    /// If not, a plain launch has none to clear.
+    may_have_suspects: AtomicBool,
+}
+
+#[derive(Default)]
+struct Trouble {
     /// A host callback's error, until it is reported. It skips later callbacks, but work on the GPU cannot be recalled.
     unreported: Option<Error>,
     /// The latest prebuilt commands, if no other kernel has followed and they are not known to have finished.
@@ -53,7 +60,7 @@ pub struct Trouble {
 }
 
 impl Stream {
-    pub(crate) fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Mutex<Trouble>>) -> Result<Stream> {
+    pub(crate) fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Troubles>) -> Result<Stream> {
         context.enter()?;
         // SAFETY: the context is current.
         let handle = Handle(unsafe {
@@ -94,7 +101,7 @@ impl Stream {
         handle: Handle<CUstream_st>,
         tenure: Tenure,
         priority: i32,
-        trouble: Arc<Mutex<Trouble>>,
+        trouble: Arc<Troubles>,
     ) -> Stream {
         let debts = if let Tenure::Lent(_) = tenure {
             context.lent_debts.clone()
@@ -120,7 +127,7 @@ impl Stream {
 
     /// Names the suspects of a fault.
     fn blame(&self, error: Error) -> Error {
-        let suspects = self.trouble.lock().suspects.clone();
+        let suspects = self.trouble.known.lock().suspects.clone();
         match error {
             Error::Fault(fault) => Error::Fault(Fault { place: suspects.map(|suspects| suspects.describe()), ..fault }),
             other => other,
@@ -129,14 +136,19 @@ impl Stream {
 
     /// What a stream that has run dry has to say.
     fn report(&self) -> Result<()> {
-        let Trouble { unreported, .. } = std::mem::take(&mut *self.trouble.lock());
+        let Trouble { unreported, .. } = std::mem::take(&mut *self.trouble.known.lock());
         self.context.collect();
         unreported.map_or(Ok(()), Err)
     }
 
-    fn suspect(&self, suspects: Option<Arc<Suspects>>) {
-        // Bound to a name so that it is dropped after the lock.
-        let _cleared = std::mem::replace(&mut self.trouble.lock().suspects, suspects);
+    #[inline]
+    fn suspect(&self, mut suspects: Option<Arc<Suspects>>) {
+        if suspects.is_some() || self.trouble.may_have_suspects.load(Relaxed) {
+            let mut known = self.trouble.known.lock();
+            self.trouble.may_have_suspects.store(suspects.is_some(), Relaxed);
+            // The earlier ones are dropped after the lock.
+            std::mem::swap(&mut known.suspects, &mut suspects);
+        }
     }
 }
 
@@ -154,7 +166,7 @@ impl Drop for Stream {
 
 struct Callback {
     call: HostCall,
-    trouble: Arc<Mutex<Trouble>>,
+    trouble: Arc<Troubles>,
 }
 
 /// # Safety
@@ -164,7 +176,7 @@ unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_vo
     let callback = unsafe { Box::from_raw(data.cast::<Callback>()) };
     let trouble = callback.trouble.clone();
     as_callback(move || {
-        let is_skipped = status != CUresult::CUDA_SUCCESS || trouble.lock().unreported.is_some();
+        let is_skipped = status != CUresult::CUDA_SUCCESS || trouble.known.lock().unreported.is_some();
         // The callback is dropped in here too, since what it owns may panic, or want to call the driver.
         let outcome = catch_unwind(AssertUnwindSafe(move || {
             let Callback { call, .. } = *callback;
@@ -174,7 +186,7 @@ unsafe extern "C" fn run_callback(_: CUstream, status: CUresult, data: *mut c_vo
             Err(Error::Fault(Fault { kind: FaultKind::Other, cause: "a host callback panicked".into(), place: None }))
         };
         if let Err(error) = outcome.unwrap_or_else(panicked) {
-            trouble.lock().unreported.get_or_insert(error);
+            trouble.known.lock().unreported.get_or_insert(error);
         }
     });
 }

@@ -248,8 +248,8 @@ impl Version {
     }
 }
 
-/// Whether another runtime's graph is being updated, and the next run can learn no more of its kernels than this one has.
+/// Whether another runtime's graph is being updated, and all its kernels have been tried.
 fn will_lose_again(state: &Snapshot) -> bool {
-    let is_final = |standing: &Standing| matches!(standing, Standing::Ptx(_) | Standing::Proven | Standing::Refused(_));
+    let is_final = |standing: &Standing| !matches!(standing, Standing::Unread | Standing::Lifted);
     state.original.is_some() && state.is_updated && state.kernel_summaries().iter().all(|it| is_final(&it.standing))
 }

@@ -4,6 +4,7 @@ use super::routine::Epoch;
 use super::{Executable, discard};
 use crate::allocated::WithAllocated;
 use crate::background::CHORES;
+use crate::proof::Prover;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
@@ -161,11 +162,13 @@ impl Executable {
 
     /// Whether launching the original is all that is left to do, so that this executable is no longer needed.
     pub fn is_at_rest(&self) -> bool {
+        // That is not worth following updates for.
+        let owes_a_retry = |prover: &Prover| prover.owes_a_retry(&self.state);
         !self.was_fused
             && self.recompile.is_none()
             && self.versions.iter().all(Version::is_fruitless)
             && self.state.trace().is_none()
-            && (self.stopped.is_some() || !self.prover.as_ref().is_some_and(|prover| prover.owes_a_retry(&self.state)))
+            && (self.stopped.is_some() || self.state.is_updated || !self.prover.as_ref().is_some_and(owes_a_retry))
     }
 
     /// It calls no device.

@@ -7,7 +7,8 @@
 use super::Waits;
 use std::time::{Duration, Instant};
 
-/// A side's turns: so few decide if each beats all of the other's clearly, and otherwise the medians of so many do.
+/// A side's turns: so few decide if each beats all of the other's clearly, one more if holding has lost them all, and
+/// otherwise the medians of so many do.
 const LEAST_TURNS: usize = 2;
 const MOST_TURNS: usize = 7;
 const CLEARLY: f64 = 0.8;
@@ -69,7 +70,11 @@ impl Verdict {
     }
 
     pub fn is_promising(self) -> bool {
-        self.is_won() || self.held < CLOSE * self.passed && self.passed < BRISK.as_secs_f64()
+        self.is_won() || self.held < CLOSE * self.passed && self.is_brisk()
+    }
+
+    fn is_brisk(self) -> bool {
+        self.passed < BRISK.as_secs_f64()
     }
 }
 
@@ -117,7 +122,7 @@ impl Trial {
             self.paces[usize::from(turn.is_held)].push((now - turn.began).as_secs_f64() / calls as f64);
         }
         if let Some(verdict) = self.judge() {
-            let has_hope = !verdict.is_won() && (is_compiled || verdict.is_promising());
+            let has_hope = !verdict.is_won() && (is_compiled && verdict.is_brisk() || verdict.is_promising());
             let rest = if has_hope { FIRST_REST_WITH_HOPE } else { FIRST_REST } << self.trials.min(16);
             *self = Trial { verdict: Some(verdict), trials: self.trials + 1, rest, ..Trial::default() };
             return verdict.is_won();
@@ -137,7 +142,8 @@ impl Trial {
         self.paces.iter_mut().for_each(|paces| paces.sort_by(f64::total_cmp));
         let [passed, held] = &self.paces;
         let beats = |one: &[f64], other: &[f64]| one[turns - 1] < CLEARLY * other[0];
-        let is_decided = turns == MOST_TURNS || beats(held, passed) || beats(passed, held);
+        let has_always_lost = turns > LEAST_TURNS && passed[turns - 1] < held[0];
+        let is_decided = turns == MOST_TURNS || has_always_lost || beats(held, passed) || beats(passed, held);
         is_decided.then(|| Verdict { passed: passed[turns / 2], held: held[turns / 2] })
     }
 }

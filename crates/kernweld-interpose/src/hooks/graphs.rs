@@ -26,9 +26,9 @@ use std::time::{Duration, Instant};
 const MOST_FOLLOWED_NODES: usize = 50_000;
 const NODES_FOR_A_GRAPH: usize = 20;
 
-/// A program that has run out of room with graphs that it launched a few times is taken to make such for ever. Keeping
-/// their sources would cost it the faults of fresh memory, so one is left alone once so many others have been made since.
-const LATEST_GRAPHS: u64 = 64;
+/// A program that has run out of room with graphs that it launched a few times is taken to make such for ever. Destroying
+/// their sources costs it more once they have left the cache, so one is left alone when so many others have been made since.
+const LATEST_GRAPHS: u64 = 4;
 
 static IS_CHURNING: AtomicBool = AtomicBool::new(false);
 static FOLLOWED_NODES: AtomicUsize = AtomicUsize::new(0);
@@ -67,8 +67,19 @@ pub fn disable(why: &'static str) {
 }
 
 fn find(handle: usize) -> Option<Arc<Entry>> {
-    // A program whose graphs are all left alone may still update millions of nodes.
-    (FOLLOWED_NODES.load(Relaxed) > 0).then(|| EXECUTABLES.read().get(&handle).cloned())?
+    EXECUTABLES.read().get(&handle).cloned()
+}
+
+/// Has the handle, if updates of that executable's arguments are known to concern no part of ours.
+#[inline]
+fn ignored(handle: usize) -> &'static AtomicUsize {
+    static IGNORED: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
+    &IGNORED[handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58]
+}
+
+#[inline]
+pub fn is_ignored(handle: usize) -> bool {
+    handle != 0 && ignored(handle).load(Relaxed) == handle
 }
 
 pub fn for_each_deputy(mut visit: impl FnMut(&mut Deputy)) {
@@ -88,6 +99,7 @@ pub fn finish(handle: usize) {
 }
 
 pub fn destroyed(handle: usize) {
+    ignored(handle).store(0, Relaxed);
     record::destroyed(handle);
     Record::destroyed(handle);
     lease::before_use_of(handle, finish);
@@ -106,7 +118,10 @@ fn forget(handle: usize) {
 pub unsafe fn update(handle: usize, update: Update) {
     // SAFETY: the caller's promise.
     unsafe { record::updated(handle, &update) };
-    let Some(entry) = find(handle) else { return };
+    let Some(entry) = find(handle) else {
+        // No round can hold it either, since it has been updated and cannot be read.
+        return (!record::is_asked()).then(|| ignored(handle).store(handle, Relaxed)).unwrap_or_default();
+    };
     let mut followed = entry.followed.lock();
     // SAFETY: the caller's promise.
     unsafe { followed.update(update) };

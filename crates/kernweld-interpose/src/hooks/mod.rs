@@ -99,7 +99,13 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
 /// As for `route`, and the hook is the slot's.
 #[inline(never)]
 unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
-    if hook.row.is_inert() || IS_INSIDE.get() || kernweld_exec::is_worker() || contexts::is_forked() {
+    // SAFETY: the caller's promise.
+    if unsafe { updates::is_ignored(hook, arguments) }
+        || hook.row.is_inert()
+        || IS_INSIDE.get()
+        || kernweld_exec::is_worker()
+        || contexts::is_forked()
+    {
         return None;
     }
     IS_INSIDE.set(true);

@@ -1,7 +1,8 @@
 //! The hooks that change graphs and executables. Most are given the arguments of a call that has succeeded.
 
+use super::effect::{Change, Effect};
 use super::graphs::{self, update};
-use super::{Arguments, Hook, SUCCESS, guarded};
+use super::{Arguments, Hook, SUCCESS, guarded, work};
 use crate::program::{Update, conditionals, params};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v1, CUgraphNodeParams, CUgraphNodeType::*};
 use kernweld_cuda::foreign::NodeParams;
@@ -42,6 +43,22 @@ node_hook!(enable, |node, given| Update::Enable(node, given as u32 != 0));
 node_hook!(whole, |graph, _given| Update::Whole(graph as _));
 node_hook!(other, |_node, _given| Update::Other);
 node_hook!(any_node, |node, given| of_any_kind(node, given as _));
+
+/// Whether it is an update that may go straight to the driver. A program may make thousands a millisecond.
+///
+/// # Safety
+/// The arguments suit the hook's function.
+#[inline]
+pub unsafe fn is_ignored(hook: &Hook, &[executable, _, given, ..]: &Arguments) -> bool {
+    match hook.row.effect {
+        Effect::Updates => graphs::is_ignored(executable),
+        // SAFETY: the caller's promise, and only the latest revision takes the call's place.
+        Effect::Changes(Change::Kernel) if hook.row.instead.is_some() => {
+            graphs::is_ignored(executable) && given != 0 && unsafe { work::is_harmless(given as _) }
+        }
+        _ => false,
+    }
+}
 
 /// # Safety
 /// The arguments suit `cuGraphExecKernelNodeSetParams_v2`.

@@ -51,6 +51,10 @@ pub fn stand_aside() {
     STANDS_ASIDE.store(true, Relaxed);
 }
 
+pub fn is_asked() -> bool {
+    ASKED.get().is_some()
+}
+
 /// # Safety
 /// As for [`Program::apply`].
 pub unsafe fn updated(handle: usize, update: &Update) {

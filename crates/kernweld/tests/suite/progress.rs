@@ -84,6 +84,20 @@ fn an_event_is_reached_while_a_sibling_blocks() {
 }
 
 #[test]
+fn the_first_conditional_node_loads_no_code_beside_a_kernel_that_waits() {
+    with(&settings(Level::Plain), |rig| {
+        let (flag, count, wanted, other) = (Flag::new(rig), rig.zeros(2), rig.cell(1), rig.non_blocking_stream());
+        let (body, _) = chain([rig.store(count + 4, 7)]);
+        let (graph, _) = chain([Operation::run_if(&wanted, &body).unwrap()]);
+        other.submit(&flag.waiter(rig, count)).unwrap();
+        rig.instantiate(&graph).launch(&rig.stream).unwrap();
+        comes_to_hold(|| rig.stream.is_idle());
+        flag.raise(rig);
+        assert_eq!(rig.read(count, 2), [1, 7]);
+    });
+}
+
+#[test]
 fn a_kernel_may_wait_for_one_that_follows_an_event_or_a_host_node() {
     everywhere(|rig| {
         for between in [Operation::record(&rig.device.event().unwrap()), Operation::host(|| ())] {

@@ -18,6 +18,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+/// Passing more of a graph's updates on to a round takes longer than the launch that is saved.
+const MOST_UPDATES: u32 = 16;
+
 #[derive(Default)]
 pub struct Known {
     pub streams: FxHashMap<u64, Stream>,
@@ -54,6 +57,8 @@ pub type Allocations = Vec<Weak<Allocation>>;
 /// One of the program's executables.
 struct Graph {
     version: u64,
+    /// How many it has had since its last launch.
+    updates: u32,
     /// Whether its nodes could all be held, when they were last read.
     may_be_held: bool,
     is_in_a_round: bool,
@@ -180,12 +185,15 @@ impl Known {
             let may_be_held = graphs::with_description(handle, false, |it| self.nodes_in(it, stream).is_some())?;
             KNOWS_GRAPHS.fetch_or(may_be_held, Relaxed);
             self.updates += 1;
-            self.graphs
-                .insert(handle, Graph { version: self.updates, may_be_held, is_in_a_round: false, stream: None });
+            self.graphs.insert(
+                handle,
+                Graph { version: self.updates, updates: 0, may_be_held, is_in_a_round: false, stream: None },
+            );
         }
         let graph = self.graphs.get_mut(&handle).filter(|graph| graph.may_be_held)?;
         // Nothing would order it after a launch on another stream.
-        (graph.stream.replace(stream) == Some(stream)).then_some(graph.version)
+        let is_on_its_stream = graph.stream.replace(stream) == Some(stream);
+        (std::mem::take(&mut graph.updates) <= MOST_UPDATES && is_on_its_stream).then_some(graph.version)
     }
 
     pub fn nodes_of_graph(&mut self, handle: usize, stream: u64) -> Option<Calls> {
@@ -229,7 +237,9 @@ impl Known {
 
     pub fn note_update(&mut self, handle: usize) {
         self.updates += 1;
-        self.graphs.get_mut(&handle).into_iter().for_each(|graph| graph.version = self.updates);
+        if let Some(graph) = self.graphs.get_mut(&handle) {
+            (graph.version, graph.updates) = (self.updates, graph.updates.saturating_add(1));
+        }
     }
 
     /// If an executable's launches may have been held on another stream than this, an event that comes after them.

@@ -196,7 +196,7 @@ pub unsafe fn instantiated(handle: usize, graph: CUgraph) {
 /// A call that makes this change has just succeeded with these arguments.
 pub unsafe fn changed(change: Change, arguments: &Arguments) {
     // SAFETY: the caller's promise.
-    if change == Change::Kernel && is_irrelevant(unsafe { function_of(arguments[2] as _) }) {
+    if change == Change::Kernel && unsafe { is_harmless(arguments[2] as _) } {
         return;
     }
     let Some(launches) = of_executable(arguments[0]) else { return };
@@ -227,13 +227,20 @@ unsafe fn include_change(conduct: &Conduct, change: Change, arguments: &Argument
 }
 
 /// # Safety
-/// The driver has accepted the parameters. Only those that name no function are long enough to name a kernel.
+/// They are a kernel node's parameters, and if they name no function, of a revision that can name a kernel.
 unsafe fn function_of(params: *const sys::CUDA_KERNEL_NODE_PARAMS) -> usize {
     // SAFETY: the caller's promise.
     unsafe { if (*params).func.is_null() { (*params).kern.addr() } else { (*params).func.addr() } }
 }
 
-fn is_irrelevant(function: usize) -> bool {
+/// Whether they name a function that no graph need include.
+///
+/// # Safety
+/// As for [`function_of`].
+#[inline]
+pub unsafe fn is_harmless(params: *const sys::CUDA_KERNEL_NODE_PARAMS) -> bool {
+    // SAFETY: the caller's promise.
+    let function = unsafe { function_of(params) };
     IRRELEVANT[place_of(function)].load(Relaxed) == function
 }
 

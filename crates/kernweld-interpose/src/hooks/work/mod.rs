@@ -17,7 +17,7 @@ use kernweld_exec::{Admission, Item, Ledger, Moment, Sighting, SoloTicket};
 use std::cell::OnceCell;
 use std::sync::{Arc, LazyLock};
 
-pub use conducts::forget_unloaded;
+pub use conducts::{forget_unloaded, is_harmless};
 pub use events::forget as forget_event;
 pub use held::{await_held, home_of, instantiated, is_clear_after, is_clear_for, record_held, submit_held};
 
