@@ -22,6 +22,10 @@ extern "C" {
 #include <hip/api/for_cuda.h>
 #ifdef __cplusplus
 }
+
+template <> struct __kw_is_extent<uint3> {
+  using type = void;
+};
 #endif
 
 #include "names.h"

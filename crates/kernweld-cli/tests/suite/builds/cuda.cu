@@ -188,6 +188,23 @@ void later_additions_are_there() {
   EXPECT(run(exec, {1, 2, 3, 4, 0, 0, 0, 0}) == Ints{430, 14, 0x2'0004 + 10, 460, 126, 0, 0x3f80'0000, 0x4000'0000});
 }
 
+__global__ void extents(uint3 given, int *out) {
+  dim3 copied = given, block = blockDim;
+  uint3 back = block;
+  *out = 100 * copied.z + 10 * back.y + uint3(gridDim).x;
+}
+
+void dim3_and_uint3_stand_for_each_other() {
+  constexpr dim3 block = uint3{1, 4, 1};
+  dim3 grid;
+  uint3 given;
+  int found;
+  grid = make_uint3(2, 1, 1);
+  given = dim3(1, 1, 7);
+  extents<<<make_uint3(grid.x, 1, 1), block, 0, stream>>>(given, words);
+  EXPECT(!cudaMemcpy(&found, words, 4, cudaMemcpyDeviceToHost) && found == 742);
+}
+
 void hints_are_checked() {
   cudaSharedMemConfig banks;
   cudaStreamAttrValue policy = {};
@@ -221,6 +238,7 @@ int main() {
   check_product<16, 16, 16, half, float, wmma::row_major, wmma::col_major>();
   check_product<32, 8, 16, half, half, wmma::col_major, wmma::row_major>();
   check_product<8, 32, 16, half, float, wmma::row_major, wmma::row_major>();
+  dim3_and_uint3_stand_for_each_other();
   hints_are_checked();
   puts("ok");
 }

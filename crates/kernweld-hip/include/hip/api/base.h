@@ -48,10 +48,20 @@ typedef struct hipUserObject *hipUserObject_t;
 
 typedef void (*hipHostFn_t)(void *userData);
 
+#ifdef __cplusplus
+/* It has a `type` for CUDA's uint3, which is defined later if at all, and converts to and from dim3. */
+template <class> struct __kw_is_extent {};
+#endif
+
 typedef struct dim3 {
   uint32_t x, y, z;
 #ifdef __cplusplus
   KW_HOST_DEVICE constexpr dim3(uint32_t across = 1, uint32_t down = 1, uint32_t deep = 1)
       : x(across), y(down), z(deep) {}
+  template <class V, class = typename __kw_is_extent<V>::type>
+  KW_HOST_DEVICE constexpr dim3(V extent) : x(extent.x), y(extent.y), z(extent.z) {}
+  template <class V, class = typename __kw_is_extent<V>::type> KW_HOST_DEVICE constexpr operator V() const {
+    return V{x, y, z};
+  }
 #endif
 } dim3;
