@@ -5,8 +5,9 @@
 //! where. It does name the rlib on rustc's command line, which a procedural macro can read. So the runtime is compiled
 //! once, and exactly the build that cargo chose is embedded.
 
+mod prelink;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
@@ -47,15 +48,9 @@ fn compress(library: &Path, to: &Path) -> io::Result<()> {
     // An interrupted build must not leave half a file that looks new.
     let partial = to.with_added_extension("part");
     let is_archive = library.extension().is_some_and(|extension| extension == "a");
-    let bytes = fs::read(if is_archive && slim(library, &partial) { &partial } else { library })?;
+    // The archive is as good as it comes, only larger and slower to link, so binutils are not required.
+    let prelinked = is_archive.then(|| prelink::prelinked(library, &library.with_extension("so")).ok()).flatten();
+    let bytes = prelinked.map_or_else(|| fs::read(library), Ok)?;
     fs::write(&partial, miniz_oxide::deflate::compress_to_vec_zlib(&bytes, level))?;
     fs::rename(partial, to)
-}
-
-/// Copies an archive without the standard library's bitcode and debug information, which would be a third of what is
-/// embedded. The archive is as good with them, so binutils are not required.
-fn slim(archive: &Path, to: &Path) -> bool {
-    let mut objcopy = Command::new("objcopy");
-    objcopy.args(["--strip-debug", "--remove-section=.llvmbc", "--remove-section=.llvmcmd"]).args([archive, to]);
-    objcopy.output().is_ok_and(|output| output.status.success())
 }

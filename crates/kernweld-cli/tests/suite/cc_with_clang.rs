@@ -60,6 +60,20 @@ fn sources_objects_and_archives_make_one_self_contained_program() {
 }
 
 #[test]
+fn the_static_runtime_is_one_object_that_can_be_unwound() {
+    let (project, archive) = (Project::new(), SDK.join("lib/libkernweld.a"));
+    assert_eq!(succeed(project.command("ar", "t").arg(&archive)), "kernweld.o\n");
+    // A walk up the stack ends at the first function that has no table.
+    let source = "#include <execinfo.h>\n#include <hip/hip_runtime_api.h>\n#include <stdio.h>
+        static void walk(void *depth) { void *frames[64]; *(int *)depth = backtrace(frames, 64); }
+        int main() { int depth = 0; return hipLaunchHostFunc(0, walk, &depth) + hipDeviceSynchronize() + !printf(\"%d\", depth); }";
+    let mut build = project.write("walk.c", source).command("gcc", "walk.c -Wl,--gc-sections -I");
+    succeed(build.arg(SDK.join("include")).arg(archive).args(["-lpthread", "-ldl", "-lm"]));
+    let depth: u32 = project.run("a.out").parse().unwrap();
+    assert!(depth > 3, "the walk saw {depth} frames");
+}
+
+#[test]
 fn cmake_finds_the_sdk() {
     let project = Project::new();
     let sdk = SDK.display();
