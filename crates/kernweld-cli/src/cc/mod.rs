@@ -42,8 +42,15 @@ fn build(arguments: Arguments) -> Result<()> {
         return build.toolchain.run(build.clang().args(["-c", "-x", "c++", "/dev/null", "-o"]).arg(output));
     }
     let outputs = build.outputs()?;
-    build.compile_all(&outputs)?;
-    if build.arguments.stage == Stage::Program { build.link(outputs) } else { Ok(()) }
+    if build.arguments.stage != Stage::Program {
+        return build.compile_all(&outputs);
+    }
+    let runtime = thread::scope(|scope| {
+        let unpacking = scope.spawn(|| build.unpack_runtime());
+        build.compile_all(&outputs)?;
+        unpacking.join().expect("unpacking does not panic")
+    })?;
+    build.link(outputs, runtime)
 }
 
 struct Build {
@@ -163,7 +170,11 @@ impl Build {
         file.into_iter().chain((!has(&["-MT", "-MQ"])).then(|| ["-MQ".into(), target.into()])).flatten().collect()
     }
 
-    fn link(&self, objects: Vec<PathBuf>) -> Result<()> {
+    fn unpack_runtime(&self) -> Result<Option<PathBuf>> {
+        (!self.arguments.without_runtime).then(|| runtime::unpack(self.toolchain.scratch())).transpose()
+    }
+
+    fn link(&self, objects: Vec<PathBuf>, runtime: Option<PathBuf>) -> Result<()> {
         let mut objects = objects.into_iter();
         let mut command = self.clang();
         for input in &self.arguments.inputs {
@@ -172,14 +183,14 @@ impl Build {
                 Input::Link(word) => command.arg(word),
             };
         }
-        if !self.arguments.without_runtime {
-            command.arg(runtime::unpack(self.toolchain.scratch())?).args(runtime::SYSTEM_LIBRARIES);
+        if let Some(archive) = &runtime {
+            command.arg(archive).args(runtime::SYSTEM_LIBRARIES);
             // Most of Rust's standard library is unused, and its debug information is larger than all the code.
             command.arg("-Wl,--gc-sections").args((!self.arguments.debug).then_some("-Wl,--strip-debug"));
         }
         let program = self.arguments.output.as_deref().unwrap_or("a.out".as_ref());
         self.toolchain.run(command.arg("-o").arg(program))?;
-        if !self.arguments.without_runtime && !self.arguments.debug {
+        if runtime.is_some() && !self.arguments.debug {
             runtime::drop_names(program);
         }
         Ok(())
