@@ -31,8 +31,7 @@ fn prelink(archive: &Path, shared: &Path, folder: &Path) -> io::Result<Vec<u8>> 
     let [script, object, library] = ["script", "kernweld.o", "libkernweld.a"].map(|name| folder.join(name));
     fs::write(&script, linker_script())?;
     let exports = output_of(Command::new("nm").args(["--dynamic", "--defined-only", "--format=posix"]).arg(shared))?;
-    let roots =
-        exports.lines().filter_map(|line| line.split(' ').next()).map(|name| format!("--require-defined={name}"));
+    let roots = exports.lines().filter_map(|line| line.split(' ').next()).map(|name| format!("--undefined={name}"));
     let mut link = Command::new("ld.bfd");
     link.args(["--relocatable", "--gc-sections", "--unique", "--strip-debug"]).args(roots);
     output_of(link.arg("--script").arg(script).arg(archive).arg("-o").arg(&object))?;
