@@ -81,7 +81,7 @@ pub(crate) fn report(function: &str, names: &[(u32, &'static std::ffi::CStr)], f
 
     let (code, cause) = (name_of(names, failure.code).unwrap_or_default().to_string_lossy(), &*failure.cause);
     let _ = contain(hipErrorUnknown, || {
-        if tracing::enabled!(tracing::Level::ERROR) {
+        if internal::logs_errors() {
             tracing::error!("{function} returned {code}: {cause}");
         } else if failure.loud && std::mem::replace(&mut *LAST_PRINTED.lock(), cause.into()) != cause {
             let _ = writeln!(std::io::stderr(), "kernweld: {function}: {cause}");

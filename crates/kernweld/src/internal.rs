@@ -20,7 +20,7 @@ pub use crate::operation::{
     Note, View, annotate, copy_surfaces, fill_surface, note, packed_kernel, view, with_attributes,
 };
 pub use crate::pipeline::cached_ranges;
-pub use crate::settings::{Diagnostics, diagnostics, settings_from, start_log};
+pub use crate::settings::{Diagnostics, diagnostics, logs_errors, settings_from, start_log};
 pub use crate::stream::{
     CaptureInfo, begin_capture_into, capture_info, check_not_capturing, exchange_capture_mode, is_holding, name_call,
     per_thread_stream, repeat_copy, repeat_fill, repeat_kernel, repeats, run_now, set_watching, stream_id,

@@ -311,6 +311,11 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     })
 }
 
+/// Whether anything is listening for them.
+pub fn logs_errors() -> bool {
+    tracing::enabled!(tracing::Level::ERROR) || log::log_enabled!(log::Level::Error)
+}
+
 /// Sends `tracing` events to standard error, if `KERNWELD_LOG` asks for that.
 pub fn start_log() -> Result<()> {
     let levels = [

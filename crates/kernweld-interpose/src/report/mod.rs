@@ -102,7 +102,7 @@ pub fn of_forked_child() -> Report {
 
 /// Says in the log what keeps a graph's launches apart, if anyone reads that.
 pub fn log_obstacles(nodes: &Nodes, summary: &Summary) {
-    if tracing::enabled!(tracing::Level::INFO) {
+    if tracing::enabled!(tracing::Level::INFO) || log::log_enabled!(log::Level::Info) {
         for obstacle in summary.obstacles().unwrap_or_else(|| costs::kept(nodes)) {
             let kernels = kernweld_inspect::explanation::listed(&obstacle.nodes);
             tracing::info!("{kernels} left alone or apart: {}", obstacle.reason);
