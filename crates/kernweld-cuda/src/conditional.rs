@@ -53,6 +53,7 @@ impl Template {
         after: &[CUgraphNode],
     ) -> Result<(CUgraphNode, Vec<CUgraph>, Work<KernelRef>)> {
         let (ctx, size) = (self.context.handle.0, bodies as u32);
+        self.has_conditionals = true;
         let type_ = match kind {
             BranchKind::If => CU_GRAPH_COND_TYPE_IF,
             BranchKind::While => CU_GRAPH_COND_TYPE_WHILE,

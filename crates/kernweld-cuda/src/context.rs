@@ -5,6 +5,7 @@ use crate::driver::{Driver, Handle, call, get};
 use crate::foreign::Loan;
 use crate::garbage::Garbage;
 use crate::pages::Reservations;
+use crate::reserve::Reserve;
 use crate::traffic::Traffic;
 use crate::unlisted::Unlisted;
 use cudarc::driver::sys::{self, CUctx_st, CUdevice, CUstreamCaptureMode};
@@ -25,6 +26,7 @@ pub struct Context {
     pub shared_bytes: u32,
     pub garbage: Garbage,
     pub traffic: Traffic,
+    pub reserve: Reserve,
     pub reservations: Reservations,
     /// The records that are owed on the program's own streams.
     pub lent_debts: Arc<Debts>,
@@ -55,8 +57,19 @@ impl Context {
     }
 
     fn new(handle: Handle<CUctx_st>, driver: Driver, shared_bytes: u32, loan: Option<Loan>) -> Arc<Context> {
-        let (garbage, traffic, reservations, lent_debts, unlisted) = Default::default();
-        Arc::new(Context { handle, driver, shared_bytes, garbage, traffic, reservations, lent_debts, unlisted, loan })
+        let (garbage, traffic, reserve, reservations, lent_debts, unlisted) = Default::default();
+        Arc::new(Context {
+            handle,
+            driver,
+            shared_bytes,
+            garbage,
+            traffic,
+            reserve,
+            reservations,
+            lent_debts,
+            unlisted,
+            loan,
+        })
     }
 
     /// Readies this thread for driver calls.

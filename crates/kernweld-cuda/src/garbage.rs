@@ -31,6 +31,8 @@ pub enum Object {
     Event(Handle<CUevent_st>),
     Graph(Handle<CUgraph_st>),
     Executable(Handle<CUgraphExec_st>),
+    /// One of those two that has conditional nodes, and so memory on the GPU that the driver frees with it.
+    WithMemory(Box<Object>),
 }
 
 impl Object {
@@ -98,6 +100,7 @@ impl Context {
             | Object::Pages(_)
             | Object::Addresses { .. }
             | Object::Module(_)
+            | Object::WithMemory(_)
             | Object::Staging(_) => {
                 !is_borrowed && halt.get_or_insert_with(|| self.traffic.halt(Duration::ZERO)).is_some()
             }
@@ -112,7 +115,8 @@ impl Context {
     /// Gives back all memory and modules, which no work uses. It blocks until the GPU is idle.
     pub fn release(&self) {
         let Ok(_relaxed) = self.enter_relaxed() else { return };
-        let is_heavy = |object: &mut Object| object.is_memory() || matches!(object, Object::Module(_));
+        let is_heavy =
+            |object: &mut Object| object.is_memory() || matches!(object, Object::Module(_) | Object::WithMemory(_));
         let heavy: Vec<_> = self.garbage.objects.lock().extract_if(.., is_heavy).collect();
         heavy.into_iter().for_each(|object| self.destroy(object));
     }
@@ -137,6 +141,7 @@ impl Context {
                 Object::Event(event) => sys::cuEventDestroy_v2(event.0),
                 Object::Graph(graph) => sys::cuGraphDestroy(graph.0),
                 Object::Executable(executable) => sys::cuGraphExecDestroy(executable.0),
+                Object::WithMemory(object) => return self.destroy(*object),
                 Object::Stream(stream, owner) => {
                     self.traffic.remove(stream);
                     if owner.is_some() { CUresult::CUDA_SUCCESS } else { sys::cuStreamDestroy_v2(stream.0) }

@@ -5,10 +5,12 @@ use crate::driver::{Handle, call, get};
 use crate::foreign::shelf::Copies;
 use crate::garbage::Object;
 use crate::memory_ops::{copy_params, fill_params, is_linear, is_unpinned};
+use crate::reserve::{Taken, branches};
 use crate::template::{Kind, Node, Template};
 use crate::{launch, pieces};
 use cudarc::driver::sys::{CUgraphExec_st, CUgraphInstantiate_flags, CUstream};
-use kernweld_device::{Command, Conditional, Error, KernelRef, Result, Work};
+use kernweld_device::{Command, Conditional, Edge, EdgeKind, Error, KernelRef, Result, Stage, Work};
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub struct Graph {
@@ -19,26 +21,48 @@ pub struct Graph {
     nodes: Vec<Node>,
     /// Its copies of a program's nodes.
     copies: Option<Copies>,
+    _taken: Option<Taken>,
+}
+
+fn in_a_line(commands: &[Command<KernelRef>]) -> Vec<Command<KernelRef>> {
+    let after = |index: u32| index.checked_sub(1).map(|from| Edge { from, kind: EdgeKind::Full }).into_iter().collect();
+    (0..).zip(commands).map(|(index, command)| Command { after: after(index), ..command.clone() }).collect()
+}
+
+fn branches_within(conditional: &Conditional) -> usize {
+    let of = |stage: &Stage| match stage {
+        Stage::Commands(commands) => branches(commands),
+        Stage::Conditional(inner) => branches_within(inner),
+    };
+    2 + conditional.body.iter().map(of).sum::<usize>()
 }
 
 impl Graph {
     pub fn new(context: &Arc<Context>, commands: &[Command<KernelRef>]) -> Result<Graph> {
+        let mut leave = context.leave_to_take(branches(commands));
+        // None of them can block, so any order that keeps their edges will do.
+        let commands = if leave.is_some() { Cow::Borrowed(commands) } else { in_a_line(commands).into() };
+        leave = leave.or_else(|| context.leave_to_take(1));
         let mut template = Template::new(context, true)?;
         // SAFETY: the graph is the template itself.
-        let nodes = unsafe { template.add_all(template.handle.0, commands, &[])? };
-        Graph::instantiate(template, nodes)
+        let nodes = unsafe { template.add_all(template.handle.0, &commands, &[])? };
+        let graph = Graph::instantiate(template, nodes)?.having(branches(&commands));
+        drop(leave);
+        Ok(graph)
     }
 
     /// The driver has conditional nodes, and `test` is their kernel.
     pub fn conditional(context: &Arc<Context>, conditional: &Conditional, test: &KernelRef) -> Result<Graph> {
+        let count = branches_within(conditional);
+        let _leave = context.leave_to_take(count);
         let build = |overlaps| {
             let mut template = Template::new(context, overlaps)?;
             // SAFETY: the graph is the template itself.
             unsafe { template.add_conditional(template.handle.0, conditional, test, &[])? };
-            Graph::instantiate(template, Vec::new())
+            Ok(Graph::instantiate(template, Vec::new())?.having(count))
         };
         // The driver does not promise to take dependent launches in a body.
-        build(true).or_else(|_| build(false))
+        build(true).or_else(|_: Error| build(false))
     }
 
     pub fn instantiate(template: Template, nodes: Vec<Node>) -> Result<Graph> {
@@ -47,7 +71,12 @@ impl Graph {
         let executable = unsafe {
             get!(cuGraphInstantiateWithFlags(template.handle.0, if template.has_priorities { by_node } else { 0 }))?
         };
-        Ok(Graph { template, executable: Handle(executable), nodes, copies: None })
+        Ok(Graph { template, executable: Handle(executable), nodes, copies: None, _taken: None })
+    }
+
+    fn having(mut self, branches: usize) -> Graph {
+        self._taken = Some(self.template.context.take_streams(branches));
+        self
     }
 
     pub fn following(mut self, copies: Copies) -> Graph {
@@ -118,6 +147,6 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: it is ours alone, and the driver lets launches in flight finish.
-        unsafe { self.template.context.discard(Object::Executable(self.executable)) };
+        unsafe { self.template.discard(Object::Executable(self.executable)) };
     }
 }

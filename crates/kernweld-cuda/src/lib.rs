@@ -18,6 +18,7 @@ mod pages;
 mod pieces;
 mod prebuilt;
 mod queue;
+mod reserve;
 mod staging;
 mod template;
 mod traffic;

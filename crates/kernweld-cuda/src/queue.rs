@@ -6,6 +6,7 @@ use crate::driver::{Handle, call, get, is_ready};
 use crate::event::GpuEvent;
 use crate::garbage::{Object, Owner};
 use crate::prebuilt::{GpuPrebuilt, Suspects};
+use crate::reserve::Taken;
 use crate::traffic::is_idle;
 use crate::{launch, memory_ops, pieces};
 use cudarc::driver::sys::{self, CUresult, CUstream, CUstream_flags, CUstream_st};
@@ -36,7 +37,9 @@ pub struct Stream {
 }
 
 enum Tenure {
-    Own,
+    Own {
+        _taken: Taken,
+    },
     /// It lives as long as its owner, who destroys it.
     Adopted(Owner),
     /// A program's, during that program's calls. The flag says whether we have put work on it.
@@ -61,12 +64,14 @@ struct Trouble {
 
 impl Stream {
     pub(crate) fn new(context: &Arc<Context>, priority: i32, trouble: Arc<Troubles>) -> Result<Stream> {
-        context.enter()?;
+        let _relaxed = context.enter_relaxed()?;
+        // With no leave, nothing can stand in for a stream.
+        let _leave = context.leave_to_take(1);
         // SAFETY: the context is current.
         let handle = Handle(unsafe {
             get!(cuStreamCreateWithPriority(CUstream_flags::CU_STREAM_NON_BLOCKING as u32, priority))?
         });
-        Ok(Stream::over(context, handle, Tenure::Own, priority, trouble))
+        Ok(Stream::over(context, handle, Tenure::Own { _taken: context.take_streams(1) }, priority, trouble))
     }
 
     /// # Safety
@@ -119,7 +124,7 @@ impl Stream {
     /// Like `enter`, before work is enqueued. Whoever lent a stream sees more of its work, and settles its debts.
     fn enter_for_work(&self) -> Result<CUstream> {
         let stream = self.enter()?;
-        if let Tenure::Own = self.tenure {
+        if let Tenure::Own { .. } = self.tenure {
             self.debts.settle().map_err(|error| self.blame(error))?;
         }
         Ok(stream)
@@ -155,7 +160,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         let owner = match &self.tenure {
-            Tenure::Own => None,
+            Tenure::Own { .. } => None,
             Tenure::Adopted(owner) => Some(owner.clone()),
             Tenure::Lent(_) => return,
         };
@@ -267,14 +272,14 @@ impl Queue for Stream {
             return self.record(event);
         }
         // A lent stream's debts are never forgiven, so one that stands will be recorded after this launch too.
-        if matches!(self.tenure, Tenure::Own) || !GpuEvent::downcast(&**event).is_owed.load(Relaxed) {
+        if matches!(self.tenure, Tenure::Own { .. }) || !GpuEvent::downcast(&**event).is_owed.load(Relaxed) {
             self.debts.promise(self.handle, event);
         }
         Ok(())
     }
 
     fn cancel_record(&self, event: &Arc<dyn Event>) {
-        if let Tenure::Own = self.tenure {
+        if let Tenure::Own { .. } = self.tenure {
             self.debts.cancel(event);
         }
     }
@@ -306,7 +311,7 @@ impl Queue for Stream {
         let moment = self.debts.now();
         // SAFETY: the stream is live.
         unsafe { call!(cuStreamSynchronize(self.enter()?)).map_err(|error| self.blame(error))? };
-        if let Tenure::Own = self.tenure {
+        if let Tenure::Own { .. } = self.tenure {
             self.debts.forgive(moment);
         }
         self.report()

@@ -30,6 +30,7 @@ pub struct Template {
     pub context: Arc<Context>,
     pub handle: Handle<CUgraph_st>,
     pub has_priorities: bool,
+    pub has_conditionals: bool,
     /// Whether dependent launches overlap, or are given full edges.
     overlaps: bool,
     /// By their handles.
@@ -69,6 +70,7 @@ impl Template {
             context: context.clone(),
             handle,
             has_priorities: false,
+            has_conditionals: false,
             overlaps,
             kernels: HashMap::new(),
             stagings: Vec::new(),
@@ -226,12 +228,22 @@ fn in_turn<T>(
     Ok((last, if pieces.len() == 1 { kind } else { Kind::Pieces }))
 }
 
+impl Template {
+    /// # Safety
+    /// It is this graph or an executable of it, and is not used again.
+    pub unsafe fn discard(&self, object: Object) {
+        let object = if self.has_conditionals { Object::WithMemory(Box::new(object)) } else { object };
+        // SAFETY: the caller's promise.
+        unsafe { self.context.discard(object) }
+    }
+}
+
 impl Drop for Template {
     fn drop(&mut self) {
         // SAFETY: all of it is ours alone, and no new launch can name it.
         unsafe {
             if !self.handle.0.is_null() {
-                self.context.discard(Object::Graph(self.handle));
+                self.discard(Object::Graph(self.handle));
             }
             self.stagings.drain(..).for_each(|staging| self.context.discard(Object::Staging(staging)));
         }

@@ -47,12 +47,17 @@ impl Traffic {
         self.way.read()
     }
 
+    /// The context is current.
+    pub fn is_idle(&self) -> bool {
+        // SAFETY: a stream is removed from the list before it is destroyed.
+        self.streams.lock().iter().all(|&stream| unsafe { is_idle(stream) })
+    }
+
     /// Holds back new work, if that leaves all streams idle within `patience`. The context is current.
     pub fn halt(&self, patience: Duration) -> Option<RwLockWriteGuard<'_, ()>> {
         let deadline = Instant::now() + patience;
         let halt = if patience.is_zero() { self.way.try_write() } else { self.way.try_write_until(deadline) }?;
-        // SAFETY: a stream is removed from the list before it is destroyed.
-        while !self.streams.lock().iter().all(|&stream| unsafe { is_idle(stream) }) {
+        while !self.is_idle() {
             if Instant::now() >= deadline {
                 return None;
             }

@@ -18,6 +18,7 @@ const MOST_REPLICAS: usize = 4;
 /// A larger plan is not worth the memory of a replica.
 const MOST_REPLICATED_NODES: usize = 1 << 12;
 const MOST_REPLICATED_ARENA_BYTES: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_micros(200);
 
 pub struct Candidate {
     pub choice: Choice,
@@ -29,6 +30,8 @@ pub struct Candidate {
     recent: [Option<u64>; MOST_REPLICAS],
     /// How long the latest updates took to follow, if that was asked.
     pub following: Duration,
+    /// How often in a row a replica could not be built.
+    refusals: u64,
 }
 
 impl Candidate {
@@ -38,7 +41,14 @@ impl Candidate {
         if replica.follow(state) {
             replica.refresh(state)?;
         }
-        Ok(Candidate { choice, plan, replicas: vec![replica], recent: Default::default(), following: Duration::ZERO })
+        Ok(Candidate {
+            choice,
+            plan,
+            replicas: vec![replica],
+            recent: Default::default(),
+            following: Duration::ZERO,
+            refusals: 0,
+        })
     }
 
     pub fn follower(&self) -> &Follower {
@@ -77,12 +87,20 @@ impl Candidate {
         }
         let is_small =
             state.graph.nodes.len() <= MOST_REPLICATED_NODES && self.plan.arena.len() <= MOST_REPLICATED_ARENA_BYTES;
-        if is_small && self.replicas.len() < MOST_REPLICAS && self.has_seen(state) {
+        if is_small && self.replicas.len() < MOST_REPLICAS && self.has_seen(state) && self.may_build(state) {
             let (compiled, fused) = (self.follower().compiled.clone(), self.replicas[0].fused.clone());
             // Without the memory for another, one of those that there are will do.
             self.replicas.extend(Replica::new(state, self.choice, compiled, fused));
         }
         self.replicas.len() - 1
+    }
+
+    /// In another runtime's context, building may wait for all its work. So that must be over, which is asked ever less often.
+    fn may_build(&mut self, state: &Snapshot) -> bool {
+        let ask = self.refusals == 0 || self.refusals.is_power_of_two();
+        let may = state.original.is_none() || ask && state.engine.device.between_work(PATIENCE, &mut || {});
+        self.refusals = if may { 0 } else { self.refusals + 1 };
+        may
     }
 
     pub fn is_valid(&self) -> bool {

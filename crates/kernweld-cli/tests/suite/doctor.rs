@@ -10,7 +10,7 @@ fn each_fault_is_named_with_its_remedy_and_the_other_checks_go_on() {
         ("KERNWELD_CACHE", "/dev/null/cache"),
         ("KERNWELD_CLANG", "/nowhere/clang"),
     ];
-    let output = kernweld().arg("doctor").envs(variables).output().unwrap();
+    let output = kernweld().arg("doctor").envs(variables).env_remove("KERNWELD_DEVICE").output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     for (start, said) in [
         ("ok    settings", "KERNWELD_CACHE=\"/dev/null/cache\""),

@@ -48,6 +48,9 @@ pub trait Front: Send + 'static {
     /// What a launch of the graph would now do, in an order in which it can run.
     fn nodes_of(&mut self, stream: u64, graph: u64) -> Option<Calls>;
 
+    /// Whether nothing on any stream beside this one can block. Making a plan may wait for them all.
+    fn may_prepare(&mut self, stream: u64) -> bool;
+
     fn prepare(&mut self, outline: &Outline) -> Option<Self::Plan>;
 
     /// Whether it can still be launched, as far as the memory of its copies and fills goes.

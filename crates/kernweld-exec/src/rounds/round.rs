@@ -70,6 +70,9 @@ impl<P> Round<P> {
             (self.rebuilds <= MOST_DEPARTURES + self.repeat.held / ROUNDS_A_REBUILD).then_some(())?;
         }
         if self.ready.is_none() {
+            if !front.may_prepare(self.calls.get(0).stream()) {
+                return Some(false);
+            }
             let (wiring, nodes) = Wiring::new(&self.calls, front)?;
             let (streams, is_to_be_compiled, repeat) =
                 (wiring.streams.clone(), self.is_to_be_compiled, self.repeat.clone());

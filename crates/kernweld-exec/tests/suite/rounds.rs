@@ -54,6 +54,10 @@ impl Front for Model {
         None
     }
 
+    fn may_prepare(&mut self, _: u64) -> bool {
+        true
+    }
+
     fn prepare(&mut self, outline: &Outline) -> Option<Self::Plan> {
         self.host += BUILD * outline.nodes.len() as f64;
         self.compiles += usize::from(outline.is_to_be_compiled);

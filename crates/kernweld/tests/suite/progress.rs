@@ -97,6 +97,24 @@ fn the_first_conditional_node_loads_no_code_beside_a_kernel_that_waits() {
     });
 }
 
+/// NVIDIA's driver waits for the GPU once in about 40 streams or branches.
+#[test]
+fn launches_that_need_new_streams_do_not_wait_for_another_streams_kernel() {
+    with(&settings(Level::Plain), |rig| {
+        let (flag, words, other) = (Flag::new(rig), rig.zeros(1024), rig.non_blocking_stream());
+        let executables = [8, 8, 8, 8, 8, 8, 8, 1000].map(|width| {
+            let graph = Graph::new();
+            (1..=width).for_each(|branch| _ = graph.add(&rig.digit(words + 4 * branch, 1), &[]).unwrap());
+            rig.instantiate(&graph)
+        });
+        other.submit(&flag.waiter(rig, words)).unwrap();
+        executables.iter().for_each(|executable| executable.launch(&rig.stream).unwrap());
+        comes_to_hold(|| rig.stream.is_idle());
+        flag.raise(rig);
+        assert_eq!(rig.read(words, 10)[7..], [11_111_111, 11_111_111, 1]);
+    });
+}
+
 #[test]
 fn a_kernel_may_wait_for_one_that_follows_an_event_or_a_host_node() {
     everywhere(|rig| {

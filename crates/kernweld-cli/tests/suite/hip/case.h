@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <hip/hip_runtime.h>
+#include <cstring>
 #include <string>
 #include <thread>
 #include <vector>

@@ -64,6 +64,11 @@ impl Front for Driver {
         self.on(stream, |known, _, _| known.nodes_of_graph(graph as usize, stream))
     }
 
+    fn may_prepare(&mut self, stream: u64) -> bool {
+        // With no session it is for `prepare` to fail.
+        self.on(stream, |_, session, stream| work::is_all_clear(stream, &session.engine)) != Some(false)
+    }
+
     fn prepare(&mut self, outline: &Outline) -> Option<Plan> {
         self.on(outline.streams[0], |known, session, _| {
             for stream in &outline.streams {

@@ -19,7 +19,9 @@ use std::sync::{Arc, LazyLock};
 
 pub use conducts::{forget_unloaded, is_harmless};
 pub use events::forget as forget_event;
-pub use held::{await_held, home_of, instantiated, is_clear_after, is_clear_for, record_held, submit_held};
+pub use held::{
+    await_held, home_of, instantiated, is_all_clear, is_clear_after, is_clear_for, record_held, submit_held,
+};
 
 static LEDGER: LazyLock<Arc<Ledger>> = LazyLock::new(Arc::default);
 

@@ -11,7 +11,9 @@ use crate::stream::listing::Listing;
 use crate::{Kernel, Operation};
 use kernweld_device::{Namer, Queue};
 use kernweld_exec::rounds::{Call, Calls, Deed, Front, Outline};
-use kernweld_exec::{Admission, Conduct, Engine, Executable, Item, Kin, Launches, LoadedKernel, Touches, readable};
+use kernweld_exec::{
+    Admission, Conduct, Engine, Executable, Item, Kin, Launches, LoadedKernel, Touches, Track, readable,
+};
 use kernweld_graph::{FlatNode, KernelId, Work};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -176,6 +178,11 @@ impl Front for Runtime {
             nodes.push(call.said());
         }
         Some(nodes)
+    }
+
+    fn may_prepare(&mut self, stream: u64) -> bool {
+        let is_clear = |track: &Track| track.is_clear(&self.engine, None, Some(&track.ledger().now(0)));
+        self.lanes.get(&stream).is_some_and(|lane| is_clear(&lane.track))
     }
 
     fn prepare(&mut self, outline: &Outline) -> Option<Plan> {
