@@ -59,8 +59,13 @@ fn build(image: &Image, source: &Source, geometry: Geometry, vectors: Vectors) -
         Vectors::Portable | Vectors::Off => &[],
     };
     let isa = allowed.iter().copied().find(|isa| isa.is_supported());
-    let (mut function, fixed) =
-        translate::translate(&program, &lower::straight(&program)?, geometry, paying_lanes(isa))?;
+    let (mut function, fixed) = translate::translate(
+        &program,
+        &lower::straight(&program)?,
+        geometry,
+        paying_lanes(isa),
+        matches!(isa, Some(Isa::Avx512)),
+    )?;
     function.sweeps_rows =
         program.sites.is_none() && geometry.threads() > geometry.block[0].max(32) && streams(&function);
 

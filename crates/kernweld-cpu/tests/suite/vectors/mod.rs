@@ -147,6 +147,23 @@ fn lanes_that_do_not_run_touch_no_memory() {
 }
 
 #[test]
+fn guarded_accesses_give_the_same_for_whole_parted_and_empty_warps() {
+    let body = "mov.u32 x, 5; sub.u32 r0, g, 3; setp.ge.u32 p0, r0, 70; @p0 bra after;
+                mad.wide.u32 d0, g, 4, extra; ld.u32 r0, [d0+-4]; ld.u32 r1, [d0]; ld.u32 x, [d0+4];
+                mad.lo.u32 x, r0, r1, x; st.u32 [d0+512], x;
+                after: add.u32 x, x, 1;";
+    let made = |thread: u32| (3..73).contains(&thread).then(|| (thread - 1) * thread + thread + 1);
+    for rig in WIDTHS.map(cpu_with) {
+        let (out, table) = (rig.buffer(&[0; 128]), rig.buffer(&Vec::from_iter(0..256)));
+        let launch = launch(&rig.kernel("", body), 2, 64, [out, table]);
+        assert_eq!(kernweld_cpu::why_scalar(&launch), None);
+        rig.submit(Work::Kernel(launch));
+        assert!(rig.read(out, 128).into_iter().eq((0..128).map(|thread| made(thread).unwrap_or(5) + 1)));
+        assert!(rig.read(table + 512, 128).into_iter().eq((0..128).map(|thread| made(thread).unwrap_or(128 + thread))));
+    }
+}
+
+#[test]
 fn what_lanes_cannot_do_in_step_runs_a_thread_at_a_time() {
     let rig = cpu_with(Vectors::Widest);
     let cases = [

@@ -238,6 +238,10 @@ impl Builder {
         Mark { nodes, blocks, order, current: preheader }
     }
 
+    pub fn is_in_loop(&self) -> bool {
+        !self.0.borrow().preheaders.is_empty()
+    }
+
     pub fn made_since(&self, mark: Mark) -> usize {
         self.0.borrow().function.nodes.len() - mark.nodes
     }

@@ -9,7 +9,7 @@
 //! struck from the guess, and it is translated again.
 
 use super::Translator;
-use super::shape::Shape;
+use super::shape::{ALL, Shape};
 use crate::codegen::vector::ir::{Class, Facts, Int, Val, Vals};
 use kernweld_ir::Type;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -196,9 +196,20 @@ impl Translator<'_> {
         joined
     }
 
-    fn step(&mut self, step: usize, list: Vec<Shape>, mut state: State) -> Result {
-        let (code, run, lanes) = (self.code, &self.source.runs[self.steps.all[step].block.index()], lanes_of(&list));
-        self.straight(run, lanes, &list[1..], &state)?;
+    fn step(&mut self, step: usize, list: Vec<Shape>, state: State) -> Result {
+        let lanes = lanes_of(&list);
+        if let Some([whole, parted]) = self.branch_if_whole(step, lanes) {
+            self.code.enter(whole);
+            self.take(step, self.code.constant(ALL), &list, state.clone())?;
+            self.code.enter(parted);
+        }
+        self.take(step, lanes, &list, state)
+    }
+
+    /// `running` is the list's lanes, in the form in which most is known of them.
+    fn take(&mut self, step: usize, running: Val, list: &[Shape], mut state: State) -> Result {
+        let (code, run, lanes) = (self.code, &self.source.runs[self.steps.all[step].block.index()], lanes_of(list));
+        self.straight(run, running, &list[1..], &state)?;
         let Some(condition) = run.condition else {
             self.send(step, 0, lanes, &mut state);
             self.go(code.current(), state);

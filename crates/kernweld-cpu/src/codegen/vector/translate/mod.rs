@@ -9,6 +9,7 @@ mod integer;
 mod memory;
 mod shape;
 mod warp;
+mod whole;
 mod windows;
 
 use super::ir::{Builder, Function, Val};
@@ -52,6 +53,8 @@ struct Translator<'a> {
     paying_lanes: u32,
     fixed: Vec<Arc<Fixed>>,
     budget: usize,
+    /// How many more steps may have a form for whole warps.
+    copies_left: usize,
 }
 
 /// Checked code points to the [`Fixed`]s.
@@ -60,6 +63,7 @@ pub fn translate(
     source: &Straight,
     geometry: Geometry,
     paying_lanes: u32,
+    has_free_masks: bool,
 ) -> Result<(Function, Vec<Arc<Fixed>>), String> {
     let routine = &program.routines[0];
     let code = Builder::new(!program.polls);
@@ -81,6 +85,7 @@ pub fn translate(
         paying_lanes,
         fixed: Vec::new(),
         budget: EFFORT * (source.function.dfg.num_insts() + 1000),
+        copies_left: if has_free_masks || program.sites.is_some() { 0 } else { whole::MOST_COPIES },
     };
     translator.shapes[source.frame] = Some(translator.frame());
     translator.kernel(translator.first_lanes())?;
