@@ -141,7 +141,10 @@ impl Context {
                 Object::Event(event) => sys::cuEventDestroy_v2(event.0),
                 Object::Graph(graph) => sys::cuGraphDestroy(graph.0),
                 Object::Executable(executable) => sys::cuGraphExecDestroy(executable.0),
-                Object::WithMemory(object) => return self.destroy(*object),
+                Object::WithMemory(object) => {
+                    self.destroy(*object);
+                    CUresult::CUDA_SUCCESS
+                }
                 Object::Stream(stream, owner) => {
                     self.traffic.remove(stream);
                     if owner.is_some() { CUresult::CUDA_SUCCESS } else { sys::cuStreamDestroy_v2(stream.0) }

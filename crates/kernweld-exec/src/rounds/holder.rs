@@ -18,7 +18,7 @@ const RESTS: [u32; 2] = [1 << 17, 1 << 22];
 const LOOK_SHARE: u32 = 64;
 
 /// Looking costs a program whose calls are this far apart under a hundredth of its time, so that one gets no rest.
-const LEISURELY: Duration = Duration::from_micros(20);
+const LEISURELY: Duration = Duration::from_micros(30);
 /// The clock is read only once so many calls have been fruitless.
 const TIMED_FROM: u32 = 1024;
 

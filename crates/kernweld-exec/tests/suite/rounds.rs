@@ -281,7 +281,7 @@ fn a_slow_host_gets_rounds_that_it_can_finish_in_time() {
 
 #[test]
 fn a_slow_host_is_held_at_once_after_a_long_set_up() {
-    let (_, program) = gain(25.0, 0.2, |program| {
+    let (_, program) = gain(35.0, 0.2, |program| {
         let mut random = fastrand::Rng::with_seed(1);
         (0..20_000).for_each(|_| program.launch(random.u64(..50), 0));
         program.synchronize();

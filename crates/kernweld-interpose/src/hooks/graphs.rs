@@ -120,7 +120,10 @@ pub unsafe fn update(handle: usize, update: Update) {
     unsafe { record::updated(handle, &update) };
     let Some(entry) = find(handle) else {
         // No round can hold it either, since it has been updated and cannot be read.
-        return (!record::is_asked()).then(|| ignored(handle).store(handle, Relaxed)).unwrap_or_default();
+        if !record::is_asked() {
+            ignored(handle).store(handle, Relaxed);
+        }
+        return;
     };
     let mut followed = entry.followed.lock();
     // SAFETY: the caller's promise.

@@ -52,9 +52,10 @@ node_hook!(any_node, |node, given| of_any_kind(node, given as _));
 pub unsafe fn is_ignored(hook: &Hook, &[executable, _, given, ..]: &Arguments) -> bool {
     match hook.row.effect {
         Effect::Updates => graphs::is_ignored(executable),
-        // SAFETY: the caller's promise, and only the latest revision takes the call's place.
-        Effect::Changes(Change::Kernel) if hook.row.instead.is_some() => {
-            graphs::is_ignored(executable) && given != 0 && unsafe { work::is_harmless(given as _) }
+        // Only the latest revision takes the call's place.
+        Effect::Changes(Change::Kernel) if hook.row.instead.is_some() && given != 0 => {
+            // SAFETY: the caller's promise.
+            graphs::is_ignored(executable) && unsafe { work::is_harmless(given as _) }
         }
         _ => false,
     }
