@@ -91,7 +91,9 @@ def by_turns(commands: list[str], folder: Path) -> list[subprocess.CompletedProc
     processes = []
     for command in commands:
         processes.append(
-            subprocess.Popen([*pinned, command], cwd=folder, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+            subprocess.Popen(
+                [*pinned, command], cwd=folder, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+            )
         )
         os.killpg(processes[-1].pid, signal.SIGSTOP)
     while running := [process for process in processes if process.poll() is None]:
@@ -131,8 +133,10 @@ def compare(name: str, folder: Path, options: argparse.Namespace) -> bool:
     program = PROGRAMS[name]
     runs = range(options.runs if program.is_timed else 1)
     commands = [program.run, *program.rivals]
-    passes = [by_turns(commands, folder) if program.takes_turns else [shell(it, folder) for it in commands] for _ in runs]
-    plain, *others = map(list, zip(*passes, strict=True))
+    passes = [
+        by_turns(commands, folder) if program.takes_turns else [shell(it, folder) for it in commands] for _ in runs
+    ]
+    plain, *others = [[results[index] for results in passes] for index in range(len(commands))]
     lines, right = [f"{name}: exit status {plain[0].returncode}{time_of(plain)}"], plain[0].returncode == 0
     for rival, results in zip(program.rivals, others, strict=True) if right else ():
         why = next(filter(None, (fault(program, rival, answers(plain[0]), result) for result in results)), None)

@@ -30,24 +30,21 @@ pub struct Candidate {
     recent: [Option<u64>; MOST_REPLICAS],
     /// How long the latest updates took to follow, if that was asked.
     pub following: Duration,
-    /// How often in a row a replica could not be built.
-    refusals: u64,
+    /// How often another replica has been wanted since one was last built.
+    tries: u64,
 }
 
 impl Candidate {
     /// `fused` holds the plan's kernels, loaded. `state` may be a later one than was compiled.
     pub fn new(state: &Snapshot, choice: Choice, compiled: Compiled, fused: Vec<KernelRef>) -> Result<Candidate> {
-        let (plan, mut replica) = (compiled.plan.clone(), Replica::new(state, choice, compiled, fused.into())?);
-        if replica.follow(state) {
-            replica.refresh(state)?;
-        }
+        let (plan, replica) = (compiled.plan.clone(), Replica::built(state, choice, compiled, fused.into())?);
         Ok(Candidate {
             choice,
             plan,
             replicas: vec![replica],
             recent: Default::default(),
             following: Duration::ZERO,
-            refusals: 0,
+            tries: 0,
         })
     }
 
@@ -87,20 +84,27 @@ impl Candidate {
         }
         let is_small =
             state.graph.nodes.len() <= MOST_REPLICATED_NODES && self.plan.arena.len() <= MOST_REPLICATED_ARENA_BYTES;
-        if is_small && self.replicas.len() < MOST_REPLICAS && self.has_seen(state) && self.may_build(state) {
-            let (compiled, fused) = (self.follower().compiled.clone(), self.replicas[0].fused.clone());
-            // Without the memory for another, one of those that there are will do.
-            self.replicas.extend(Replica::new(state, self.choice, compiled, fused));
+        if is_small && self.replicas.len() < MOST_REPLICAS && self.has_seen(state) {
+            // Without the memory or the moment for another, one of those that there are will do.
+            let replica = self.another_replica(state);
+            self.replicas.extend(replica);
         }
         self.replicas.len() - 1
     }
 
     /// In another runtime's context, building may wait for all its work. So that must be over, which is asked ever less often.
-    fn may_build(&mut self, state: &Snapshot) -> bool {
-        let ask = self.refusals == 0 || self.refusals.is_power_of_two();
-        let may = state.original.is_none() || ask && state.engine.device.between_work(PATIENCE, &mut || {});
-        self.refusals = if may { 0 } else { self.refusals + 1 };
-        may
+    fn another_replica(&mut self, state: &Snapshot) -> Option<Replica> {
+        let (choice, compiled, fused) = (self.choice, self.follower().compiled.clone(), self.replicas[0].fused.clone());
+        if state.original.is_none() {
+            return Replica::new(state, choice, compiled, fused).ok();
+        }
+        let mut replica = None;
+        self.tries += 1;
+        if self.tries.is_power_of_two() {
+            let mut build = || replica = Replica::built(state, choice, compiled.clone(), fused.clone()).ok();
+            state.engine.device.between_work(PATIENCE, &mut build);
+        }
+        replica.inspect(|_| self.tries = 0)
     }
 
     pub fn is_valid(&self) -> bool {

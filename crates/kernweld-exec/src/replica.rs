@@ -69,6 +69,15 @@ impl Replica {
         Ok(Replica { choice, follower, digest: state.digest, fused, arena, built, tracer, places })
     }
 
+    /// The same, with its commands prebuilt if the plan holds.
+    pub fn built(state: &Snapshot, choice: Choice, compiled: Compiled, fused: Arc<[KernelRef]>) -> Result<Replica> {
+        let mut replica = Replica::new(state, choice, compiled, fused)?;
+        if replica.follow(state) {
+            replica.refresh(state)?;
+        }
+        Ok(replica)
+    }
+
     /// Takes in the changes that have been noted, and says whether the plan holds. It calls no device.
     pub fn follow(&mut self, state: &Snapshot) -> bool {
         if self.follower.is_behind(state) {
