@@ -82,7 +82,7 @@ void variables() {
   });
 }
 
-void special_launches() {
+void special_launches(bool cooperates) {
   Pair pair;
   cudaResourceDesc resource{cudaResourceTypeLinear};
   resource.res.linear = {pair.b, cudaCreateChannelDesc<unsigned>(), 4 * N};
@@ -96,16 +96,16 @@ void special_launches() {
       early{cudaLaunchAttributeProgrammaticStreamSerialization};
   cooperative.val.cooperative = early.val.programmaticStreamSerializationAllowed = 1, cluster.val.clusterDim = {2, 1, 1};
   cudaGraph_t graph = pair.around([&] {
-    launch_with(cooperative, whole_grid, pair.a), pair.steps();
+    if (cooperates) launch_with(cooperative, whole_grid, pair.a), pair.steps();
     launch_with(cluster, in_cluster, pair.b), pair.steps();
     launch_with(early, after_waiting, pair.b, pair.a), launch_with(early, after_waiting, pair.a, pair.b), pair.steps();
     sample<<<4, 256, 0, stream>>>(pair.a, texture), pair.steps();
     follow<<<4, 256, 0, stream>>>(table);
   });
-  pair.run("special launches", finish(graph, true));
+  pair.run("special launches", finish(graph, true, false, cooperates));
 }
 
-void host_and_events() {
+void host_and_events(bool calls_host) {
   Pair pair;
   unsigned *pinned, *seen = random_buffer<unsigned>(N), *snapshot = random_buffer<unsigned>(N);
   cudaEvent_t event;
@@ -113,15 +113,14 @@ void host_and_events() {
   CHECK(cudaEventCreate(&event));
   cudaGraph_t graph = pair.around([&] {
     CHECK(cudaMemcpyAsync(pinned, pair.a, 4 * N, cudaMemcpyDefault, stream));
-    CHECK(cudaLaunchHostFunc(stream, [](void *values) { static_cast<unsigned *>(values)[7] *= 11; }, pinned));
+    if (calls_host) CHECK(cudaLaunchHostFunc(stream, [](void *values) { static_cast<unsigned *>(values)[7] *= 11; }, pinned));
     CHECK(cudaMemcpyAsync(pair.b, pinned, 4 * N, cudaMemcpyDefault, stream));
     CHECK(cudaMemcpyAsync(snapshot, pair.b, 4 * N, cudaMemcpyDefault, stream));
     CHECK(cudaMemsetAsync(pair.a + 5, 3, 40, stream));
     CHECK(cudaEventRecordWithFlags(event, stream, cudaEventRecordExternal));
   });
-  // With any other stream in the program, a host node would cost the graph its plan.
   cudaStream_t other = cudaStreamLegacy;
-  pair.run("host and events", finish(graph, true), [&](int launch) {
+  pair.run("host and events", finish(graph, true, false, calls_host), [&](int launch) {
     // A graph that is watched at every launch keeps its order.
     if (launch % 20) return;
     CHECK(cudaStreamWaitEvent(other, event));
@@ -279,7 +278,9 @@ void repeats_between_graphs() {
 
 int main() {
   stream = new_stream();
-  variables(), special_launches(), host_and_events(), several_streams();
+  variables();
+  for (bool may_block : {false, true}) special_launches(may_block), host_and_events(may_block);
+  several_streams();
   for (int kind = 0; kind < 3; kind++) updates(kind);
   allocation_nodes(), conditional(), from_the_device(), stream_ordered_pool(), mapped_twice(), one_name_in_two_modules();
   repeats_between_graphs();

@@ -36,7 +36,7 @@ int main() {
     small();
   };
   work();
-  cudaGraphExec_t executable = finish(capture(stream, work), true);
+  cudaGraphExec_t executable = finish(capture(stream, work), true, false, true);
   std::vector<double> times;
   for (int launch = 0; launch < 10000; launch++) {
     auto start = std::chrono::steady_clock::now();

@@ -69,15 +69,15 @@ inline cudaGraphExec_t instantiate(cudaGraph_t graph, bool fuses, unsigned long 
   return executable;
 }
 
-// The same, for a graph whose node handles are not needed again.
-inline cudaGraphExec_t finish(cudaGraph_t graph, bool fuses, bool needs_the_stand_in = false) {
+// The same, for a graph whose node handles are not needed again. One that may block has a plan, which the stand-in never runs.
+inline cudaGraphExec_t finish(cudaGraph_t graph, bool fuses, bool needs_the_stand_in = false, bool may_block = false) {
 #ifdef ONE_CALL
   cudaGraph_t faster = kw_compile_cuda_graph(graph);
   CHECK((faster != graph) != (fuses && !needs_the_stand_in));
   if (faster != graph) CHECK(cudaGraphDestroy(graph));
   graph = faster;
 #endif
-  cudaGraphExec_t executable = instantiate(graph, fuses);
+  cudaGraphExec_t executable = instantiate(graph, fuses && !may_block);
   CHECK(cudaGraphDestroy(graph));
   return executable;
 }

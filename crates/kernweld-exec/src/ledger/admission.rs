@@ -279,7 +279,7 @@ impl<'a> Launch<'a> {
         if own == Blocking::Likely {
             return Err(Cause::Blocker(conduct.culprit()));
         }
-        let blocking = own.max(blocking_ahead(book, at, is_alone, unread)?);
+        let blocking = own.max(blocking_ahead(book, at, |it| it.judge(is_alone, unread))?);
         check_for_watchers(book, at, plan)?;
         let is_calm = calm.load(Relaxed) >= PROBATION;
         if !is_calm && was_disturbed.load(Relaxed) {
@@ -294,6 +294,11 @@ impl<'a> Launch<'a> {
 }
 
 impl Track {
+    /// Whether nothing is likely to block on any stream of this context.
+    pub fn is_all_clear(&self, engine: &Arc<Engine>, context: usize) -> bool {
+        self.is_clear(engine, None, Some(&self.ledger.now(context)))
+    }
+
     /// Whether nothing is likely to block in an item of this conduct that waits for `after`, or ahead of it.
     pub fn is_clear(&self, engine: &Arc<Engine>, conduct: Option<&Arc<Conduct>>, after: Option<&Moment>) -> bool {
         loop {
@@ -301,8 +306,14 @@ impl Track {
             let (arrival, is_alone) = (book.arrive(self.slot, after), book.is_alone(self.slot));
             let is_clear = book.unknown_call.is_none()
                 && after.is_none_or(|moment| !moment.is_unknown)
-                && conduct.is_none_or(|conduct| conduct.is_unlikely_to_block(is_alone, &mut unread))
-                && blocking_ahead(&mut book, &arrival, is_alone, &mut unread).is_ok();
+                && conduct.is_none_or(|conduct| conduct.lets_calls_be_held(is_alone, &mut unread))
+                && blocking_ahead(&mut book, &arrival, |it| {
+                    match is_alone && it.lets_calls_be_held(true, &mut unread) {
+                        true => Blocking::Never,
+                        false => it.judge(is_alone, &mut unread),
+                    }
+                })
+                .is_ok();
             drop(book);
             if unread.is_empty() {
                 return is_clear;
@@ -313,11 +324,14 @@ impl Track {
 }
 
 /// How likely the work ahead of an arrival is to block, unless it is too likely.
-fn blocking_ahead(book: &mut Book, at: &Arrival, is_alone: bool, unread: &mut Unread) -> Result<Blocking, Cause> {
+fn blocking_ahead(
+    book: &mut Book,
+    at: &Arrival,
+    mut judge: impl FnMut(&Arc<Conduct>) -> Blocking,
+) -> Result<Blocking, Cause> {
     loop {
         let hazards = book.hazards_ahead(at.slot, &at.after);
-        let worst =
-            hazards.map(|(slot, hazard)| (hazard.conduct.judge(is_alone, unread), slot, hazard)).max_by_key(|it| it.0);
+        let worst = hazards.map(|(slot, hazard)| (judge(&hazard.conduct), slot, hazard)).max_by_key(|it| it.0);
         let (slot, culprit) = match worst {
             Some((Blocking::Likely, slot, hazard)) => (slot, hazard.conduct.culprit()),
             other => return Ok(other.map_or(Blocking::Never, |(blocking, ..)| blocking)),

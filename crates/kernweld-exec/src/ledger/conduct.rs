@@ -167,18 +167,18 @@ impl Conduct {
         self.blocking.store(blocking as u8, Release);
     }
 
-    /// How it is to be treated now, which is never as `Possible`. `is_alone` says that no stream could bring a newcomer.
+    /// How it is to be treated by a plan that reorders, which is never as `Possible`. `is_alone` says that the program has no
+    /// stream that could bring a newcomer. It may yet make one, so that only waives the probation.
     pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
         match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Likely) {
-            Blocking::Unlikely | Blocking::Possible if is_alone => Blocking::Unlikely,
-            Blocking::Unlikely if self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
+            Blocking::Unlikely if !is_alone && self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
             Blocking::Possible => Blocking::Likely,
             blocking => blocking,
         }
     }
 
-    /// The same as `judge` finding it less than likely, for a graph whose kernels have long been launched one by one.
-    pub(super) fn is_unlikely_to_block(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> bool {
+    /// Whether it is unlikely to wait for calls that are held back. With no other stream, none of those could reach it.
+    pub(super) fn lets_calls_be_held(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> bool {
         let most = if is_alone { Blocking::Possible } else { Blocking::Unlikely };
         self.read_or_ask(&mut unread.0).is_some_and(|blocking| blocking <= most)
     }

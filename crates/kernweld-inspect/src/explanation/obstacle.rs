@@ -132,10 +132,18 @@ const KNOWN: [(&[&str], &str, &str); 20] = [
         "unreadable",
         "keep its PTX in the program, as `nvcc -arch=sm_90` does: that is fused where machine code cannot be",
     ),
-    (&["cooperative", "cluster launch", "priority"], "attributes", "launch it plainly, if it need not be launched so"),
+    (
+        &["cooperative", "cluster launch", "priority"],
+        "attributes",
+        "launch it plainly, or else outside the graph, which a cooperative kernel keeps in order",
+    ),
     (&["another GPU", "another context", "primary one"], "context", "keep a graph to one GPU and its primary context"),
     (&["a copy"], "host-memory", "work in plain device memory, and copy once at the start and once at the end"),
-    (&["a host, event"], "opaque", "nothing is fused across it: gather such nodes at the graph's start or end"),
+    (
+        &["a host, event"],
+        "opaque",
+        "submit it before or after the graph: nothing is fused across it, and one that can block keeps the whole graph in order",
+    ),
     (
         &["update"],
         "updates",

@@ -48,6 +48,8 @@ fn a_timeline_has_every_launch_in_order_under_its_labels() {
         let mut settings = settings(level);
         let path = settings.trace.insert(folder.path().join("trace.json")).clone();
         with(&settings, |rig| {
+            // A graph with a host node would keep its order.
+            kernweld::internal::set_watching(&rig.device, false);
             let (graph, sum) = labelled(rig);
             let executable = rig.instantiate(&graph);
             (0..2).for_each(|_| rig.launch(&executable));

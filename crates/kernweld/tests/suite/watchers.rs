@@ -214,7 +214,9 @@ fn kernels_on_another_stream_cost_the_plan_only_until_they_are_found_to_touch_ot
 /// By then its stream is solo, and its launches skip the ledger.
 #[test]
 fn a_graph_that_has_long_been_alone_still_meets_its_watchers_and_blockers() {
-    once(|rig| {
+    let mut settings = settings(Level::Full);
+    settings.never_holds = true;
+    with(&settings, |rig| {
         let (scene, scratch) = (Scene::new(rig), rig.zeros(2));
         let quick = rig.instantiate(&chain([rig.store(scratch, 1), rig.store(scratch + 4, 1)]).0);
         for (round, waits) in [false, true, false, true].into_iter().enumerate() {
@@ -290,19 +292,18 @@ fn a_host_node_may_come_to_wait_for_a_watcher_after_any_number_of_launches() {
 }
 
 #[test]
-fn a_graph_with_a_host_node_is_fused_while_no_stream_could_watch_it() {
+fn a_host_node_may_wait_for_a_watcher_whose_stream_is_made_after_the_launch() {
     once(|rig| {
-        let (is_open, words) = (Arc::new(AtomicBool::new(true)), rig.zeros(2));
-        let nodes = [host_node_that_waits(&is_open), rig.store(words, 1), rig.store(words + 4, 2)];
+        let (is_open, [data, flag, count, seen]) = (Arc::new(AtomicBool::new(false)), [(); 4].map(|()| rig.zeros(1)));
+        let nodes = [host_node_that_waits(&is_open), rig.slow_store(data, VALUE), rig.fill(flag, 1, 1)];
         let executable = rig.instantiate(&chain(nodes).0);
-        rig.launch(&executable);
-        is_open.store(false, SeqCst);
         executable.launch(&rig.stream).unwrap();
         let late = rig.non_blocking_stream();
-        late.submit(&rig.fill(words, 7, 2)).and_then(|()| late.synchronize()).unwrap();
+        late.submit(&rig.kernel("await_flag", 1, &[Address(count), Address(flag)])).unwrap();
+        late.submit(&rig.copy(seen, data, 1)).unwrap();
         is_open.store(true, SeqCst);
-        rig.launch(&executable);
-        assert_eq!((rig.read(words, 2), launch_counts(&executable).0), (vec![1, 2], 2));
+        rig.device.synchronize().unwrap();
+        assert_eq!((rig.word(seen), launch_counts(&executable).0), (VALUE, 0));
     });
 }
 

@@ -1,6 +1,6 @@
 //! The ledger's part in calls that are held back.
 
-use super::{LEDGER, conducts, events, tracks};
+use super::{conducts, events, tracks};
 use crate::hooks::SUCCESS;
 use cudarc::driver::sys::{CUgraph, CUstream};
 use kernweld_cuda::call;
@@ -35,7 +35,7 @@ pub fn is_clear_after(stream: CUstream, engine: &Arc<Engine>, event: usize) -> O
 /// Whether nothing can block on any stream of this one's context.
 pub fn is_all_clear(stream: CUstream, engine: &Arc<Engine>) -> Option<bool> {
     let followed = tracks::find(stream)?;
-    Some(followed.track.is_clear(engine, None, Some(&LEDGER.now(followed.home.context))))
+    Some(followed.track.is_all_clear(engine, followed.home.context))
 }
 
 /// Has `submit` submit work that was held back. A kernel is given by its handle too.
