@@ -39,14 +39,16 @@ fn branches_within(conditional: &Conditional) -> usize {
 
 impl Graph {
     pub fn new(context: &Arc<Context>, commands: &[Command<KernelRef>]) -> Result<Graph> {
-        let mut leave = context.leave_to_take(branches(commands));
-        // None of them can block, so any order that keeps their edges will do.
-        let commands = if leave.is_some() { Cow::Borrowed(commands) } else { in_a_line(commands).into() };
-        leave = leave.or_else(|| context.leave_to_take(1));
+        let count = branches(commands);
+        let (commands, count, leave) = match context.leave_to_take(count) {
+            // None of them can block, so any order that keeps their edges will do.
+            None => (in_a_line(commands).into(), 1, context.leave_to_take(1)),
+            leave => (Cow::Borrowed(commands), count, leave),
+        };
         let mut template = Template::new(context, true)?;
         // SAFETY: the graph is the template itself.
         let nodes = unsafe { template.add_all(template.handle.0, &commands, &[])? };
-        let graph = Graph::instantiate(template, nodes)?.having(branches(&commands));
+        let graph = Graph::instantiate(template, nodes)?.having(count);
         drop(leave);
         Ok(graph)
     }

@@ -6,6 +6,7 @@
 
 use crate::context::Context;
 use crate::driver::{call, get};
+use cudarc::driver::sys::CUstream_flags;
 use kernweld_device::{Command, KernelRef};
 use parking_lot::RwLockWriteGuard;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -63,9 +64,11 @@ impl Reserve {
 impl Drop for Leave<'_> {
     fn drop(&mut self) {
         if self.idleness.is_some() {
+            let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
             // SAFETY: the context is current, and each stream is destroyed unused.
             unsafe {
-                let streams = Vec::from_iter((0..RESERVE).map_while(|_| get!(cuStreamCreateWithPriority(1, 0)).ok()));
+                let streams =
+                    Vec::from_iter((0..RESERVE).map_while(|_| get!(cuStreamCreateWithPriority(flags, 0)).ok()));
                 self.context.reserve.0.store(streams.len(), Relaxed);
                 streams.into_iter().for_each(|stream| _ = call!(cuStreamDestroy_v2(stream)));
             }

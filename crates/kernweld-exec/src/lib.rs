@@ -48,7 +48,7 @@ mod version;
 pub use background::{is_worker, unless_exiting, without_workers};
 pub use control::{Branchings, CONDITION_WORDS, Controls, SETTING_FUNCTION, Setter};
 pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
-pub use executable::{Executable, ForeignGraph, OwnGraph, Status};
+pub use executable::{Executable, ForeignGraph, OwnGraph, Ripeness, Status};
 pub use extras::{Extras, Made};
 pub use inspect::{
     Draw, Inspect, Labeller, NodeLabel, Recorder, Subject, demangled, explain_recording, readable, record,

@@ -58,8 +58,12 @@ impl Version {
         }
     }
 
+    pub fn has_job(&self) -> bool {
+        self.job.is_some()
+    }
+
     pub fn is_compiling(&self) -> bool {
-        self.job.is_some() || !self.drafts.is_empty()
+        self.has_job() || !self.drafts.is_empty()
     }
 
     /// Whether compiling has ended with no plan that beats the plain one.

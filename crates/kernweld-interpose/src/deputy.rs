@@ -14,7 +14,7 @@ use cudarc::driver::sys::{CUresult, CUstream};
 use kernweld_cuda::foreign::{Gpu, NodeParams, PER_THREAD_STREAM, Stream, captures};
 use kernweld_cuda::{call, get};
 use kernweld_device::{Queue, Result};
-use kernweld_exec::{Admission, Executable, ForeignGraph};
+use kernweld_exec::{Admission, Executable, ForeignGraph, Ripeness};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -188,6 +188,10 @@ impl Deputy {
     pub fn catch_up(&mut self) {
         // SAFETY: a deputy goes before the program's executable does. They fail only with their context.
         let _ = unsafe { self.imported.original.catch_up() };
+    }
+
+    pub fn ripeness(&mut self) -> Ripeness {
+        self.executable.ripeness()
     }
 
     pub fn has_stopped(&self) -> bool {

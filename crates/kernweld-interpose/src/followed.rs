@@ -10,6 +10,7 @@ use crate::{hooks, left_alone};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraphInstantiate_flags as Flags, CUstream};
 use kernweld_cuda::call;
 use kernweld_device::Result;
+use kernweld_exec::rounds::MOST_GRAPH_NODES;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// Reading a graph takes about as long as instantiating it, which one that is seldom launched would never repay.
@@ -44,6 +45,8 @@ enum Stage {
     /// It waits for kernels of ours.
     Preparing(Unready),
     Read(Box<Deputy>),
+    /// It has no plan of its own, but a round may take in its nodes, until it is updated.
+    Described,
     LeftAlone,
 }
 
@@ -66,9 +69,12 @@ impl Followed {
         if let Stage::Read(deputy) = &mut self.stage { Some(deputy) } else { None }
     }
 
-    /// `None` unless a deputy follows it, and it keeps none of the program's objects alive.
+    /// `None` unless that is up to date, and it keeps none of the program's objects alive.
     pub fn plain_description(&self) -> Option<&Description> {
-        let is_followed = matches!(&self.stage, Stage::Read(deputy) if !deputy.has_stopped());
+        let is_followed = match &self.stage {
+            Stage::Read(deputy) => !deputy.has_stopped(),
+            stage => matches!(stage, Stage::Described),
+        };
         self.program.as_read().filter(|_| is_followed && self.program.holds().is_empty())
     }
 
@@ -92,7 +98,7 @@ impl Followed {
             // It stays for one more launch, which it orders after those of its plans.
             Stage::Read(deputy) => return deputy.stop(why),
             Stage::Unread | Stage::Preparing(_) => self.record.set_left_alone(why.into()),
-            Stage::LeftAlone => {}
+            Stage::Described | Stage::LeftAlone => {}
         }
         self.stage = Stage::LeftAlone;
     }
@@ -122,7 +128,18 @@ impl Followed {
             // SAFETY: the caller's promise.
             unsafe { self.advance(&session) }
         });
-        read.unwrap_or_else(|why| self.give_up(&why.to_string()));
+        if let Err(why) = read {
+            let had_no_deputy = self.deputy().is_none();
+            self.give_up(&why.to_string());
+            had_no_deputy.then(|| self.do_without_plans());
+        }
+    }
+
+    /// The driver alone launches it from now on, unless a round does.
+    fn do_without_plans(&mut self) {
+        let may_be_held = |it: &Description| !it.is_updated && it.nodes.len() <= MOST_GRAPH_NODES;
+        let is_of_use = self.record.repeat().is_none() && self.program.as_read().is_some_and(may_be_held);
+        self.stage = if is_of_use { Stage::Described } else { Stage::LeftAlone };
     }
 
     /// # Safety
@@ -159,7 +176,7 @@ impl Followed {
         let is_due = match self.stage {
             Stage::Unread => self.launches >= READ_AT_LAUNCH << doublings(),
             Stage::Preparing(_) => true,
-            Stage::Read(_) | Stage::LeftAlone => false,
+            Stage::Read(_) | Stage::Described | Stage::LeftAlone => false,
         };
         is_due && current_device().is_ok_and(|current| current == self.program.source().home().device)
     }
@@ -180,7 +197,9 @@ impl Followed {
         if let Some(repeats) = deputy.newly_settled_stream() {
             hooks::follow_plain_launches(stream.addr(), repeats);
         }
-        if status.is_none() || deputy.is_at_rest() {
+        if status.is_some() && deputy.is_at_rest() && !deputy.has_stopped() {
+            self.do_without_plans();
+        } else if status.is_none() || deputy.is_at_rest() {
             self.stage = if std::mem::take(&mut self.is_to_be_reread) { Stage::Unread } else { Stage::LeftAlone };
         } else if self.launches == LAUNCHES_TO_REPAY {
             UNREPAID.fetch_sub(1, Relaxed);
@@ -202,6 +221,9 @@ impl Followed {
     /// # Safety
     /// As for `update`.
     unsafe fn pass_on(&mut self, update: Update) {
+        if let Stage::Described = self.stage {
+            return self.abandon();
+        }
         if let Update::Whole(_) = update {
             self.before_letting_go();
         }

@@ -66,3 +66,9 @@ pub unsafe fn compile_graph(graph: CUgraph, settings: Settings, find: &mut Finde
         imported.original.export(graph, commands, tables)
     }
 }
+
+/// Spreads the driver's handles, which are aligned addresses, over so many places of a table.
+#[inline]
+fn place_of(handle: usize, places: usize) -> usize {
+    (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) % places
+}

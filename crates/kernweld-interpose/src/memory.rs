@@ -5,7 +5,7 @@
 
 use crate::mappings::MAPPINGS;
 use crate::record::ProgramMemory;
-use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute::*};
+use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute, CUpointer_attribute::*};
 use kernweld_compiler::{Allocation, MemoryMap};
 use kernweld_cuda::foreign::Gpu;
 use kernweld_cuda::{call, get};
@@ -64,6 +64,15 @@ pub enum Place {
     Unknown,
 }
 
+/// The attributes are numbers.
+fn ask<const N: usize>(address: u64, mut attributes: [CUpointer_attribute; N]) -> Option<[u64; N]> {
+    let mut values = [0u64; N];
+    let mut slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
+    // SAFETY: no attribute is wider than its slot, and the driver takes any address.
+    unsafe { call!(cuPointerGetAttributes(N as u32, attributes.as_mut_ptr(), slots.as_mut_ptr(), address)) }.ok()?;
+    Some(values)
+}
+
 impl DriverMemory {
     pub fn place(&self, address: u64) -> Place {
         if address < LOWEST_ADDRESS {
@@ -71,22 +80,17 @@ impl DriverMemory {
         } else if let Some(range) = MAPPINGS.lock().pool(address, self.device) {
             return Place::Allocation(Allocation { range, host_visible: false });
         }
-        let mut attributes = [
+        let attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
-        let mut values = [0u64; 5];
-        let mut slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
-        // SAFETY: no attribute is wider than its slot, and the driver takes any address.
-        let asked = unsafe { call!(cuPointerGetAttributes(5, attributes.as_mut_ptr(), slots.as_mut_ptr(), address)) };
-        let [kind, managed, device, start, bytes] = values;
-        let host_visible = kind != CUmemorytype::CU_MEMORYTYPE_DEVICE as u64 || managed != 0;
-        if asked.is_err() || kind == 0 {
+        let Some([kind @ (1..), managed, device, start, bytes]) = ask(address, attributes) else {
             return Place::Unknown;
-        }
+        };
+        let host_visible = kind != CUmemorytype::CU_MEMORYTYPE_DEVICE as u64 || managed != 0;
         if !host_visible && device as i32 != self.device {
             return Place::OtherGpu;
         }
@@ -107,13 +111,9 @@ impl DriverMemory {
 
     /// Whether it is the host's pinned memory, which kernels reach at the same address. Managed memory is not.
     pub fn is_pinned(&self, address: u64) -> bool {
-        let mut attributes =
+        let attributes =
             [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_POINTER];
-        let mut values = [0u64; 3];
-        let mut slots = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
-        // SAFETY: as in `place`.
-        let asked = unsafe { call!(cuPointerGetAttributes(3, attributes.as_mut_ptr(), slots.as_mut_ptr(), address)) };
-        asked.is_ok() && values == [CUmemorytype::CU_MEMORYTYPE_HOST as u64, 0, address]
+        ask(address, attributes) == Some([CUmemorytype::CU_MEMORYTYPE_HOST as u64, 0, address])
     }
 
     /// The one mapping that holds `address`, if the program mapped it itself.

@@ -311,7 +311,7 @@ pub fn settings_from(variable: impl Fn(&str) -> Option<OsString>) -> Result<Sett
     })
 }
 
-/// Whether anything is listening for them.
+/// Whether errors that are logged reach anyone.
 pub fn logs_errors() -> bool {
     tracing::enabled!(tracing::Level::ERROR) || log::log_enabled!(log::Level::Error)
 }

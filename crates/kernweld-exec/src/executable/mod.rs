@@ -10,6 +10,7 @@ mod routine;
 pub use choice::Status;
 pub use foreign::ForeignGraph;
 pub use own::OwnGraph;
+pub use round::Ripeness;
 
 use crate::inspect::{self, Recorder, Tracer};
 use crate::node_set::NodeSet;

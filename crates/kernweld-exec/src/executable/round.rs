@@ -1,15 +1,37 @@
 //! What rounds of calls need of executables.
 
 use super::Executable;
+use crate::proof::Prover;
 use crate::rounds::Outline;
 use crate::snapshot::Snapshot;
+use crate::version::Version;
 use crate::{Engine, LoadedKernel};
 use kernweld_device::{Namer, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// How far an executable is from running as fast as it will.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ripeness {
+    /// Other threads are at work on it, which launches would not hasten.
+    Compiling,
+    /// It needs launches, in which to load, check or time its plans.
+    Untuned,
+    Ripe,
+}
+
 impl Executable {
+    /// It calls no device.
+    pub fn ripeness(&mut self) -> Ripeness {
+        self.versions.iter_mut().for_each(|version| version.receive(&self.state, false));
+        if self.versions.iter().any(Version::has_job) || !self.prover.iter().all(Prover::is_prepared) {
+            return Ripeness::Compiling;
+        }
+        let is_ripe = |it: &Version| it.is_fruitless() || it.is_settled(&self.state) && self.unfused_since.is_none();
+        if self.versions.first().map_or(self.recompile.is_none(), is_ripe) { Ripeness::Ripe } else { Ripeness::Untuned }
+    }
+
     /// It rises whenever a node is given other work.
     #[inline]
     pub fn revision(&self) -> u64 {

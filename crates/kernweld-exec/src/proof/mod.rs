@@ -169,6 +169,10 @@ impl Prover {
         self.next_check.checked_sub(self.launches + 1).unwrap_or_else(put_off)
     }
 
+    pub fn is_prepared(&self) -> bool {
+        self.is_prepared.load(SeqCst)
+    }
+
     pub fn count_launch(&mut self) {
         self.launches += 1;
     }

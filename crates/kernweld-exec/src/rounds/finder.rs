@@ -12,6 +12,9 @@ const MOST_BYTES: usize = 4 << 20;
 /// A loop's periods are joined into a round of about this many calls.
 const LOOP_CALLS: usize = 256;
 
+/// A graph's launch counts as so many calls, since its nodes are a part of what a round can gain.
+const GRAPH_CALLS: usize = 16;
+
 const LEAST_SIGHTINGS: usize = 3;
 const MOST_DOUBLINGS: u32 = 6;
 
@@ -64,7 +67,8 @@ impl Finder {
     pub fn in_ended(&mut self, run: &Calls) -> Option<Found> {
         let (key, length) = (run.likeness(), run.len());
         let is_new = !self.sighted.contains_key(&key);
-        if self.has_come(key, length, self.least_calls.max(LEAST_SIGHTINGS * length)) {
+        let weight = run.iter().map(|call| call.graph().map_or(1, |_| GRAPH_CALLS)).sum();
+        if self.has_come(key, weight, self.least_calls.max(LEAST_SIGHTINGS * weight)) {
             return Some(Found { calls: run.clone(), period: None, source: key });
         }
         // A loop may have another length each time, and other calls at both ends.

@@ -305,7 +305,8 @@ impl<F: Front> Follower<F> {
         let is_absent = |round: &Round<F::Plan>| self.tally.calls - round.started_at > ABSENT_CALLS;
         let is_court_free = self.on_trial.and_then(|key| self.rounds.get(&key)).is_none_or(is_absent);
         let (&key, round) = self.rounds.get_index_mut(index).expect("it has been found");
-        let is_tried = self.policy.has_trials && round.trial.is_due() && (is_court_free || self.on_trial == Some(key));
+        let may_be_tried = is_court_free || self.on_trial == Some(key);
+        let is_tried = self.policy.has_trials && round.trial.is_due(self.tally) && may_be_tried;
         round.started_at = self.tally.calls;
         self.place = Place::Passing { round: key, end: self.run.len() + round.calls.len() };
         if self.policy.has_trials && !is_tried && !round.trial.is_won() {
@@ -324,8 +325,13 @@ impl<F: Front> Follower<F> {
             round.repeat.standing = Standing::Held;
             return true;
         }
+        if let Some(is_held) = round.rehearse(&mut self.front) {
+            round.trial.interrupt();
+            self.on_trial = None;
+            return is_held;
+        }
         let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones().is_multiple_of(2);
-        let is_held = round.trial.take_turn(self.tally, self.front.now(), lot, round.is_to_be_compiled);
+        let is_held = round.trial.take_turn(self.tally, self.front.now(), lot);
         (self.on_trial, round.repeat.standing) = (Some(key), Standing::OnTrial);
         let Some(verdict) = round.trial.verdict.filter(|_| round.trial.is_over()) else { return is_held };
         self.on_trial = None;

@@ -29,7 +29,7 @@ pub use repeat::{Ending, Waits};
 pub use timer::{LONGEST_HOLD, LONGEST_PAUSE};
 pub use wiring::Outline;
 
-use crate::{Kin, Settings};
+use crate::{Kin, Ripeness, Settings};
 use kernweld_graph::Work;
 use std::time::Instant;
 
@@ -52,6 +52,8 @@ pub trait Front: Send + 'static {
     fn may_prepare(&mut self, stream: u64) -> bool;
 
     fn prepare(&mut self, outline: &Outline) -> Option<Self::Plan>;
+
+    fn ripeness(&mut self, plan: &mut Self::Plan) -> Ripeness;
 
     /// Whether it can still be launched, as far as the memory of its copies and fills goes.
     fn is_intact(&mut self, plan: &mut Self::Plan) -> bool;

@@ -4,6 +4,7 @@ use super::finder::Found;
 use super::trial::Trial;
 use super::wiring::{Outline, Wiring};
 use super::{Calls, Deed, Front, Said};
+use crate::Ripeness;
 use indexmap::IndexMap;
 use kernweld_inspect::repeat::Repeat;
 
@@ -19,6 +20,9 @@ const MOST_TIMEOUTS: usize = 3;
 /// It gets one more for every fourth of its first runs, since the system takes any thread off its processor for spells.
 const MOST_CREDIT: u64 = 32;
 
+/// How many launches its plans may have for being loaded, checked and tuned, before a trial judges them as they are.
+const MOST_REHEARSALS: u32 = 128;
+
 pub struct Round<P> {
     /// Those that are held are at its start.
     pub calls: Calls,
@@ -32,6 +36,7 @@ pub struct Round<P> {
     /// How many calls were held at each of the latest holds, if the timer ended them all.
     timeouts: Vec<usize>,
     rebuilds: u64,
+    rehearsals: u32,
     /// Made when it next starts.
     ready: Option<(P, Wiring)>,
     /// The place of each event's latest record among the calls that are held.
@@ -40,7 +45,7 @@ pub struct Round<P> {
 
 impl<P> Round<P> {
     pub fn new(Found { calls, period, source }: Found, repeat: Repeat, is_to_be_compiled: bool) -> Round<P> {
-        let (trial, started_at, timeouts, rebuilds, ready, records) = Default::default();
+        let (trial, started_at, timeouts, rebuilds, rehearsals, ready, records) = Default::default();
         Round {
             calls,
             period,
@@ -51,6 +56,7 @@ impl<P> Round<P> {
             started_at,
             timeouts,
             rebuilds,
+            rehearsals,
             ready,
             records,
         }
@@ -60,6 +66,20 @@ impl<P> Round<P> {
     pub fn compile(&mut self) {
         if !std::mem::replace(&mut self.is_to_be_compiled, true) {
             self.ready = None;
+            self.trial.appeal();
+        }
+    }
+
+    /// While its plans are not yet what a trial should judge, whether to hold it. It has begun.
+    pub fn rehearse(&mut self, front: &mut impl Front<Plan = P>) -> Option<bool> {
+        let (plan, _) = self.ready.as_mut().filter(|_| self.is_to_be_compiled && self.rehearsals < MOST_REHEARSALS)?;
+        match front.ripeness(plan) {
+            Ripeness::Compiling => Some(self.trial.is_won()),
+            Ripeness::Untuned => {
+                self.rehearsals += 1;
+                Some(true)
+            }
+            Ripeness::Ripe => None,
         }
     }
 

@@ -7,7 +7,7 @@
 use super::Waits;
 use std::time::{Duration, Instant};
 
-/// A side's turns: so few decide if each beats all of the other's clearly, one more if holding has lost them all, and
+/// A side's turns: so few decide if each beats all of the other's clearly, one more if each beats them at all, and
 /// otherwise the medians of so many do.
 const LEAST_TURNS: usize = 2;
 const MOST_TURNS: usize = 7;
@@ -25,10 +25,14 @@ const DOUBTS_FOR_A_WAIT: u32 = 4;
 const CLOSE: f64 = 1.1;
 const BRISK: Duration = Duration::from_micros(30);
 
-/// How many starts a verdict lasts. That doubles with each trial.
-const FIRST_REST: u32 = 2048;
-/// The same for a loss that a plan may undo, once it has been compiled and tuned.
-const FIRST_REST_WITH_HOPE: u32 = 64;
+/// A first loss and a first win last so many times the starts that their trial took. Whatever else a program does as it
+/// sets up can decide one trial, and a mistaken loss is the dearer.
+const FIRST_RESTS: [u32; 2] = [16, 64];
+/// Each later verdict lasts this many times as long as the one before.
+const REST_GROWTH: u32 = 4;
+
+/// The device idles once for each wait, so a loss says nothing of this many times as many starts between two.
+const LONGER_STREAK: u32 = 4;
 
 /// How far the program has come.
 #[derive(Clone, Copy, Default)]
@@ -70,20 +74,27 @@ impl Verdict {
     }
 
     pub fn is_promising(self) -> bool {
-        self.is_won() || self.held < CLOSE * self.passed && self.is_brisk()
+        self.is_won() || self.held < CLOSE * self.passed && self.passed < BRISK.as_secs_f64()
     }
+}
 
-    fn is_brisk(self) -> bool {
-        self.passed < BRISK.as_secs_f64()
-    }
+/// How many times a round starts between two of the program's waits.
+#[derive(Clone, Copy, Default)]
+struct Streak {
+    starts: u32,
+    waited_at: u64,
+    /// The most that any trial has seen.
+    tried: u32,
 }
 
 #[derive(Default)]
 pub struct Trial {
     pub verdict: Option<Verdict>,
     trials: u32,
-    /// Starts until the next trial.
+    /// Starts until the next trial, and those that the one under way has taken.
     rest: u32,
+    starts: u32,
+    streak: Streak,
     turn: Option<Turn>,
     /// Those of passed turns, and of held ones.
     paces: [Vec<f64>; 2],
@@ -92,9 +103,20 @@ pub struct Trial {
 impl Trial {
     /// Counts a start, and says whether the round wants to be on trial.
     #[inline]
-    pub fn is_due(&mut self) -> bool {
-        self.rest = self.rest.saturating_sub(1);
+    pub fn is_due(&mut self, tally: Tally) -> bool {
+        let Streak { starts, waited_at, tried } = &mut self.streak;
+        let has_waited = std::mem::replace(waited_at, tally.waited_at) != tally.waited_at;
+        *starts = if has_waited { 1 } else { starts.saturating_add(1) };
+        let is_outdated = *starts / LONGER_STREAK >= *tried && !self.is_won();
+        self.rest = if is_outdated { 0 } else { self.rest.saturating_sub(1) };
         self.rest == 0
+    }
+
+    /// For when a loss was not of the plan that the round will have.
+    pub fn appeal(&mut self) {
+        if !self.is_won() {
+            (self.rest, self.trials) = (0, 0);
+        }
     }
 
     #[inline]
@@ -112,7 +134,9 @@ impl Trial {
     }
 
     /// Whether to hold the round that starts now. `lot` orders each pair of turns, lest the program keep step with them.
-    pub fn take_turn(&mut self, tally: Tally, now: Instant, lot: bool, is_compiled: bool) -> bool {
+    pub fn take_turn(&mut self, tally: Tally, now: Instant, lot: bool) -> bool {
+        self.starts = self.starts.saturating_add(1);
+        self.streak.tried = self.streak.tried.max(self.streak.starts);
         if let Some(turn) = self.turn {
             let is_endless = tally.calls - tally.waited_at >= CALLS_WITHOUT_A_WAIT;
             let calls = tally.calls - turn.calls;
@@ -122,9 +146,10 @@ impl Trial {
             self.paces[usize::from(turn.is_held)].push((now - turn.began).as_secs_f64() / calls as f64);
         }
         if let Some(verdict) = self.judge() {
-            let has_hope = !verdict.is_won() && (is_compiled && verdict.is_brisk() || verdict.is_promising());
-            let rest = if has_hope { FIRST_REST_WITH_HOPE } else { FIRST_REST } << self.trials.min(16);
-            *self = Trial { verdict: Some(verdict), trials: self.trials + 1, rest, ..Trial::default() };
+            let times =
+                FIRST_RESTS[usize::from(verdict.is_won())].saturating_mul(REST_GROWTH.saturating_pow(self.trials));
+            let (rest, trials) = (self.starts.saturating_mul(times), self.trials + 1);
+            *self = Trial { verdict: Some(verdict), trials, rest, streak: self.streak, ..Trial::default() };
             return verdict.is_won();
         }
         let [passed, held] = self.paces.each_ref().map(Vec::len);
@@ -141,9 +166,9 @@ impl Trial {
         }
         self.paces.iter_mut().for_each(|paces| paces.sort_by(f64::total_cmp));
         let [passed, held] = &self.paces;
-        let beats = |one: &[f64], other: &[f64]| one[turns - 1] < CLEARLY * other[0];
-        let has_always_lost = turns > LEAST_TURNS && passed[turns - 1] < held[0];
-        let is_decided = turns == MOST_TURNS || has_always_lost || beats(held, passed) || beats(passed, held);
+        let margin = if turns == LEAST_TURNS { CLEARLY } else { 1.0 };
+        let beats = |one: &[f64], other: &[f64]| one[turns - 1] < margin * other[0];
+        let is_decided = turns == MOST_TURNS || beats(held, passed) || beats(passed, held);
         is_decided.then(|| Verdict { passed: passed[turns / 2], held: held[turns / 2] })
     }
 }

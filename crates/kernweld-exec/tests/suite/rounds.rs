@@ -1,7 +1,7 @@
 //! When rounds are held, against a model of a host and a GPU with a clock of its own.
 
-use kernweld_exec::Kin;
 use kernweld_exec::rounds::{Calls, Deed, Ending, Front, Holder, LONGEST_HOLD, LONGEST_PAUSE, Outline, Policy, Waits};
+use kernweld_exec::{Kin, Ripeness};
 use kernweld_graph::Work;
 use kernweld_inspect::repeat::Standing;
 use std::sync::Arc;
@@ -24,6 +24,10 @@ struct Model {
     ran: Vec<(u64, u64)>,
     updates: usize,
     compiles: usize,
+    /// What a compiled plan's kernels take, as a part of their own time, and when it will be there.
+    fused: Option<(f64, f64)>,
+    /// How many launches it then takes to be tuned.
+    untuned: usize,
 }
 
 fn parts(work: &Work<u64>) -> (u64, u64) {
@@ -33,8 +37,12 @@ fn parts(work: &Work<u64>) -> (u64, u64) {
 
 impl Model {
     fn run(&mut self, kernels: &[(u64, u64)]) {
+        self.run_in(1.0, kernels);
+    }
+
+    fn run_in(&mut self, share: f64, kernels: &[(u64, u64)]) {
         self.host += LAUNCH;
-        self.gpu = self.gpu.max(self.host) + kernels.len() as f64 * (self.kernel + GAP);
+        self.gpu = self.gpu.max(self.host) + share * kernels.len() as f64 * (self.kernel + GAP);
         self.ran.extend(kernels);
     }
 }
@@ -64,6 +72,14 @@ impl Front for Model {
         Some(outline.nodes.iter().map(|(work, _)| parts(work)).collect())
     }
 
+    fn ripeness(&mut self, _: &mut Self::Plan) -> Ripeness {
+        match self.fused {
+            Some((_, ready)) if self.host < ready => Ripeness::Compiling,
+            _ if self.untuned > 0 => Ripeness::Untuned,
+            _ => Ripeness::Ripe,
+        }
+    }
+
     fn is_intact(&mut self, _: &mut Self::Plan) -> bool {
         true
     }
@@ -82,7 +98,9 @@ impl Front for Model {
     }
 
     fn launch(&mut self, plan: &mut Self::Plan, _: u64) -> bool {
-        self.run(plan);
+        let share = self.fused.filter(|&(_, ready)| self.compiles > 0 && self.host >= ready).map(|(share, _)| share);
+        self.untuned = self.untuned.saturating_sub(share.iter().len());
+        self.run_in(share.filter(|_| self.untuned == 0).unwrap_or(1.0), plan);
         true
     }
 
@@ -206,6 +224,39 @@ fn large_kernels_and_a_gpu_that_would_sit_idle_are_left_alone() {
 }
 
 #[test]
+fn a_round_that_only_its_plan_can_win_is_tried_again_once_that_is_tuned() {
+    let (_, program) = gain(1.0, 20.0, |program| {
+        program.holder.with_front(|model| (model.fused, model.untuned) = (Some((0.2, 100e3)), 40));
+        steps(400, 50, 1)(program);
+    });
+    let [repeat] = &program.holder.repeats()[..] else { panic!() };
+    assert!(repeat.standing == Standing::Held && repeat.held > 280, "{repeat}");
+}
+
+#[test]
+fn a_loss_to_a_busy_moment_is_soon_undone() {
+    let (_, program) = gain(9.0, 0.2, |program| {
+        for step in 0..200 {
+            let held = |program: &Program| program.holder.repeats().first().map_or(0, |repeat| repeat.held);
+            let before = held(program);
+            steps(1, 92, 1)(program);
+            (step < 12 && held(program) > before).then(|| program.compute(20e3));
+        }
+    });
+    assert!(program.holder.repeats()[0].held > 100);
+}
+
+#[test]
+fn a_round_that_lost_is_tried_again_when_the_program_comes_to_wait_less() {
+    let (_, program) = gain(6.0, 5.0, |program| {
+        steps(1000, 50, 1)(program);
+        assert!(program.holder.repeats().iter().all(|repeat| repeat.standing == Standing::NoFaster));
+        steps(100, 50, 10)(program);
+    });
+    assert_eq!(program.holder.repeats()[0].standing, Standing::Held);
+}
+
+#[test]
 fn a_loop_with_no_wait_is_held_at_a_length_that_swaps_its_buffers_back() {
     let (gain, program) = gain(0.1, 0.2, |program| (0..100_000).for_each(|step| program.launch(0, step % 7)));
     assert!(gain > 2.4 && program.holder.with_front(|model| model.updates) < 2000);
@@ -241,7 +292,7 @@ fn a_run_of_one_kernel_keeps_its_own_round_when_some_are_cut_short() {
 #[test]
 fn a_program_that_waits_through_host_functions_gets_its_verdict() {
     let (gain, program) = gain(10.0, 13.0, |program| {
-        for _ in 0..400 {
+        for _ in 0..1000 {
             (0..50).for_each(|index| program.launch(index, 0));
             program.holder.end_run(|| Ending { name: "a host function", waits: Waits::Perhaps });
             program.await_gpu();

@@ -13,7 +13,7 @@ use crate::{left_alone, record};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUgraph, CUstream};
 use kernweld_cuda::foreign::captures;
 use kernweld_device::Result;
-use kernweld_exec::{Admission, MachineCode, Settings};
+use kernweld_exec::{Admission, MachineCode, Ripeness, Settings};
 use kernweld_inspect::repeat::Repeat;
 use parking_lot::{Mutex, RwLock};
 use std::collections::BTreeMap;
@@ -74,7 +74,7 @@ fn find(handle: usize) -> Option<Arc<Entry>> {
 #[inline]
 fn ignored(handle: usize) -> &'static AtomicUsize {
     static IGNORED: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; 64];
-    &IGNORED[handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58]
+    &IGNORED[crate::place_of(handle, IGNORED.len())]
 }
 
 #[inline]
@@ -190,6 +190,10 @@ pub fn with_description<T>(handle: usize, is_for_a_round: bool, read: impl FnOnc
     followed.plain_description().map(read)
 }
 
+pub fn ripeness(handle: usize) -> Ripeness {
+    find(handle).and_then(|entry| entry.followed.lock().deputy().map(Deputy::ripeness)).unwrap_or(Ripeness::Ripe)
+}
+
 pub fn settings() -> Option<&'static Settings> {
     READ_SETTINGS.as_ref().ok()
 }
@@ -251,7 +255,8 @@ unsafe fn follow(handle: usize, graph: CUgraph, record: &Record) -> Result<()> {
     let is_known = SESSIONS.lock().get(&home.device).is_some_and(|it| it.gpu.context().addr() == home.context);
     let device = if is_known { home.device } else { current_device()? };
     let mut followed = Followed::new(handle, program(), record.clone());
-    if report::AT_EXIT.is_some() || settings.is_eager() {
+    // A round has shown that it is launched often, and may be let through until its plans are ready.
+    if report::AT_EXIT.is_some() || settings.is_eager() || record.repeat().is_some() {
         // SAFETY: the caller's promise.
         unsafe { followed.read() };
     }

@@ -23,7 +23,7 @@ struct Slot {
 
 #[inline]
 fn slot_of(handle: usize) -> &'static Slot {
-    let mut place = ((handle as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize;
+    let mut place = crate::place_of(handle, SLOTS);
     while ![0, handle].contains(&GRAPHS[place].handle.load(Relaxed)) {
         place = (place + 1) % SLOTS;
     }

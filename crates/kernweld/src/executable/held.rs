@@ -5,7 +5,7 @@ use crate::Stream;
 use crate::device::unique_id;
 use crate::operation::Action;
 use crate::stream::ending;
-use kernweld_exec::rounds::MOST_GRAPH_NODES;
+use kernweld_exec::rounds::{MOST_GRAPH_NODES, Waits};
 use std::sync::Arc;
 
 pub(super) struct Holding {
@@ -40,7 +40,7 @@ impl State {
             self.holding.was_held |= is_held;
             return is_held;
         }
-        holder.end_run(|| ending("launching a graph", false));
+        holder.end_run(|| ending("launching a graph", Waits::No));
         if is_new_lane && std::mem::take(&mut self.holding.was_held) {
             // Nothing that is held can block, so this is soon over.
             self.last_lane.iter().for_each(|lane| lane.await_held_graphs());

@@ -8,7 +8,7 @@ use crate::janitor::later;
 use crate::memory::Table;
 use crate::{Result, StreamOptions};
 use kernweld_device::{Device, Queue};
-use kernweld_exec::rounds::{Holder, Policy, Said};
+use kernweld_exec::rounds::{Holder, Policy, Said, Waits};
 use kernweld_exec::{Engine, Kin, Ledger};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, OnceLock};
@@ -80,13 +80,13 @@ impl Lanes {
     /// Comes before a call that could tell whether work is held.
     #[inline]
     pub fn release(&self, call: &'static str) {
-        self.holder.end_run(|| ending(call, false));
+        self.holder.end_run(|| ending(call, Waits::No));
     }
 
     /// Makes a wait or a query. After a fault, launches must reach the device to get its errors.
     #[inline]
     pub fn observe<T>(&self, call: &'static str, wait: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.holder.end_run(|| ending(call, true));
+        self.holder.end_run(|| ending(call, Waits::Yes));
         wait().inspect_err(|_| self.holder.forget("the device has had a fault", |_| true, |_| {}))
     }
 
@@ -111,7 +111,7 @@ impl Lanes {
         // This may be a thread that cannot submit work, or the one that is doing so.
         let (holder, listing) = (self.holder.clone(), self.listing.clone());
         later(move || {
-            holder.end_run(|| ending("dropping a buffer or a module", false));
+            holder.end_run(|| ending("dropping a buffer or a module", Waits::No));
             listing.keep_until_all_done(thing);
         });
     }

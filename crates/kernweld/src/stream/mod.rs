@@ -27,7 +27,7 @@ use crate::operation::{Action, Side};
 use crate::{Device, Event, Operation, Result};
 use kernweld_device::Queue;
 use kernweld_exec::Item;
-use kernweld_exec::rounds::{Call, Ending, Waits};
+use kernweld_exec::rounds::{Call, Waits};
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
@@ -171,7 +171,7 @@ impl Stream {
                 self.wait_for_own_work()
             }
             Action::Host(_) => {
-                self.device.0.lanes.holder.end_run(|| Ending { waits: Waits::Perhaps, ..ending(call, false) });
+                self.device.0.lanes.holder.end_run(|| ending(call, Waits::Perhaps));
                 self.pass(call, Some(operation.item(&self.lane.track)), |queue| operation.enqueue(&**queue))
             }
             _ => self.enqueue(call, operation.item(&self.lane.track), |queue| operation.enqueue(&**queue)),

@@ -1,9 +1,9 @@
 //! Random graphs whose buffers move and whose shapes change between launches, against the same nodes one by one.
 
 use super::graphs::{BUFFER_BYTES, BUFFERS, Case, Job, View};
-use super::rig::{Rig, seeds, settings};
+use super::rig::{Rig, own_plans, seeds, settings};
 use fastrand::Rng;
-use kernweld::internal::{Strategy, diagnostics, generated_ptx};
+use kernweld::internal::{Strategy, generated_ptx};
 use kernweld::{Level, Settings};
 use std::sync::Arc;
 
@@ -96,8 +96,7 @@ fn a_gpus_plans_follow_buffers_that_move() {
 
 #[test]
 fn the_devices_own_plans_follow_buffers_that_move() {
-    let mut settings = settings(Level::Full, Strategy::Balanced);
-    diagnostics(&mut settings).plan_for = None;
+    let settings = own_plans(Level::Full, Strategy::Balanced);
     let [kept, lost] = check(&settings, 22, 6);
     assert!(kept > lost, "{kept} updates kept their plan, and {lost} did not");
 }

@@ -4,10 +4,10 @@
 //! All memory here lives as long as the rig's device, and the generator orders every access. That is what each `unsafe` needs.
 
 use super::graphs::{BUFFER_BYTES, BUFFERS, Case, Job};
-use super::rig::{Rig, assemble, is_cpu, seeds, settings};
+use super::rig::{Rig, assemble, is_cpu, own_plans, seeds, settings};
 use super::scenes::Act;
 use fastrand::Rng;
-use kernweld::internal::{Strategy, diagnostics, generated_ptx, graph_allocation, graph_free};
+use kernweld::internal::{Strategy, generated_ptx, graph_allocation, graph_free};
 use kernweld::*;
 
 const MOST_CONDITIONS: usize = 64;
@@ -194,18 +194,14 @@ impl Program<'_> {
 
 #[test]
 fn programs_that_branch_loop_and_use_a_temporary_give_the_same_bytes() {
-    let theatre = |level, strategy, is_native: bool| {
-        let mut settings = settings(level, strategy);
-        diagnostics(&mut settings).plan_for.take_if(|_| is_native);
-        Theatre::new(&settings)
-    };
     let theatres = [
-        theatre(Level::Full, Strategy::Balanced, false),
-        theatre(Level::Full, Strategy::Chains, false),
-        theatre(Level::Full, Strategy::Waves, false),
-        theatre(Level::Full, Strategy::Chains, true),
-        theatre(Level::Fuse, Strategy::Chains, false),
-    ];
+        settings(Level::Full, Strategy::Balanced),
+        settings(Level::Full, Strategy::Chains),
+        settings(Level::Full, Strategy::Waves),
+        own_plans(Level::Full, Strategy::Chains),
+        settings(Level::Fuse, Strategy::Chains),
+    ]
+    .map(|settings| Theatre::new(&settings));
     let mut seen = Seen::default();
     seeds(20).for_each(|seed| theatres[seed as usize % theatres.len()].check(seed, &mut seen));
     assert!(seen.vanished_stores > 0 && (seen.absorbed_loops > 0 || !is_cpu()), "{seen:?}");

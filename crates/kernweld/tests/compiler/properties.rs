@@ -1,7 +1,7 @@
 //! Random graphs of random kernels, fused, against the same nodes one by one.
 
 use super::graphs::{BUFFER_BYTES, Case, Job};
-use super::rig::{Rig, assemble, is_cpu, seeds, settings};
+use super::rig::{Rig, assemble, is_cpu, own_plans, seeds, settings};
 use super::stage::Stage;
 use kernweld::internal::{Strategy, diagnostics, generated_ptx};
 use kernweld::{Executable, Graph, LaunchShape, Level, Operation, Settings};
@@ -57,8 +57,7 @@ fn plans_that_honour_every_edge_give_the_same_bytes() {
 
 #[test]
 fn the_devices_own_plans_give_the_same_bytes() {
-    let mut settings = settings(Level::Full, Strategy::Balanced);
-    diagnostics(&mut settings).plan_for = None;
+    let settings = own_plans(Level::Full, Strategy::Balanced);
     let (nodes, launches) = check(&settings, 4, 12);
     assert!(launches * 10 < nodes * 9, "{nodes} nodes took {launches} launches");
 }
@@ -147,20 +146,16 @@ fn launches_obey_updates() {
 
 #[test]
 fn graphs_that_signal_block_trap_branch_and_allocate_give_the_same_bytes_and_finish() {
-    let stage = |level, strategy, is_native: bool| {
-        let mut settings = settings(level, strategy);
-        diagnostics(&mut settings).plan_for.take_if(|_| is_native);
-        Stage::new(&settings)
-    };
     let stages = [
-        stage(Level::Full, Strategy::Balanced, false),
-        stage(Level::Full, Strategy::Chains, false),
-        stage(Level::Full, Strategy::Waves, false),
-        stage(Level::Full, Strategy::Balanced, true),
-        stage(Level::Full, Strategy::Chains, true),
-        stage(Level::Fuse, Strategy::Chains, true),
-        stage(Level::Plain, Strategy::Balanced, true),
-    ];
+        settings(Level::Full, Strategy::Balanced),
+        settings(Level::Full, Strategy::Chains),
+        settings(Level::Full, Strategy::Waves),
+        own_plans(Level::Full, Strategy::Balanced),
+        own_plans(Level::Full, Strategy::Chains),
+        own_plans(Level::Fuse, Strategy::Chains),
+        own_plans(Level::Plain, Strategy::Balanced),
+    ]
+    .map(|settings| Stage::new(&settings));
     let check = |seed: u64| stages[seed as usize % stages.len()].check(Case::eventful(seed), seed).err();
     let failures: Vec<_> = seeds(42).filter_map(check).take(3).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));

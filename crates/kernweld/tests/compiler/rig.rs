@@ -25,6 +25,13 @@ pub fn settings(level: Level, strategy: Strategy) -> Settings {
     settings
 }
 
+/// The same with the device's own plans, which the CPU device runs in vectors.
+pub fn own_plans(level: Level, strategy: Strategy) -> Settings {
+    let mut settings = settings(level, strategy);
+    diagnostics(&mut settings).plan_for = None;
+    settings
+}
+
 pub fn is_cpu() -> bool {
     let kind = Settings::from_env().unwrap().device;
     kind.map_or_else(

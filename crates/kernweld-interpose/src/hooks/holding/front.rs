@@ -8,8 +8,8 @@ use crate::session::{Session, current_device};
 use cudarc::driver::sys::CUstream;
 use kernweld_cuda::foreign;
 use kernweld_device::{Device, Error, Queue, Work};
-use kernweld_exec::Kin;
 use kernweld_exec::rounds::{Calls, Deed, Front, Outline};
+use kernweld_exec::{Kin, Ripeness};
 use parking_lot::Once;
 use rustc_hash::FxHashMap;
 
@@ -78,6 +78,10 @@ impl Front for Driver {
             }
             Plan::new(session, outline, known)
         })
+    }
+
+    fn ripeness(&mut self, plan: &mut Plan) -> Ripeness {
+        graphs::ripeness(plan.executable)
     }
 
     fn is_intact(&mut self, plan: &mut Plan) -> bool {

@@ -122,24 +122,35 @@ impl Known {
         self.forget_allocations(None);
     }
 
-    /// `None` unless a copy or fill keeps within the own memory of its stream's GPU, or is a small copy from there to pinned
-    /// memory. Any other may have to wait, or be staged, within its call. That GPU's context is current.
-    pub fn allocations_of<K>(&mut self, stream: u64, work: &Work<K>) -> Option<Allocations> {
+    /// Shows `visit` the memory of a copy or fill, its destination first. `None` unless that keeps within the own memory of its
+    /// stream's GPU, or is a small copy from there to pinned memory. Any other may have to wait, or be staged, within its call.
+    /// That GPU's context is current.
+    fn visit_memory<K>(&mut self, stream: u64, work: &Work<K>, mut visit: impl FnMut(&Arc<Allocation>)) -> Option<()> {
         let device = self.streams.get(&stream)?.home.device;
         let mut find = |side: Pitched, extent, may_be_pinned: bool| {
-            let found = self.allocation_of(device, side.span(extent))?;
-            (may_be_pinned || !found.host_visible).then(|| Arc::downgrade(found))
+            self.allocation_of(device, side.span(extent))
+                .filter(|it| may_be_pinned || !it.host_visible)
+                .map(|it| visit(&it))
         };
-        Some(match work {
-            Work::Copy(it) => vec![find(it.to, it.extent, is_answer(it.extent))?, find(it.from, it.extent, false)?],
-            Work::Fill(it) => vec![find(it.to, it.extent, false)?],
-            _ => Vec::new(),
-        })
+        match work {
+            Work::Copy(it) => {
+                find(it.to, it.extent, is_answer(it.extent)).and_then(|()| find(it.from, it.extent, false))
+            }
+            Work::Fill(it) => find(it.to, it.extent, false),
+            _ => Some(()),
+        }
+    }
+
+    /// `None` if the work cannot be held.
+    pub fn allocations_of<K>(&mut self, stream: u64, work: &Work<K>) -> Option<Allocations> {
+        let mut all = Allocations::new();
+        self.visit_memory(stream, work, |it| all.push(Arc::downgrade(it))).map(|()| all)
     }
 
     /// Writes a copy or fill, and says whether it is one to the host.
     pub fn write<K>(&mut self, stream: u64, work: &Work<K>, out: &mut Call) -> Option<bool> {
-        let is_to_host = self.allocations_of(stream, work)?.first()?.upgrade()?.host_visible;
+        let mut is_to_host = false;
+        self.visit_memory(stream, work, |it| is_to_host |= it.host_visible)?;
         match work {
             Work::Copy(copy) if is_to_host => out.answer(stream, copy),
             Work::Copy(copy) => out.copy(stream, copy),
@@ -149,19 +160,19 @@ impl Known {
         Some(is_to_host)
     }
 
-    fn allocation_of(&mut self, device: i32, span: Range<u64>) -> Option<&Arc<Allocation>> {
+    fn allocation_of(&mut self, device: i32, span: Range<u64>) -> Option<Arc<Allocation>> {
         let holds = |it: &Allocation| it.range.start <= span.start && span.end <= it.range.end;
         let below = self.allocations.range(..=(span.start, i32::MAX)).next_back();
-        if let Some((&key, _)) = below.filter(|((_, owner), it)| *owner == device && holds(it)) {
-            return self.allocations.get(&key);
+        if let Some((_, known)) = below.filter(|((_, owner), it)| *owner == device && holds(it)) {
+            return Some(known.clone());
         }
         let memory = DriverMemory { device };
         let Place::Allocation(found) = memory.place(span.start) else { return None };
         (holds(&found) && (!found.host_visible || memory.is_pinned(span.start))).then_some(())?;
-        let key = (found.range.start, device);
+        let found = Arc::new(found);
         // A pool may have grown.
-        self.frees += u64::from(self.allocations.insert(key, Arc::new(found)).is_some());
-        self.allocations.get(&key)
+        self.frees += u64::from(self.allocations.insert((found.range.start, device), found.clone()).is_some());
+        Some(found)
     }
 
     /// Those that hold the address, or else all.

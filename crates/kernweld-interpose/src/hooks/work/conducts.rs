@@ -45,7 +45,7 @@ static IRRELEVANT: [AtomicUsize; REMEMBERED] = [const { AtomicUsize::new(0) }; R
 
 #[inline]
 fn place_of(handle: usize) -> usize {
-    (handle.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) % REMEMBERED
+    crate::place_of(handle, REMEMBERED)
 }
 
 #[inline]

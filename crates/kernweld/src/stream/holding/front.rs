@@ -12,9 +12,9 @@ use crate::{Kernel, Operation};
 use kernweld_device::{Namer, Queue};
 use kernweld_exec::rounds::{Call, Calls, Deed, Front, Outline};
 use kernweld_exec::{
-    Admission, Conduct, Engine, Executable, Item, Kin, Launches, LoadedKernel, Touches, Track, readable,
+    Admission, Conduct, Engine, Executable, Item, Kin, Launches, LoadedKernel, Ripeness, Touches, readable,
 };
-use kernweld_graph::{FlatNode, KernelId, Work};
+use kernweld_graph::{Dim3, FlatNode, KernelId, Work};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,13 +69,21 @@ impl Runtime {
     }
 
     #[inline]
-    pub fn know_kernel(&mut self, kernel: &Kernel) -> u64 {
+    pub fn write_kernel(
+        &mut self,
+        stream: u64,
+        kernel: &Kernel,
+        shape: [Dim3; 2],
+        shared: u32,
+        args: &[u8],
+        call: &mut Call,
+    ) {
         let entry = kernel.entry();
         if !entry.is_known_to_holder.load(Relaxed) {
             self.kernels.insert(entry.id.0, Known { loaded: entry.loaded.clone(), conduct: entry.conduct.clone() });
             entry.is_known_to_holder.store(true, Relaxed);
         }
-        entry.id.0
+        call.kernel(stream, entry.id.0, shape, shared, args.len()).copy_from_slice(args);
     }
 
     pub fn know_event(&mut self, point: &Arc<Point>) -> u64 {
@@ -111,8 +119,7 @@ impl Runtime {
     pub fn write(&mut self, stream: u64, operation: &Operation, call: &mut Call) {
         match operation.action() {
             Action::Kernel(kernel, it) => {
-                let (kernel, shape) = (self.know_kernel(kernel), [it.grid, it.block]);
-                call.kernel(stream, kernel, shape, it.shared_bytes, it.args.len()).copy_from_slice(&it.args);
+                self.write_kernel(stream, kernel, [it.grid, it.block], it.shared_bytes, &it.args, call);
             }
             Action::Copy { transfer, to: Side::Pinned, .. } => call.answer(stream, transfer),
             Action::Copy { transfer, .. } => call.copy(stream, transfer),
@@ -181,8 +188,7 @@ impl Front for Runtime {
     }
 
     fn may_prepare(&mut self, stream: u64) -> bool {
-        let is_clear = |track: &Track| track.is_clear(&self.engine, None, Some(&track.ledger().now(0)));
-        self.lanes.get(&stream).is_some_and(|lane| is_clear(&lane.track))
+        self.lanes.get(&stream).is_some_and(|lane| lane.track.is_all_clear(&self.engine, 0))
     }
 
     fn prepare(&mut self, outline: &Outline) -> Option<Plan> {
@@ -201,6 +207,10 @@ impl Front for Runtime {
             outline.streams[1..].iter().map(|stream| self.lanes.get(stream).cloned()).collect::<Option<_>>()?;
         let executable = Executable::of_round(&self.engine, outline, kernels, self.namer(outline)).ok()?;
         Some(Plan { executable, launches, others, generation, is_updated: false })
+    }
+
+    fn ripeness(&mut self, plan: &mut Plan) -> Ripeness {
+        plan.executable.ripeness()
     }
 
     fn is_intact(&mut self, plan: &mut Plan) -> bool {

@@ -15,8 +15,8 @@ use kernweld_graph::{Dim3, LaunchAttributes, Transfer};
 use std::sync::Arc;
 
 /// It goes by the name of the C function that this thread is in, if there is one.
-pub(crate) fn ending(call: &'static str, waits: bool) -> Ending {
-    Ending { name: current_call().unwrap_or(call), waits: if waits { Waits::Yes } else { Waits::No } }
+pub(crate) fn ending(call: &'static str, waits: Waits) -> Ending {
+    Ending { name: current_call().unwrap_or(call), waits }
 }
 
 impl Operation {
@@ -66,14 +66,12 @@ impl Stream {
 
     #[inline]
     pub(super) fn offer_kernel(&self, kernel: &Kernel, shape: [Dim3; 2], shared_bytes: u32, args: &[u8]) -> bool {
-        self.offer(|front, stream, call| {
-            call.kernel(stream, front.know_kernel(kernel), shape, shared_bytes, args.len()).copy_from_slice(args)
-        })
+        self.offer(|front, stream, call| front.write_kernel(stream, kernel, shape, shared_bytes, args, call))
     }
 
     pub(super) fn offer_event(&self, name: &'static str, event: &Event, write: fn(&mut Call, u64, u64)) -> bool {
         if event.0.timing || matches!(*event.0.last.lock(), Record::Captured(_)) {
-            self.holder().end_run(|| ending(name, false));
+            self.holder().end_run(|| ending(name, Waits::No));
             return false;
         }
         self.offer(|front, stream, call| write(call, stream, front.know_event(&event.0.point)))
