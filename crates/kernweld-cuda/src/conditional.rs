@@ -38,6 +38,18 @@ pub const TEST_PTX: &str = "
 }
 ";
 
+/// Copies the word at `address` into a handle. `test` is the kernel above.
+pub fn testing(test: &KernelRef, handle: u64, address: u64) -> Work<KernelRef> {
+    Work::Kernel(Launch {
+        kernel: test.clone(),
+        grid: [1; 3],
+        block: [1; 3],
+        shared_bytes: 0,
+        args: [handle, address].into_iter().flat_map(u64::to_le_bytes).collect(),
+        attributes: LaunchAttributes::default(),
+    })
+}
+
 impl Template {
     /// Adds a conditional node of this kind with so many bodies, which obeys the word at `address`. Gives the node, its
     /// bodies, and the work with which a loop's must end. `test` is the kernel above.
@@ -48,12 +60,41 @@ impl Template {
         &mut self,
         graph: CUgraph,
         address: u64,
-        (kind, bodies): (BranchKind, usize),
+        shape: (BranchKind, usize),
         test: &KernelRef,
         after: &[CUgraphNode],
     ) -> Result<(CUgraphNode, Vec<CUgraph>, Work<KernelRef>)> {
-        let (ctx, size) = (self.context.handle.0, bodies as u32);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let handle = self.add_handle(graph)?;
+            let testing = testing(test, handle, address);
+            let edges = after.iter().map(|&node| (node, EdgeKind::Full)).collect();
+            let tested = self.add_after(graph, &testing, edges)?.0;
+            let (node, bodies) = self.add_obeying(graph, handle, shape, &[tested])?;
+            Ok((node, bodies, testing))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Template::add_branching`].
+    pub unsafe fn add_handle(&mut self, graph: CUgraph) -> Result<u64> {
         self.has_conditionals = true;
+        // SAFETY: the caller's promise.
+        unsafe { get!(cuGraphConditionalHandleCreate(graph, self.context.handle.0, 0, 0)) }
+    }
+
+    /// Adds the one conditional node that obeys a handle, and gives it with its bodies.
+    ///
+    /// # Safety
+    /// As for [`Template::add_branching`], and the handle was made on `graph` or on one that holds it.
+    pub unsafe fn add_obeying(
+        &mut self,
+        graph: CUgraph,
+        handle: u64,
+        (kind, bodies): (BranchKind, usize),
+        after: &[CUgraphNode],
+    ) -> Result<(CUgraphNode, Vec<CUgraph>)> {
+        let (ctx, size) = (self.context.handle.0, bodies as u32);
         let type_ = match kind {
             BranchKind::If => CU_GRAPH_COND_TYPE_IF,
             BranchKind::While => CU_GRAPH_COND_TYPE_WHILE,
@@ -61,26 +102,13 @@ impl Template {
         };
         // SAFETY: the caller's promise. Zero is valid for every field of the parameters, and the driver fills in the bodies.
         unsafe {
-            let handle = get!(cuGraphConditionalHandleCreate(graph, ctx, 0, 0))?;
-            let testing = Work::Kernel(Launch {
-                kernel: test.clone(),
-                grid: [1; 3],
-                block: [1; 3],
-                shared_bytes: 0,
-                args: [handle, address].into_iter().flat_map(u64::to_le_bytes).collect(),
-                attributes: LaunchAttributes::default(),
-            });
-            let edges = after.iter().map(|&node| (node, EdgeKind::Full)).collect();
-            let tested = [self.add_after(graph, &testing, edges)?.0];
-
             let mut params: CUgraphNodeParams = std::mem::zeroed();
             params.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
             params.__bindgen_anon_1.conditional =
                 CUDA_CONDITIONAL_NODE_PARAMS { handle, type_, size, phGraph_out: null_mut(), ctx };
             let mut node = null_mut();
-            call!(cuGraphAddNode(&mut node, graph, first(&tested), tested.len(), &mut params))?;
-            let bodies = std::slice::from_raw_parts(params.__bindgen_anon_1.conditional.phGraph_out, bodies);
-            Ok((node, bodies.to_vec(), testing))
+            call!(cuGraphAddNode(&mut node, graph, first(after), after.len(), &mut params))?;
+            Ok((node, std::slice::from_raw_parts(params.__bindgen_anon_1.conditional.phGraph_out, bodies).to_vec()))
         }
     }
 

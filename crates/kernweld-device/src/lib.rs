@@ -320,6 +320,13 @@ pub trait Original: Send + Sync {
     /// each launch. Those that stand for the markers of a [`Branching`] enclose its bodies.
     fn prebuild(&self, commands: Vec<Command<KernelRef>>) -> Result<Arc<dyn Prebuilt>>;
 
+    /// Like `prebuild`, for one kernel or one conditional node, in a graph that has that runtime's conditional handles under
+    /// their own numbers. So its kernels may set them.
+    ///
+    /// Each handle starts as its word of those at `words`. At the end that word is the handle's value, or `most` if that is
+    /// less. But a handle that `commands` obey cannot be read, and its word becomes zero.
+    fn with_handles(&self, commands: Vec<Command<KernelRef>>, words: u64, most: u32) -> Result<Arc<dyn Prebuilt>>;
+
     /// One opaque node by itself, unless it is a marker.
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>>;
 }

@@ -46,7 +46,9 @@ mod verify;
 mod version;
 
 pub use background::{is_worker, unless_exiting, without_workers};
-pub use control::{Branchings, CONDITION_WORDS, Controls, SETTING_FUNCTION, Setter};
+pub use control::{
+    Branchings, CONDITION_WORDS, Controls, ForeignControl, MOST_CONDITION, SETTING_FUNCTION, Setter, Setters,
+};
 pub use engine::{Engine, LibraryCalls, LoadedKernel, Memory};
 pub use executable::{Executable, ForeignGraph, OwnGraph, Status};
 pub use extras::{Extras, Made};

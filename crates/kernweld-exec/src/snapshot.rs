@@ -1,7 +1,7 @@
 //! One state of an executable's graph, with what it names.
 
 use crate::built::{bound, with_kernel};
-use crate::{Branchings, Engine, KernelSummary, LibraryCall, LibraryCalls, LoadedKernel, Memory};
+use crate::{Branchings, Engine, KernelSummary, LibraryCall, LibraryCalls, LoadedKernel, Memory, Setters};
 use kernweld_compiler::segments::Blocks;
 use kernweld_compiler::{Allocation, Kernels, MemoryMap, Strategy};
 use kernweld_device::{Error, KernelRef, Namer, Original, Result};
@@ -40,6 +40,7 @@ pub struct Snapshot {
     pub outermost: Arc<BTreeMap<u32, Namer>>,
     /// The address of their words, if those stand for another runtime's handles.
     pub words: Option<u64>,
+    pub setters: Arc<Setters>,
     pub temporaries: Arc<[Temporary]>,
     /// The engine's allocations, and any that the graph makes.
     pub allocations: Arc<dyn Memory>,
@@ -86,6 +87,7 @@ impl Snapshot {
             branchings: Arc::default(),
             outermost: Arc::default(),
             words: None,
+            setters: Arc::default(),
             temporaries: Arc::default(),
             allocations: engine.memory.clone(),
         }

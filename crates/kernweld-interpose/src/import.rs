@@ -10,7 +10,8 @@ use cudarc::driver::sys::{CUgraphExec, CUgraphInstantiate_flags as Flags};
 use kernweld_cuda::foreign::{Control, Layout, NodeParams, OriginalGraph};
 use kernweld_device::{Result, Work};
 use kernweld_exec::{
-    CONDITION_WORDS, Controls, Executable, ForeignGraph, LibraryCall, LibraryCalls, NodeLabel, demangled, words,
+    CONDITION_WORDS, Controls, Executable, ForeignControl, ForeignGraph, LibraryCall, LibraryCalls, NodeLabel,
+    demangled, words,
 };
 use kernweld_graph::{FlatGraph, FlatNode, MemoryStep, Temporary};
 use rustc_hash::FxHashMap;
@@ -104,7 +105,8 @@ pub unsafe fn import(
         library_calls.extend(is_computation.then(|| (index, library_call(&description.nodes[index as usize]))));
     }
     let nodes = Arc::new(Nodes { titles: titles(description), kept });
-    let (kernels, control) = (reader.kernels.clone(), words_address.map(|words| (branchings, words)));
+    let (kernels, setters) = (reader.kernels.clone(), reader.setters.clone());
+    let control = words_address.map(|words| ForeignControl { branchings, words, setters });
     let (temporaries, is_updated) = (temporaries(description), description.is_updated);
     let imported = Imported {
         reader,

@@ -11,7 +11,7 @@ use crate::{left_alone, library};
 use cudarc::driver::sys::CUlaunchAttributeID::*;
 use kernweld_cuda::foreign::{KernelParams, NodeParams};
 use kernweld_device::{Launch, LaunchAttributes, Result, Transfer, Work};
-use kernweld_exec::{LoadedKernel, Memory, demangled, pointers, words};
+use kernweld_exec::{LoadedKernel, Memory, Setters, demangled, pointers, words};
 use kernweld_graph::KernelId;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -51,6 +51,9 @@ pub struct Reader {
     /// The addresses that are known to be this GPU's alone, as of that generation of its memory.
     ours: (BTreeMap<u64, u64>, u64),
     pub kernels: BTreeMap<KernelId, LoadedKernel>,
+    /// By the handles of the functions that they stand for.
+    setter_ids: BTreeMap<usize, KernelId>,
+    pub setters: Setters,
 }
 
 fn kept(why: impl ToString) -> Kept {
@@ -79,9 +82,28 @@ impl Reader {
         helpers: Option<(Helpers, u64)>,
         allocated: &[Range<u64>],
     ) -> Reader {
-        let (functions, is_elsewhere, ours, kernels) = Default::default();
+        let (functions, is_elsewhere, ours) = Default::default();
+        let (mut kernels, mut setter_ids, mut setters) = (BTreeMap::new(), BTreeMap::new(), Setters::new());
+        // Each has its own id, since two that share their code may still differ in their variables and their originals.
+        for (&handle, loaded) in helpers.iter().flat_map(|(helpers, _)| &helpers.setters) {
+            let (Some(loaded), id) = (loaded, KernelId(kernels.len() as u64)) else { continue };
+            kernels.insert(id, loaded.kernel.clone());
+            setter_ids.insert(handle, id);
+            setters.insert(id, loaded.original.clone());
+        }
         let (session, allocated) = (session.clone(), allocated.to_vec());
-        Reader { session, has_priorities, helpers, allocated, functions, is_elsewhere, ours, kernels }
+        Reader {
+            session,
+            has_priorities,
+            helpers,
+            allocated,
+            functions,
+            is_elsewhere,
+            ours,
+            kernels,
+            setter_ids,
+            setters,
+        }
     }
 
     /// An error means that no graph of ours can hold the node. A kernel comes with its function, which is live.
@@ -153,7 +175,7 @@ impl Reader {
         let handle = function.handle.addr();
         let args = match self.helpers.as_ref().map(|(helpers, words)| (helpers.setters.get(&handle), *words)) {
             Some((None, _)) => return Err(left_alone("it has a new kernel, which may set a condition")),
-            Some((Some(Some((setter, _))), words)) => Some(setter.arguments(&kernel.arguments, words)),
+            Some((Some(Some(loaded)), words)) => Some(loaded.setter.arguments(&kernel.arguments, words)),
             _ => None,
         };
         let why = match () {
@@ -197,7 +219,9 @@ impl Reader {
         if std::mem::replace(as_of, unloads()) != *as_of {
             known.clear();
         }
-        if let Some(found) = known.get(&handle) {
+        if let Some(&id) = self.setter_ids.get(&handle) {
+            return Ok(id);
+        } else if let Some(found) = known.get(&handle) {
             return found.clone();
         }
         let found = self.load(function, find).map(|kernel| {
@@ -211,11 +235,6 @@ impl Reader {
     }
 
     fn load(&self, function: &Function, find: &mut Finder) -> std::result::Result<LoadedKernel, String> {
-        let setter =
-            self.helpers.as_ref().and_then(|(helpers, _)| helpers.setters.get(&function.handle.addr())?.as_ref());
-        if let Some((_, kernel)) = setter {
-            return Ok(kernel.clone());
-        }
         let _entered = self.session.gpu.enter().map_err(|why| why.to_string())?;
         Ok(self.session.kernels.get(&self.session, function, function.image(find)?)?.0)
     }

@@ -2,6 +2,7 @@
 
 pub mod captures;
 mod draft;
+mod handles;
 pub(crate) mod lent;
 mod loan;
 mod original;

@@ -140,10 +140,14 @@ impl OriginalGraph {
         unsafe { self.lent.catch_up(&self.context) }
     }
 
-    /// Adds `commands` to a graph that is empty.
-    fn fill<'a>(&'a self, mut template: Template, commands: Vec<Command<KernelRef>>) -> Result<Rebuild<'a>> {
+    /// The template is empty.
+    fn rebuild(&self, mut template: Template) -> Rebuild<'_> {
         template.has_priorities = self.layout.has_priorities;
-        Rebuild::new(template, Copies::of(&self.shelf), &self.shelf, &self.layout).with(commands)
+        Rebuild::new(template, Copies::of(&self.shelf), &self.shelf, &self.layout)
+    }
+
+    fn instantiate(&self, Rebuild { template, nodes, copies, .. }: Rebuild) -> Result<Arc<dyn Prebuilt>> {
+        Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::instantiate(template, nodes)?.following(copies))))
     }
 
     /// A graph for the program to own. It owns its kernels and `tables`, as do its clones, executables and launches.
@@ -168,7 +172,7 @@ impl OriginalGraph {
             nodes(clone.handle.0)?.into_iter().try_for_each(|node| call!(cuGraphDestroyNode(node)))?;
             clone
         };
-        let (graph, kernels) = self.fill(emptied, commands)?.template.disown();
+        let (graph, kernels) = self.rebuild(emptied).with(commands)?.template.disown();
         let owned = Box::into_raw(Box::<Owned>::new(Box::new((kernels, tables))));
         let (unordered, moved) = (
             CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC,
@@ -191,8 +195,12 @@ impl Original for OriginalGraph {
 
     fn prebuild(&self, commands: Vec<Command<KernelRef>>) -> Result<Arc<dyn Prebuilt>> {
         self.context.enter()?;
-        let Rebuild { template, nodes, copies, .. } = self.fill(Template::new(&self.context, true)?, commands)?;
-        Ok(GpuPrebuilt::unnamed(&self.context, Form::Graph(Graph::instantiate(template, nodes)?.following(copies))))
+        self.instantiate(self.rebuild(Template::new(&self.context, true)?).with(commands)?)
+    }
+
+    fn with_handles(&self, commands: Vec<Command<KernelRef>>, words: u64, most: u32) -> Result<Arc<dyn Prebuilt>> {
+        self.context.enter()?;
+        self.instantiate(self.rebuild(Template::new(&self.context, false)?).with_handles(commands, words, most)?)
     }
 
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>> {

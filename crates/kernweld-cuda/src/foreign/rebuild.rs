@@ -4,6 +4,7 @@
 //! body of a conditional node. The commands of a body lie between its markers.
 
 use super::Layout;
+use super::handles::Handles;
 use super::shelf::{Copies, Shelf};
 use crate::driver::Handle;
 use crate::module::GpuKernel;
@@ -24,14 +25,16 @@ pub struct Rebuild<'a> {
     is_awaited: Vec<bool>,
     /// The conditional nodes that are being filled, the innermost last.
     open: Vec<Open<'a>>,
+    /// Set if they obey the program's handles, and not words.
+    handles: Option<Handles<'a>>,
 }
 
 struct Open<'a> {
     branching: &'a Branching,
     node: CUgraphNode,
     bodies: Vec<CUgraph>,
-    /// What tests its condition.
-    testing: Work<KernelRef>,
+    /// What tests its word, if it obeys one.
+    testing: Option<Work<KernelRef>>,
     body: usize,
     /// The command that is that body's marker.
     entry: usize,
@@ -45,13 +48,24 @@ impl<'a> Rebuild<'a> {
     /// The template's context is current for as long as this is used.
     pub fn new(template: Template, copies: Copies, shelf: &'a Shelf, layout: &'a Layout) -> Rebuild<'a> {
         let (nodes, homes, is_awaited, open) = Default::default();
-        Rebuild { template, nodes, copies, shelf, layout, homes, is_awaited, open }
+        Rebuild { template, nodes, copies, shelf, layout, homes, is_awaited, open, handles: None }
     }
 
     pub fn with(mut self, mut commands: Vec<Command<KernelRef>>) -> Result<Self> {
         self.choose_overlaps(&mut commands);
         commands.iter().try_for_each(|command| self.add(command))?;
         if self.open.is_empty() { Ok(self) } else { Err(misplaced()) }
+    }
+
+    /// Like `with`, as [`Original::with_handles`](kernweld_device::Original::with_handles) has it.
+    pub fn with_handles(mut self, commands: Vec<Command<KernelRef>>, words: u64, most: u32) -> Result<Self> {
+        let control = self.layout.control.as_ref().ok_or_else(misplaced)?;
+        self.handles = Some(Handles::new(&mut self.template, control, words)?);
+        self = self.with(commands)?;
+        let (handles, last) = self.handles.take().zip(self.nodes.last()).ok_or_else(misplaced)?;
+        // SAFETY: they were made in this template, and no body is open after the last command.
+        unsafe { handles.read(&mut self.template, last.handle.0, most)? };
+        Ok(self)
     }
 
     /// The node that a command runs just as it is.
@@ -127,6 +141,8 @@ impl<'a> Rebuild<'a> {
             self.is_awaited[edge.from as usize] = true;
             edges.push((self.nodes[edge.from as usize].handle.0, edge.kind));
         }
+        let loaded = self.handles.as_ref().and_then(|handles| handles.loaded);
+        edges.extend(loaded.filter(|_| entry.is_none()).map(|node| (node, EdgeKind::Full)));
         Ok(edges)
     }
 
@@ -160,8 +176,15 @@ impl<'a> Rebuild<'a> {
         let (home, after) = (self.home(), Vec::from_iter(self.edges(command)?.into_iter().map(|(node, _)| node)));
         let shape = (branching.kind, branching.markers.len() - 1);
         // SAFETY: `home` is the template or a body in it, and holds the edges' nodes.
-        let (node, bodies, testing) =
-            unsafe { self.template.add_branching(home, branching.word, shape, test, &after)? };
+        let (node, bodies, testing) = unsafe {
+            if let Some(handles) = &mut self.handles {
+                let (node, bodies) = self.template.add_obeying(home, handles.take(branching)?, shape, &after)?;
+                (node, bodies, None)
+            } else {
+                let (node, bodies, testing) = self.template.add_branching(home, branching.word, shape, test, &after)?;
+                (node, bodies, Some(testing))
+            }
+        };
         self.open.push(Open { branching, node, bodies, testing, body: 0, entry: self.nodes.len() });
         self.push(node, Kind::Pieces, home);
         Ok(())
@@ -172,9 +195,9 @@ impl<'a> Rebuild<'a> {
         let is_leaf = |index: &usize| self.homes[*index] == home && !self.is_awaited[*index];
         let leaves = (open.entry..self.nodes.len()).filter(is_leaf).map(|it| (self.nodes[it].handle.0, EdgeKind::Full));
         let (leaves, repeats) = (Vec::from_iter(leaves), open.branching.kind == BranchKind::While);
-        if repeats {
+        if repeats && let Some(testing) = &open.testing {
             // SAFETY: the leaves are nodes of that body.
-            unsafe { self.template.add_after(home, &open.testing, leaves)? };
+            unsafe { self.template.add_after(home, testing, leaves)? };
         }
         (open.body, open.entry) = (open.body + 1, self.nodes.len());
         self.push(open.node, Kind::Pieces, self.home());

@@ -8,6 +8,7 @@ use kernweld_compiler::segments::Item;
 use kernweld_device::{Command, Condition, Conditional, Edge, EdgeKind, KernelRef, Namer, Prebuilt, Result, Stage};
 use kernweld_graph::{BranchKind, Branching, FlatNode, Work};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// By its first marker, each conditional node's commands. An opaque node among them is an empty one that stands for it.
@@ -92,17 +93,25 @@ impl Snapshot {
 
     /// A conditional node with its bodies, node for node.
     pub fn prebuild_plain(&self, branching: &Branching) -> Result<Arc<dyn Prebuilt>> {
-        let span = branching.span();
+        self.prebuild_conditional(&self.plain_commands(branching.span(), |work| self.on_device(work))?)
+    }
+
+    /// A command for each node of `span`, with the edges among them.
+    pub(super) fn plain_commands(
+        &self,
+        span: Range<u32>,
+        on_device: impl Fn(&Work) -> Result<Work<KernelRef>>,
+    ) -> Result<Vec<Command<KernelRef>>> {
         let command = |node: u32| {
             let inside = self.graph.dependencies(node).iter().filter_map(|before| before.checked_sub(span.start));
             let work = match &self.graph.nodes[node as usize] {
-                FlatNode::Work(work) => self.on_device(work)?,
+                FlatNode::Work(work) => on_device(work)?,
                 FlatNode::Opaque => Work::Empty,
             };
             let after = inside.map(|from| Edge { from, kind: EdgeKind::Full }).collect();
             Ok(Command { work, after, nodes: [node].into_iter().collect() })
         };
-        self.prebuild_conditional(&span.clone().map(command).collect::<Result<Vec<_>>>()?)
+        span.clone().map(command).collect()
     }
 
     /// The if or while that starts at `commands[start]`, with its nodes counted from `base`, and where it ends.

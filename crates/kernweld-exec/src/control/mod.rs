@@ -1,18 +1,21 @@
 //! Conditional nodes. Each is a [`Branching`], whose bodies lie in the flat graph and are compiled with the rest.
 //!
 //! Another runtime's conditional handle is its graph's alone, so in our plans each is a word of memory. A kernel that sets
-//! one is made into a [`setter`] that stores to the word, and is then a kernel like any other.
+//! one is made into a [`setter`] that stores to the word, and is then a kernel like any other. If that is lifted
+//! from machine code, the first-use check needs the `originals`, in graphs that do have the handles.
 
 mod bodies;
+mod originals;
 mod setter;
 
 pub use bodies::{Gathered, marker_places, rebased, sole_node};
-pub use setter::{SETTING_FUNCTION, Setter};
+pub use kernweld_lift::SETTING_FUNCTION;
+pub use setter::Setter;
 
 use crate::proof::happens_soon;
 use crate::snapshot::Snapshot;
-use kernweld_device::{Error, Queue, Result, Transfer};
-use kernweld_graph::{BranchKind, Branching, Extent, Fill, FlatNode, Pitched, Work};
+use kernweld_device::{Error, KernelRef, Queue, Result, Transfer};
+use kernweld_graph::{BranchKind, Branching, Extent, Fill, FlatNode, KernelId, Pitched, Work};
 use kernweld_inspect::recording::Control;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +23,22 @@ use std::sync::Arc;
 /// A graph's handles count up from one, and it has a word for each below this.
 pub const CONDITION_WORDS: u64 = 1024;
 
+/// A lifted setter stores this in place of any greater value, since reading a handle takes a body for each that is less.
+pub const MOST_CONDITION: u32 = 8;
+
 /// By the markers that open them.
 pub type Branchings = BTreeMap<u32, Branching>;
+
+/// For each kernel that is a [`Setter`], the code that it was made from.
+pub type Setters = BTreeMap<KernelId, KernelRef>;
+
+/// The conditional nodes of another runtime's graph.
+pub struct ForeignControl {
+    pub branchings: Branchings,
+    /// The address of the words that stand for its handles.
+    pub words: u64,
+    pub setters: Setters,
+}
 
 /// Gathers a graph's [`Control`] nodes, in their order.
 pub struct Controls {

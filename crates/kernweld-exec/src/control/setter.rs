@@ -1,21 +1,23 @@
 //! Rewrites a kernel that sets conditional handles, so that it stores to their words.
 //!
-//! Only the function that the driver supplies is replaced. So it does not matter where a handle comes from.
+//! Only the function that the driver supplies is replaced, in PTX or by the lifter. So it does not matter where a handle comes from.
 
-use super::CONDITION_WORDS;
+use super::{CONDITION_WORDS, SETTING_FUNCTION};
+use crate::{Engine, Foreign, Source};
 use kernweld_compiler::Kernel;
 use kernweld_ptx::{Body, Item, Module, Operand, Symbol, Word};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub const SETTING_FUNCTION: &str = "cudaGraphSetConditional";
 const WORDS_VARIABLE: &str = "kernweld_conditions";
 
 pub struct Setter {
     /// Its kernel has the same name, and takes [`Setter::arguments`].
     pub module: Module,
+    /// Set if it is made from machine code. The module may then run only once this is proven.
+    pub lifted: Option<Source>,
     own_bytes: usize,
-    /// The address of each variable that it names, or `None` for the words.
+    /// The addresses that follow the original's arguments: that of each variable that it names, and `None` for the words.
     variables: Vec<Option<u64>>,
 }
 
@@ -84,9 +86,24 @@ impl Setter {
         let address = |(name, _): &(Word, u64)| kernel.variables.get(name).copied();
         Ok(Some(Setter {
             module: kernweld_ir::ptx::export(code),
+            lifted: None,
             own_bytes: kernweld_ir::ptx::variable_offset(&code.header, 0) as usize,
             variables: code.header.variables.iter().map(address).collect(),
         }))
+    }
+
+    /// Like [`Setter::of`], for each of some kernels' machine code. It may take seconds.
+    pub fn of_machine_code(engine: &Engine, kernels: &[&Foreign]) -> Vec<Result<Option<Setter>, String>> {
+        let made = |foreign: Arc<Foreign>| {
+            let lifted = foreign.lift(engine).expect("a setter is made of its lifted code");
+            Setter {
+                module: kernweld_ir::ptx::export(lifted.kernel.lifted_code().expect("it is lifted")),
+                own_bytes: lifted.words_at.expect("a setter takes the words") as usize,
+                variables: std::iter::once(None).chain(lifted.variables.iter().map(|it| Some(it.start))).collect(),
+                lifted: Some(Source::Foreign(foreign.clone())),
+            }
+        };
+        Foreign::as_setters(engine, kernels).into_iter().map(|setter| Ok(setter?.map(made))).collect()
     }
 
     /// Those of a launch, given the original's and the address of the graph's words.

@@ -8,7 +8,7 @@ use crate::proof::Prover;
 use crate::snapshot::Snapshot;
 use crate::summary::{Outcome, Summary};
 use crate::version::Version;
-use crate::{Admission, Branchings, Engine, Labeller, LibraryCall, LibraryCalls, LoadedKernel, fingerprint};
+use crate::{Admission, Engine, ForeignControl, Labeller, LibraryCall, LibraryCalls, LoadedKernel, fingerprint};
 use kernweld_device::{Command, Error, Event, KernelRef, Original, Queue, Result};
 use kernweld_graph::{FlatGraph, FlatNode, KernelId, Temporary};
 use kernweld_inspect::repeat::Repeat;
@@ -23,8 +23,7 @@ pub struct ForeignGraph {
     pub kernels: BTreeMap<KernelId, LoadedKernel>,
     pub original: Arc<dyn Original>,
     pub library_calls: LibraryCalls,
-    /// Its conditional nodes, and the address of their words.
-    pub control: Option<(Branchings, u64)>,
+    pub control: Option<ForeignControl>,
     /// The memory that it allocates, sorted and disjoint. See [`Executable::allow_plans`].
     pub allocated: Vec<Range<u64>>,
     pub temporaries: Vec<Temporary>,
@@ -51,9 +50,9 @@ impl Executable {
         let callers = if graph.nodes.contains(&FlatNode::Opaque) { is_opaque.collect() } else { Arc::default() };
         let mut state = Snapshot::new(engine, graph, kernels, Arc::new(|nodes| format!("nodes {nodes:?}")));
         state.temporaries = temporaries.into();
-        if let Some((branchings, words)) = control {
+        if let Some(ForeignControl { branchings, words, setters }) = control {
             state.set_branchings(branchings);
-            state.words = Some(words);
+            (state.words, state.setters) = (Some(words), Arc::new(setters));
         }
         if !allocated.is_empty() {
             state.allocations = Arc::new(WithAllocated { others: state.allocations, own: allocated });

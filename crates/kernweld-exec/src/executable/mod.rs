@@ -254,7 +254,7 @@ impl Executable {
                 prover.launch(state, queue, opaque.enqueue)
             },
             // SAFETY: the caller's promise.
-            (None, Some(trace)) if !self.must_run_original => unsafe {
+            (None, Some(trace)) if !self.must_run_original && !state.has_lifted_setters() => unsafe {
                 Tracer::plain(state)?.launch(state, trace, queue, opaque.enqueue)
             },
             (None, _) => {
@@ -284,7 +284,10 @@ impl Executable {
     fn consult_prover(&mut self) -> (bool, bool) {
         let Some(prover) = self.prover.as_mut().filter(|_| self.stopped.is_none()) else { return (true, false) };
         let permit = prover.permit(&self.state);
-        if permit == Permit::Discard {
+        if let Permit::Never(why) = permit {
+            self.stop_fusing(&why);
+            return (false, false);
+        } else if permit == Permit::Discard {
             self.versions.drain(..).for_each(|version| discard(Some(version)));
             self.recompile = Some(Recompile::default());
         }

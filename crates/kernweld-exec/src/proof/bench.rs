@@ -8,8 +8,8 @@ use crate::snapshot::Snapshot;
 use crate::{Engine, Memory};
 use kernweld_compiler::FusedKernel;
 use kernweld_device::{
-    Device, Error, Extent, Fill, KernelRef, Launch, LaunchAttributes, MemoryKind, Pitched, Queue, Result, Transfer,
-    Work,
+    Device, Error, Extent, Fill, KernelRef, Launch, LaunchAttributes, MemoryKind, Pitched, Prebuilt, Queue, Result,
+    Transfer, Work,
 };
 use kernweld_ptx::Module;
 use std::ops::Range;
@@ -189,7 +189,12 @@ impl<'a> Bench<'a> {
         unsafe { self.queue.submit(&work) }
     }
 
-    fn copy(&self, to: u64, from: u64, bytes: u64) -> Result<()> {
+    pub fn run(&self, commands: &Arc<dyn Prebuilt>) -> Result<()> {
+        // SAFETY: as in `submit`.
+        unsafe { self.queue.run(commands) }
+    }
+
+    pub fn copy(&self, to: u64, from: u64, bytes: u64) -> Result<()> {
         self.submit(Work::Copy(Transfer::linear(to, from, bytes)))
     }
 

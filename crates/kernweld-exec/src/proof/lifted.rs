@@ -25,7 +25,9 @@ pub struct Lifted {
     /// Of the lifted code, and not of its twin.
     pub(super) header: Header,
     /// In the header's order.
-    pub(super) variables: Vec<Range<u64>>,
+    pub variables: Vec<Range<u64>>,
+    /// Where the address of its graph's words lies among its arguments, if it sets a condition.
+    pub words_at: Option<u32>,
     pub(super) twin: Code,
     pub(super) leeway: Leeway,
     pub(super) is_oblivious: bool,
@@ -47,7 +49,13 @@ struct Record {
 
 impl Lifted {
     /// `cubin` is the hash of the file that `code` was lifted from.
-    pub fn new(engine: &Engine, code: kernweld_ir::Kernel, cubin: Hash, origin: &dyn Origin) -> Result<Lifted, String> {
+    pub fn new(
+        engine: &Engine,
+        code: kernweld_ir::Kernel,
+        words_at: Option<u32>,
+        cubin: Hash,
+        origin: &dyn Origin,
+    ) -> Result<Lifted, String> {
         let is_only_planned = engine.settings.machine_code == MachineCode::Planned;
         if code.header.is_lifted && engine.device.info().target.sm.is_none() && !is_only_planned {
             return Err("it is lifted from machine code, which the CPU device never runs".into());
@@ -71,6 +79,7 @@ impl Lifted {
             kernel: Arc::new(Kernel::lifted(Arc::new(code), Arc::new(addresses.collect()))),
             header,
             variables,
+            words_at,
             twin,
             key,
             record: Mutex::new(record),

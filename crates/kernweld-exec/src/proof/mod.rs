@@ -9,6 +9,7 @@ mod leeway;
 mod lifted;
 mod oblivious;
 mod plant;
+mod probe;
 mod reach;
 mod sandbox;
 mod single;
@@ -27,14 +28,16 @@ use crate::background::{self, COMPILES, GRACE};
 use crate::loader::in_parallel;
 use crate::patience::Patience;
 use crate::snapshot::Snapshot;
-use crate::{Engine, RunOpaque, Source};
+use crate::{Engine, RunOpaque, Source, demangled};
 use bench::Bench;
-use kernweld_device::{Queue, Result};
+use kernweld_device::{Error, Queue, Result};
 use kernweld_graph::{FlatNode, KernelId, Work};
+use probe::Probe;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use trial::Asked;
 use verdict::Finding;
 use walk::Walk;
 
@@ -61,6 +64,8 @@ pub struct Prover {
     is_clear: bool,
     /// The engine's count of withdrawn kernels when we last looked, and how many of ours were.
     withdrawn: (u64, usize),
+    /// Why no plan may ever run. A plan cannot hold the original of a lifted setter, as it can any other kernel's.
+    veto: Option<String>,
     patience: Patience,
     /// Set from when a check is due until it is made.
     walk: Option<Walk>,
@@ -72,12 +77,14 @@ pub struct Prover {
 }
 
 /// What may be done with an executable's fused plans.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub enum Permit {
     Run,
     Wait,
     /// They hold code that has been withdrawn.
     Discard,
+    /// The text says why only the original may run.
+    Never(String),
 }
 
 impl Prover {
@@ -95,6 +102,7 @@ impl Prover {
             is_prepared,
             is_clear: false,
             withdrawn: (0, 0),
+            veto: None,
             patience: Patience::new(waits),
             walk: None,
             launches: 0,
@@ -108,7 +116,7 @@ impl Prover {
     /// Asked at every launch.
     pub fn permit(&mut self, state: &Snapshot) -> Permit {
         let everywhere = state.engine.withdrawn.load(SeqCst);
-        if self.is_clear && everywhere == self.withdrawn.0 {
+        if self.is_clear && everywhere == self.withdrawn.0 && self.veto.is_none() {
             return Permit::Run;
         }
         let is_settled = |source: &Source| match source {
@@ -119,6 +127,14 @@ impl Prover {
         };
         if !self.is_clear && state.kernels.values().all(|kernel| is_settled(&kernel.source)) {
             (self.is_clear, self.next_check) = (true, self.launches + self.interval);
+            self.veto = self.veto.take().or_else(|| state.admit_lifted_setters().err().map(unchecked_setters));
+        }
+        let mut setters = lifted(state).filter(|(_, lifted)| lifted.words_at.is_some());
+        if let Some((setter, why)) = setters.find_map(|(_, lifted)| Some((lifted, lifted.objection()?))) {
+            self.veto = Some(format!("{} sets a condition, and {why}", demangled(&setter.header.name)));
+        }
+        if let Some(why) = &self.veto {
+            return if self.is_clear && self.owes_a_retry(state) { Permit::Wait } else { Permit::Never(why.clone()) };
         }
         // Counted last, as a kernel stops being pending when it is withdrawn.
         let ours = lifted(state).filter(|(_, lifted)| lifted.was_withdrawn()).count();
@@ -142,16 +158,23 @@ impl Prover {
             self.next_check = u64::MAX;
             return false;
         }
-        let engine = &state.engine;
-        let is_idle = self.patience.attempt(&*engine.device, &mut || {
-            self.walk = Walk::new(state).ok();
+        let (engine, mut walk) = (&state.engine, None);
+        self.patience.attempt(&*engine.device, &mut || {
+            walk = Some(Walk::new(state));
             engine.tools.all().iter().for_each(|tool| tool.load(engine));
             lifted(state).filter(|(_, lifted)| lifted.is_worth_trying()).for_each(|(_, it)| it.twin.load(engine));
         });
-        if is_idle && self.walk.is_none() {
-            let finding = || Finding::Undecided("its graph cannot be run node by node".into());
-            self.candidates(state).for_each(|(_, lifted)| lifted.note(engine, finding()));
-            self.next_check = if self.is_clear { u64::MAX } else { 0 };
+        match walk.transpose() {
+            Ok(walk) => self.walk = walk,
+            Err(why) if state.has_lifted_setters() => {
+                (self.veto, self.next_check) = (Some(unchecked_setters(why)), u64::MAX)
+            }
+            Err(why) => {
+                tracing::info!("graph {}: cannot be run node by node: {why}", state.number);
+                let finding = || Finding::Undecided("its graph cannot be run node by node".into());
+                self.candidates(state).for_each(|(_, lifted)| lifted.note(engine, finding()));
+                self.next_check = if self.is_clear { u64::MAX } else { 0 };
+            }
         }
         self.walk.is_some()
     }
@@ -191,6 +214,10 @@ impl Prover {
         for nodes in nodes.values().filter(|nodes| !nodes.is_empty()) {
             (0..most).for_each(|turn| is_tried[nodes[(self.checks + turn * nodes.len() / most) % nodes.len()]] = true);
         }
+        // All depends on the setters, and a launch may pass over many of their nodes.
+        let first_setters =
+            nodes.values().flatten().filter(|&&node| !self.is_clear && state.lifted_setter_at(node as u32).is_some());
+        first_setters.for_each(|&node| is_tried[node] = true);
         is_tried
     }
 
@@ -202,20 +229,26 @@ impl Prover {
         let (engine, started, is_tried) = (&state.engine, Instant::now(), self.sample(state));
         let mut findings: BTreeMap<KernelId, Finding> = BTreeMap::new();
         let (mut bench, walk) = (Bench::new(state, queue), self.walk.take().expect("a check is due"));
-        let mut submit = |node: u32, work: &Work| {
+        let preparing = walk.cost;
+        let mut submit = |node: u32, work: &Work, probe: Option<&Probe>| {
             if let (Work::Kernel(launch), true) = (work, is_tried[node as usize])
                 && let Some(lifted) = state.kernels.get(&launch.kernel).and_then(|kernel| kernel.source.lifted())
                 && findings.get(&launch.kernel).is_none_or(|it| it.invites_more(started.elapsed() < THOROUGH_TIME))
                 && let Work::Kernel(original) = state.on_device(work)?
             {
                 // SAFETY: the caller's promise.
-                let finding = unsafe { trial::run(&mut bench, lifted, &original)? };
+                let finding = unsafe { trial::run(&mut bench, lifted, Asked { launch: &original, probe })? };
                 tracing::debug!("graph {}, node {node}, {:?}: {finding:?}", state.number, original.kernel);
                 findings.entry(launch.kernel).and_modify(|it| it.add(finding.clone())).or_insert(finding);
                 return Ok(());
             }
             // SAFETY: the caller's promise.
-            unsafe { queue.submit(&state.on_device(work)?) }
+            unsafe {
+                match probe {
+                    Some(probe) => queue.run(&probe.commands),
+                    None => queue.submit(&state.on_device(work)?),
+                }
+            }
         };
         // SAFETY: the caller's promise.
         unsafe { walk.run(state, queue, &mut submit, opaque)? };
@@ -225,12 +258,17 @@ impl Prover {
         for (id, lifted) in self.candidates(state) {
             lifted.note(engine, findings.remove(&id).unwrap_or(Finding::Undecided("no node launches it".into())));
         }
-        tracing::info!("graph {}: checked {tried} lifted kernels in {:.1?}", state.number, started.elapsed());
+        let spent = preparing + started.elapsed();
+        tracing::info!("graph {}: checked {tried} lifted kernels in {spent:.1?}", state.number);
         self.interval = self.interval.saturating_mul(if self.is_clear { 2 } else { 1 });
         self.next_check = self.launches.saturating_add(if self.is_clear { self.interval } else { RETRY_INTERVAL });
-        (self.checks, self.not_before) = (self.checks + 1, Instant::now() + TIME_SHARE * started.elapsed());
+        (self.checks, self.not_before) = (self.checks + 1, Instant::now() + TIME_SHARE * spent);
         Ok(())
     }
+}
+
+fn unchecked_setters(why: Error) -> String {
+    format!("machine code sets its conditions, which cannot be checked: {why}")
 }
 
 fn lifted(state: &Snapshot) -> impl Iterator<Item = (KernelId, &Lifted)> {

@@ -10,9 +10,12 @@
 //!
 //! A kernel that adds zeros changes nothing even then. If data decides none of its addresses and branches, both run once
 //! more, on made-up numbers.
+//!
+//! A setter's original runs in its `probe`, so that its handles are compared as words.
 
 use super::bench::{Bench, Layout};
 use super::lifted::Lifted;
+use super::probe::Probe;
 use super::table::{self, ENTRY_BYTES, Extras, MOST_ROUNDS, Mishap, Piece, Report};
 use super::verdict::Finding;
 use crate::snapshot::words;
@@ -34,18 +37,32 @@ fn contained<T>(step: impl FnOnce() -> Step<T>) -> Step<T> {
     catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| undecided("kernweld failed"))
 }
 
+/// A node as the program asked for it.
+#[derive(Clone, Copy)]
+pub struct Asked<'a> {
+    pub launch: &'a Launch<KernelRef>,
+    /// A lifted setter's, which runs in place of the launch's own code.
+    pub probe: Option<&'a Probe>,
+}
+
+impl Asked<'_> {
+    /// The memory that it touches is live, as for the bench.
+    fn submit(self, bench: &Bench) -> Result<()> {
+        self.probe.map_or_else(|| bench.submit(Work::Kernel(self.launch.clone())), |probe| bench.run(&probe.commands))
+    }
+}
+
 /// Submits `original` exactly once, whatever else happens. An error means that it, or earlier work, has failed.
 ///
 /// # Safety
 /// The memory that `original` touches stays live until it has run.
-pub unsafe fn run(bench: &mut Bench, lifted: &Lifted, original: &Launch<KernelRef>) -> Result<Finding> {
+pub unsafe fn run(bench: &mut Bench, lifted: &Lifted, original: Asked) -> Result<Finding> {
     let (memory, mut outcome) = (bench.memory, None);
     if bench.catch_up().unwrap_or(false) {
         memory.while_nothing_is_freed(&mut || outcome = Some(Trial { bench, lifted, original }.run()));
     }
     outcome.unwrap_or_else(|| {
-        // SAFETY: the caller's promise.
-        unsafe { bench.queue.submit(&Work::Kernel(original.clone()))? };
+        original.submit(bench)?;
         Ok(Finding::Undecided("the work before it did not end in time".into()))
     })
 }
@@ -53,7 +70,7 @@ pub unsafe fn run(bench: &mut Bench, lifted: &Lifted, original: &Launch<KernelRe
 struct Trial<'a, 'b> {
     bench: &'a mut Bench<'b>,
     lifted: &'a Lifted,
-    original: &'a Launch<KernelRef>,
+    original: Asked<'a>,
 }
 
 /// The checksums of a layout's pieces.
@@ -67,7 +84,7 @@ impl Trial<'_, '_> {
     fn run(mut self) -> Result<Finding> {
         let forecast = contained(|| self.forecast());
         self.bench.queue.synchronize().ok();
-        self.bench.submit(Work::Kernel(self.original.clone()))?;
+        self.original.submit(self.bench)?;
         // A twin that went wrong where its original does too is not at fault. The program will hear of that itself.
         if !self.bench.catch_up().unwrap_or(false) {
             return Ok(Finding::Undecided("it failed, or did not end in time".into()));
@@ -79,14 +96,15 @@ impl Trial<'_, '_> {
     }
 
     fn forecast(&mut self) -> Step<Forecast> {
-        let mut reach = self.bench.reach(&self.lifted.variables, &self.original.args);
+        self.original.probe.iter().try_for_each(|probe| probe.settle_words(self.bench))?;
+        let mut reach = self.bench.reach(&self.lifted.variables, &self.original.launch.args);
         for _ in 0..MOST_ATTEMPTS {
             let layout = self.bench.lay_out(&reach)?;
             self.bench.refresh(&layout)?;
             if self.lifted.leeway.needs_marks() {
                 self.bench.clear_marks(&layout)?;
             }
-            let report = self.run_twin(&layout, &layout.pieces, &self.original.args, false)?;
+            let report = self.run_twin(&layout, &layout.pieces, &self.original.launch.args, false)?;
             if report.is_clean() {
                 let before = self.bench.sums(&layout, |piece| Some(piece.range.start))?;
                 let copies = self.bench.sums(&layout, |piece| piece.copy)?;
@@ -106,7 +124,8 @@ impl Trial<'_, '_> {
     fn run_twin(&self, layout: &Layout, pieces: &[Piece], args: &[u8], marks_reads: bool) -> Step<Report> {
         let (table, header) = (table::write(pieces), &self.lifted.header);
         let extras = Extras::after(header);
-        let shared_bytes = header.shared_bytes.next_multiple_of(header.shared_alignment) + self.original.shared_bytes;
+        let shared_bytes =
+            header.shared_bytes.next_multiple_of(header.shared_alignment) + self.original.launch.shared_bytes;
         let mut args = args.to_vec();
         args.resize(header.argument_bytes as usize, 0);
         args.resize(extras.end as usize, 0);
@@ -118,7 +137,7 @@ impl Trial<'_, '_> {
         set(extras.marks_reads, &u32::from(marks_reads).to_le_bytes());
         args.extend(self.lifted.variables.iter().flat_map(|variable| variable.start.to_le_bytes()));
 
-        let twin = Launch { kernel: self.lifted.twin.kernel()?, args: args.into(), ..self.original.clone() };
+        let twin = Launch { kernel: self.lifted.twin.kernel()?, args: args.into(), ..self.original.launch.clone() };
         self.bench.upload(layout.table, &table)?;
         self.bench.submit(Work::Kernel(twin))?;
         Ok(Report::read(&self.bench.read(layout.table, table.len() as u64)?))
@@ -163,7 +182,8 @@ impl Trial<'_, '_> {
     }
 
     fn on_scrambled_copies(&self, layout: &Layout) -> Step<Finding> {
-        let (bench, (pieces, args)) = (&*self.bench, moved_to_copies(&layout.pieces, &self.original.args));
+        let Asked { launch, probe } = self.original;
+        let (bench, (pieces, args)) = (&*self.bench, moved_to_copies(&layout.pieces, &launch.args));
         let sums = || bench.sums(layout, |piece| piece.copy);
         let run_twin = |marks_reads| match self.run_twin(layout, &pieces, &args, marks_reads)?.is_clean() {
             true => Ok(()),
@@ -175,13 +195,18 @@ impl Trial<'_, '_> {
 
         // Gives nothing if neither changed a byte.
         let compare = |set_up: &dyn Fn() -> Result<()>| -> Step<Option<Finding>> {
+            let set_up = || set_up().and_then(|()| probe.iter().try_for_each(|it| it.scramble_words(bench, layout)));
             set_up()?;
             let before = sums()?;
             run_twin(false)?;
             let foretold = sums()?;
 
             set_up()?;
-            bench.submit(Work::Kernel(Launch { args: args.as_slice().into(), ..self.original.clone() }))?;
+            let moved = Launch { args: args.as_slice().into(), ..launch.clone() };
+            match probe {
+                Some(probe) => probe.run_on_copies(bench, layout, moved)?,
+                None => bench.submit(Work::Kernel(moved))?,
+            }
             match sums()? {
                 found if found == foretold => Ok((found != before).then_some(Finding::Matched)),
                 _ if !self.lifted.leeway.is_none() => undecided("it changed no byte"),

@@ -4,7 +4,10 @@
 //! nothing else is ready, and then run side by side. If they do not end soon, the rest follows with its exact edges.
 //!
 //! The host reads a conditional node's word and goes through its body, unless that would mean a long wait.
+//!
+//! No lifted code runs here, so a lifted setter's node is always its `probe`.
 
+use super::probe::Probe;
 use crate::RunOpaque;
 use crate::control::read_word;
 use crate::snapshot::Snapshot;
@@ -40,20 +43,24 @@ pub fn happens_soon(mut has_happened: impl FnMut() -> Result<bool>) -> Result<bo
 /// A loop's later rounds are left to the device.
 const MOST_ROUNDS: usize = 4;
 
-/// Puts a node's work on the launch's queue. It is called only while no other queue has any of the graph's.
-type Submit<'a> = dyn FnMut(u32, &Work) -> Result<()> + 'a;
+/// Puts a node's work on the launch's queue, or its probe if it has one. It is called only while no other queue has any of the graph's.
+type Submit<'a> = dyn FnMut(u32, &Work, Option<&Probe>) -> Result<()> + 'a;
 
 /// All that must not fail once a launch has begun.
 pub struct Walk {
-    /// Each conditional node, for the device to run whole.
+    /// Each conditional node that the device can run whole.
     conditionals: BTreeMap<u32, Arc<dyn Prebuilt>>,
+    probes: BTreeMap<u32, Probe>,
+    /// How long it took to make.
+    pub cost: Duration,
 }
 
 struct Walker<'a, 's, 'o> {
+    walk: &'a Walk,
     state: &'a Snapshot,
     queue: &'a Arc<dyn Queue>,
     submit: &'a mut Submit<'s>,
-    /// It also takes a conditional node, by its first marker.
+    /// It also takes a conditional node, by its first marker, and a node that has a probe.
     opaque: &'a mut RunOpaque<'o>,
     /// The program's work did not end in time, so conditions are no longer waited for.
     is_stuck: bool,
@@ -61,12 +68,15 @@ struct Walker<'a, 's, 'o> {
 
 impl Walk {
     pub fn new(state: &Snapshot) -> Result<Walk> {
+        let started = Instant::now();
+        state.admit_lifted_setters()?;
         for node in (0..state.graph.nodes.len() as u32).filter(|&node| state.is_caller(node) && !state.is_marker(node))
         {
             state.original.iter().try_for_each(|original| original.alone(node).map(drop))?;
         }
-        let conditionals = state.branchings.iter().map(|(&node, it)| Ok((node, state.prebuild_plain(it)?)));
-        Ok(Walk { conditionals: conditionals.collect::<Result<_>>()? })
+        let whole = |(&node, branching)| Some(state.prebuild_unlifted(branching)?.map(|whole| (node, whole)));
+        let conditionals = state.branchings.iter().filter_map(whole).collect::<Result<_>>()?;
+        Ok(Walk { conditionals, probes: Probe::all(state)?, cost: started.elapsed() })
     }
 
     /// # Safety
@@ -78,12 +88,13 @@ impl Walk {
         submit: &mut Submit,
         opaque: &mut RunOpaque,
     ) -> Result<()> {
-        let mut opaque = |node, queue: &Arc<dyn Queue>| match self.conditionals.get(&node) {
+        let prebuilt = |node| self.conditionals.get(&node).or(self.probes.get(&node).map(|probe| &probe.commands));
+        let mut opaque = |node, queue: &Arc<dyn Queue>| match prebuilt(node) {
             // SAFETY: the caller's promise.
             Some(whole) => unsafe { queue.run(whole) },
             None => opaque(node, queue),
         };
-        let mut walker = Walker { state, queue, submit, opaque: &mut opaque, is_stuck: false };
+        let mut walker = Walker { walk: &self, state, queue, submit, opaque: &mut opaque, is_stuck: false };
         // SAFETY: the caller's promise.
         unsafe { walker.run(0..state.graph.nodes.len() as u32) }
     }
@@ -98,7 +109,7 @@ impl Walker<'_, '_, '_> {
             // SAFETY: the caller's promise.
             unsafe {
                 match (nodes, &state.graph.nodes[nodes[0] as usize]) {
-                    (&[node], FlatNode::Work(work)) => (self.submit)(node, work)?,
+                    (&[node], FlatNode::Work(work)) => (self.submit)(node, work, self.walk.probes.get(&node))?,
                     (&[node], _) if let Some(branching) = state.branchings.get(&node) => self.branch(branching)?,
                     (&[node], FlatNode::Opaque) => (self.opaque)(node, self.queue)?,
                     _ => self.run_side_by_side(nodes, &mut agenda)?,
@@ -128,9 +139,7 @@ impl Walker<'_, '_, '_> {
     unsafe fn branch(&mut self, branching: &Branching) -> Result<()> {
         for _ in 0..MOST_ROUNDS {
             // SAFETY: the caller's promise.
-            let value = if self.is_stuck { None } else { unsafe { read_word(branching, self.queue)? } };
-            self.is_stuck = value.is_none();
-            let Some(value) = value else { break };
+            let Some(value) = (unsafe { self.condition(branching)? }) else { break };
             let Some(body) = branching.choice(value) else { return Ok(()) };
             // SAFETY: the caller's promise.
             unsafe { self.run(branching.body(body))? };
@@ -139,6 +148,23 @@ impl Walker<'_, '_, '_> {
             }
         }
         (self.opaque)(branching.markers[0], self.queue)
+    }
+
+    /// `None` if the device is to decide.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn condition(&mut self, branching: &Branching) -> Result<Option<u32>> {
+        // One that cannot run whole is no loop, and lies in a loop in which nothing can be waiting for the host.
+        let must_wait = !self.walk.conditionals.contains_key(&branching.markers[0]);
+        while must_wait || !self.is_stuck {
+            // SAFETY: the caller's promise.
+            match unsafe { read_word(branching, self.queue)? } {
+                None => self.is_stuck = true,
+                value => return Ok(value),
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -222,8 +248,10 @@ impl<'a> Lanes<'a> {
         before.iter().filter_map(|before| self.ends.get(before)).try_for_each(|event| lane.wait(event))?;
         match &self.state.graph.nodes[node as usize] {
             // SAFETY: the caller's promise.
-            FlatNode::Work(work) => unsafe { lane.submit(&self.state.on_device(work)?)? },
-            FlatNode::Opaque => opaque(node, &lane)?,
+            FlatNode::Work(work) if self.state.lifted_setter_at(node).is_none() => unsafe {
+                lane.submit(&self.state.on_device(work)?)?
+            },
+            _ => opaque(node, &lane)?,
         }
         lane.record(&end)?;
         self.ends.insert(last, end);

@@ -11,8 +11,8 @@ use crate::cache::Cache;
 use kernweld_compiler::Kernel;
 use kernweld_ir::analysis::{Effects, Flow, Loops};
 use kernweld_ir::{self as ir, Atomic, Op};
+use kernweld_lift::lift_listing;
 use kernweld_lift::sass::{self, Listing, Source};
-use kernweld_lift::{Options, lift_listing};
 use kernweld_ptx::{self as ptx, Module, Operand, Space, Statement, Symbol};
 use std::ops::Range;
 use std::sync::Arc;
@@ -69,7 +69,7 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
 pub(super) fn of_cubins(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<Reading, String>> {
     disassembly::with_listings(cache, kernels, |function, text, _| {
         let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?);
-        let lift = || lift_listing(function, text, Options::default()).ok();
+        let lift = || lift_listing(function, text, disassembly::WITH_CONDITIONS).ok();
         let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
         let blocking = lifted.and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most.blocking);
         Ok(Reading { blocking, ..at_most })

@@ -1,18 +1,22 @@
 //! Turns machine code into IR. What `nvdisasm` says is kept in the disk cache, so that a warm start never runs it.
 
 use crate::cache::Cache;
-use crate::fingerprint;
 use crate::inspect::say;
 use crate::loader::in_parallel;
+use crate::{CONDITION_WORDS, MOST_CONDITION, fingerprint};
 use blake3::Hash;
 use indexmap::IndexMap;
 use kernweld_ir::Kernel;
-use kernweld_lift::{Cubin, Disassembler, Function, Options, lift_listing};
+use kernweld_lift::{Conditions, Cubin, Disassembler, Function, Options, lift_listing, may_call_out};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 /// A call takes about as long to start as to list this much, so more is shared among calls that run side by side.
 const BYTES_PER_CALL: usize = 256 << 10;
+
+/// Code that is lifted so may run only in a graph that has words.
+pub const WITH_CONDITIONS: Options =
+    Options { any_form: false, conditions: Some(Conditions { words: CONDITION_WORDS as u32, most: MOST_CONDITION }) };
 
 /// The user is told once if there is none.
 static DISASSEMBLER: LazyLock<Option<Disassembler>> =
@@ -32,6 +36,20 @@ pub fn lift(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<(Kernel, Has
     with_listings(cache, kernels, |function, listing, hash| {
         let lifted = lift_listing(function, listing, Options::default()).map_err(|why| why.to_string())?;
         Ok((lifted.kernel, hash))
+    })
+}
+
+/// A kernel that sets a condition, with its cubin's hash and the place of the words' address among its arguments.
+pub type Setting = (Kernel, Hash, u32);
+
+/// Like [`lift`], but gives only those that set a condition. One that calls nothing need not be liftable.
+pub fn lift_setters(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<Option<Setting>, String>> {
+    with_listings(cache, kernels, |function, listing, hash| {
+        if !may_call_out(function, listing).map_err(|why| why.to_string())? {
+            return Ok(None);
+        }
+        let lifted = lift_listing(function, listing, WITH_CONDITIONS).map_err(|why| why.to_string())?;
+        Ok(lifted.words_at.map(|words_at| (lifted.kernel, hash, words_at)))
     })
 }
 

@@ -28,7 +28,7 @@ pub trait Origin: Send + Sync {
 
     /// This is the only way to the lifter, so that a program with no origin, as any in HIP, is linked without it.
     fn lifter(&self) -> Lifter {
-        Lifter { lift: disassembly::lift, read: blocking::of_cubins }
+        Lifter { lift: disassembly::lift, lift_setters: disassembly::lift_setters, read: blocking::of_cubins }
     }
 }
 
@@ -37,6 +37,7 @@ type OfEach<T> = fn(&Cache, &[(&[u8], &str)]) -> Vec<Result<T, String>>;
 
 pub struct Lifter {
     pub(super) lift: OfEach<(kernweld_ir::Kernel, blake3::Hash)>,
+    pub(super) lift_setters: OfEach<Option<disassembly::Setting>>,
     pub(super) read: OfEach<Reading>,
 }
 
@@ -44,29 +45,44 @@ pub struct Lifter {
 pub struct Foreign {
     pub(super) serial: u64,
     pub(super) name: String,
-    pub(super) origin: Box<dyn Origin>,
+    pub(super) origin: Arc<dyn Origin>,
     pub(crate) lifted: OnceLock<Result<Lifted, String>>,
     ptx: OnceLock<Result<Arc<Kernel>, String>>,
+    /// What stands for it in a graph that has words, if it sets a condition.
+    pub(super) setter: OnceLock<Result<Option<Arc<Foreign>>, String>>,
 }
 
 impl Foreign {
     pub fn new(engine: &Engine, name: &str, origin: impl Origin + 'static) -> Arc<Foreign> {
-        let foreign = Arc::new(Foreign::unlisted(name, origin));
+        let foreign = Arc::new(Foreign::unlisted(name, Arc::new(origin)));
         engine.lifting.enlist(&foreign);
         foreign
     }
 
     /// With `code` in place of what would be lifted, so that the first-use check can be tested on any device.
-    pub fn standing_for(engine: &Engine, code: kernweld_ir::Kernel, origin: impl Origin + 'static) -> Arc<Foreign> {
-        let foreign = Foreign::unlisted(&code.header.name, origin);
-        foreign.lifted.get_or_init(|| Lifted::new(engine, code, blake3::hash(&[]), &*foreign.origin));
+    /// A setter's has the words' address at `words_at` among its arguments.
+    pub fn standing_for(
+        engine: &Engine,
+        code: kernweld_ir::Kernel,
+        words_at: Option<u32>,
+        origin: impl Origin + 'static,
+    ) -> Arc<Foreign> {
+        let foreign = Foreign::unlisted(&code.header.name, Arc::new(origin));
+        foreign.lifted.get_or_init(|| Lifted::new(engine, code, words_at, blake3::hash(&[]), &*foreign.origin));
         Arc::new(foreign)
     }
 
-    fn unlisted(name: &str, origin: impl Origin + 'static) -> Foreign {
+    /// The same kernel as it is lifted to set conditions. Its PTX would set real handles, so it never falls back on that.
+    pub(super) fn with_setting(&self, lifted: Lifted) -> Arc<Foreign> {
+        let (lifted, ptx) = (Ok(lifted).into(), Err("it sets a condition".into()).into());
+        Arc::new(Foreign { lifted, ptx, ..Foreign::unlisted(&self.name, self.origin.clone()) })
+    }
+
+    fn unlisted(name: &str, origin: Arc<dyn Origin>) -> Foreign {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let serial = MADE.fetch_add(1, Ordering::Relaxed);
-        Foreign { serial, name: name.into(), origin: Box::new(origin), lifted: OnceLock::new(), ptx: OnceLock::new() }
+        let (lifted, ptx, setter) = Default::default();
+        Foreign { serial, name: name.into(), origin, lifted, ptx, setter }
     }
 
     /// Lifts it, unless that has been done.

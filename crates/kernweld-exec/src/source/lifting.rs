@@ -35,7 +35,7 @@ impl Lifting {
         in_parallel(found.len(), &|| true, |index| {
             let (foreign, code) = (found[index].0, codes[index].clone());
             let lifted =
-                code.and_then(|(code, cubin)| contained(|| Lifted::new(engine, code, cubin, &*foreign.origin)));
+                code.and_then(|(code, cubin)| contained(|| Lifted::new(engine, code, None, cubin, &*foreign.origin)));
             foreign.lifted.get_or_init(|| lifted);
         });
         let lifted = found.iter().filter(|(foreign, _)| matches!(foreign.lifted.get(), Some(Ok(_)))).count();
@@ -43,15 +43,19 @@ impl Lifting {
     }
 }
 
+pub(super) fn may_lift(engine: &Engine, foreign: &Foreign) -> Result<(), String> {
+    match engine.settings.machine_code {
+        _ if engine.settings.skip.matches(&foreign.name) => Err(skip::REASON.into()),
+        MachineCode::Left => Err("its machine code is lifted only under `kernweld run`, which can check it".into()),
+        MachineCode::Checked | MachineCode::Planned => Ok(()),
+    }
+}
+
 /// The kernels that have machine code to lift. The others are refused.
 fn with_cubins<'a>(engine: &Engine, waiting: &'a [Arc<Foreign>]) -> Vec<(&'a Foreign, Cubin)> {
     let find = |index: usize| {
         let foreign = &*waiting[index];
-        let cubin = match engine.settings.machine_code {
-            _ if engine.settings.skip.matches(&foreign.name) => Err(skip::REASON.into()),
-            MachineCode::Left => Err("its machine code is lifted only under `kernweld run`, which can check it".into()),
-            MachineCode::Checked | MachineCode::Planned => foreign.origin.cubin(),
-        };
+        let cubin = may_lift(engine, foreign).and_then(|()| foreign.origin.cubin());
         cubin.map_err(|why| foreign.lifted.get_or_init(|| Err(why))).ok().map(|cubin| (foreign, cubin))
     };
     in_parallel(waiting.len(), &|| true, find).into_iter().flatten().flatten().collect()

@@ -4,6 +4,7 @@ mod blocking;
 mod disassembly;
 mod foreign;
 mod lifting;
+mod setters;
 mod skip;
 
 pub(crate) use blocking::{Code, Reading, blocking_of, is_plainly_harmless, kernel_of};

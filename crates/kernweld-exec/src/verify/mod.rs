@@ -183,6 +183,12 @@ impl Trial<'_, '_> {
         let is_stranger = |node| state.is_caller(node) && !state.library_calls.contains_key(&node);
         let runs_once = |node| (seen.contains(&node) || is_stranger(node)) && !state.is_marker(node);
         let (commands, has_parts) = (candidate.commands(state)?, (0..state.graph.nodes.len() as u32).any(runs_once));
+        // The nodes of a part would be the reference, and a lifted setter's node is not the program's own code.
+        if has_parts && state.has_lifted_setters() {
+            return refuse(
+                "it has a node that must not be seen to run twice, and a lifted kernel that sets a condition",
+            );
+        }
         let mut parts = stretch::cut(state, &commands, |node| has_parts && (runs_once(node) || state.is_marker(node)));
         if has_parts && !stretch::keep_order(state, &mut parts, &candidate.plan.report.absorbed) {
             return refuse("the plan moves nodes past one that must not be seen to run twice");

@@ -19,7 +19,7 @@ struct Stranger {
     runs_alone: AtomicUsize,
 }
 
-fn line(works: impl IntoIterator<Item = Work<KernelRef>>) -> Vec<Command<KernelRef>> {
+pub fn line(works: impl IntoIterator<Item = Work<KernelRef>>) -> Vec<Command<KernelRef>> {
     let command = |(index, work): (u32, _)| {
         let after = index.checked_sub(1).map(|from| Edge { from, kind: EdgeKind::Full }).into_iter().collect();
         Command { work, after, nodes: [index].into_iter().collect() }
@@ -38,6 +38,10 @@ impl Original for Stranger {
             _ => command.work,
         };
         self.device.prebuild(line(commands.into_iter().map(work).chain(self.fault.clone())), namer())
+    }
+
+    fn with_handles(&self, _: Vec<Command<KernelRef>>, _: u64, _: u32) -> Result<Arc<dyn Prebuilt>> {
+        unreachable!("it has no conditional nodes")
     }
 
     fn alone(&self, node: u32) -> Result<Arc<dyn Prebuilt>> {

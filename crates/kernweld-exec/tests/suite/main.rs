@@ -8,4 +8,5 @@ mod launching;
 mod proof;
 mod rig;
 mod rounds;
+mod setters;
 mod spy;

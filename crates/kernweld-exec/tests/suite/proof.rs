@@ -12,7 +12,7 @@ const PTX: &str = include_str!("proof.ptx");
 /// More than a kernel that stays undecided is given.
 const ENOUGH_LAUNCHES: usize = 8;
 
-struct Variables(Arc<dyn Module>);
+pub struct Variables(pub Arc<dyn Module>);
 
 impl Origin for Variables {
     fn cubin(&self) -> Result<Cubin, String> {
@@ -68,7 +68,7 @@ impl Setup<'_> {
         let edited = kernweld_ptx::parse(&[&PTX[..start], &PTX[start..].replacen(old, new, 1)].concat()).unwrap();
         let mut code = kernweld_ir::ptx::import(&edited, self.kernel).unwrap().kernel;
         code.header.is_lifted = self.is_lifted;
-        let source = Source::Foreign(Foreign::standing_for(&engine, code, Variables(module.clone())));
+        let source = Source::Foreign(Foreign::standing_for(&engine, code, None, Variables(module.clone())));
         let kernels = [(KernelId(0), LoadedKernel { source, code: module.kernel(self.kernel).unwrap() })];
 
         let to = rig.allocate(self.to_bytes, MemoryKind::Device) + (self.to_bytes - 4 * WORDS) as u64;

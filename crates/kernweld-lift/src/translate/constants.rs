@@ -143,7 +143,7 @@ impl<'a> Machine<'a> {
 
     /// A read may take in bytes past the arguments' end, which it does not use.
     fn argument(&mut self, offset: u32, ty: Type) -> Value {
-        match self.ir.header.argument_bytes.saturating_sub(offset) {
+        match self.function.attributes.parameter_bytes().saturating_sub(offset) {
             0 => self.ir.literal(ty, 0),
             left if left >= ty.bytes() => self.ir.pure(Op::Argument(offset), ty, &[]),
             _ if ty == B16 => {

@@ -2,11 +2,12 @@
 
 use super::flow::{End, Node};
 use super::{Machine, Outcome};
+use crate::SETTING_FUNCTION;
 use crate::cubin::INSTRUCTION_BYTES;
 use crate::sass::{File, Register};
 use kernweld_ir::*;
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
     /// `blocks` has each node's.
     pub fn end(&mut self, node: &Node, blocks: &[Block]) -> Outcome {
         if self.is_at_predicate() {
@@ -73,21 +74,30 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Only a failed assertion, whose arguments are in the registers from `R4` on.
-    fn call_driver(&mut self) -> Outcome {
+    /// Which of the driver's functions a call is of. Its arguments are in the registers from `R4` on.
+    pub fn callee(&mut self) -> Outcome<&'a str> {
         self.needs_all(&["ABS", "NOINC"])?;
         let address = self.plain(Type::B64)?;
-        match self.symbols.unknown_at(&self.ir, address) {
-            Some("__assertfail") => {}
-            Some(name) => return Err(format!("it calls {name}").into()),
-            None => return Err("it calls a function through a pointer".into()),
+        Ok(self.symbols.unknown_at(&self.ir, address).ok_or("it calls a function through a pointer")?)
+    }
+
+    /// A call that is not known to return.
+    fn call_driver(&mut self) -> Outcome {
+        match self.callee()? {
+            "__assertfail" => self.fail_assertion()?,
+            SETTING_FUNCTION if self.options.conditions.is_some() => self.cut_short.push(self.index),
+            name => return Err(format!("it calls {name}").into()),
         }
+        self.ir.close(Exit::Trap);
+        Ok(())
+    }
+
+    fn fail_assertion(&mut self) -> Outcome {
         let register = |index| Register { file: File::General, index };
         let mut text = |index| self.read_pair(register(index)).map(|address| self.text_at(address));
         let (message, file, function) = (text(4)?, text(6)?, text(10)?);
         let operands = [message, file, self.read(register(8)), function, self.read_pair(register(12))?];
         self.ir.emit(Op::Fail, &[], &operands, None);
-        self.ir.close(Exit::Trap);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 mod addresses;
 mod approximate;
 mod atomics;
+mod conditions;
 mod constants;
 mod control;
 mod convert;
@@ -42,12 +43,17 @@ type Outcome<T = ()> = Result<T, Cow<'static, str>>;
 const ARCHITECTURES: std::ops::RangeInclusive<u32> = 75..=121;
 /// CUDA's limit.
 const MOST_STACK_BYTES: u32 = 512 << 10;
+/// Each may cost another translation.
+const MOST_SETTINGS: usize = 64;
 
 pub struct Translated {
     pub kernel: Kernel,
     /// The calls that the kernel has only a stand-in for.
     pub slow_calls: Vec<SlowCall>,
     pub forms: BTreeSet<String>,
+    pub words_at: Option<u32>,
+    /// The calls that have turned out to set a condition, and after which nothing has been translated.
+    cut_short: Vec<usize>,
 }
 
 struct Machine<'a> {
@@ -60,6 +66,7 @@ struct Machine<'a> {
     windows: addresses::Windows,
     slow_calls: Vec<SlowCall>,
     forms: BTreeSet<String>,
+    cut_short: Vec<usize>,
     /// In a subroutine, or between `WARPSYNC.COLLECTIVE` and its end.
     is_in_routine: bool,
     is_collective: bool,
@@ -82,9 +89,30 @@ pub fn translate(
     inlined: &BTreeSet<usize>,
     options: Options,
 ) -> Result<Translated, Refusal> {
+    // Only translating a call shows whom it calls, and so whether it returns.
+    let mut settings = BTreeSet::new();
+    while settings.len() <= MOST_SETTINGS {
+        let translated = translate_with(function, listing, inlined, &settings, options)?;
+        if translated.cut_short.is_empty() {
+            return Ok(translated);
+        }
+        settings.extend(translated.cut_short);
+    }
+    Err(Refusal::because(format!("it sets conditions in over {MOST_SETTINGS} places")))
+}
+
+/// The calls in `settings` are known to set a condition.
+fn translate_with(
+    function: &Function,
+    listing: &Listing,
+    inlined: &BTreeSet<usize>,
+    settings: &BTreeSet<usize>,
+    options: Options,
+) -> Result<Translated, Refusal> {
     let mut machine = Machine::new(function, listing, options)?;
+    let words_at = (!settings.is_empty()).then(|| machine.take_words());
     let summaries = routines::summarise(&machine, inlined);
-    let nodes = flow::cut(function, listing, &|index| summaries.contains_key(&index))?;
+    let nodes = flow::cut(function, listing, &|index| summaries.contains_key(&index) || settings.contains(&index))?;
     let order = flow::order(&nodes);
     let mut ranks = vec![0; nodes.len()];
     order.iter().enumerate().for_each(|(rank, &node)| ranks[node] = rank);
@@ -112,10 +140,10 @@ pub fn translate(
             }
         }
     }
-    let Machine { ir, symbols, slow_calls, forms, .. } = machine;
+    let Machine { ir, symbols, slow_calls, forms, cut_short, .. } = machine;
     let kernel = ir.finish();
     symbols.check_unused(&kernel)?;
-    Ok(Translated { kernel, slow_calls, forms })
+    Ok(Translated { kernel, slow_calls, forms, words_at, cut_short })
 }
 
 fn header(function: &Function) -> Result<Header, Refusal> {
@@ -174,6 +202,7 @@ impl<'a> Machine<'a> {
             windows: addresses::Windows::default(),
             slow_calls: Vec::new(),
             forms: BTreeSet::new(),
+            cut_short: Vec::new(),
             is_in_routine: false,
             is_collective: false,
             is_fenced: false,

@@ -79,6 +79,7 @@ impl Machine<'_> {
             "MOVM" => self.branching(Self::transpose_matrix),
 
             "BSSY" | "BSYNC" | "BREAK" | "BMOV" | "ENDCOLLECTIVE" | "BRA" => self.convergence(opcode),
+            "CALL" => self.set_condition(),
             "YIELD" | "NANOSLEEP" | "LEPC" => self.scheduling(opcode),
             _ => Err("the instruction is not known".into()),
         }

@@ -17,7 +17,11 @@ fn listing(code: &str) -> String {
 }
 
 fn lifted(listing: &str, any_form: bool) -> Result<Lifted, Refusal> {
-    lift_listing(&Cubin::parse(&HOST).unwrap().function("host").unwrap(), listing, Options { any_form })
+    lift_listing(
+        &Cubin::parse(&HOST).unwrap().function("host").unwrap(),
+        listing,
+        Options { any_form, conditions: None },
+    )
 }
 
 #[test]

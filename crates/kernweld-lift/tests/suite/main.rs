@@ -3,6 +3,7 @@
 
 mod addresses;
 mod assembler;
+mod conditions;
 mod disassembler;
 mod listings;
 mod order;
