@@ -92,8 +92,26 @@ fn a_body_is_fused_and_so_is_the_kernel_that_sets_its_condition() {
     assert!(traced.iter().any(|line| line.starts_with("launch: test; { step;")), "later rounds: {traced:?}");
     let timeline = std::fs::read_to_string(FOLDER.join("loop.json")).unwrap();
     assert!(timeline.contains("decide") && timeline.contains("\"while\""));
-    let (lines, report) = run("deciding-without-ptx", "launch", &[("LINE", "sscss")]);
-    assert!(lines[0].contains("decide") && report.contains("it may set a condition"), "{lines:?}\n{report}");
+}
+
+#[test]
+fn a_setter_that_has_only_machine_code_is_checked_in_a_graph_with_its_handle_and_no_plan_runs_unless_it_is_proven() {
+    // The mock runs no kernel, so nothing can be proven there.
+    let run = |variable| run("deciding-without-ptx", "burst", &[("LINE", "sswss"), variable]);
+    let (lines, report) = run(("KERNWELD_LOG", "info"));
+    assert!(lines.iter().any(|line| line.starts_with("launch: test; decide < test; {")), "{lines:?}\n{report}");
+    assert!(lines.last().unwrap().starts_with("launch: step; step < step; decide < step; {"), "{lines:?}");
+    assert!(report.contains("decide sets a condition, and its lifted code"), "{report}");
+    for (variable, why) in [
+        (("MOCK_VERSION", "12060"), "has no switch nodes"),
+        (("KERNWELD_SKIP", "decide"), "decide: it may set a condition"),
+    ] {
+        let (lines, report) = run(variable);
+        assert!(
+            lines.iter().all(|line| line.contains("decide < step;")) && report.contains(why),
+            "{lines:?}\n{report}"
+        );
+    }
 }
 
 #[test]

@@ -132,9 +132,15 @@ impl Prover {
         let mut setters = lifted(state).filter(|(_, lifted)| lifted.words_at.is_some());
         if let Some((setter, why)) = setters.find_map(|(_, lifted)| Some((lifted, lifted.objection()?))) {
             self.veto = Some(format!("{} sets a condition, and {why}", demangled(&setter.header.name)));
+            // One that an earlier process left undecided is tried once more, for the sake of the next.
+            let is_inherited = setter.doubt().is_some() && !setter.was_withdrawn();
+            let awaits_later_check = self.interval == FIRST_INTERVAL && self.next_check != u64::MAX;
+            if is_inherited && awaits_later_check {
+                return Permit::Wait;
+            }
         }
         if let Some(why) = &self.veto {
-            return if self.is_clear && self.owes_a_retry(state) { Permit::Wait } else { Permit::Never(why.clone()) };
+            return Permit::Never(why.clone());
         }
         // Counted last, as a kernel stops being pending when it is withdrawn.
         let ours = lifted(state).filter(|(_, lifted)| lifted.was_withdrawn()).count();
@@ -215,9 +221,9 @@ impl Prover {
             (0..most).for_each(|turn| is_tried[nodes[(self.checks + turn * nodes.len() / most) % nodes.len()]] = true);
         }
         // All depends on the setters, and a launch may pass over many of their nodes.
-        let first_setters =
-            nodes.values().flatten().filter(|&&node| !self.is_clear && state.lifted_setter_at(node as u32).is_some());
-        first_setters.for_each(|&node| is_tried[node] = true);
+        for (id, _) in self.candidates(state).filter(|(_, lifted)| lifted.words_at.is_some() && !lifted.is_proven()) {
+            nodes.get(&id).into_iter().flatten().for_each(|&node| is_tried[node] = true);
+        }
         is_tried
     }
 

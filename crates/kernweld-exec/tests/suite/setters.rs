@@ -115,9 +115,13 @@ const INNER_WHILE: Node = Node::Control(Control::While(2));
 const LOOP: [Node; 7] = [Start(0, ROUNDS), Decide(0, 0), WHILE, Count, Count, Decide(0, 1), END];
 
 /// The count after some launches, and what became of the graph. `edit` is made in the lifted code.
-fn run(nodes: &[Node], (old, new): (&str, &str), inspect: Inspect) -> (u32, Summary) {
+fn run(nodes: &[Node], edit: (&str, &str), inspect: Inspect) -> (u32, Summary) {
+    run_with(nodes, edit, Settings { inspect, ..Settings::default() }, LAUNCHES)
+}
+
+fn run_with(nodes: &[Node], (old, new): (&str, &str), settings: Settings, launches: u32) -> (u32, Summary) {
     let rig = Rig::new();
-    let engine = rig.engine(Settings { wait: true, inspect, ..Settings::default() });
+    let engine = rig.engine(Settings { wait: true, ..settings });
     let (start, mut kernels) = (PTX.find(".entry lifted(").unwrap(), rig.kernels.clone());
     assert!(PTX[start..].contains(old));
     let text = [&PTX[..start], &PTX[start..].replacen(old, new, 1)].concat();
@@ -166,7 +170,7 @@ fn run(nodes: &[Node], (old, new): (&str, &str), inspect: Inspect) -> (u32, Summ
     let foreign =
         ForeignGraph { graph, kernels, original, library_calls, control, allocated, temporaries, is_updated, repeat };
     let mut executable = Executable::foreign(&engine, foreign, Arc::new(|_| None)).unwrap();
-    for _ in 0..LAUNCHES {
+    for _ in 0..launches {
         // SAFETY: the rig's memory is never freed.
         unsafe { executable.launch_foreign(&rig.queue, None).unwrap() };
     }
@@ -212,6 +216,18 @@ fn a_setter_that_changes_nothing_is_judged_on_other_conditions() {
 fn a_graph_whose_setter_is_never_reached_is_left_alone() {
     let unreached = [WHILE, Count, Decide(0, 0), END, Count, Count];
     assert_left_alone(&unreached, ("", ""), 2, "could not be checked");
+
+    // The next process tries it again, and the one after that uses it.
+    let cache = tempfile::tempdir().unwrap();
+    let run = |nodes, launches| {
+        run_with(nodes, ("", ""), Settings { cache: Some(cache.path().into()), ..Settings::default() }, launches).1
+    };
+    let standing = || run(&LOOP, 0).kernels.into_iter().find(|kernel| kernel.name == "lifted").unwrap().standing;
+    run(&unreached, LAUNCHES);
+    eventually(|| matches!(standing(), Standing::Undecided(_)));
+    assert_eq!(run(&LOOP, 300).fused_runs, 0);
+    eventually(|| standing() == Standing::Proven);
+    assert_eq!(run(&LOOP, LAUNCHES).fused_runs, u64::from(LAUNCHES));
 }
 
 #[test]

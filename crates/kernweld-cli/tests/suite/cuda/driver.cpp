@@ -1,7 +1,7 @@
 // A stand-in for NVIDIA's driver that keeps graphs and runs nothing, but see running.h. A launch prints its kernels, each with those that it
 // is ordered after, as in "launch: first; second < first;". Generated kernels are all called "fused", a
 // kernel that is a dependent launch starts with "~", and a graph that is not one line of kernels ends in "branches".
-// A conditional node's body is in braces, and with SHOW_ARGUMENTS each of the program's kernels has its offset in its buffer.
+// A conditional node's first body is in braces, and with SHOW_ARGUMENTS each of the program's kernels has its offset in its buffer.
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -32,7 +32,7 @@ struct CUgraphNode_st {
   CUDA_MEMCPY3D copy;
 };
 using Edge = std::pair<CUgraphNode, CUgraphNode>;
-struct CUgraph_st { std::vector<CUgraphNode> nodes; std::map<Edge, CUgraphEdgeData> edges; };
+struct CUgraph_st { std::vector<CUgraphNode> nodes; std::map<Edge, CUgraphEdgeData> edges; unsigned handles = 0; };
 struct CUgraphExec_st { CUgraph graph; unsigned long long flags; std::string text; unsigned kernels; };
 struct CUstream_st { double clock; bool is_capturing; };
 struct CUevent_st { double time; };
@@ -246,9 +246,10 @@ CALL(cuFuncGetParamInfo, (CUfunction, size_t index, size_t *offset, size_t *byte
 CALL(cuGraphCreate, (CUgraph *out, unsigned), *out = new CUgraph_st)
 CALL(cuGraphDestroy, (CUgraph graph), graph->nodes.clear(), graph->edges.clear())
 CALL(cuGraphClone, (CUgraph *out, CUgraph graph), *out = clone(graph))
-CALL(cuGraphConditionalHandleCreate, (CUgraphConditionalHandle *out, CUgraph, CUcontext, unsigned, unsigned), *out = 1)
+CALL(cuGraphConditionalHandleCreate, (CUgraphConditionalHandle *out, CUgraph graph, CUcontext, unsigned, unsigned), *out = ++graph->handles)
 CALL(cuGraphAddNode, (CUgraphNode *out, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *, size_t count, CUgraphNodeParams *params),
-     add(out, graph, after, count, {nullptr, params->type}); (*out)->body = new CUgraph_st; params->conditional.phGraph_out = &(*out)->body)
+     add(out, graph, after, count, {nullptr, params->type}); CUgraph *bodies = params->conditional.phGraph_out = new CUgraph[params->conditional.size];
+     std::generate_n(bodies, params->conditional.size, [] { return new CUgraph_st; }); (*out)->body = bodies[0])
 extern "C" CUresult first_add_node(CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUgraphNodeParams *) asm("cuGraphAddNode");
 CUresult first_add_node(CUgraphNode *out, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNodeParams *params) {
   return cuGraphAddNode(out, graph, after, nullptr, count, params);
