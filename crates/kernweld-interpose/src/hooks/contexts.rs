@@ -31,10 +31,20 @@ pub fn is_forked() -> bool {
 /// # Safety
 /// `cuDevicePrimaryCtxRetain` has just succeeded with these arguments.
 pub unsafe fn retained(arguments: &Arguments) {
-    let mut all = RETAINS.lock();
-    let (context, retains) = all.entry(arguments[1] as i32).or_default();
+    let (device, mut all) = (arguments[1] as i32, RETAINS.lock());
+    if !all.contains_key(&device) {
+        warm_up(device);
+    }
+    let (context, retains) = all.entry(device).or_default();
     // SAFETY: the caller's promise.
     (*context, *retains) = (unsafe { *(arguments[0] as *const usize) }, *retains + 1);
+}
+
+/// Does what the first launch otherwise would, which a short program has within its timer. Making a context hides it.
+fn warm_up(device: i32) {
+    holding::prepare();
+    crate::report::note_gpu(device);
+    let _ = kernweld_cuda::driver::probe();
 }
 
 /// Counts a release, and says whether the context certainly outlasts it.

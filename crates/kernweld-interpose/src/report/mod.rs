@@ -11,6 +11,7 @@ mod process;
 mod records;
 
 pub use launches::{count_graph_launch, count_plain_launch};
+pub use process::note_gpu;
 pub use records::Record;
 
 use crate::import::Nodes;

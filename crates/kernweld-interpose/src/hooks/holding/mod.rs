@@ -24,7 +24,7 @@ const STICKY: [u32; 14] = [214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
 
-/// Made at the first call that could be held.
+/// Made with the first context, or at the first call that could be held.
 static HOLDER: OnceLock<Arc<Holder<Driver>>> = OnceLock::new();
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 
@@ -43,6 +43,10 @@ fn holder() -> &'static Holder<Driver> {
         let may_hold = work::is_kept() && !*survey::IS_WANTED && !lease::is_watched_by_a_tool();
         Holder::new(Driver::default(), graphs::settings().and_then(|it| it.holding()).filter(|_| may_hold))
     })
+}
+
+pub fn prepare() {
+    holder();
 }
 
 /// The holder, if it does not want to see the next call.
