@@ -41,8 +41,9 @@ def main(applications: dict[str, SetUp]) -> None:
     if os.environ.get("UNTIMED") == "1":
         return exercise(applications[name]())
     # Applications may set up side by side, but only one is timed at once, and then none is starting or ending.
-    lock = lock_file("applications")
+    lock, untimed = lock_file("applications"), lock_file("untimed")
     fcntl.flock(lock, fcntl.LOCK_SH)
+    fcntl.flock(untimed, fcntl.LOCK_SH)
     start = time.perf_counter()
     running = set_up(name, applications[name])
     set_up_s = time.perf_counter() - start
@@ -51,12 +52,16 @@ def main(applications: dict[str, SetUp]) -> None:
     pause()
     fcntl.flock(lock, fcntl.LOCK_UN)
     fcntl.flock(lock, fcntl.LOCK_EX)
-    time.sleep(0.5)
+    time.sleep(0.1)
     print(json.dumps({"application": name, "set_up_s": round(set_up_s, 1)} | measure(running)), flush=True)
     if os.environ.get("CENSUS"):
         print(json.dumps({"census": name} | census(running)), flush=True)
         # The profiler can hang an orderly exit.
         os._exit(0)
+    fcntl.flock(lock, fcntl.LOCK_UN)
+    fcntl.flock(untimed, fcntl.LOCK_UN)
+    fcntl.flock(untimed, fcntl.LOCK_EX)
+    fcntl.flock(untimed, fcntl.LOCK_UN)
 
 
 def lock_file(name: str) -> int:

@@ -113,9 +113,10 @@ def time_of(results: list[subprocess.CompletedProcess[str]]) -> str:
     return f", {statistics.median(times):.3f} us" if times else ""
 
 
-def fused_graphs(result: subprocess.CompletedProcess[str]) -> list[bool]:
+def fused_graphs(result: subprocess.CompletedProcess[str], with_rounds: bool = True) -> list[bool]:
     reports = map(json.loads, re.findall(r'^\{"process":.*', result.stderr, re.MULTILINE))
-    return [graph["fused_runs"] > 0 for report in reports for graph in report["graphs"]]
+    graphs = (graph for report in reports for graph in report["graphs"])
+    return [graph["fused_runs"] > 0 for graph in graphs if with_rounds or not graph.get("repeat")]
 
 
 def fault(program: Program, rival: str, expected: list[str], result: subprocess.CompletedProcess[str]) -> str | None:
@@ -123,7 +124,7 @@ def fault(program: Program, rival: str, expected: list[str], result: subprocess.
     if result.returncode or got != expected:
         return f"exit status {result.returncode}, and these lines differ: {sorted(set(got) ^ set(expected))[:20]}"
     wanted = [line == "expect fused" for line in expected if line.startswith("expect ")]
-    fused = fused_graphs(result)
+    fused = fused_graphs(result, with_rounds=not wanted)
     if "COMPILE=wait" in rival and program.has_ptx and (fused != wanted if wanted else not any(fused)):
         return f"these graphs were fused: {fused}, and not these: {wanted}"
     return None

@@ -109,7 +109,9 @@ impl Obstacle {
     /// What to try.
     pub fn advice(&self) -> &'static str {
         match self {
-            Obstacle::Opaque => "submit it before or after the graph: nothing is fused across it, and one that can block keeps the whole graph in order",
+            Obstacle::Opaque => {
+                "submit it before or after the graph: nothing is fused across it, and one that can block keeps the whole graph in order"
+            }
             Obstacle::NoCode => "replace it by a kernel of your own, if it is small",
             Obstacle::NotUnderstood(_) => "remove that, or move it into a kernel of its own that runs seldom",
             Obstacle::TooLarge => "split it, and write recursion as a loop",

@@ -12,11 +12,16 @@ use kernweld_cuda::call;
 use kernweld_device::Result;
 use kernweld_exec::rounds::MOST_GRAPH_NODES;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 /// Reading a graph takes about as long as instantiating it, which one that is seldom launched would never repay.
 const READ_AT_LAUNCH: u32 = 3;
 
-/// That number doubles for each so many graphs that have been read and have not repaid it, up to a limit.
+/// One that is younger than this may be used once, in a burst, and needs more launches.
+const YOUNG: Duration = Duration::from_millis(1);
+const READ_YOUNG_AT_LAUNCH: u32 = 16;
+
+/// Those numbers double for each so many graphs that have been read and have not repaid it, up to a limit.
 const UNREPAID_PER_DOUBLING: u32 = 16;
 const MOST_DOUBLINGS: u32 = 10;
 const LAUNCHES_TO_REPAY: u32 = 256;
@@ -30,6 +35,7 @@ pub struct Followed {
     handle: usize,
     program: Program,
     record: Record,
+    made: Instant,
     stage: Stage,
     /// Those since the stage began.
     launches: u32,
@@ -57,6 +63,7 @@ impl Followed {
             handle,
             program,
             record,
+            made: Instant::now(),
             stage,
             launches: 0,
             rereadings_left: MOST_REREADINGS,
@@ -172,9 +179,11 @@ impl Followed {
     }
 
     fn is_due(&self) -> bool {
-        let doublings = || (UNREPAID.load(Relaxed) / UNREPAID_PER_DOUBLING).min(MOST_DOUBLINGS);
+        let has_had = |launches: u32| {
+            self.launches >= launches << (UNREPAID.load(Relaxed) / UNREPAID_PER_DOUBLING).min(MOST_DOUBLINGS)
+        };
         let is_due = match self.stage {
-            Stage::Unread => self.launches >= READ_AT_LAUNCH << doublings(),
+            Stage::Unread => has_had(READ_AT_LAUNCH) && (has_had(READ_YOUNG_AT_LAUNCH) || self.made.elapsed() > YOUNG),
             Stage::Preparing(_) => true,
             Stage::Read(_) | Stage::Described | Stage::LeftAlone => false,
         };
@@ -210,7 +219,7 @@ impl Followed {
     /// # Safety
     /// The driver has just made the update, in a call of the program's.
     pub unsafe fn update(&mut self, update: Update) {
-        let started = self.deputy().and_then(Deputy::time_spent_reading).map(|_| std::time::Instant::now());
+        let started = self.deputy().and_then(Deputy::time_spent_reading).map(|_| Instant::now());
         // SAFETY: the caller's promise.
         unsafe { self.pass_on(update) };
         if let Some((started, spent)) = started.zip(self.deputy().and_then(Deputy::time_spent_reading)) {

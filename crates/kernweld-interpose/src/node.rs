@@ -35,6 +35,14 @@ pub struct Kept {
     pub is_computation: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    /// This one alone.
+    Gpu,
+    Pinned,
+    Other,
+}
+
 /// It serves one executable, through all its updates.
 pub struct Reader {
     session: Session,
@@ -48,8 +56,8 @@ pub struct Reader {
     functions: (FxHashMap<usize, std::result::Result<KernelId, Kept>>, u64),
     /// For each word seen in an argument, whether it points into another GPU.
     is_elsewhere: FxHashMap<u64, bool>,
-    /// The addresses that are known to be this GPU's alone, as of that generation of its memory.
-    ours: (BTreeMap<u64, u64>, u64),
+    /// By its start, the end and the owner of each allocation that has been asked about, as of that generation of memory.
+    owners: (BTreeMap<u64, (u64, Owner)>, u64),
     pub kernels: BTreeMap<KernelId, LoadedKernel>,
     /// By the handles of the functions that they stand for.
     setter_ids: BTreeMap<usize, KernelId>,
@@ -82,7 +90,7 @@ impl Reader {
         helpers: Option<(Helpers, u64)>,
         allocated: &[Range<u64>],
     ) -> Reader {
-        let (functions, is_elsewhere, ours) = Default::default();
+        let (functions, is_elsewhere, owners) = Default::default();
         let (mut kernels, mut setter_ids, mut setters) = (BTreeMap::new(), BTreeMap::new(), Setters::new());
         // Each has its own id, since two that share their code may still differ in their variables and their originals.
         for (&handle, loaded) in helpers.iter().flat_map(|(helpers, _)| &helpers.setters) {
@@ -99,7 +107,7 @@ impl Reader {
             allocated,
             functions,
             is_elsewhere,
-            ours,
+            owners,
             kernels,
             setter_ids,
             setters,
@@ -115,7 +123,9 @@ impl Reader {
             _ => Err(left_alone("a host, event or other node that runs no code of the program's on the GPU")),
         };
         match work {
-            Ok(work) if pointers(&work).into_iter().all(|address| self.is_ours(address)) => Ok(Item::Work(work)),
+            Ok(work) if pointers(&work).into_iter().all(|address| self.owner(address) == Owner::Gpu) => {
+                Ok(Item::Work(work))
+            }
             Ok(Work::Copy(copy)) if self.is_answer(&copy) => Ok(Item::Work(Work::Copy(copy))),
             // Copies and fills of any other memory have ordering rules that are the driver's to keep.
             _ if !self.allocated.is_empty() && self.names_allocated(params) => {
@@ -128,11 +138,9 @@ impl Reader {
 
     /// Whether it is a small copy from the GPU's own memory to pinned memory.
     fn is_answer(&mut self, copy: &Transfer) -> bool {
-        let (gpu, memory) = (self.session.gpu.clone(), self.session.memory);
         kernweld_compiler::is_answer(copy.extent)
             && self.allocated.is_empty()
-            && self.is_ours(copy.from.address)
-            && gpu.enter().is_ok_and(|_entered| memory.is_pinned(copy.to.address))
+            && [copy.from.address, copy.to.address].map(|address| self.owner(address)) == [Owner::Gpu, Owner::Pinned]
     }
 
     fn is_allocated(&self, address: u64) -> bool {
@@ -147,25 +155,29 @@ impl Reader {
         }
     }
 
-    fn is_ours(&mut self, address: u64) -> bool {
-        let (memory, is_allocated, (ours, generation)) =
-            (self.session.memory, self.is_allocated(address), &mut self.ours);
-        if std::mem::replace(generation, memory.generation()) != *generation || ours.len() == MOST_REMEMBERED {
-            ours.clear();
+    fn owner(&mut self, address: u64) -> Owner {
+        if self.is_allocated(address) {
+            return Owner::Gpu;
         }
-        if is_allocated || ours.range(..=address).next_back().is_some_and(|(_, &end)| address < end) {
-            return true;
+        let (memory, (owners, generation)) = (self.session.memory, &mut self.owners);
+        if std::mem::replace(generation, memory.generation()) != *generation || owners.len() == MOST_REMEMBERED {
+            owners.clear();
+        }
+        if let Some((_, &(_, owner))) = owners.range(..=address).next_back().filter(|(_, (end, _))| address < *end) {
+            return owner;
         }
         let _entered = self.session.gpu.enter();
         let map = memory.around(&[address]);
-        match map.around(address).find(|allocation| allocation.range.contains(&address)) {
-            Some(allocation) if allocation.host_visible => false,
-            Some(allocation) => {
-                ours.insert(allocation.range.start, allocation.range.end);
-                true
-            }
-            None => matches!(memory.place(address), Place::Mapped),
-        }
+        let Some(allocation) = map.around(address).find(|allocation| allocation.range.contains(&address)) else {
+            return if matches!(memory.place(address), Place::Mapped) { Owner::Gpu } else { Owner::Other };
+        };
+        let owner = match allocation.host_visible {
+            false => Owner::Gpu,
+            true if memory.is_pinned(address) => Owner::Pinned,
+            true => Owner::Other,
+        };
+        owners.insert(allocation.range.start, (allocation.range.end, owner));
+        owner
     }
 
     fn kernel(&mut self, kernel: &KernelParams, function: &Function, find: &mut Finder) -> Result<Item> {

@@ -57,7 +57,8 @@ fn an_updated_graph_whose_plans_have_lost_is_not_compiled_in_the_next_run() {
         let more = [("MOCK", "slow-plans"), ("LINE", "sssso"), ("KERNWELD_CACHE", cache.path().to_str().unwrap())];
         run("with-ptx", actions, &[variables, more].concat()).1
     };
-    let [first, updated, still] = ["repoint many", "repoint launch launch launch", "launch launch launch"].map(log);
+    let launches = "launch ".repeat(16);
+    let [first, updated, still] = ["repoint many", &format!("repoint {launches}"), &launches].map(log);
     assert!(first.contains("keeps the plain plan"), "{first}");
     assert!(updated.contains("in an earlier run no plan") && !still.contains("earlier run"), "{updated}\n{still}");
 }

@@ -3,6 +3,7 @@
 use super::{Calls, Policy};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 /// A run is searched for a period at this many calls, and ends at the most.
 const LONG_RUN: usize = 4096;
@@ -27,12 +28,19 @@ pub struct Found {
     pub period: Option<usize>,
     /// What its sightings were counted under.
     pub source: u64,
+    /// The least time that the host has taken over it, if the program has always waited right after it.
+    pub span: Option<Duration>,
+}
+
+struct Sightings {
+    calls: usize,
+    span: Option<Duration>,
 }
 
 pub struct Finder {
     least_calls: usize,
-    /// How many calls each run or loop has come with.
-    sighted: FxHashMap<u64, usize>,
+    /// Those of each run or loop.
+    sighted: FxHashMap<u64, Sightings>,
     /// How often each one's round has been given up.
     lost: FxHashMap<u64, u32>,
     /// The same for all.
@@ -63,13 +71,15 @@ impl Finder {
         run.len() >= MOST_CALLS || run.bytes() >= MOST_BYTES
     }
 
-    /// Looks at a run that has ended.
-    pub fn in_ended(&mut self, run: &Calls) -> Option<Found> {
+    /// Looks at a run that has ended. `span` is how long it took, if a wait ended it.
+    pub fn in_ended(&mut self, run: &Calls, span: Option<Duration>) -> Option<Found> {
         let (key, length) = (run.likeness(), run.len());
         let is_new = !self.sighted.contains_key(&key);
         let weight = run.iter().map(|call| call.graph().map_or(1, |_| GRAPH_CALLS)).sum();
-        if self.has_come(key, weight, self.least_calls.max(LEAST_SIGHTINGS * weight)) {
-            return Some(Found { calls: run.clone(), period: None, source: key });
+        if let Some(Sightings { span, .. }) =
+            self.sight(key, weight, span, self.least_calls.max(LEAST_SIGHTINGS * weight))
+        {
+            return Some(Found { calls: run.clone(), period: None, source: key, span });
         }
         // A loop may have another length each time, and other calls at both ends.
         (is_new && length >= 2 * self.loop_calls()).then(|| self.in_window(run, length / 4..length - length / 8))?
@@ -92,22 +102,27 @@ impl Finder {
         let period = run.period(window.clone())?;
         let from_any_start =
             run.likenesses()[window.start..][..period].iter().fold(0u64, |sum, &it| sum.wrapping_add(it));
-        self.has_come(from_any_start, run.len(), LONG_RUN.min(8 * self.least_calls)).then(|| {
+        self.sight(from_any_start, run.len(), None, LONG_RUN.min(8 * self.least_calls)).map(|_| {
             let period = run.steadiest_period(window.clone(), period);
             let length = (self.loop_calls().min(window.len()) / period).max(1) * period;
-            Found { calls: run.part(window.end - length..window.end), period: Some(period), source: from_any_start }
+            Found {
+                calls: run.part(window.end - length..window.end),
+                period: Some(period),
+                source: from_any_start,
+                span: None,
+            }
         })
     }
 
-    /// Counts the calls of a sighting, and says whether they make up as many as are needed.
-    fn has_come(&mut self, key: u64, calls: usize, needed: usize) -> bool {
+    /// Adds a sighting to the others, and takes them all once they have as many calls as are needed.
+    fn sight(&mut self, key: u64, calls: usize, span: Option<Duration>, needed: usize) -> Option<Sightings> {
         if self.sighted.len() >= MOST_SIGHTED {
             self.sighted.clear();
         }
         let own_losses = self.lost.get(&key).map_or(0, |&losses| losses.min(MOST_DOUBLINGS));
         let needed = needed << ((self.losses / 4).min(MOST_DOUBLINGS) + 3 * own_losses);
-        let count = self.sighted.entry(key).or_default();
-        *count = Some(*count + calls).filter(|&count| count < needed).unwrap_or(0);
-        *count == 0
+        let all = self.sighted.entry(key).or_insert(Sightings { calls: 0, span });
+        (all.calls, all.span) = (all.calls + calls, all.span.min(span));
+        (all.calls >= needed).then(|| Sightings { calls: std::mem::take(&mut all.calls), span: all.span })
     }
 }

@@ -1,14 +1,15 @@
 //! Follows the program's calls: which round they are in, and whether that is held.
 
 use super::finder::{Finder, Found};
-use super::repeat::{Ending, describe, given_up};
-use super::round::Round;
+use super::repeat::{Ending, Waits, describe, given_up};
+use super::round::{Cutting, Round};
 use super::trial::Tally;
 use super::{Calls, Front, Policy, Said};
 use indexmap::IndexMap;
 use kernweld_inspect::repeat::{Repeat, Standing};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
+use std::time::Instant;
 
 const MOST_ROUNDS: usize = 64;
 const MOST_CALLS_IN_ROUNDS: usize = 1 << 15;
@@ -25,7 +26,7 @@ enum Place {
         round: u64,
         end: usize,
     },
-    /// `index` is its place among the rounds, which does not change meanwhile.
+    /// `index` is its place among the rounds, which does not change meanwhile. `count` includes the pieces that have run.
     Holding {
         index: usize,
         count: usize,
@@ -43,6 +44,8 @@ pub struct Follower<F: Front> {
     place: Place,
     /// The calls that have been submitted since the last round or other call.
     run: Calls,
+    /// When the first of those came.
+    run_began: Instant,
     /// The round that has just been finished, if no call has come since.
     latest: Option<u64>,
     /// The likeness of the first call since any of another kind, and how many had come before it.
@@ -56,10 +59,10 @@ pub struct Follower<F: Front> {
 }
 
 impl<F: Front> Follower<F> {
-    pub fn new(front: F, policy: Policy) -> Follower<F> {
+    pub fn new(mut front: F, policy: Policy) -> Follower<F> {
         let (rounds, starts, run, latest, opening, on_trial, tally) = Default::default();
         let (fruitful_at, others) = Default::default();
-        let (finder, place) = (Finder::new(&policy), Place::Outside);
+        let (finder, place, run_began) = (Finder::new(&policy), Place::Outside, front.now());
         Follower {
             rounds,
             front,
@@ -68,6 +71,7 @@ impl<F: Front> Follower<F> {
             starts,
             place,
             run,
+            run_began,
             latest,
             opening,
             on_trial,
@@ -80,7 +84,7 @@ impl<F: Front> Follower<F> {
     /// How many calls are held.
     #[inline]
     pub fn held(&self) -> usize {
-        if let Place::Holding { count, .. } = self.place { count } else { 0 }
+        if let Place::Holding { index, count } = self.place { count - self.rounds[index].piece().start } else { 0 }
     }
 
     /// Whether it needs to be told of the next other call.
@@ -142,7 +146,7 @@ impl<F: Front> Follower<F> {
         {
             round.repeat.ends_with = Some(ending.name.into());
         }
-        self.sight_run(Some(ending.name));
+        self.sight_run(Some(ending));
         if let Some((first, before)) = self.opening.take() {
             self.prefer_whole(first, self.tally.calls - before);
         }
@@ -151,13 +155,14 @@ impl<F: Front> Follower<F> {
 
     /// Releases what has been held for too long, and shortens a round that keeps being so.
     pub fn time_out(&mut self) {
-        let Place::Holding { index, count } = self.place else { return };
+        let (Place::Holding { index, count }, 1..) = (self.place, self.held()) else { return };
         let (&key, round) = self.rounds.get_index_mut(index).expect("it is held");
+        let pause = Ending::call("a pause on the host");
         let shorter = round.count_timeout(count).then(|| round.shortened());
-        self.end_run(Ending::call("a pause on the host"));
+        self.end_run(pause);
         if let Some(shorter) = shorter {
             self.give_up(key, "the host takes too long over it");
-            shorter.into_iter().for_each(|found| self.add(found, Some("a pause on the host")));
+            shorter.into_iter().for_each(|found| self.add(found, Some(pause.name)));
         }
     }
 
@@ -189,7 +194,7 @@ impl<F: Front> Follower<F> {
     fn advance(&mut self, index: usize, count: usize) -> bool {
         self.tally.calls += 1;
         self.place = Place::Holding { index, count: count + 1 };
-        if count + 1 < self.rounds[index].calls.len() || self.launch(index) {
+        if count + 1 < self.rounds[index].piece().end || self.launch(index) {
             return true;
         }
         // The caller's own call then gets the error.
@@ -200,8 +205,11 @@ impl<F: Front> Follower<F> {
 
     fn launch(&mut self, index: usize) -> bool {
         let (&key, round) = self.rounds.get_index_mut(index).expect("it is held");
+        let is_last = round.piece().end == round.calls.len();
         if !round.launch(&mut self.front) {
             return false;
+        } else if !is_last {
+            return true;
         }
         (self.place, self.latest, self.fruitful_at) = (Place::Outside, Some(key), self.tally.calls);
         self.sight_run(None);
@@ -213,7 +221,7 @@ impl<F: Front> Follower<F> {
     fn fork(&mut self, index: usize, count: usize, next: Option<Said>) -> Option<usize> {
         let (held, likeness) = (&self.rounds[index].calls, next.map(Said::likeness));
         // A graph may have been updated since its launch was held.
-        if held.iter().take(count).any(|call| call.graph().is_some()) {
+        if self.rounds[index].piece().start > 0 || held.iter().take(count).any(|call| call.graph().is_some()) {
             return None;
         }
         let fits = |(at, other): &(usize, &Round<F::Plan>)| {
@@ -226,7 +234,9 @@ impl<F: Front> Follower<F> {
             other.compile();
         }
         let mut calls = round.calls.iter().take(count).chain(next).enumerate();
-        let is_moved = other.begin(&mut self.front)? && calls.all(|(at, call)| other.take(at, call, &mut self.front));
+        let is_moved = other.begin(&mut self.front)?
+            && count + next.iter().len() <= other.piece().end
+            && calls.all(|(at, call)| other.take(at, call, &mut self.front));
         // The end of a loop says nothing of what comes next.
         if is_moved && round.period.is_none() {
             self.starts.insert(other.calls.likenesses()[0], key);
@@ -256,9 +266,12 @@ impl<F: Front> Follower<F> {
     fn look_at(&mut self, call: Said) -> bool {
         self.finish_passing();
         if self.run.last().is_some_and(Said::is_answer) {
-            self.sight_run(Some("a copy to the host"));
+            self.sight_run(Some(Ending::wait("a copy to the host")));
         } else if Finder::is_long(&self.run) {
             self.cut_run();
+        }
+        if self.run.is_empty() {
+            self.run_began = self.front.now();
         }
         self.latest = None;
         self.opening.get_or_insert_with(|| (call.likeness(), self.tally.calls));
@@ -360,7 +373,7 @@ impl<F: Front> Follower<F> {
     }
 
     /// Ends the run. Nothing is held.
-    fn sight_run(&mut self, ending: Option<&str>) {
+    fn sight_run(&mut self, ending: Option<Ending>) {
         self.place = Place::Outside;
         let Some(&first) = self.run.likenesses().first() else { return };
         if let Some((&key, round)) = self.rounds.get_key_value(&self.run.likeness()) {
@@ -369,8 +382,12 @@ impl<F: Front> Follower<F> {
             if !is_end_of_loop && round.period.is_none() {
                 self.starts.insert(first, key);
             }
-        } else if let Some(found) = self.finder.in_ended(&self.run) {
-            self.add(found, ending);
+        } else {
+            let span = ending.filter(|it| it.waits == Waits::Yes).map(|_| self.front.now() - self.run_began);
+            self.finder
+                .in_ended(&self.run, span)
+                .into_iter()
+                .for_each(|found| self.add(found, ending.map(|it| it.name)));
         }
         self.run.clear();
     }
@@ -392,8 +409,12 @@ impl<F: Front> Follower<F> {
             }
             self.make_room(found.calls.len());
             self.others.shift_remove(&key);
+            // Once a piece has run, its calls cannot move to another round that starts alike.
+            let span = found.span.filter(|_| self.policy.has_trials && !self.starts.contains_key(&first));
+            let cutting =
+                self.policy.pieces.map(Cutting::Into).or(span.map(Cutting::ByPace)).unwrap_or(Cutting::Into(1));
             // Node for node, it could not beat graphs that have been compiled.
-            let round = Round::new(found, repeat, graphs > 0 || !self.policy.has_trials);
+            let round = Round::new(found, repeat, cutting, graphs > 0 || !self.policy.has_trials);
             self.rounds.entry(key).or_insert(round).started_at = self.tally.calls;
         }
         let is_loop = |key| self.rounds.get(key).is_some_and(|it: &Round<F::Plan>| it.period.is_some());

@@ -4,8 +4,9 @@
 //! coming becomes a round, and so does the period of a long one (`finder`). Two calls are *alike* if one node of a graph can
 //! be updated from either to the other (`call`).
 //!
-//! While calls are like those of a round, they only update its plan, and the last launches that (`round`). Any other call,
-//! from any thread, first *releases* those that are held: they are submitted as they were (`follower`). So does a timer.
+//! While calls are like those of a round, they only update its plan, and the last launches that (`piece`). A few rounds have
+//! several pieces (`cuts`). Any other call, from any thread, first *releases* those that are held: they are submitted
+//! as they were (`follower`). So does a timer.
 //!
 //! Holding changes when work is submitted, and orders some work that was not ordered. Only time can show either, unless
 //! something waits for later work. So nothing is held unless the ledger finds that nothing in it or ahead of it can block.
@@ -13,9 +14,11 @@
 
 mod call;
 mod calls;
+mod cuts;
 mod finder;
 mod follower;
 mod holder;
+mod piece;
 mod repeat;
 mod round;
 mod timer;
@@ -96,6 +99,8 @@ pub struct Policy {
     pub least_calls: usize,
     /// If not, every round is held and compiled.
     pub has_trials: bool,
+    /// For tests: into how many pieces every round is cut, as far as it can be.
+    pub pieces: Option<usize>,
     /// If not, whoever drives the holder calls [`Holder::time_out`].
     pub has_timer: bool,
     /// Whether each repeat is described on standard error.
@@ -110,6 +115,7 @@ impl Settings {
         let policy = Policy {
             least_calls: if is_shown { 8 } else { 512 },
             has_trials: !(is_shown || self.waits()),
+            pieces: None,
             has_timer: true,
             explain: self.explain,
         };

@@ -1,12 +1,15 @@
-//! One round: its calls as they last came, and the plan that stands for them.
+//! One round: its calls as they last came, and the pieces that stand for them.
 
 use super::finder::Found;
+use super::piece::Piece;
+use super::repeat::describe;
 use super::trial::Trial;
-use super::wiring::{Outline, Wiring};
-use super::{Calls, Deed, Front, Said};
+use super::wiring::Wiring;
+use super::{Calls, Front, Said, cuts};
 use crate::Ripeness;
-use indexmap::IndexMap;
 use kernweld_inspect::repeat::Repeat;
+use std::ops::Range;
+use std::time::Duration;
 
 /// A round is given up once it has been left this often, and twice more for each time that it was finished.
 const MOST_DEPARTURES: u64 = 8;
@@ -23,8 +26,15 @@ const MOST_CREDIT: u64 = 32;
 /// How many launches its plans may have for being loaded, checked and tuned, before a trial judges them as they are.
 const MOST_REHEARSALS: u32 = 128;
 
+/// What decides into how many pieces a round is cut.
+#[derive(Clone, Copy)]
+pub enum Cutting {
+    Into(usize),
+    /// The program waits right after it, and the host took this long over its calls.
+    ByPace(Duration),
+}
+
 pub struct Round<P> {
-    /// Those that are held are at its start.
     pub calls: Calls,
     pub period: Option<usize>,
     pub source: u64,
@@ -37,15 +47,17 @@ pub struct Round<P> {
     timeouts: Vec<usize>,
     rebuilds: u64,
     rehearsals: u32,
+    cutting: Cutting,
     /// Made when it next starts.
-    ready: Option<(P, Wiring)>,
-    /// The place of each event's latest record among the calls that are held.
-    records: IndexMap<u64, usize>,
+    pieces: Vec<Piece<P>>,
+    /// The one whose calls are being held.
+    current: usize,
 }
 
 impl<P> Round<P> {
-    pub fn new(Found { calls, period, source }: Found, repeat: Repeat, is_to_be_compiled: bool) -> Round<P> {
-        let (trial, started_at, timeouts, rebuilds, rehearsals, ready, records) = Default::default();
+    pub fn new(found: Found, repeat: Repeat, cutting: Cutting, is_to_be_compiled: bool) -> Round<P> {
+        let Found { calls, period, source, .. } = found;
+        let (trial, started_at, timeouts, rebuilds, rehearsals, pieces, current) = Default::default();
         Round {
             calls,
             period,
@@ -57,23 +69,24 @@ impl<P> Round<P> {
             timeouts,
             rebuilds,
             rehearsals,
-            ready,
-            records,
+            cutting,
+            pieces,
+            current,
         }
     }
 
     /// From its next start.
     pub fn compile(&mut self) {
         if !std::mem::replace(&mut self.is_to_be_compiled, true) {
-            self.ready = None;
+            self.pieces.clear();
             self.trial.appeal();
         }
     }
 
     /// While its plans are not yet what a trial should judge, whether to hold it. It has begun.
     pub fn rehearse(&mut self, front: &mut impl Front<Plan = P>) -> Option<bool> {
-        let (plan, _) = self.ready.as_mut().filter(|_| self.is_to_be_compiled && self.rehearsals < MOST_REHEARSALS)?;
-        match front.ripeness(plan) {
+        (self.is_to_be_compiled && self.rehearsals < MOST_REHEARSALS).then_some(())?;
+        match self.pieces.iter_mut().map(|piece| front.ripeness(&mut piece.plan)).min()? {
             Ripeness::Compiling => Some(self.trial.is_won()),
             Ripeness::Untuned => {
                 self.rehearsals += 1;
@@ -83,24 +96,48 @@ impl<P> Round<P> {
         }
     }
 
-    /// Makes its plan if it has none, and says whether it can be held now. `None` if it never can.
+    /// Makes its plans if it has none, and says whether it can be held now. `None` if it never can.
     pub fn begin(&mut self, front: &mut impl Front<Plan = P>) -> Option<bool> {
-        if self.ready.take_if(|(plan, _)| !front.is_intact(plan)).is_some() {
+        if !self.pieces.iter_mut().all(|piece| front.is_intact(&mut piece.plan)) {
+            self.pieces.clear();
             self.rebuilds += 1;
             (self.rebuilds <= MOST_DEPARTURES + self.repeat.held / ROUNDS_A_REBUILD).then_some(())?;
         }
-        if self.ready.is_none() {
+        if self.pieces.is_empty() {
             if !front.may_prepare(self.calls.get(0).stream()) {
                 return Some(false);
             }
-            let (wiring, nodes) = Wiring::new(&self.calls, front)?;
-            let (streams, is_to_be_compiled, repeat) =
-                (wiring.streams.clone(), self.is_to_be_compiled, self.repeat.clone());
-            self.ready = Some((front.prepare(&Outline { nodes, streams, is_to_be_compiled, repeat })?, wiring));
+            let places = self.cut(front)?.into_iter();
+            self.pieces = places.map(|places| self.make_piece(places, front)).collect::<Option<_>>()?;
         }
-        self.records.clear();
-        let (plan, wiring) = self.ready.as_ref()?;
-        Some(wiring.streams.iter().all(|&stream| front.is_clear(plan, stream)))
+        self.current = 0;
+        Some(self.pieces.iter_mut().all(|piece| piece.begin(front)))
+    }
+
+    fn cut(&self, front: &mut impl Front) -> Option<Vec<Range<usize>>> {
+        if let Cutting::Into(1) = self.cutting {
+            return Some(Vec::from_iter(Some(0..self.calls.len())));
+        }
+        let (wiring, nodes) = Wiring::new(&self.calls, front)?;
+        let count = match self.cutting {
+            Cutting::Into(count) => count,
+            Cutting::ByPace(span) => cuts::count(span, self.calls.len(), nodes.len()),
+        };
+        Some(cuts::places(&wiring.first_nodes, nodes.len(), count))
+    }
+
+    fn make_piece(&self, places: Range<usize>, front: &mut impl Front<Plan = P>) -> Option<Piece<P>> {
+        let repeat = match places.len() == self.calls.len() {
+            true => self.repeat.clone(),
+            false => describe(&self.calls.part(places.clone()), None, front),
+        };
+        Piece::new(&self.calls, places, (self.is_to_be_compiled, repeat), front)
+    }
+
+    /// The places of the calls that are held together now. It has begun.
+    #[inline]
+    pub fn piece(&self) -> &Range<usize> {
+        &self.pieces[self.current].places
     }
 
     /// Counts a departure, and says whether the round is still worth keeping.
@@ -128,7 +165,7 @@ impl<P> Round<P> {
                 (0..period.map_or(least / 2, |period| (least / 2 / period).max(1) * period), period)
             }
         };
-        (!range.is_empty()).then(|| Found { calls: self.calls.part(range), period, source: self.source })
+        (!range.is_empty()).then(|| Found { calls: self.calls.part(range), period, source: self.source, span: None })
     }
 
     /// Whether the call is the very one that came here last time, and holding it takes nothing more.
@@ -144,82 +181,29 @@ impl<P> Round<P> {
     }
 
     fn change(&mut self, index: usize, call: Said, front: &mut impl Front<Plan = P>) -> bool {
-        let Some((plan, wiring)) = &mut self.ready else { return false };
-        let node = wiring.first_nodes[index];
-        let is_taken = match call.deed() {
-            Deed::Work(work) => front.update(plan, node, work),
-            Deed::Record(event) => {
-                self.records.insert(event, index);
-                true
-            }
-            Deed::Wait(event) => {
-                let record = self.records.get(&event).copied();
-                wiring.waits[&index] == record && (record.is_some() || front.may_await(call.stream(), event))
-            }
-            Deed::Graph { .. } if self.calls.get(index) == call => true,
-            Deed::Graph { graph, .. } => {
-                let nodes = front.nodes_of(call.stream(), graph).zip(wiring.graphs.get_mut(&index));
-                nodes.is_some_and(|(new, old)| follow_graph(old, &new, |at, work| front.update(plan, node + at, work)))
-            }
-        };
-        if is_taken {
-            self.calls.set(index, call);
-        }
-        is_taken
+        let is_taken = self.pieces[self.current].change(index, self.calls.get(index), call, front);
+        is_taken.then(|| self.calls.set(index, call)).is_some()
     }
 
-    /// Runs the plan in place of all its calls, and says whether it has.
+    /// Runs the plan in place of the calls that are held, and says whether it has.
     pub fn launch(&mut self, front: &mut impl Front<Plan = P>) -> bool {
-        let Some((plan, wiring)) = &mut self.ready else { return false };
-        let submit = |front: &mut _, index: usize| submit(front, self.calls.get(index));
-        let (&main, others) = wiring.streams.split_first().expect("a round has calls");
-        let is_launched = wiring.waits.iter().all(|(&index, record)| record.is_some() || submit(front, index))
-            && others.iter().all(|&other| front.follow(main, other))
-            && front.launch(plan, main);
-        if is_launched {
-            // These fail only where nothing runs any more.
-            others.iter().for_each(|&other| _ = front.follow(other, main));
-            self.records.values().for_each(|&index| _ = submit(front, index));
-            wiring.graph_streams.iter().for_each(|&stream| front.mark_graphs(stream));
+        let is_launched = self.pieces[self.current].launch(&self.calls, front);
+        if is_launched && self.current + 1 < self.pieces.len() {
+            self.current += 1;
+        } else if is_launched {
             self.timeouts.clear();
             self.repeat.held += 1;
         }
         is_launched
     }
 
-    /// Submits its first calls as they were.
+    /// Submits the held calls among its first `count` as they were.
     pub fn release(&self, count: usize, front: &mut impl Front<Plan = P>) {
-        let wiring = &self.ready.as_ref().expect("a round is held with its plan").1;
-        for (index, call) in self.calls.iter().take(count).enumerate() {
-            if !submit(front, call)
-                && let Some(nodes) = wiring.graphs.get(&index)
-            {
-                nodes.iter().for_each(|node| _ = submit(front, node));
-            }
-        }
-        wiring.graph_streams.iter().for_each(|&stream| front.mark_graphs(stream));
+        self.pieces[self.current].release(&self.calls, count, front);
     }
 
     /// Whether it has such a call, or launches a graph that has.
     pub fn has(&self, is_such: &impl Fn(Said) -> bool) -> bool {
-        let graphs = self.ready.iter().flat_map(|(_, wiring)| wiring.graphs.values());
-        graphs.chain([&self.calls]).flat_map(Calls::iter).any(is_such)
+        self.pieces.iter().flat_map(Piece::graphs).chain([&self.calls]).flat_map(Calls::iter).any(is_such)
     }
-}
-
-fn submit(front: &mut impl Front, call: Said) -> bool {
-    front.submit(call.stream(), call.deed())
-}
-
-/// Brings `old` to `new` through `update`, and says whether it came all the way.
-fn follow_graph(old: &mut Calls, new: &Calls, mut update: impl FnMut(u32, kernweld_graph::Work<u64>) -> bool) -> bool {
-    old.len() == new.len()
-        && new.iter().enumerate().all(|(index, node)| {
-            if old.get(index) == node {
-                return true;
-            }
-            let is_updated = old.get(index).is_like(node)
-                && matches!(node.deed(), Deed::Work(work) if update(index as u32, work.clone()));
-            is_updated.then(|| old.set(index, node)).is_some()
-        })
 }

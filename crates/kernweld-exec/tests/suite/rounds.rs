@@ -183,7 +183,7 @@ impl Program {
 
 /// How many times faster the program is with a holder, and how it was left.
 fn gain(pace: f64, kernel: f64, body: impl Fn(&mut Program)) -> (f64, Program) {
-    let policy = Policy { least_calls: 512, has_trials: true, has_timer: false, explain: None };
+    let policy = Policy { least_calls: 512, has_trials: true, ..Policy::default() };
     let [alone, held] = [None, Some(policy)].map(|policy| {
         let holder = Holder::new(Model { kernel, ..Model::default() }, policy);
         let mut program = Program { holder, pace, made: Vec::new(), looked_at: 0, holding_since: 0.0 };
@@ -254,6 +254,24 @@ fn a_round_that_lost_is_tried_again_when_the_program_comes_to_wait_less() {
         steps(100, 50, 10)(program);
     });
     assert_eq!(program.holder.repeats()[0].standing, Standing::Held);
+}
+
+#[test]
+fn a_round_that_a_slow_host_waits_for_runs_in_pieces_while_the_host_goes_on() {
+    // Alone a step takes 670 µs, and held whole 500.
+    let (gain, program) = gain(3.0, 1.0, steps(1000, 100, 1));
+    assert!(gain > 1.55 && program.holder.with_front(|model| model.compiles) == 2);
+    assert_eq!(program.holder.repeats().len(), 1);
+}
+
+#[test]
+fn a_departure_from_a_later_piece_releases_only_what_has_not_run() {
+    let (_, program) = gain(3.0, 1.0, |program| {
+        for step in 0..400 {
+            steps(1, if step % 10 == 9 { 100 - step / 4 } else { 100 }, 1)(program);
+        }
+    });
+    assert!(program.holder.repeats().iter().any(|repeat| repeat.held > 300 && repeat.departures > 30));
 }
 
 #[test]

@@ -83,7 +83,10 @@ impl Rig {
         let device = Device::open(settings).unwrap();
         let _turn = (device.info().kind == DeviceKind::Cuda).then(|| GPU.lock());
         let allocate = |_| device.allocate_bytes(BUFFER_BYTES.into(), MemoryKind::Device).unwrap();
-        let (buffers, (pointers, distances)) = ((0..BUFFERS).map(allocate).collect(), Default::default());
+        // The first may fall into holes that others have left, too far apart for an index of 32 bits.
+        let are_close = |all: &Vec<u64>| all.iter().all(|it| it.abs_diff(all[0]) < 1 << 31);
+        let buffers = std::iter::repeat_with(|| (0..BUFFERS).map(allocate).collect()).find(are_close).unwrap();
+        let (pointers, distances) = Default::default();
         Rig { stream: device.stream().unwrap(), buffers, pointers, distances, device, _turn }
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::*};
 /// With no timer, only calls release what is held.
 fn holding(has_timer: bool, test: impl FnOnce(&Rig)) {
     let mut settings = settings(Level::Full);
-    diagnostics(&mut settings).holding = Some(Policy { least_calls: 4, has_trials: false, has_timer, explain: None });
+    diagnostics(&mut settings).holding = Some(Policy { least_calls: 4, has_timer, ..Policy::default() });
     with(&settings, test);
 }
 

@@ -314,8 +314,10 @@ fn a_program_sees_the_same_whether_or_not_its_calls_are_held() {
         let (steps, records_at_once) = (program(&mut random), random.u32(..3) == 0);
         let mut holding = every_setting()
             .swap_remove([3, 3, 3, 1, 2, usize::from(device_kind() == DeviceKind::Cpu) + 3][seed as usize % 6]);
+        let (has_trials, pieces) =
+            (seed % 5 == 0, [None, Some(2), None, Some(3), None, None, Some(2)][seed as usize % 7]);
         diagnostics(&mut holding).holding =
-            Some(Policy { least_calls: 4, has_trials: seed % 5 == 0, has_timer: true, explain: None });
+            Some(Policy { least_calls: 4, has_trials, pieces, has_timer: true, explain: None });
         let [expected, seen] = [settings(Level::Plain), holding].map(|settings| {
             with(&settings, |rig| {
                 let mut host = Host::new(rig, records_at_once);

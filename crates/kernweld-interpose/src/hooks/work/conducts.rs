@@ -7,6 +7,7 @@ use crate::function::Function;
 use crate::image::{Image, VENDOR_CODE};
 use crate::library::COMMUNICATORS;
 use crate::modules::MODULES;
+use crate::place_of;
 use crate::program::conditionals;
 use crate::program::listing::{MOST_NESTING, kind_of};
 use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUgraphNodeType::*};
@@ -41,16 +42,17 @@ thread_local! {
 }
 
 /// Functions that no graph need include, emptied when any is forgotten. A program may update thousands of nodes a millisecond.
-static IRRELEVANT: [AtomicUsize; REMEMBERED] = [const { AtomicUsize::new(0) }; REMEMBERED];
+/// Few of the hundreds in such a program share a place.
+static IRRELEVANT: [AtomicUsize; 8192] = [const { AtomicUsize::new(0) }; _];
 
 #[inline]
-fn place_of(handle: usize) -> usize {
-    crate::place_of(handle, REMEMBERED)
+fn irrelevant(handle: usize) -> &'static AtomicUsize {
+    &IRRELEVANT[place_of(handle, IRRELEVANT.len())]
 }
 
 #[inline]
 fn with_remembered<T>(handle: usize, visit: impl FnOnce(&Remembered) -> T) -> T {
-    LAUNCHED.with(|all| visit(&all[place_of(handle)]))
+    LAUNCHED.with(|all| visit(&all[place_of(handle, REMEMBERED)]))
 }
 
 /// What was remembered of a function on this thread, if anything.
@@ -241,7 +243,7 @@ unsafe fn function_of(params: *const sys::CUDA_KERNEL_NODE_PARAMS) -> usize {
 pub unsafe fn is_harmless(params: *const sys::CUDA_KERNEL_NODE_PARAMS) -> bool {
     // SAFETY: the caller's promise.
     let function = unsafe { function_of(params) };
-    IRRELEVANT[place_of(function)].load(Relaxed) == function
+    irrelevant(function).load(Relaxed) == function
 }
 
 /// # Safety
@@ -252,7 +254,7 @@ unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE
     // SAFETY: the same.
     match unsafe { of_function_if(function, Conduct::matters_to_a_graph) } {
         Some(part) => conduct.include(&part),
-        None => IRRELEVANT[place_of(function)].store(function, Relaxed),
+        None => irrelevant(function).store(function, Relaxed),
     }
 }
 
