@@ -3,7 +3,7 @@
 //! A program that waits right after a round pays for the host's time over it and then for the device's. If both are long,
 //! the first pieces can run while the host goes through the rest. Each cut costs a launch, and nothing is fused across it.
 
-use kernweld_inspect::report::{CALL_SECONDS, LAUNCH_SECONDS};
+use kernweld_inspect::report::CALL_SECONDS;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,6 +11,10 @@ const MOST_PIECES: usize = 3;
 
 /// What a cut costs the host and the device together.
 const CUT_SECONDS: f64 = 10e-6;
+
+/// What the device is taken to need for a call, which often fuses away, and for a node of a graph, which less often does.
+const LAUNCH_SECONDS: f64 = 0.5e-6;
+const NODE_SECONDS: f64 = 2.5e-6;
 
 /// A host that spends less on each call outside the driver is done before the device could get far.
 const LEAST_OWN_SECONDS: f64 = 2e-6;
@@ -21,8 +25,7 @@ const LEAST_SHARE: f64 = 0.1;
 /// `span` is how long the host took over the calls while they were let through.
 pub fn count(span: Duration, calls: usize, nodes: usize) -> usize {
     let host = span.as_secs_f64() - CALL_SECONDS * calls as f64;
-    // About half of the calls are taken to fuse away, and none of the nodes of graphs.
-    let device = LAUNCH_SECONDS * nodes.saturating_sub(calls / 2) as f64;
+    let device = LAUNCH_SECONDS * calls as f64 + NODE_SECONDS * nodes.saturating_sub(calls) as f64;
     if host < LEAST_OWN_SECONDS * calls as f64 || device < LEAST_SHARE * host {
         return 1;
     }
