@@ -117,6 +117,10 @@ pub extern "C" fn hipDeviceGetGraphMemAttribute(
     call(|device| {
         check_ordinal(ordinal)?;
         let (account, is_mark) = meaning(attribute)?;
+        // AMD's runtime gives freed memory back as soon as a launch is over, and its programs look for that.
+        if !is_mark {
+            internal::trim_graph_memory(device)?;
+        }
         let memory = internal::graph_memory(device, account);
         word(value).set("value", if is_mark { memory.peak } else { memory.used })
     })

@@ -125,7 +125,9 @@ CASE(fills_count_elements_and_skip_the_pitch) {
   EXPECT(values.holds({0x01020102, 0x0102, 0, 0, 0x01020102, 0x0102, 0, 0}));
 
   HIP_MEMSET_NODE_PARAMS zero{values, 16, 0, 2, 3, 2};
-  OK(hipDrvGraphExecMemsetNodeSetParams(exec, node, &zero, nullptr));
+  OK(hipDrvGraphExecMemsetNodeSetParams(exec, node, &params, nullptr));
+  auto set = hipDrvGraphExecMemsetNodeSetParams;
+  OK(set(exec, node, &zero, nullptr));
   params.width = 4;
   INVALID(hipGraphExecMemsetNodeSetParams(exec, node, &params));
   exec.run();
@@ -269,9 +271,9 @@ CASE(allocation_nodes_take_over_what_their_own_and_other_graphs_have_freed) {
   }
   EXPECT(graph_memory(hipGraphMemAttrReservedMemHigh) == before);
   for (Graph &graph : graphs) Exec(graph).run();
-  EXPECT(graph_memory(hipGraphMemAttrUsedMemCurrent) >= params.bytesize);
-  OK(hipDeviceGraphMemTrim(0));
-  EXPECT(graph_memory(hipGraphMemAttrReservedMemCurrent) <= before);
+  EXPECT(graph_memory(hipGraphMemAttrUsedMemHigh) >= params.bytesize);
+  EXPECT(graph_memory(hipGraphMemAttrReservedMemCurrent) <= before && graph_memory(hipGraphMemAttrUsedMemCurrent) <= before);
+  Exec(graphs[0]).run();
   size_t most = graph_memory(hipGraphMemAttrReservedMemHigh);
   EXPECT(params.bytesize <= most && most <= before + params.bytesize);
 }

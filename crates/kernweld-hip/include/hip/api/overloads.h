@@ -160,18 +160,21 @@ template <class... Params> inline hipError_t hipFuncSetSharedMemConfig(void (*ke
   return hipFuncSetSharedMemConfig((const void *)kernel, banks);
 }
 
-/* Since HIP 7, the driver's forms of a fill take the runtime's struct. */
-template <class = void>
-inline hipError_t hipDrvGraphAddMemsetNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after,
-                                           size_t afterCount, const hipMemsetParams *params, hipCtx_t) {
-  return hipGraphAddMemsetNode(node, graph, after, afterCount, params);
-}
+/* Since HIP 7, the driver's forms of a fill take the runtime's struct. Only a call finds these friends, by its node, so each
+   name alone still stands for one function, as std::bind needs. */
+struct hipGraphNode {
+  template <class = void>
+  friend hipError_t hipDrvGraphAddMemsetNode(hipGraphNode_t *node, hipGraph_t graph, const hipGraphNode_t *after,
+                                             size_t afterCount, const hipMemsetParams *params, hipCtx_t) {
+    return hipGraphAddMemsetNode(node, graph, after, afterCount, params);
+  }
 
-template <class = void>
-inline hipError_t hipDrvGraphExecMemsetNodeSetParams(hipGraphExec_t exec, hipGraphNode_t node,
-                                                     const hipMemsetParams *params, hipCtx_t) {
-  return hipGraphExecMemsetNodeSetParams(exec, node, params);
-}
+  template <class = void>
+  friend hipError_t hipDrvGraphExecMemsetNodeSetParams(hipGraphExec_t exec, hipGraphNode_t node,
+                                                       const hipMemsetParams *params, hipCtx_t) {
+    return hipGraphExecMemsetNodeSetParams(exec, node, params);
+  }
+};
 
 namespace kernweld_detail {
 
