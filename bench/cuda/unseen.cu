@@ -2,6 +2,7 @@
 #include "program.h"
 #include <cstring>
 #include <cuda.h>
+#include <string>
 #include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
@@ -9,14 +10,17 @@
 constexpr unsigned N = 256;
 CUstream stream;
 
-const char *SCALE = R"(.version 8.0
+// Only a kernel that names its roundings is fused. The bytes of one that does not depend on the assembler's options.
+const char *ROUNDED = "fma.rn.f32 %x, %x, 0f3F7AE148, 0f3C23D70A;", *LOOSE = "mul.f32 %x, %x, 0f3F7AE148; add.f32 %x, %x, 0f3C23D70A;";
+
+const std::string SCALE = R"(.version 8.0
 .target sm_70
 .address_size 64
 .visible .entry scale(.param .u64 values) {
   .reg .b32 %i; .reg .b64 %base, %at; .reg .f32 %x;
   ld.param.u64 %base, [values]; cvta.to.global.u64 %base, %base;
   mov.u32 %i, %tid.x; mad.wide.u32 %at, %i, 4, %base;
-  ld.global.f32 %x, [%at]; mul.f32 %x, %x, 0f3F7AE148; add.f32 %x, %x, 0f3C23D70A; st.global.f32 [%at], %x;
+  ld.global.f32 %x, [%at]; STEP st.global.f32 [%at], %x;
   ret;
 })";
 
@@ -28,7 +32,8 @@ struct Work {
   CUgraphExec executable;
 
   explicit Work(bool fuses = true, std::vector<CUjit_option> options = {}, std::vector<void *> settings = {}) {
-    CHECK(cuModuleLoadDataEx(&module, SCALE, options.size(), options.data(), settings.data()));
+    std::string text = std::string(SCALE).replace(SCALE.find("STEP"), 4, fuses ? ROUNDED : LOOSE);
+    CHECK(cuModuleLoadDataEx(&module, text.c_str(), options.size(), options.data(), settings.data()));
     CHECK(cuModuleGetFunction(&kernel, module, "scale"));
     CHECK(cuMemAlloc(&values, 4 * N));
     std::vector<float> start(N);
