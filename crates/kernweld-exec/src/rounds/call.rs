@@ -41,6 +41,16 @@ pub struct Call(Vec<u64>);
 #[derive(Clone, Copy, PartialEq)]
 pub struct Said<'a>(pub(super) &'a [u64]);
 
+/// The words of a launch before its arguments.
+const HEADING: usize = 7;
+
+#[inline]
+fn heading(stream: u64, kernel: u64, [grid, block]: [Dim3; 2], shared: u32, bytes: usize) -> [u64; HEADING] {
+    let kind = u64::from(KERNEL) | (bytes as u64) << SIZE_SHIFT;
+    [stream, kind, kernel, pair(block[0], block[1]), pair(block[2], shared), pair(grid[0], grid[1]), grid[2].into()]
+}
+
+#[inline]
 fn pair(low: u32, high: u32) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
@@ -58,20 +68,10 @@ impl Call {
 
     /// Gives the zeros that its arguments are to replace.
     #[inline]
-    pub fn kernel(
-        &mut self,
-        stream: u64,
-        kernel: u64,
-        [grid, block]: [Dim3; 2],
-        shared: u32,
-        bytes: usize,
-    ) -> &mut [u8] {
-        let kind = u64::from(KERNEL) | (bytes as u64) << SIZE_SHIFT;
-        let (sides, depth) = (pair(block[0], block[1]), pair(block[2], shared));
-        self.set([stream, kind, kernel, sides, depth, pair(grid[0], grid[1]), grid[2].into()]);
-        let start = self.0.len();
-        self.0.resize(start + bytes.div_ceil(8), 0);
-        &mut bytemuck::cast_slice_mut(&mut self.0[start..])[..bytes]
+    pub fn kernel(&mut self, stream: u64, kernel: u64, shape: [Dim3; 2], shared: u32, bytes: usize) -> &mut [u8] {
+        self.set(heading(stream, kernel, shape, shared, bytes));
+        self.0.resize(HEADING + bytes.div_ceil(8), 0);
+        &mut bytemuck::cast_slice_mut(&mut self.0[HEADING..])[..bytes]
     }
 
     #[inline]
@@ -116,7 +116,14 @@ impl Call {
     }
 }
 
-impl Said<'_> {
+impl<'a> Said<'a> {
+    /// Its arguments, if it is such a launch as [`Call::kernel`] writes of the same.
+    #[inline]
+    pub fn arguments(self, stream: u64, kernel: u64, shape: [Dim3; 2], shared: u32, bytes: usize) -> Option<&'a [u8]> {
+        let (found, arguments) = self.0.split_first_chunk::<HEADING>()?;
+        (*found == heading(stream, kernel, shape, shared, bytes)).then(|| &bytemuck::cast_slice(arguments)[..bytes])
+    }
+
     #[inline]
     pub fn stream(self) -> u64 {
         self.0[0]
@@ -175,7 +182,7 @@ impl Said<'_> {
             KERNEL => {
                 let [[width, height], [depth, shared_bytes], [x, y], [z, _]] =
                     [3, 4, 5, 6].map(|at| halves(self.0[at]));
-                let args = bytemuck::cast_slice::<_, u8>(&self.0[7..])[..size].into();
+                let args = bytemuck::cast_slice::<_, u8>(&self.0[HEADING..])[..size].into();
                 let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
                 Deed::Work(Work::Kernel(Launch { kernel: self.0[2], grid, block, shared_bytes, args, attributes }))
             }

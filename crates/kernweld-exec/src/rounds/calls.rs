@@ -8,6 +8,9 @@ use std::ops::Range;
 /// How many calls are compared, to judge one length of round against another.
 const SAMPLED_CALLS: usize = 64;
 
+/// A graph's launch weighs as much as so many calls, since its nodes are a part of what a round can gain.
+const GRAPH_CALLS: usize = 16;
+
 #[derive(Clone, Default)]
 pub struct Calls {
     words: Vec<u64>,
@@ -66,6 +69,10 @@ impl Calls {
 
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&self.words[..])
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.iter().map(|call| call.graph().map_or(1, |_| GRAPH_CALLS)).sum()
     }
 
     pub(super) fn likenesses(&self) -> &[u64] {

@@ -13,9 +13,6 @@ const MOST_BYTES: usize = 4 << 20;
 /// A loop's periods are joined into a round of about this many calls.
 const LOOP_CALLS: usize = 256;
 
-/// A graph's launch counts as so many calls, since its nodes are a part of what a round can gain.
-const GRAPH_CALLS: usize = 16;
-
 const LEAST_SIGHTINGS: usize = 3;
 const MOST_DOUBLINGS: u32 = 6;
 
@@ -75,7 +72,7 @@ impl Finder {
     pub fn in_ended(&mut self, run: &Calls, span: Option<Duration>) -> Option<Found> {
         let (key, length) = (run.likeness(), run.len());
         let is_new = !self.sighted.contains_key(&key);
-        let weight = run.iter().map(|call| call.graph().map_or(1, |_| GRAPH_CALLS)).sum();
+        let weight = run.weight();
         if let Some(Sightings { span, .. }) =
             self.sight(key, weight, span, self.least_calls.max(LEAST_SIGHTINGS * weight))
         {

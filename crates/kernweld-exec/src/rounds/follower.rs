@@ -116,11 +116,16 @@ impl<F: Front> Follower<F> {
         self.rounds.values_mut().for_each(|round| round.trial.interrupt());
     }
 
-    /// Takes the call only if it is the very one that the held round expects.
+    /// Holds the work that came next last time, if `has_come` finds that to be the program's call, and says how many calls are
+    /// held then. A piece's last call is never taken so.
     #[inline]
-    pub fn take_expected(&mut self, call: Said) -> bool {
-        let Place::Holding { index, count } = self.place else { return false };
-        self.rounds[index].expects(count, call) && self.advance(index, count)
+    pub fn take_expected(&mut self, has_come: impl FnOnce(&F, Said) -> bool) -> Option<usize> {
+        let Place::Holding { index, count } = &mut self.place else { return None };
+        let round = &self.rounds[*index];
+        let (piece, expected) = (round.piece(), round.calls.get(*count));
+        (*count + 1 < piece.end && expected.is_work() && has_come(&self.front, expected)).then_some(())?;
+        (*count, self.tally.calls) = (*count + 1, self.tally.calls + 1);
+        Some(*count - piece.start)
     }
 
     /// Says whether it has taken the call. If not, nothing is held, and the caller is to make it.
@@ -344,7 +349,7 @@ impl<F: Front> Follower<F> {
             return is_held;
         }
         let lot = FxBuildHasher.hash_one(self.tally.calls).count_ones().is_multiple_of(2);
-        let is_held = round.trial.take_turn(self.tally, self.front.now(), lot);
+        let is_held = round.trial.take_turn(self.tally, self.front.now(), lot, round.weight);
         (self.on_trial, round.repeat.standing) = (Some(key), Standing::OnTrial);
         let Some(verdict) = round.trial.verdict.filter(|_| round.trial.is_over()) else { return is_held };
         self.on_trial = None;

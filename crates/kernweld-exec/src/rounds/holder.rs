@@ -17,8 +17,9 @@ const FRUITLESS_CALLS: [u32; 2] = [1 << 14, 1 << 16];
 const RESTS: [u32; 2] = [1 << 17, 1 << 22];
 const LOOK_SHARE: u32 = 64;
 
-/// Looking costs a program whose calls are this far apart under a hundredth of its time, so that one gets no rest.
-const LEISURELY: Duration = Duration::from_micros(30);
+/// Looking takes over a microsecond once a program has put us out of its caches. One whose calls are this far apart loses
+/// under a hundredth of its time even so, and gets no rest.
+const LEISURELY: Duration = Duration::from_micros(150);
 /// The clock is read only once so many calls have been fruitless.
 const TIMED_FROM: u32 = 1024;
 
@@ -159,11 +160,20 @@ impl<F: Front> Holder<F> {
         }
     }
 
-    /// Takes a call that has not been validated, only if it is the very one that a held round expects.
+    /// Takes a call that has not been validated, only if `has_come` finds it to be the very one that a held round expects. It
+    /// may write the call for that. Nothing is submitted.
     #[inline]
-    pub fn take_expected(&self, write: impl FnOnce(&mut Call) -> bool) -> bool {
-        self.is_holding()
-            && self.with(|Inner { follower, call, .. }| write(call) && follower.take_expected(call.said()))
+    pub fn take_expected(&self, has_come: impl FnOnce(&F, Said, &mut Call) -> bool) -> bool {
+        if !self.is_holding() || self.is_stopped.load(Relaxed) {
+            return false;
+        }
+        let Inner { follower, call, .. } = &mut *self.inner.lock();
+        let Some(held) = follower.take_expected(|front, expected| has_come(front, expected, call)) else {
+            return false;
+        };
+        self.graphs_wanted.store(GRAPHS_IN_A_ROW, Relaxed);
+        self.hold.set(held);
+        true
     }
 
     /// Comes before any call that could tell whether work is held.

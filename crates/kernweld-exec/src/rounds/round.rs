@@ -36,6 +36,8 @@ pub enum Cutting {
 
 pub struct Round<P> {
     pub calls: Calls,
+    /// That of its calls.
+    pub weight: usize,
     pub period: Option<usize>,
     pub source: u64,
     pub is_to_be_compiled: bool,
@@ -59,6 +61,7 @@ impl<P> Round<P> {
         let Found { calls, period, source, .. } = found;
         let (trial, started_at, timeouts, rebuilds, rehearsals, pieces, current) = Default::default();
         Round {
+            weight: calls.weight(),
             calls,
             period,
             source,
@@ -168,16 +171,11 @@ impl<P> Round<P> {
         (!range.is_empty()).then(|| Found { calls: self.calls.part(range), period, source: self.source, span: None })
     }
 
-    /// Whether the call is the very one that came here last time, and holding it takes nothing more.
-    #[inline]
-    pub fn expects(&self, index: usize, call: Said) -> bool {
-        self.calls.get(index) == call && call.is_work()
-    }
-
     /// Makes the plan stand for the call at this place, and says whether it could.
     #[inline]
     pub fn take(&mut self, index: usize, call: Said, front: &mut impl Front<Plan = P>) -> bool {
-        self.expects(index, call) || self.calls.get(index).is_like(call) && self.change(index, call, front)
+        let old = self.calls.get(index);
+        old == call && call.is_work() || old.is_like(call) && self.change(index, call, front)
     }
 
     fn change(&mut self, index: usize, call: Said, front: &mut impl Front<Plan = P>) -> bool {

@@ -5,6 +5,7 @@
 //! so it leaves no work behind for the next.
 
 use super::Waits;
+use kernweld_inspect::report::CALL_SECONDS;
 use std::time::{Duration, Instant};
 
 /// A side's turns: so few decide if each beats all of the other's clearly, one more if each beats them at all, and
@@ -94,6 +95,8 @@ pub struct Trial {
     /// Starts until the next trial, and those that the one under way has taken.
     rest: u32,
     starts: u32,
+    /// The program's calls in its turns.
+    calls: u64,
     streak: Streak,
     turn: Option<Turn>,
     /// Those of passed turns, and of held ones.
@@ -134,7 +137,8 @@ impl Trial {
     }
 
     /// Whether to hold the round that starts now. `lot` orders each pair of turns, lest the program keep step with them.
-    pub fn take_turn(&mut self, tally: Tally, now: Instant, lot: bool) -> bool {
+    /// `weight` is that of the round's calls.
+    pub fn take_turn(&mut self, tally: Tally, now: Instant, lot: bool, weight: usize) -> bool {
         self.starts = self.starts.saturating_add(1);
         self.streak.tried = self.streak.tried.max(self.streak.starts);
         if let Some(turn) = self.turn {
@@ -144,8 +148,9 @@ impl Trial {
                 return turn.is_held;
             }
             self.paces[usize::from(turn.is_held)].push((now - turn.began).as_secs_f64() / calls as f64);
+            self.calls += calls;
         }
-        if let Some(verdict) = self.judge() {
+        if let Some(verdict) = self.judge(weight) {
             let times =
                 FIRST_RESTS[usize::from(verdict.is_won())].saturating_mul(REST_GROWTH.saturating_pow(self.trials));
             let (rest, trials) = (self.starts.saturating_mul(times), self.trials + 1);
@@ -159,7 +164,7 @@ impl Trial {
         is_held
     }
 
-    fn judge(&mut self) -> Option<Verdict> {
+    fn judge(&mut self, weight: usize) -> Option<Verdict> {
         let turns = self.paces[0].len();
         if turns < LEAST_TURNS || self.paces[1].len() != turns {
             return None;
@@ -169,6 +174,10 @@ impl Trial {
         let margin = if turns == LEAST_TURNS { CLEARLY } else { 1.0 };
         let beats = |one: &[f64], other: &[f64]| one[turns - 1] < margin * other[0];
         let is_decided = turns == MOST_TURNS || beats(held, passed) || beats(passed, held);
-        is_decided.then(|| Verdict { passed: passed[turns / 2], held: held[turns / 2] })
+        // A round that is too small a part of the program to matter must not win by chance.
+        let (passed, held) = (passed[turns / 2], held[turns / 2]);
+        let may_win =
+            CALL_SECONDS * f64::from(self.starts) * weight as f64 > (1.0 - BARELY) * passed * self.calls as f64;
+        is_decided.then(|| Verdict { passed, held: if may_win { held } else { held.max(passed) } })
     }
 }

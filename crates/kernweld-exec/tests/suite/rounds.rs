@@ -275,6 +275,19 @@ fn a_departure_from_a_later_piece_releases_only_what_has_not_run() {
 }
 
 #[test]
+fn a_round_that_is_a_tiny_part_of_the_program_does_not_win_by_chance() {
+    let (_, program) = gain(0.1, 0.2, |program| {
+        for _ in 0..400 {
+            let held = |program: &Program| program.holder.repeats().first().map_or(0, |repeat| repeat.held);
+            let before = held(program);
+            steps(1, 10, 1)(program);
+            program.compute(if held(program) > before { 20e3 } else { 30e3 });
+        }
+    });
+    assert_eq!(program.holder.repeats()[0].standing, Standing::NoFaster);
+}
+
+#[test]
 fn a_loop_with_no_wait_is_held_at_a_length_that_swaps_its_buffers_back() {
     let (gain, program) = gain(0.1, 0.2, |program| (0..100_000).for_each(|step| program.launch(0, step % 7)));
     assert!(gain > 2.4 && program.holder.with_front(|model| model.updates) < 2000);
@@ -349,11 +362,12 @@ fn a_slow_host_gets_rounds_that_it_can_finish_in_time() {
 }
 
 #[test]
-fn a_slow_host_is_held_at_once_after_a_long_set_up() {
-    let (_, program) = gain(35.0, 0.2, |program| {
+fn a_loop_is_held_at_once_after_a_long_and_slow_set_up() {
+    let (_, program) = gain(160.0, 0.2, |program| {
         let mut random = fastrand::Rng::with_seed(1);
         (0..20_000).for_each(|_| program.launch(random.u64(..50), 0));
         program.synchronize();
+        program.pace = 20.0;
         steps(100, 40, 1)(program);
     });
     assert!(program.holder.repeats()[0].held > 0);

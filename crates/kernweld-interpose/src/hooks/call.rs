@@ -5,16 +5,16 @@ use super::streams::stream_of;
 use super::{Arguments, Hook};
 use crate::program::params;
 use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
-use kernweld_device::{Launch, LaunchAttributes};
+use kernweld_device::{Dim3, Launch, LaunchAttributes};
 use kernweld_exec::SingleKernel;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// The arguments of either launching function.
 pub struct Call {
     pub function: usize,
-    /// With no arguments.
-    pub launch: Launch,
+    /// Its grid and its block.
+    pub shape: [Dim3; 2],
+    pub shared_bytes: u32,
     pub stream: CUstream,
     each: usize,
     extra: usize,
@@ -25,12 +25,11 @@ impl Call {
     ///
     /// # Safety
     /// The arguments suit the hook's function.
+    #[inline(always)]
     pub unsafe fn read(hook: &Hook, arguments: &Arguments) -> Option<Call> {
         let call = |function, [x, y, z, width, height, depth, shared_bytes]: [u32; 7], stream, each, extra| {
-            let (grid, block, attributes) = ([x, y, z], [width, height, depth], LaunchAttributes::default());
-            let launch =
-                Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: Arc::default(), attributes };
-            Call { function, launch, stream: stream_of(hook, stream), each, extra }
+            let (shape, stream) = ([[x, y, z], [width, height, depth]], stream_of(hook, stream));
+            Call { function, shape, shared_bytes, stream, each, extra }
         };
         if !matches!(hook.row.effect, Effect::Submits(On::Configured, _)) {
             let [function, shape @ .., stream, each, extra, _, _, _] = *arguments;
@@ -61,11 +60,31 @@ impl Call {
         unsafe { params::copy_arguments(self.each as _, self.extra as _, layout, out) }
     }
 
+    /// Whether it lists its arguments one by one, and they are those at their places in `all`.
+    ///
+    /// # Safety
+    /// The program is making the call, and the layout is the function's.
+    #[inline]
+    pub unsafe fn has_arguments(&self, layout: &[Range<usize>], all: &[u8]) -> bool {
+        let each = self.each as *const *const u8;
+        // SAFETY: the caller's promise. The usual sizes are compared without a call.
+        let is_same = |(index, place): (usize, &Range<usize>)| unsafe {
+            match (*each.add(index), &all[place.clone()]) {
+                (given, _) if given.is_null() => false,
+                (given, &[a, b, c, d]) => *given.cast::<[u8; 4]>() == [a, b, c, d],
+                (given, &[a, b, c, d, e, f, g, h]) => *given.cast::<[u8; 8]>() == [a, b, c, d, e, f, g, h],
+                (given, expected) => std::slice::from_raw_parts(given, expected.len()) == expected,
+            }
+        };
+        !each.is_null() && self.extra == 0 && layout.iter().enumerate().all(is_same)
+    }
+
     /// # Safety
     /// The program is making the call, and the layout is the function's.
     pub unsafe fn with_arguments(self, layout: &[Range<usize>]) -> Option<Launch> {
         // SAFETY: the caller's promise.
         let args = unsafe { params::arguments(self.each as _, self.extra as _, layout)? };
-        Some(Launch { args: args.into(), ..self.launch })
+        let (Call { shape: [grid, block], shared_bytes, .. }, attributes) = (self, LaunchAttributes::default());
+        Some(Launch { kernel: SingleKernel::ID, grid, block, shared_bytes, args: args.into(), attributes })
     }
 }

@@ -42,9 +42,22 @@ pub unsafe fn retained(arguments: &Arguments) {
 
 /// Does what the first launch otherwise would, which a short program has within its timer. Making a context hides it.
 fn warm_up(device: i32) {
+    map_our_code();
     holding::prepare();
     crate::report::note_gpu(device);
     let _ = kernweld_cuda::driver::probe();
+}
+
+/// All at once, which spares the first calls through it a fault for every few pages.
+fn map_our_code() {
+    const LARGEST_PAGE: usize = 1 << 16;
+    crate::redirect::for_each_loaded(|object| {
+        if let Some(code) = object.code().find(|code| code.contains(&(warm_up as *const ()).addr())) {
+            let start = code.start.next_multiple_of(LARGEST_PAGE);
+            // SAFETY: it only reads pages that are mapped. A system that is too old for it leaves them to their faults.
+            unsafe { libc::madvise(start as _, code.end.saturating_sub(start), libc::MADV_POPULATE_READ) };
+        }
+    });
 }
 
 /// Counts a release, and says whether the context certainly outlasts it.

@@ -87,6 +87,10 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     // SAFETY: the caller's promise, and a slot of the pool has its hook before it is given out.
     let hook = unsafe { (*slot).hook.load(Acquire).as_ref().unwrap_or_else(|| lookup::bind(slot)) };
     // SAFETY: the caller's promise.
+    if unsafe { holding::takes_expected(hook, arguments) } {
+        return Route { onward: std::ptr::null_mut(), status: SUCCESS as usize };
+    }
+    // SAFETY: the caller's promise.
     match unsafe { kernels::pass_by(hook, arguments).or_else(|| attend(slot, hook, arguments)) } {
         Some(status) => Route { onward: std::ptr::null_mut(), status: status as usize },
         None => Route { onward: hook.real, status: 0 },
@@ -100,12 +104,7 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
 #[inline(never)]
 unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
     // SAFETY: the caller's promise.
-    if unsafe { updates::is_ignored(hook, arguments) }
-        || hook.row.is_inert()
-        || IS_INSIDE.get()
-        || kernweld_exec::is_worker()
-        || contexts::is_forked()
-    {
+    if unsafe { updates::is_ignored(hook, arguments) } || hook.row.is_inert() || !is_the_programs() {
         return None;
     }
     IS_INSIDE.set(true);
@@ -125,6 +124,12 @@ unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) 
     };
     IS_INSIDE.set(false);
     status
+}
+
+/// Whether the call that this thread is making is one to attend to.
+#[inline]
+fn is_the_programs() -> bool {
+    !(IS_INSIDE.get() || kernweld_exec::is_worker() || contexts::is_forked())
 }
 
 /// Runs our part of a call, and leaves the thread as it was. If it panics, every graph is left alone from then on.

@@ -115,6 +115,12 @@ impl Known {
         self.handles.entry((context, handle)).or_insert_with(describe).as_deref()
     }
 
+    /// One that [`Known::function`] has given.
+    #[inline]
+    pub fn described(&self, context: usize, handle: usize) -> Option<&Code> {
+        self.handles.get(&(context, handle))?.as_deref()
+    }
+
     pub fn forget_functions(&mut self) {
         self.handles.clear();
         self.functions.clear();

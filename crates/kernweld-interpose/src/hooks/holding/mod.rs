@@ -8,13 +8,14 @@ mod plan;
 mod write;
 
 use super::effect::{Effect, Job, Mapping, Object, On};
-use super::{Arguments, Hook, SUCCESS, graphs, guarded, streams, survey, work};
+use super::{Arguments, Hook, SUCCESS, graphs, guarded, is_the_programs, streams, survey, work};
 use crate::lease;
 use front::Driver;
 use kernweld_exec::rounds::{Ending, Front, Holder, Said, Waits};
 use kernweld_inspect::repeat::Repeat;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -53,6 +54,27 @@ pub fn prepare() {
 #[inline]
 pub fn unconcerned() -> Option<&'static Holder<impl Front>> {
     HOLDER.get().map(Arc::as_ref).filter(|holder| holder.is_looking_away())
+}
+
+/// Takes a launch if it is the very one that a held round expects, as most are. That spares it all other looking at.
+///
+/// # Safety
+/// The arguments suit the hook's function.
+#[inline]
+pub unsafe fn takes_expected(hook: &Hook, arguments: &Arguments) -> bool {
+    let (Effect::Submits(_, Job::Launch(_)), Some(holder)) = (hook.row.effect, HOLDER.get()) else { return false };
+    // SAFETY: the caller's promise.
+    holder.is_holding() && unsafe { offer_as_expected(holder, hook, arguments) }
+}
+
+/// # Safety
+/// The arguments suit the hook's function, which launches a kernel.
+#[inline(never)]
+unsafe fn offer_as_expected(holder: &Holder<Driver>, hook: &Hook, arguments: &Arguments) -> bool {
+    // SAFETY: the caller's promise.
+    let has_come =
+        |it: &Driver, expected: Said, _: &mut _| unsafe { write::is_launch(&it.known, hook, arguments, expected) };
+    is_the_programs() && catch_unwind(AssertUnwindSafe(|| holder.take_expected(has_come))).unwrap_or(false)
 }
 
 /// Comes before any call that has an effect, and says whether that has been taken in its place.

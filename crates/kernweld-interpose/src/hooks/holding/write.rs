@@ -10,7 +10,7 @@ use cudarc::driver::sys::{CUDA_MEMCPY2D, CUmemorytype, CUstream};
 use kernweld_cuda::foreign::{PER_THREAD_STREAM, captures};
 use kernweld_cuda::get;
 use kernweld_device::{Dim3, Extent, Fill, Pitched, Transfer, Work};
-use kernweld_exec::rounds::Call;
+use kernweld_exec::rounds::{Call, Said};
 
 /// That of every GPU since compute capability 3.0.
 const LARGEST_GRID: Dim3 = [i32::MAX as u32, 65_535, 65_535];
@@ -84,14 +84,31 @@ pub unsafe fn call(known: &mut Known, hook: &Hook, arguments: &Arguments, out: &
 /// The program is making the call, in this context.
 #[inline]
 unsafe fn kernel(known: &mut Known, stream: u64, context: usize, call: &call::Call, out: &mut Call) -> Option<()> {
-    let launch = &call.launch;
-    launch.grid.iter().zip(LARGEST_GRID).all(|(side, most)| (1..=most).contains(side)).then_some(())?;
+    call.shape[0].iter().zip(LARGEST_GRID).all(|(side, most)| (1..=most).contains(side)).then_some(())?;
     // SAFETY: the caller's promise, and the layout is the function's.
     unsafe {
         let code = known.function(context, call.function)?;
-        let arguments = out.kernel(stream, code.id, [launch.grid, launch.block], launch.shared_bytes, code.bytes);
+        let arguments = out.kernel(stream, code.id, call.shape, call.shared_bytes, code.bytes);
         call.copy_arguments(&code.layout, arguments)
     }
+}
+
+/// Whether the call is that very launch, with nothing left to learn of its stream or its function.
+///
+/// # Safety
+/// The arguments suit the hook's function, which launches a kernel.
+#[inline]
+pub unsafe fn is_launch(known: &Known, hook: &Hook, arguments: &Arguments, expected: Said) -> bool {
+    // SAFETY: the caller's promise, and the layout is the function's.
+    let compare = || unsafe {
+        let call = call::Call::read(hook, arguments)?;
+        let (stream, context) = stream_key(call.stream)?;
+        // A function is one context's, so this also finds that the stream's is current.
+        let code = known.described(context, call.function)?;
+        let expected = expected.arguments(stream, code.id, call.shape, call.shared_bytes, code.bytes)?;
+        Some(call.has_arguments(&code.layout, expected))
+    };
+    compare() == Some(true)
 }
 
 fn rows(address: u64, pitch: u64, extent: Extent) -> Option<Pitched> {

@@ -105,7 +105,9 @@ pub unsafe fn repeat_kernel(
     pack: impl FnOnce(&mut [u8]) -> bool,
 ) -> bool {
     let (id, bytes) = (kernel.entry().id.0, argument_bytes(kernel));
-    stream.holder().take_expected(|call| pack(call.kernel(stream.lane.id, id, [grid, block], shared_bytes, bytes)))
+    stream.holder().take_expected(|_, expected, call| {
+        pack(call.kernel(stream.lane.id, id, [grid, block], shared_bytes, bytes)) && call.said() == expected
+    })
 }
 
 /// The same for a copy.
@@ -114,9 +116,9 @@ pub unsafe fn repeat_kernel(
 /// As for that.
 pub unsafe fn repeat_copy(stream: &Stream, to: Surface, from: Surface, size: [u64; 3]) -> bool {
     let Ok((transfer, _)) = validate::copy(to, from, size) else { return false };
-    stream.holder().take_expected(|call| {
+    stream.holder().take_expected(|_, expected, call| {
         call.copy(stream.lane.id, &transfer);
-        true
+        call.said() == expected
     })
 }
 
@@ -126,9 +128,9 @@ pub unsafe fn repeat_copy(stream: &Stream, to: Surface, from: Surface, size: [u6
 /// As for that.
 pub unsafe fn repeat_fill(stream: &Stream, to: Surface, size: [u64; 3], value: u32, element_bytes: u32) -> bool {
     let Ok((fill, _)) = validate::fill(to, size, value, element_bytes) else { return false };
-    stream.holder().take_expected(|call| {
+    stream.holder().take_expected(|_, expected, call| {
         call.fill(stream.lane.id, &fill);
-        true
+        call.said() == expected
     })
 }
 
