@@ -58,7 +58,23 @@ pub fn explanation(state: &Snapshot, summary: &Summary, plan: &Plan, strategy: O
         (None, Outcome::Fused(_)) => obstacles.add_plain(Vec::new(), "its plan is not in use just now"),
     }
     let explanation = described(state.number, state.engine.target(), &names, plan, obstacles);
-    Explanation { failure: summary.failure.clone(), repeat: state.repeat.as_deref().cloned(), ..explanation }
+    let failure = summary.failure.clone().or_else(|| plan.exposure.reorders().then(|| blocker(&names))?);
+    Explanation { failure, repeat: state.repeat.as_deref().cloned(), ..explanation }
+}
+
+/// Names the first node whose kind alone makes the ledger refuse every launch of a plan that reorders.
+fn blocker(names: &Names) -> Option<String> {
+    const WAITING: [&str; 4] = ["host function", "event wait", "semaphore wait", "memory operations"];
+    let can_block = |&(node, what): &(u32, &FlatNode)| match what {
+        FlatNode::Work(Work::Kernel(launch)) => launch.attributes.cooperative,
+        FlatNode::Work(_) => false,
+        FlatNode::Opaque => {
+            let label = names.label(node);
+            WAITING.contains(&&*label.kind) || label.why.is_some_and(|why| why.contains("cooperative"))
+        }
+    };
+    let (node, _) = (0..).zip(&names.graph.nodes).find(can_block)?;
+    Some(format!("this plan reorders, and {} ({}) can block", names.title(node), names.number(node)))
 }
 
 impl Summary {

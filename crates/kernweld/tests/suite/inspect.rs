@@ -41,6 +41,19 @@ fn an_explanation_gives_dropped_edges_the_critical_path_and_advice() {
 }
 
 #[test]
+fn an_explanation_says_when_a_node_that_can_block_keeps_its_plan_from_running() {
+    with(&settings(Level::Full), |rig| {
+        let failure = |graph: &Graph| {
+            let found: Value = rig.instantiate(graph).explain().to_json().parse().unwrap();
+            found["failure"].clone()
+        };
+        assert_eq!(failure(&labelled(rig).0), "this plan reorders, and host function (node 1 \"pause\") can block");
+        let [a, b] = [(); 2].map(|()| rig.zeros(1));
+        assert_eq!(failure(&chain([rig.store(a, 1), rig.store(b, 2)]).0), Value::Null);
+    });
+}
+
+#[test]
 fn a_timeline_has_every_launch_in_order_under_its_labels() {
     let fused = format!("first, {ODD}, store");
     for (level, stores) in [(Level::Plain, &["first", ODD, "store"][..]), (Level::Full, &[&fused])] {
