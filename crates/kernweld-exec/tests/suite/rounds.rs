@@ -135,6 +135,11 @@ impl Program {
         self.holder.with_front(|model| model.host)
     }
 
+    /// How often its first repeat has run as a graph.
+    fn held(&self) -> u64 {
+        self.holder.repeats().first().map_or(0, |repeat| repeat.held)
+    }
+
     /// The host computes, and the timer does what it would meanwhile.
     fn compute(&mut self, time: f64) {
         let [pause, most] = [LONGEST_PAUSE, LONGEST_HOLD].map(|limit| limit.as_secs_f64() * 1e6);
@@ -237,10 +242,9 @@ fn a_round_that_only_its_plan_can_win_is_tried_again_once_that_is_tuned() {
 fn a_loss_to_a_busy_moment_is_soon_undone() {
     let (_, program) = gain(9.0, 0.2, |program| {
         for step in 0..200 {
-            let held = |program: &Program| program.holder.repeats().first().map_or(0, |repeat| repeat.held);
-            let before = held(program);
+            let before = program.held();
             steps(1, 92, 1)(program);
-            (step < 12 && held(program) > before).then(|| program.compute(20e3));
+            (step < 12 && program.held() > before).then(|| program.compute(20e3));
         }
     });
     assert!(program.holder.repeats()[0].held > 100);
@@ -278,10 +282,9 @@ fn a_departure_from_a_later_piece_releases_only_what_has_not_run() {
 fn a_round_that_is_a_tiny_part_of_the_program_does_not_win_by_chance() {
     let (_, program) = gain(0.1, 0.2, |program| {
         for _ in 0..400 {
-            let held = |program: &Program| program.holder.repeats().first().map_or(0, |repeat| repeat.held);
-            let before = held(program);
+            let before = program.held();
             steps(1, 10, 1)(program);
-            program.compute(if held(program) > before { 20e3 } else { 30e3 });
+            program.compute(if program.held() > before { 20e3 } else { 30e3 });
         }
     });
     assert_eq!(program.holder.repeats()[0].standing, Standing::NoFaster);
