@@ -202,6 +202,17 @@ impl Function<'_> {
     pub fn code(&self) -> &[u8] {
         self.code
     }
+
+    /// The functions of its cubin that are no kernel's own subroutines. An absolute call of its can reach no others.
+    pub fn outside_functions(&self) -> impl Iterator<Item = &str> {
+        let cubin = self.cubin;
+        let is_routine = |symbol: &Symbol| cubin.symbols_of(symbol.section).any(|(_, other)| other.is_kernel);
+        cubin
+            .symbols
+            .iter()
+            .filter(move |it| it.kind == STT_FUNC && (it.section == 0 || !is_routine(it)))
+            .map(|it| it.name)
+    }
 }
 
 /// Names may overlap in a string table, so their total is bounded to keep the time linear in the file's size.

@@ -31,10 +31,14 @@ pub struct Options {
     pub any_form: bool,
     /// Without this, a kernel that calls [`SETTING_FUNCTION`] is refused.
     pub conditions: Option<Conditions>,
+    /// Leaves out calls of `printf`, which gives code that is only for analysis.
+    pub skips_printing: bool,
 }
 
 /// The driver's function that sets a conditional handle.
 pub const SETTING_FUNCTION: &str = "cudaGraphSetConditional";
+
+pub(crate) const PRINTING_FUNCTION: &str = "vprintf";
 
 /// Makes each call of [`SETTING_FUNCTION`] a store to its handle's word. A kernel that has one takes the words' address as
 /// a last argument, at the first multiple of 8 after its own.

@@ -31,7 +31,8 @@ pub struct Lifted {
 }
 
 pub fn lift(cubin: &[u8], names: &[&str], route: Route) -> Result<Vec<Result<Lifted, Refusal>>> {
-    let (cubin, options) = (Cubin::parse(cubin)?, Options { any_form: route == Route::AnyForm, conditions: None });
+    let (cubin, options) =
+        (Cubin::parse(cubin)?, Options { any_form: route == Route::AnyForm, conditions: None, skips_printing: false });
     let functions: Vec<_> = names.iter().map(|name| cubin.function(name)).collect();
     let mut listings = Disassembler::find()?.list(&functions.iter().flatten().collect::<Vec<_>>()).into_iter();
     let lift_next = |function: Result<Function, Refusal>| {

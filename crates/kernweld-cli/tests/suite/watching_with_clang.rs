@@ -17,6 +17,8 @@ fn build() {
     nvcc("hosts.cpp", "-std=c++20 -cudart=none -cudadevrt=none -nodlink -L. -l:libcuda.so.1", "hosts");
     nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "watching-ptx");
     nvcc("watching.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "watching-machine-code");
+    nvcc("waiting.cu", "-fatbin -gencode=arch=compute_90,code=compute_90", "waiting-ptx");
+    nvcc("waiting.cu", "-fatbin -gencode=arch=compute_90,code=sm_90", "waiting-machine-code");
     std::fs::copy(FOLDER.join("libcublas.so.13"), FOLDER.join("libnvoptix.so")).unwrap();
     std::fs::copy(FOLDER.join("libcublas.so.13"), FOLDER.join("libcufft.so")).unwrap();
 }
@@ -108,12 +110,15 @@ fn a_graph_behind_what_can_block_keeps_its_order_and_holds_nothing_back() {
 
 #[test]
 fn pollers_are_told_from_other_kernels_in_ptx_and_in_machine_code() {
+    let harmless = ["step", "sum", "pause", "retry", "take_tickets", "print_the_time", "append_and_print"];
     let pollers = ["poll", "poll_for_a_time", "poll_with_atomics", "lock", "poll_in_a_call"];
-    let often = |kernel: &str| format!("{}graph sync", format!("{kernel} ").repeat(6));
-    let actions = Vec::from_iter(["step", "sum", "pause"].iter().chain(&pollers).chain(&["retry"]).map(|it| often(it)));
-    for image in ["watching-ptx", "watching-machine-code"] {
+    let waiters = ["semaphore", "semaphore_that_prints", "await_turn"];
+    let often = |kernel: &&str| format!("{}graph sync", format!("{kernel} ").repeat(6));
+    let actions = Vec::from_iter(harmless.iter().chain(&pollers).chain(&waiters).map(often));
+    // PTX that prints has no IR, to show that its atomics end no loop.
+    for (image, expected) in [("waiting-ptx", "FFFFFFOOOOOOOOO"), ("waiting-machine-code", "FFFFFFFOOOOOOOO")] {
         let (printed, report) = run(image, &actions.join(" "));
-        assert_eq!(letters(&printed), "FFFOOOOOF", "{image}: {report}");
+        assert_eq!(letters(&printed), expected, "{image}: {report}");
     }
 }
 

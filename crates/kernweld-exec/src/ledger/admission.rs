@@ -54,7 +54,7 @@ pub struct Launches {
     /// How many could have reordered since the first, or since the last newcomer.
     calm: AtomicU32,
     was_disturbed: AtomicBool,
-    /// A newcomer has given up waiting for one.
+    /// A newcomer has waited so long for one that it may have been waiting in turn.
     pub(super) has_blocked: AtomicBool,
     /// For launches that no executable of ours makes.
     pass: AtomicU64,
@@ -224,7 +224,7 @@ impl<'a> Launch<'a> {
         book.evict_unless(Kind::Launches);
         let ticket = self.track.enter(book, arrival, item, |book, is_solo| {
             self.note_entered(book, is_solo);
-            let guard = plan.map(|plan| self.guard(book, offer, plan, is_reordered, verdict == Ok(Blocking::Unlikely)));
+            let guard = plan.map(|plan| self.guard(book, offer, plan, is_reordered, verdict == Ok(Blocking::ByRace)));
             let is_settled = guard.is_none() || is_reordered && self.launches.calm.load(Relaxed) > MARKED_AT_ONCE;
             if is_solo && is_settled && verdict == Ok(Blocking::Never) && self.launches.conduct.is_harmless() {
                 offer.season.set((book.house_launch(guard), offer.address()));
@@ -285,7 +285,7 @@ impl<'a> Launch<'a> {
         if !is_calm && was_disturbed.load(Relaxed) {
             return Err(Cause::Newcomers);
         }
-        if blocking == Blocking::Unlikely && (!is_calm && !is_alone || has_blocked.load(Relaxed)) {
+        if blocking == Blocking::ByRace && (!is_calm && !is_alone || has_blocked.load(Relaxed)) {
             let ahead = book.hazards_ahead(at.slot, &at.after).map(|(_, hazard)| &hazard.conduct).next();
             return Err(Cause::Blocker(ahead.filter(|_| own == Blocking::Never).unwrap_or(conduct).culprit()));
         }
@@ -308,10 +308,8 @@ impl Track {
                 && after.is_none_or(|moment| !moment.is_unknown)
                 && conduct.is_none_or(|conduct| conduct.lets_calls_be_held(is_alone, &mut unread))
                 && blocking_ahead(&mut book, &arrival, |it| {
-                    match is_alone && it.lets_calls_be_held(true, &mut unread) {
-                        true => Blocking::Never,
-                        false => it.judge(is_alone, &mut unread),
-                    }
+                    let is_clear = it.lets_calls_be_held(is_alone, &mut unread) && (is_alone || it.is_past_probation());
+                    if is_clear { Blocking::Never } else { Blocking::Likely }
                 })
                 .is_ok();
             drop(book);

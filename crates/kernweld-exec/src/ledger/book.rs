@@ -1,12 +1,11 @@
 //! All the streams of a ledger, under its lock.
 
-use super::admission::Launches;
 use super::clock::After;
 use super::entry::{Entry, Guard, Hazard};
+use super::newcomer::Wait;
 use super::residents::{Kind, Residents};
 use super::{Conduct, Home, Item, Kin, Moment, Port, Solo, Touches};
 use crate::Engine;
-use kernweld_device::Event;
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
@@ -44,13 +43,6 @@ pub struct Arrival {
     pub slot: usize,
     /// What it will wait for on other streams.
     pub after: Moment,
-}
-
-/// A launch that a newcomer is to wait for.
-pub struct Wait {
-    pub end: Arc<dyn Event>,
-    pub is_doubtful: bool,
-    pub launches: Arc<Launches>,
 }
 
 impl std::ops::Index<usize> for Book {
@@ -224,15 +216,19 @@ impl Book {
             self.ask(other);
             let Some(entry) = &mut self.entries[other] else { continue };
             entry.mark();
-            let mut latest = 0;
-            for Guard { launches, place, end, is_doubtful, .. } in entry.guards.iter().filter(is_seen) {
-                launches.disturb();
-                if let Some(end) = end.clone().filter(|_| !(*is_doubtful && launches.has_blocked.load(Relaxed))) {
-                    waits.push(Wait { end, is_doubtful: *is_doubtful, launches: launches.clone() });
-                    latest = latest.max(if *is_doubtful { 0 } else { *place });
+            let (mut latest, mut perhaps) = (0, None);
+            for guard in entry.guards.iter().filter(is_seen) {
+                guard.launches.disturb();
+                let Some(wait) = Wait::for_end_of(guard) else { continue };
+                waits.push(wait);
+                match guard.is_doubtful {
+                    true => perhaps = Some(SOMEWHERE),
+                    false => latest = latest.max(guard.place),
                 }
             }
-            arrival.iter_mut().for_each(|arrival| self.follow(arrival, &self.earlier_moment(other, latest)));
+            for place in [latest].into_iter().chain(perhaps) {
+                arrival.iter_mut().for_each(|arrival| self.follow(arrival, &self.earlier_moment(other, place)));
+            }
         }
         waits
     }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 use std::sync::{Arc, LazyLock};
 
-/// What is not known to be harmless is taken to block until it has been submitted this often.
+/// What could block by a race is taken to block until it has been submitted this often.
 pub(super) const PROBATION: u32 = 4;
 
 const UNREAD: u8 = u8::MAX;
@@ -19,7 +19,9 @@ const UNREAD: u8 = u8::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blocking {
     Never,
-    /// It loops, and shows none of the ways in which one waits for others.
+    /// It could wait for later work only in a program that has a data race, or that counts on streams to overlap.
+    ByRace,
+    /// It loops on atomics or calls unknown code, and shows none of the usual ways in which one waits for others.
     Unlikely,
     /// It has every right to wait, and nothing shows whether it does.
     Possible,
@@ -58,9 +60,9 @@ impl Conduct {
         host_function: Likely, "a host function";
         wait: Likely, "a wait for a value, a semaphore or an outside event";
         host_node: Possible, "a host node";
-        callback: Unlikely, "a callback, which waits its turn behind other streams' host functions";
+        callback: ByRace, "a callback, which waits its turn behind other streams' host functions";
         event_node: Possible, "a node that waits for an event";
-        while_node: Unlikely, "a while node";
+        while_node: ByRace, "a while node";
         cooperative_node: Possible, "a cooperative kernel";
         unknown: Possible, "work that cannot be read";
     }
@@ -127,6 +129,10 @@ impl Conduct {
         self.uses.load(Relaxed) > 64
     }
 
+    pub(super) fn is_past_probation(&self) -> bool {
+        self.is_harmless() || self.uses.load(Relaxed) > PROBATION
+    }
+
     pub(super) fn is_unread(&self) -> bool {
         self.blocking.load(Relaxed) == UNREAD
     }
@@ -144,7 +150,7 @@ impl Conduct {
 
     /// What is known so far. Code that has yet to be read is added to `unread`.
     fn known_so_far(&self, unread: &mut Vec<Arc<Conduct>>) -> Option<Blocking> {
-        let settled = [Blocking::Never, Blocking::Unlikely, Blocking::Possible, Blocking::Likely];
+        let settled = [Blocking::Never, Blocking::ByRace, Blocking::Unlikely, Blocking::Possible, Blocking::Likely];
         if let Some(&blocking) = settled.get(self.blocking.load(Acquire) as usize) {
             return Some(blocking);
         }
@@ -167,12 +173,12 @@ impl Conduct {
         self.blocking.store(blocking as u8, Release);
     }
 
-    /// How it is to be treated by a plan that reorders, which is never as `Possible`. `is_alone` says that the program has no
+    /// How it is to be treated by a plan that reorders, which is never as `Unlikely` or `Possible`. `is_alone` says that the program has no
     /// stream that could bring a newcomer. It may yet make one, so that only waives the probation.
     pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
         match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Likely) {
-            Blocking::Unlikely if !is_alone && self.uses.load(Relaxed) <= PROBATION => Blocking::Likely,
-            Blocking::Possible => Blocking::Likely,
+            Blocking::ByRace if !is_alone && !self.is_past_probation() => Blocking::Likely,
+            Blocking::Unlikely | Blocking::Possible => Blocking::Likely,
             blocking => blocking,
         }
     }

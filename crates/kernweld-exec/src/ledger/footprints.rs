@@ -49,9 +49,19 @@ impl Conduct {
         Touches::Anything
     }
 
+    /// Machine code takes a while.
+    fn kernel(&self, engine: &Engine) -> Option<&Arc<Kernel>> {
+        self.footprints.kernel.get_or_init(|| kernel_of(&engine.cache, &self.name, self.code.as_deref()?)).as_ref()
+    }
+
+    /// `false` only for a kernel that gets no value from global memory.
+    pub(super) fn may_read(&self, engine: &Engine) -> bool {
+        let code = self.kernel(engine).and_then(|kernel| kernel.ir().ok());
+        code.is_none_or(|code| code.code().any(|it| it.op.reaches_global() && !it.results.is_empty()))
+    }
+
     fn learn(&self, launch: &Launch, engine: &Engine) -> Option<()> {
-        let kernel = self.footprints.kernel.get_or_init(|| kernel_of(&engine.cache, &self.name, self.code.as_deref()?));
-        let kernel = kernel.as_ref()?;
+        let kernel = self.kernel(engine)?;
         let mut pointers = Vec::from_iter(words(&launch.args).chain(kernel.variables.values().copied()));
         pointers.sort_unstable();
         pointers.dedup();

@@ -5,9 +5,9 @@
 //! a *newcomer* that may is made to wait for its end. That wait cannot deadlock, as the plan also runs only if nothing in
 //! it or ahead of it can block, and its end is marked before anything that can is submitted.
 //!
-//! Of some work it is not known whether it blocks: a host node, a kernel that cannot be read. Such a launch reorders only
-//! if no stream could bring a newcomer. One with a loop that shows no way of waiting also does after several have met
-//! none. A newcomer that comes all the same waits on the host, for a time.
+//! Work of which it is not known whether it blocks, such as a host node or a kernel that cannot be read, is taken to. A while
+//! node can only through a data race. It is trusted if the program has no stream that could bring a newcomer, or once several
+//! launches have met none (`newcomer`).
 //!
 //! What is in flight is learnt from the program's own waits and queries. A stream is asked only when the answer would
 //! change a decision.
@@ -18,6 +18,7 @@ mod clock;
 mod conduct;
 mod entry;
 mod footprints;
+mod newcomer;
 mod residents;
 mod solo;
 mod touches;
@@ -30,22 +31,18 @@ pub use solo::{Pass, Sighting, Solo, SoloTicket};
 pub use touches::Touches;
 
 use crate::Engine;
-use book::{Arrival, Book, Wait};
+use book::{Arrival, Book};
 use kernweld_device::Event;
 use kernweld_graph::Launch;
+use newcomer::{Newcomer, Wait};
 use parking_lot::{Mutex, MutexGuard};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-/// How long a newcomer waits for a launch that may turn out to be waiting for it.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// How long it waits for another thread to have made a launch.
+/// How long a newcomer waits for another thread to have made a launch.
 const SUBMITTING: Duration = Duration::from_secs(1);
-
-const POLL: Duration = Duration::from_micros(20);
 
 /// What the ledger asks of a stream.
 pub trait Line: Send + Sync {
@@ -97,7 +94,7 @@ impl Kin {
 #[derive(Default)]
 pub struct Item<'a> {
     pub touches: Touches,
-    /// `None` if it cannot block.
+    /// It may be `None` if it cannot block and is no kernel.
     pub conduct: Option<&'a Arc<Conduct>>,
     /// What it waits for.
     pub after: Option<&'a Moment>,
@@ -281,6 +278,7 @@ impl Track {
         then: impl FnOnce(&mut Book, bool),
     ) -> Ticket<'_> {
         let waits = book.make_way(Some(&mut arrival), &item.touches);
+        let newcomer = (!waits.is_empty()).then(|| Newcomer::new(&item, book.engine.clone()));
         let (may_block, is_solo) = (book.enter(arrival, item), book.may_be_solo(self.slot));
         let _counted = book.count_entered(&self.ledger.solo, self.slot);
         let ticket = Ticket { track: self, place: book[self.slot].given, _counted };
@@ -292,7 +290,7 @@ impl Track {
         if may_block {
             self.port.line.before_blocking();
         }
-        waits.iter().for_each(|wait| wait.on(&*self.port.line));
+        newcomer.into_iter().for_each(|newcomer| newcomer.await_all(&waits, &*self.port.line));
         ticket
     }
 
@@ -350,26 +348,5 @@ impl Ticket<'_> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         self.track.port.submitting.fetch_sub(1, Release);
-    }
-}
-
-impl Wait {
-    fn on(&self, line: &dyn Line) {
-        if self.is_doubtful || !line.wait(&self.end) {
-            self.on_host();
-        }
-    }
-
-    fn on_host(&self) {
-        let started = Instant::now();
-        while self.end.is_complete().is_ok_and(|is_complete| !is_complete) {
-            if self.is_doubtful && started.elapsed() > PATIENCE {
-                tracing::warn!(
-                    "a graph seems to wait for later work, which goes ahead; it keeps its order from now on"
-                );
-                return self.launches.has_blocked.store(true, Relaxed);
-            }
-            std::thread::sleep(POLL);
-        }
     }
 }

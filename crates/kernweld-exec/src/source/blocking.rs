@@ -11,14 +11,27 @@ use crate::cache::Cache;
 use kernweld_compiler::Kernel;
 use kernweld_ir::analysis::{Effects, Flow, Loops};
 use kernweld_ir::{self as ir, Atomic, Op};
-use kernweld_lift::lift_listing;
 use kernweld_lift::sass::{self, Listing, Source};
+use kernweld_lift::{Options, lift_listing};
 use kernweld_ptx::{self as ptx, Module, Operand, Space, Statement, Symbol};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The algorithms of this library wait only for other blocks of their own grid.
-const SELF_CONTAINED: &str = "_ZN3cub";
+/// The kernels of CUB whose blocks poll, but only for earlier blocks of their own grid.
+const LOOKING_BACK: [&str; 9] = [
+    "BatchMemcpyKernel",
+    "DeviceRadixSortOnesweepKernel",
+    "DeviceReduceByKeyKernel",
+    "DeviceRleSweepKernel",
+    "DeviceScanByKeyKernel",
+    "DeviceScanKernel",
+    "DeviceSelectSweepKernel",
+    "DeviceThreeWayPartitionKernel",
+    "DeviceUniqueByKeySweepKernel",
+];
+
+/// The driver's functions, none of which waits for other work.
+const BUILT_IN: [&str; 5] = ["vprintf", "__assertfail", "malloc", "free", crate::SETTING_FUNCTION];
 
 pub enum Code {
     Ptx(Arc<Kernel>),
@@ -58,18 +71,24 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
         };
         let from_listing = cubin.as_ref().and_then(|_| listed.next()?.ok());
         let reading = from_listing.or_else(|| disassembly::contained(|| Ok(from_ptx())).ok()).unwrap_or(UNREADABLE);
-        match name.starts_with(SELF_CONTAINED) {
-            true => Reading { blocking: reading.blocking.min(Blocking::Unlikely), peeks: false },
-            false => reading,
-        }
+        if looks_back(name) { Reading { blocking: Blocking::Never, peeks: false } } else { reading }
     };
     kernels.iter().zip(&cubins).map(of_one).collect()
 }
 
+/// A library may put CUB in a namespace of its own. Its other kernels run a program's code, which may do anything.
+fn looks_back(name: &str) -> bool {
+    let demangled = crate::demangled(name);
+    let mut path = demangled.split('<').next().unwrap_or_default().rsplit("::");
+    path.next().is_some_and(|last| LOOKING_BACK.contains(&last)) && path.any(|part| part == "cub")
+}
+
 pub(super) fn of_cubins(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<Reading, String>> {
     disassembly::with_listings(cache, kernels, |function, text, _| {
-        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?);
-        let lift = || lift_listing(function, text, disassembly::WITH_CONDITIONS).ok();
+        let calls_only_the_driver = function.outside_functions().all(|name| BUILT_IN.contains(&name));
+        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?, calls_only_the_driver);
+        let options = Options { any_form: true, skips_printing: true, ..disassembly::WITH_CONDITIONS };
+        let lift = || lift_listing(function, text, options).ok();
         let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
         let blocking = lifted.and_then(|lifted| of_ir(&lifted.kernel)).unwrap_or(at_most.blocking);
         Ok(Reading { blocking, ..at_most })
@@ -89,12 +108,12 @@ pub fn kernel_of(cache: &Cache, name: &str, code: &Code) -> Option<Arc<Kernel>> 
     })
 }
 
-/// A loop that retries a compare-exchange, or appends to a list, looks as if it polled. It does not if its atomics change
-/// what they read.
+/// A loop whose atomics change what they read may be waiting, as for a semaphore, but more often gets on by itself.
 fn of_ir(kernel: &ir::Kernel) -> Option<Blocking> {
     let flow = Flow::new(kernel);
     let loops = Loops::new(kernel, &flow).ok()?;
-    if !Effects::of(kernel, &flow, &loops).polls {
+    let effects = Effects::of(kernel, &flow, &loops);
+    if !effects.polls || effects.only_claims {
         return Some(Blocking::Never);
     }
     let looping = flow.order.iter().filter(|&&block| loops.innermost(block).is_some());
@@ -123,7 +142,7 @@ fn in_loops(instructions: &[Blocking], loops: impl Iterator<Item = Range<usize>>
     instructions.iter().enumerate().filter(is_looping).map(|(_, &it)| it).max().unwrap_or(Blocking::Never)
 }
 
-fn of_listing(listing: &Listing) -> Reading {
+fn of_listing(listing: &Listing, calls_only_the_driver: bool) -> Reading {
     let has = |instruction: &sass::Instruction, modifier| instruction.modifiers().any(|it| it == modifier);
     let target = |instruction: &sass::Instruction| match instruction.operands.last()?.source {
         Source::Integer(address) => usize::try_from(address.checked_sub(listing.base)?).ok(),
@@ -145,7 +164,7 @@ fn of_listing(listing: &Listing) -> Reading {
         .position(|it| Some(it.offset as usize) == target(call))
     {
         Some(start) if has(call, "REL") => each[start..].iter().copied().max(),
-        _ => None,
+        _ => (calls_only_the_driver && has(call, "ABS")).then_some(Blocking::Never),
     };
     let calls = listing.instructions.iter().enumerate().filter(|(_, it)| it.opcode() == "CALL");
     let calls = Vec::from_iter(calls.map(|(index, call)| (index, callee(call))));
@@ -176,7 +195,6 @@ fn of_ptx(kernel: &Kernel) -> Reading {
 fn of_function(module: &Module, name: &str, depth: usize) -> (Blocking, Blocking) {
     /// Also ends recursion, and keeps the search short.
     const MOST_DEPTH: usize = 4;
-    const BUILT_IN: [&str; 5] = ["vprintf", "__assertfail", "malloc", "free", crate::SETTING_FUNCTION];
     let Some(body) = module.function(name).and_then(|it| it.body.as_ref()).filter(|_| depth <= MOST_DEPTH) else {
         let blocking = if BUILT_IN.contains(&name) { Blocking::Never } else { Blocking::Unlikely };
         return (blocking, blocking);
@@ -221,4 +239,12 @@ fn if_repeated(instruction: &ptx::Instruction) -> Blocking {
         "membar" | "fence" | "nanosleep" => Blocking::Unlikely,
         _ => Blocking::Never,
     }
+}
+
+#[test]
+fn only_cubs_own_algorithms_are_trusted_by_name() {
+    assert!(looks_back("_ZN3cub17CUB_300001_SM_9006detail4scan16DeviceScanKernelIPiEEvT_"));
+    assert!(looks_back("_ZN14at_cuda_detail3cub16DeviceScanKernelIPiEEvT_"));
+    assert!(!looks_back("_ZN3cub6detail8for_each13static_kernelI16DeviceScanKernelEEvT_"));
+    assert!(!looks_back("_ZN4mine16DeviceScanKernelIPiEEvT_"));
 }

@@ -15,8 +15,11 @@ use std::sync::LazyLock;
 const BYTES_PER_CALL: usize = 256 << 10;
 
 /// Code that is lifted so may run only in a graph that has words.
-pub const WITH_CONDITIONS: Options =
-    Options { any_form: false, conditions: Some(Conditions { words: CONDITION_WORDS as u32, most: MOST_CONDITION }) };
+pub const WITH_CONDITIONS: Options = Options {
+    any_form: false,
+    conditions: Some(Conditions { words: CONDITION_WORDS as u32, most: MOST_CONDITION }),
+    skips_printing: false,
+};
 
 /// The user is told once if there is none.
 static DISASSEMBLER: LazyLock<Option<Disassembler>> =

@@ -4,6 +4,7 @@ use super::polling::Sight;
 use super::{Flow, Loops};
 use crate::*;
 use rustc_hash::FxHashSet;
+use std::cell::OnceCell;
 
 /// How many values are looked through to find where one comes from.
 const MAX_SEARCH: usize = 64;
@@ -12,6 +13,8 @@ const MAX_SEARCH: usize = 64;
 pub struct Effects {
     /// It may wait, in a loop, for something that another kernel or the host writes.
     pub polls: bool,
+    /// It polls, but only in that a loop takes tickets or does not end on what its atomics give. So it waits for nothing.
+    pub only_claims: bool,
     /// It has volatile or system-scope accesses, fences, or sets a flag, so others may watch its order with anything.
     pub is_observed: bool,
     /// Two runs may give different bytes: it has floating-point atomics, or uses what an atomic gives.
@@ -44,6 +47,9 @@ enum Ending {
 struct Slice {
     reads: bool,
     is_carried: bool,
+    /// It may depend on what an atomic gives, other than a ticket.
+    hears: bool,
+    has_join: bool,
 }
 
 impl Slice {
@@ -56,12 +62,18 @@ impl Slice {
             };
             if let Some(source) = kernel.source(value) {
                 slice.reads |= !source.op.is_pure();
+                slice.hears |= match source.op {
+                    Op::Load(access) => !source.op.reaches_global() || access.is_strong(),
+                    Op::Atomic(..) => !is_ticket(kernel, source),
+                    _ => false,
+                };
                 pending.extend(source.inputs());
                 continue;
             }
             // A branch that reads may be what chooses among a join's values.
             let is_carried = loops.headed_by(home).is_some();
             (slice.is_carried, slice.reads) = (slice.is_carried | is_carried, slice.reads | !is_carried);
+            slice.has_join |= !is_carried;
             let position = kernel[home].parameters.iter().position(|&it| it == value).unwrap_or(0);
             pending.extend(flow.predecessors(home).iter().flat_map(|&from| kernel.passed(from, home, position)));
         }
@@ -87,6 +99,31 @@ impl Ending {
         let addresses = Slice::of(kernel, flow, loops, index, loads.map(|load| load.operands[0]).collect());
         if slice.is_carried || addresses.varies() { Ending::Searches } else { Ending::Waits }
     }
+}
+
+/// Whether it adds a positive amount, and so gives a thread something new each time, whatever others do.
+fn is_ticket(kernel: &Kernel, atomic: &Instruction) -> bool {
+    let is_positive = |amount: Value| kernel.constant(amount).is_some_and(|bits| kernel.ty(amount).signed(bits) > 0);
+    // The assembler has one thread add for all of its warp that are there.
+    let is_count = |amount: Value| kernel.operands_of::<1>(amount, &Op::Unary(Unary::PopCount)).is_some();
+    let is_multiple = |amount: Value| {
+        let factors = [Binary::Mul, Binary::Shl].into_iter().find_map(|op| kernel.operands_of(amount, &Op::Binary(op)));
+        factors.is_some_and(|[count, each]| is_count(count) && is_positive(each))
+    };
+    let amount = atomic.operands.get(1).filter(|_| matches!(atomic.op, Op::Atomic(Atomic::Add, ..)));
+    amount.is_some_and(|&amount| is_positive(amount) || is_count(amount) || is_multiple(amount))
+}
+
+/// Whether a loop's end may depend on what an atomic other than a ticket gives, through a value or through a branch.
+fn listens(kernel: &Kernel, flow: &Flow, loops: &Loops, index: usize) -> bool {
+    let this = &loops.all[index];
+    let slice = |blocks: Vec<Block>| {
+        Slice::of(kernel, flow, loops, index, blocks.iter().flat_map(|&it| kernel[it].exit.condition()).collect())
+    };
+    let exits = slice(this.exits.iter().map(|exit| exit.0).collect());
+    let is_always_tested = |exit: &(Block, Block)| this.latches.iter().all(|&it| flow.dominates(exit.0, it));
+    let is_steered = exits.has_join || !this.exits.iter().all(is_always_tested);
+    this.exits.is_empty() || exits.hears || is_steered && slice(this.blocks.to_vec()).hears
 }
 
 fn is_global_load(instruction: &Instruction) -> bool {
@@ -140,7 +177,11 @@ fn is_scatter(kernel: &Kernel, instruction: &Instruction) -> bool {
 impl Effects {
     pub fn of(kernel: &Kernel, flow: &Flow, loops: &Loops) -> Effects {
         let endings: Vec<_> = (0..loops.all.len()).map(|index| Ending::of(kernel, flow, loops, index)).collect();
-        let mut effects = Effects::default();
+        let (mut effects, mut may_wait) = (Effects::default(), false);
+        let listening: Vec<OnceCell<bool>> = vec![OnceCell::new(); loops.all.len()];
+        let is_listening = |index: usize| {
+            endings[index] != Ending::Counts && *listening[index].get_or_init(|| listens(kernel, flow, loops, index))
+        };
         for &block in &flow.order {
             let waits = loops.around(block).any(|index| endings[index] == Ending::Waits);
             effects.may_trap |= kernel[block].exit == Exit::Trap;
@@ -150,11 +191,15 @@ impl Effects {
                 let may_spin = loops.around(block).skip(retry).any(|index| endings[index] != Ending::Counts);
                 let sight = if may_spin { Sight::of(instruction) } else { Sight::Nothing };
                 // Spinning on a plain load is a race, but one that tends to work.
-                effects.polls |= sight == Sight::Device || waits && is_global_load(instruction);
+                let spins = waits && is_global_load(instruction);
+                effects.polls |= sight == Sight::Device || spins;
+                let only_claims =
+                    || matches!(instruction.op, Op::Atomic(..)) && !loops.around(block).skip(retry).any(is_listening);
+                may_wait |= spins || sight == Sight::Device && !only_claims();
                 effects.needs_own_block |= sight >= Sight::Block && instruction.op.class() == Class::Load;
             }
         }
-        effects
+        Effects { only_claims: effects.polls && !may_wait, ..effects }
     }
 
     fn note(&mut self, kernel: &Kernel, instruction: &Instruction) {

@@ -2,7 +2,7 @@
 
 use super::{Machine, Outcome};
 use crate::sass::{File, Register};
-use crate::{Conditions, SETTING_FUNCTION};
+use crate::{Conditions, PRINTING_FUNCTION, SETTING_FUNCTION};
 use kernweld_ir::*;
 
 impl Machine<'_> {
@@ -19,6 +19,9 @@ impl Machine<'_> {
     /// The handle is in `R4` and `R5`, and the value in `R6`. Nothing reads the registers that a call may spoil.
     pub fn set_condition(&mut self) -> Outcome {
         let (callee, conditions) = (self.callee()?, self.options.conditions);
+        if callee == PRINTING_FUNCTION && self.options.skips_printing {
+            return Ok(());
+        }
         let Some(Conditions { words, most }) = conditions.filter(|_| callee == SETTING_FUNCTION) else {
             return Err(format!("it calls {callee}").into());
         };

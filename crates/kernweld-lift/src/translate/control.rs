@@ -2,9 +2,9 @@
 
 use super::flow::{End, Node};
 use super::{Machine, Outcome};
-use crate::SETTING_FUNCTION;
 use crate::cubin::INSTRUCTION_BYTES;
 use crate::sass::{File, Register};
+use crate::{PRINTING_FUNCTION, SETTING_FUNCTION};
 use kernweld_ir::*;
 
 impl<'a> Machine<'a> {
@@ -86,6 +86,7 @@ impl<'a> Machine<'a> {
         match self.callee()? {
             "__assertfail" => self.fail_assertion()?,
             SETTING_FUNCTION if self.options.conditions.is_some() => self.cut_short.push(self.index),
+            PRINTING_FUNCTION if self.options.skips_printing => self.cut_short.push(self.index),
             name => return Err(format!("it calls {name}").into()),
         }
         self.ir.close(Exit::Trap);

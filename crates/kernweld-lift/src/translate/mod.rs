@@ -52,7 +52,7 @@ pub struct Translated {
     pub slow_calls: Vec<SlowCall>,
     pub forms: BTreeSet<String>,
     pub words_at: Option<u32>,
-    /// The calls that have turned out to set a condition, and after which nothing has been translated.
+    /// The calls that have turned out to return, and after which nothing has been translated.
     cut_short: Vec<usize>,
 }
 
@@ -98,10 +98,10 @@ pub fn translate(
         }
         settings.extend(translated.cut_short);
     }
-    Err(Refusal::because(format!("it sets conditions in over {MOST_SETTINGS} places")))
+    Err(Refusal::because(format!("it calls the driver in over {MOST_SETTINGS} places")))
 }
 
-/// The calls in `settings` are known to set a condition.
+/// The calls in `settings` are known to set a condition, or to print.
 fn translate_with(
     function: &Function,
     listing: &Listing,

@@ -102,7 +102,11 @@ fn check(sm: u32, first: u64) {
     let (cubin, names) = (Cubin::parse(&bytes).unwrap(), (0..KERNELS).map(|number| format!("random{number}")));
     let names: Vec<_> = names.collect();
     let wanted: Vec<_> = names.iter().map(|name| (&cubin, name.as_str())).collect();
-    let results = lift(&Disassembler::find().unwrap(), &wanted, Options { any_form: true, conditions: None });
+    let results = lift(
+        &Disassembler::find().unwrap(),
+        &wanted,
+        Options { any_form: true, conditions: None, skips_printing: false },
+    );
 
     let (mut random, mut compared) = (Rng::with_seed(first), 0);
     for ((seed, original), lifted) in (first..).zip(&kernels).zip(results) {

@@ -23,9 +23,11 @@ fn check(cases: &[&str], needed: impl Fn(&Op) -> bool) {
     let cubins: Vec<_> = cases.iter().map(assembled).collect();
     let cubins: Vec<_> = cubins.iter().map(|bytes| Cubin::parse(bytes).unwrap()).collect();
     let wanted: Vec<_> = cubins.iter().map(|cubin| (cubin, "tell")).collect();
-    for (code, lifted) in
-        cases.iter().zip(lift(&Disassembler::find().unwrap(), &wanted, Options { any_form: true, conditions: None }))
-    {
+    for (code, lifted) in cases.iter().zip(lift(
+        &Disassembler::find().unwrap(),
+        &wanted,
+        Options { any_form: true, conditions: None, skips_printing: false },
+    )) {
         assert!(lifted.unwrap().kernel.code().any(|it| needed(&it.op)), "{code}");
     }
 }

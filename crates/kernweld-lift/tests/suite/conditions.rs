@@ -5,7 +5,8 @@ use kernweld_ir::ptx::export;
 use kernweld_ir::{Exit, Op};
 use kernweld_lift::{Conditions, Cubin, Disassembler, Lifted, Options, Refusal, lift_listing, may_call_out};
 
-const WITH_WORDS: Options = Options { any_form: false, conditions: Some(Conditions { words: 1024, most: 8 }) };
+const WITH_WORDS: Options =
+    Options { any_form: false, conditions: Some(Conditions { words: 1024, most: 8 }), skips_printing: false };
 
 const SET: &str = "{ .param .b64 a; .param .b32 b; st.param.b64 [a], handle; st.param.b32 [b], x;
                      call.uni cudaGraphSetConditional, (a, b); }";

@@ -20,7 +20,7 @@ fn lifted(listing: &str, any_form: bool) -> Result<Lifted, Refusal> {
     lift_listing(
         &Cubin::parse(&HOST).unwrap().function("host").unwrap(),
         listing,
-        Options { any_form, conditions: None },
+        Options { any_form, conditions: None, skips_printing: false },
     )
 }
 

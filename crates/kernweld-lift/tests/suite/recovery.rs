@@ -29,7 +29,11 @@ fn check(sm: u32) {
     assert_eq!((cubin.sm(), cubin.kernel_names().count()), (sm, cases.len()));
 
     let wanted: Vec<_> = cases.iter().map(|case| (&cubin, case.name)).collect();
-    let results = lift(&Disassembler::find().unwrap(), &wanted, Options { any_form: true, conditions: None });
+    let results = lift(
+        &Disassembler::find().unwrap(),
+        &wanted,
+        Options { any_form: true, conditions: None, skips_printing: false },
+    );
     let complaints: Vec<_> = cases.iter().zip(&results).filter_map(|(case, result)| case.complaint(result)).collect();
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
 }

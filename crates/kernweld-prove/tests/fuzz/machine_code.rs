@@ -7,7 +7,7 @@ use kernweld_prove::tools::assemble;
 use std::sync::LazyLock;
 
 /// So that a damaged mnemonic gets as far as its meaning.
-const OPTIONS: Options = Options { any_form: true, conditions: None };
+const OPTIONS: Options = Options { any_form: true, conditions: None, skips_printing: false };
 const KERNELS: u64 = 6;
 
 struct Sound {

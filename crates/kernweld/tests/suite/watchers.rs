@@ -324,6 +324,32 @@ fn a_loop_that_peeks_at_a_flag_may_come_to_wait_for_a_watcher() {
     });
 }
 
+/// A loop that ends once a copy finds `again` to be zero, which shows no sign of waiting.
+#[test]
+fn a_loop_that_races_for_a_flag_lets_writers_go_ahead_but_no_watcher() {
+    once(|rig| {
+        for is_by_kernel in [false, true] {
+            let (again, word) = (rig.zeros(1), rig.zeros(1));
+            // SAFETY: the word is the rig's.
+            let racing =
+                unsafe { Operation::raw_while(&rig.device, word, &chain([rig.copy(word, again, 1)]).0) }.unwrap();
+            let scene = Scene::after(rig, child(&chain([rig.fill(word, 1, 1), racing]).0));
+            let writer = rig.non_blocking_stream();
+            scene.settle();
+            scene.settle();
+            rig.write(again, &[1]);
+            let before = scene.fused();
+            scene.launch();
+            scene.watch();
+            let stop = if is_by_kernel { rig.store(again, 0) } else { rig.fill(again, 0, 1) };
+            writer.submit(&stop).unwrap();
+            assert_eq!((scene.finish(), scene.fused() - before), (VALUE, 1));
+            scene.settle();
+            assert_eq!(scene.fused() - before, 1);
+        }
+    });
+}
+
 #[test]
 fn with_watching_off_the_plan_runs_beside_a_poller() {
     once(|rig| {

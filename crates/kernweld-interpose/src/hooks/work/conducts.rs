@@ -100,14 +100,12 @@ impl Origin for Loaded {
     }
 }
 
-/// `None` if it cannot block.
-///
 /// # Safety
 /// The program is launching this function, or this kernel of a library.
 #[inline]
 pub unsafe fn of_function(handle: usize) -> Option<Arc<Conduct>> {
     // SAFETY: the caller's promise.
-    unsafe { of_function_if(handle, |conduct| !conduct.is_harmless()) }
+    unsafe { of_function_if(handle, |_| true) }
 }
 
 /// # Safety

@@ -18,7 +18,7 @@ pub unsafe fn read(
     arguments: &Arguments,
     track: &Track,
 ) -> Option<(Touches, Option<Arc<Conduct>>)> {
-    let everything = || Touches::writing(0..u64::MAX);
+    let everything = || Touches::Spans { read: 0..u64::MAX, written: 0..u64::MAX };
     let [first, second, third, fourth, fifth, ..] = arguments.map(|word| word as u64);
     let spans = |read: Range<u64>, written: Range<u64>| {
         (!read.is_empty() || !written.is_empty()).then_some((Touches::Spans { read, written }, None))
