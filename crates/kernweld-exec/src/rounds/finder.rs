@@ -34,6 +34,7 @@ struct Sightings {
     span: Option<Duration>,
 }
 
+#[derive(Default)]
 pub struct Finder {
     least_calls: usize,
     /// Those of each run or loop.
@@ -42,11 +43,13 @@ pub struct Finder {
     lost: FxHashMap<u64, u32>,
     /// The same for all.
     losses: u32,
+    /// The calls that the first run had before it was looked at.
+    pub unseen: usize,
 }
 
 impl Finder {
     pub fn new(policy: &Policy) -> Finder {
-        Finder { least_calls: policy.least_calls, sighted: FxHashMap::default(), lost: FxHashMap::default(), losses: 0 }
+        Finder { least_calls: policy.least_calls, ..Finder::default() }
     }
 
     /// What was found so must show eight times as much next time. Every fourth loss doubles that for all.
@@ -59,8 +62,8 @@ impl Finder {
     }
 
     #[inline]
-    pub fn is_long(run: &Calls) -> bool {
-        run.len() == LONG_RUN || Finder::is_full(run)
+    pub fn is_long(&self, run: &Calls) -> bool {
+        self.unseen + run.len() == LONG_RUN || Finder::is_full(run)
     }
 
     #[inline]
@@ -70,6 +73,7 @@ impl Finder {
 
     /// Looks at a run that has ended. `span` is how long it took, if a wait ended it.
     pub fn in_ended(&mut self, run: &Calls, span: Option<Duration>) -> Option<Found> {
+        self.unseen = 0;
         let (key, length) = (run.likeness(), run.len());
         let is_new = !self.sighted.contains_key(&key);
         let weight = run.weight();
@@ -84,7 +88,9 @@ impl Finder {
 
     /// Looks at a run that goes on. The round that it gives starts with the next call.
     pub fn in_long(&mut self, run: &Calls) -> Option<Found> {
-        self.in_window(run, run.len() / 4..run.len())
+        let found = self.in_window(run, run.len() / 4..run.len());
+        self.unseen = 0;
+        found
     }
 
     pub fn is_loop(run: &Calls) -> bool {
@@ -99,7 +105,7 @@ impl Finder {
         let period = run.period(window.clone())?;
         let from_any_start =
             run.likenesses()[window.start..][..period].iter().fold(0u64, |sum, &it| sum.wrapping_add(it));
-        self.sight(from_any_start, run.len(), None, LONG_RUN.min(8 * self.least_calls)).map(|_| {
+        self.sight(from_any_start, self.unseen + run.len(), None, LONG_RUN.min(8 * self.least_calls)).map(|_| {
             let period = run.steadiest_period(window.clone(), period);
             let length = (self.loop_calls().min(window.len()) / period).max(1) * period;
             Found {

@@ -103,6 +103,11 @@ impl<F: Front> Follower<F> {
         !self.rounds.is_empty()
     }
 
+    /// Notes that the run which comes next has had so many calls already.
+    pub fn join_run(&mut self, unseen: usize) {
+        self.finder.unseen = unseen;
+    }
+
     /// Starts that count again.
     pub fn persevere(&mut self) {
         self.fruitful_at = self.tally.calls;
@@ -272,7 +277,7 @@ impl<F: Front> Follower<F> {
         self.finish_passing();
         if self.run.last().is_some_and(Said::is_answer) {
             self.sight_run(Some(Ending::wait("a copy to the host")));
-        } else if Finder::is_long(&self.run) {
+        } else if self.finder.is_long(&self.run) {
             self.cut_run();
         }
         if self.run.is_empty() {

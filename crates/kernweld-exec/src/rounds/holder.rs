@@ -1,5 +1,6 @@
 //! Shares a follower among the program's threads and the timer, and spares them its lock where it has nothing to do.
 
+use super::attention::{Grace, Rests};
 use super::follower::Follower;
 use super::timer::{self, Hold, Watched};
 use super::{Call, Ending, Front, Policy, Said};
@@ -9,19 +10,7 @@ use parking_lot::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
-
-/// After so many calls with no plan run, or the second number if there are rounds, it looks away for a rest.
-const FRUITLESS_CALLS: [u32; 2] = [1 << 14, 1 << 16];
-/// Each rest is twice the one before, and is followed by a look of at least this share of it.
-const RESTS: [u32; 2] = [1 << 17, 1 << 22];
-const LOOK_SHARE: u32 = 64;
-
-/// Looking takes over a microsecond once a program has put us out of its caches. One whose calls are this far apart loses
-/// under a hundredth of its time even so, and gets no rest.
-const LEISURELY: Duration = Duration::from_micros(150);
-/// The clock is read only once so many calls have been fruitless.
-const TIMED_FROM: u32 = 1024;
+use std::time::Duration;
 
 /// After this many launches of graphs with no other work between them, they are not looked at.
 const GRAPHS_IN_A_ROW: u32 = 64;
@@ -33,6 +22,8 @@ pub struct Holder<F: Front> {
     hold: Hold,
     /// How many calls are still to go unseen. Threads that race here only miscount.
     resting: AtomicU32,
+    /// Whether a call of another kind has come among those.
+    was_broken: AtomicBool,
     graphs_wanted: AtomicU32,
     is_stopped: AtomicBool,
     /// Whether the timer watches it, once that has been asked.
@@ -43,26 +34,22 @@ pub struct Holder<F: Front> {
 struct Inner<F: Front> {
     follower: Follower<F>,
     call: Call,
-    watch: Watch,
-}
-
-/// How long the latest rest was, and since when the look after it has been fruitless.
-#[derive(Default)]
-struct Watch {
-    rest: u32,
-    since: Option<Instant>,
+    grace: Option<Grace>,
+    rests: Rests,
 }
 
 impl<F: Front> Holder<F> {
     /// With no policy, it holds nothing.
     pub fn new(front: F, policy: Option<Policy>) -> Arc<Holder<F>> {
         let follower = Follower::new(front, policy.unwrap_or_default());
-        let (is_in_run, hold, resting, graphs_wanted) = Default::default();
+        let (is_in_run, hold, resting, was_broken, graphs_wanted) = Default::default();
+        let grace = policy.is_some_and(|it| it.has_trials).then(Grace::default);
         Arc::new_cyclic(|itself| Holder {
-            inner: Mutex::new(Inner { follower, call: Call::default(), watch: Watch::default() }),
+            inner: Mutex::new(Inner { follower, call: Call::default(), grace, rests: Rests::default() }),
             is_in_run,
             hold,
             resting,
+            was_broken,
             graphs_wanted,
             is_stopped: policy.is_none().into(),
             is_watched: if policy.is_some_and(|it| it.has_timer) { OnceLock::new() } else { true.into() },
@@ -122,7 +109,10 @@ impl<F: Front> Holder<F> {
     }
 
     fn look_at(&self, write: impl FnOnce(&mut F, &mut Call) -> Result<(), Ending>) -> bool {
-        self.with(|Inner { follower, call, watch }| {
+        self.with(|Inner { follower, call, grace, rests }| {
+            if grace.is_some() && self.is_in_grace(follower, grace) {
+                return false;
+            }
             let written = match self.is_stopped.load(Relaxed) || is_exiting() {
                 true => Err(Ending::call("the end of all holding")),
                 false => write(&mut follower.front, call),
@@ -139,24 +129,31 @@ impl<F: Front> Holder<F> {
                 self.stop();
                 follower.end_run(Ending::call("the end of all holding"));
             } else if !is_taken {
-                self.consider_resting(follower, watch);
+                self.consider_resting(follower, rests);
             }
             is_taken
         })
     }
 
+    #[cold]
+    fn is_in_grace(&self, follower: &mut Follower<F>, grace: &mut Option<Grace>) -> bool {
+        let (now, was_broken) = (follower.front.now(), self.was_broken.swap(false, Relaxed));
+        match grace.as_mut().and_then(|grace| grace.glance(now, was_broken)) {
+            Some(calls) => self.resting.store(calls - 1, Relaxed),
+            None => follower.join_run(grace.take().map_or(0, |grace| grace.unbroken as usize)),
+        }
+        grace.is_some()
+    }
+
     #[inline]
-    fn consider_resting(&self, follower: &mut Follower<F>, Watch { rest, since }: &mut Watch) {
-        let calls = follower.fruitless_calls();
-        if calls == u64::from(TIMED_FROM) {
-            *since = Some(follower.front.now());
-        } else if calls >= FRUITLESS_CALLS[usize::from(follower.has_rounds())].max(*rest / LOOK_SHARE).into() {
-            follower.persevere();
-            if since.take().is_none_or(|since| follower.front.now() - since < LEISURELY * calls as u32) {
-                *rest = rest.saturating_mul(2).clamp(RESTS[0], RESTS[1]);
-                self.resting.store(*rest, Relaxed);
-                follower.rest();
-            }
+    fn consider_resting(&self, follower: &mut Follower<F>, rests: &mut Rests) {
+        let Some(rest) = rests.after(follower.fruitless_calls(), follower.has_rounds(), || follower.front.now()) else {
+            return;
+        };
+        follower.persevere();
+        if rest > 0 {
+            self.resting.store(rest, Relaxed);
+            follower.rest();
         }
     }
 
@@ -181,6 +178,8 @@ impl<F: Front> Holder<F> {
     pub fn end_run(&self, ending: impl FnOnce() -> Ending) {
         if self.is_in_run.load(Acquire) {
             self.with(|inner| inner.follower.end_run(ending()));
+        } else if !self.was_broken.load(Relaxed) {
+            self.was_broken.store(true, Relaxed);
         }
     }
 

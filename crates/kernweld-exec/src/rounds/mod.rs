@@ -12,6 +12,7 @@
 //! something waits for later work. So nothing is held unless the ledger finds that nothing in it or ahead of it can block.
 //! Whether holding pays is measured (`trial`).
 
+mod attention;
 mod call;
 mod calls;
 mod cuts;
@@ -97,7 +98,7 @@ pub trait Front: Send + 'static {
 pub struct Policy {
     /// A run becomes a round once it has come with this many calls in all.
     pub least_calls: usize,
-    /// If not, every round is held and compiled.
+    /// If not, the first calls are looked at too, and every round is held and compiled.
     pub has_trials: bool,
     /// For tests: into how many pieces every round is cut, as far as it can be.
     pub pieces: Option<usize>,
