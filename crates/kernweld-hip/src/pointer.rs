@@ -110,6 +110,10 @@ impl<T: Copy> Out<T> {
         self.0.is_null()
     }
 
+    pub(crate) fn address(self) -> usize {
+        self.0.expose_provenance()
+    }
+
     pub(crate) fn as_in(self) -> In<T> {
         In(self.0)
     }

@@ -216,6 +216,7 @@ impl Kernel {
         self.module.0.source.function(self.name()).expect("the kernel is defined")
     }
 
+    #[inline]
     pub(crate) fn entry(&self) -> &Entry {
         self.module.0.kernels[self.index].get().expect("a kernel is prepared before it is handed out")
     }
@@ -244,6 +245,7 @@ pub fn kernel_id(kernel: &Kernel) -> u64 {
 }
 
 /// Where each parameter lies in the argument buffer, which ends with the last one.
+#[inline]
 pub fn parameters(kernel: &Kernel) -> &[Range<usize>] {
     &kernel.entry().parameters
 }

@@ -5,6 +5,7 @@
 use kernweld_graph::{Dim3, Extent, Fill, Launch, LaunchAttributes, Pitched, Transfer, Work};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 const KERNEL: u8 = 0;
 const COPY: u8 = 1;
@@ -117,11 +118,33 @@ impl Call {
 }
 
 impl<'a> Said<'a> {
-    /// Its arguments, if it is such a launch as [`Call::kernel`] writes of the same.
-    #[inline]
-    pub fn arguments(self, stream: u64, kernel: u64, shape: [Dim3; 2], shared: u32, bytes: usize) -> Option<&'a [u8]> {
-        let (found, arguments) = self.0.split_first_chunk::<HEADING>()?;
-        (*found == heading(stream, kernel, shape, shared, bytes)).then(|| &bytemuck::cast_slice(arguments)[..bytes])
+    /// Whether it is this very launch. `each` leads to the arguments, which `layout` places.
+    ///
+    /// # Safety
+    /// `each` is null or has a pointer for each of `layout`, which is null or leads to as many bytes.
+    #[inline(always)]
+    pub unsafe fn is_launch(
+        self,
+        [stream, kernel]: [u64; 2],
+        (shape, shared): ([Dim3; 2], u32),
+        each: *const *const u8,
+        layout: &[Range<usize>],
+    ) -> bool {
+        let Some((found, arguments)) = self.0.split_first_chunk::<HEADING>() else { return false };
+        let (all, bytes) = (bytemuck::cast_slice::<_, u8>(arguments), (self.0[1] >> SIZE_SHIFT) as usize);
+        // Word by word, since a wider load of what has just been stored stalls.
+        let differences =
+            found.iter().zip(heading(stream, kernel, shape, shared, bytes)).fold(0, |all, (a, b)| all | a ^ b);
+        // SAFETY: the caller's promise. The usual sizes are compared without a call.
+        let is_same = |(index, place): (usize, &Range<usize>)| unsafe {
+            match (*each.add(index), &all[place.clone()]) {
+                (given, _) if given.is_null() => false,
+                (given, &[a, b, c, d]) => *given.cast::<[u8; 4]>() == [a, b, c, d],
+                (given, &[a, b, c, d, e, f, g, h]) => *given.cast::<[u8; 8]>() == [a, b, c, d, e, f, g, h],
+                (given, expected) => std::slice::from_raw_parts(given, expected.len()) == expected,
+            }
+        };
+        differences == 0 && (layout.is_empty() || !each.is_null()) && layout.iter().enumerate().all(is_same)
     }
 
     #[inline]

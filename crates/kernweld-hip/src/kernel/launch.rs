@@ -8,7 +8,6 @@ use crate::error::{Result, check_flags, failure, invalid, require};
 use crate::{event, stream};
 use kernweld::internal::{self, LaunchAttributes};
 use kernweld::{Device, DeviceKind, Kernel, LaunchShape, Operation};
-use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -45,7 +44,12 @@ impl Arguments {
         for (index, place) in internal::parameters(kernel).iter().enumerate() {
             // SAFETY: the program gives a pointer to a value for each of the kernel's parameters.
             let argument = unsafe { In::<u8>::cast(self.each.as_in().at(index, "kernelParams")?) };
-            bytes[place.clone()].copy_from_slice(argument.bytes(place.len(), "kernelParams[i]")?);
+            // The usual sizes are copied without a call.
+            match (&mut bytes[place.clone()], argument.bytes(place.len(), "kernelParams[i]")?) {
+                (to @ [_, _, _, _], from) => to[..4].copy_from_slice(&from[..4]),
+                (to @ [_, _, _, _, _, _, _, _], from) => to[..8].copy_from_slice(&from[..8]),
+                (to, from) => to.copy_from_slice(from),
+            }
         }
         Ok(())
     }
@@ -92,6 +96,7 @@ struct Request {
     stream: hipStream_t,
 }
 
+#[inline]
 fn shape(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> LaunchShape {
     LaunchShape::new(grid, block).with_shared_bytes(shared_bytes.try_into().unwrap_or(u32::MAX))
 }
@@ -102,22 +107,21 @@ impl Request {
     }
 
     /// Says whether a held round has taken it.
-    #[inline]
+    #[inline(always)]
     fn repeats(&self, device: &Device) -> bool {
-        let repeat = |stream: &_, kernel: &_| {
-            let pack = |bytes: &mut _| self.arguments.pack_each(kernel, bytes).is_ok();
-            // SAFETY: as for its operation.
-            unsafe { internal::repeat_kernel(stream, kernel, self.shape, pack) }
-        };
+        let each = self.arguments.each.address() as *const *const u8;
+        // SAFETY: as for its operation, and the program gives a pointer to a value for each of the kernel's parameters.
+        let repeat = |stream: &_, kernel: &_| unsafe { internal::repeat_kernel(stream, kernel, self.shape, each) };
         let on = |stream: &_| peek_at_kernel(self.function, |kernel| repeat(stream, kernel)) == Some(true);
         self.arguments.extra.is_null() && stream::repeats(device, self.stream, on)
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(self, device: &Device) -> Result {
-        if self.repeats(device) {
-            return Ok(());
-        }
+        if self.repeats(device) { Ok(()) } else { self.submit_anew(device) }
+    }
+
+    fn submit_anew(self, device: &Device) -> Result {
         let quickly = |kernel: &Kernel| {
             let pack =
                 |bytes: &mut _| self.arguments.extra.is_null() && self.arguments.pack_each(kernel, bytes).is_ok();
@@ -310,38 +314,4 @@ pub extern "C" fn hipExtModuleLaunchKernel(
             flags,
         )
     })
-}
-
-/// A grid, a block, dynamic shared memory and a stream.
-type Configuration = (dim3, dim3, u64, hipStream_t);
-
-/// The `<<<>>>` of the launches whose arguments a thread is evaluating, which may themselves launch.
-fn with_configurations<T>(work: impl Fn(&mut Vec<Configuration>) -> T) -> T {
-    thread_local!(static OWN: std::cell::RefCell<Vec<Configuration>> = const { std::cell::RefCell::new(Vec::new()) });
-    /// For a destructor that launches after its thread's own list has gone.
-    static LATE: Mutex<Vec<Configuration>> = Mutex::new(Vec::new());
-    OWN.try_with(|own| work(&mut own.borrow_mut())).unwrap_or_else(|_| work(&mut LATE.lock()))
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn __hipPushCallConfiguration(grid: dim3, block: dim3, shared: u64, stream: hipStream_t) -> hipError_t {
-    with_configurations(|pending| pending.push((grid, block, shared, stream)));
-    hipSuccess
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn __hipPopCallConfiguration(
-    grid: Out<dim3>,
-    block: Out<dim3>,
-    shared: Out<u64>,
-    stream: Out<hipStream_t>,
-) -> hipError_t {
-    let popped = with_configurations(Vec::pop);
-    // The stub launches whatever this returns, and an empty grid is refused.
-    let configuration = popped.unwrap_or((dim3([0; 3]), dim3([0; 3]), 0, 0));
-    grid.offer(configuration.0);
-    block.offer(configuration.1);
-    shared.offer(configuration.2);
-    stream.offer(configuration.3);
-    if popped.is_some() { hipSuccess } else { hipErrorMissingConfiguration }
 }

@@ -1,13 +1,14 @@
 //! Kernels and variables, by the addresses and handles that a program knows them by.
 
 mod attributes;
+mod chevrons;
 mod image;
 mod launch;
 mod module;
 mod own;
 mod registration;
 
-pub(crate) use {attributes::*, launch::*, module::*, own::*};
+pub(crate) use {attributes::*, chevrons::*, launch::*, module::*, own::*};
 
 use crate::abi::*;
 use crate::call::call;

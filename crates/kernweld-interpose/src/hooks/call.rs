@@ -7,6 +7,7 @@ use crate::program::params;
 use cudarc::driver::sys::{CUlaunchAttributeID, CUlaunchConfig, CUstream};
 use kernweld_device::{Dim3, Launch, LaunchAttributes};
 use kernweld_exec::SingleKernel;
+use kernweld_exec::rounds::Said;
 use std::ops::Range;
 
 /// The arguments of either launching function.
@@ -60,23 +61,15 @@ impl Call {
         unsafe { params::copy_arguments(self.each as _, self.extra as _, layout, out) }
     }
 
-    /// Whether it lists its arguments one by one, and they are those at their places in `all`.
+    /// Whether it is that very launch, of a kernel on a stream, and lists its arguments one by one.
     ///
     /// # Safety
     /// The program is making the call, and the layout is the function's.
-    #[inline]
-    pub unsafe fn has_arguments(&self, layout: &[Range<usize>], all: &[u8]) -> bool {
-        let each = self.each as *const *const u8;
-        // SAFETY: the caller's promise. The usual sizes are compared without a call.
-        let is_same = |(index, place): (usize, &Range<usize>)| unsafe {
-            match (*each.add(index), &all[place.clone()]) {
-                (given, _) if given.is_null() => false,
-                (given, &[a, b, c, d]) => *given.cast::<[u8; 4]>() == [a, b, c, d],
-                (given, &[a, b, c, d, e, f, g, h]) => *given.cast::<[u8; 8]>() == [a, b, c, d, e, f, g, h],
-                (given, expected) => std::slice::from_raw_parts(given, expected.len()) == expected,
-            }
-        };
-        !each.is_null() && self.extra == 0 && layout.iter().enumerate().all(is_same)
+    #[inline(always)]
+    pub unsafe fn is(&self, expected: Said, stream_and_kernel: [u64; 2], layout: &[Range<usize>]) -> bool {
+        let (shape, each) = ((self.shape, self.shared_bytes), self.each as _);
+        // SAFETY: the caller's promise.
+        self.extra == 0 && unsafe { expected.is_launch(stream_and_kernel, shape, each, layout) }
     }
 
     /// # Safety

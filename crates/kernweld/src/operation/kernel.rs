@@ -20,6 +20,7 @@ pub struct LaunchShape {
 
 impl LaunchShape {
     /// A grid of blocks in three dimensions.
+    #[inline]
     pub const fn new(grid: [u32; 3], block: [u32; 3]) -> LaunchShape {
         LaunchShape { grid, block, shared_bytes: 0 }
     }
@@ -41,6 +42,7 @@ impl LaunchShape {
 
     /// The same, with dynamic shared memory.
     #[must_use]
+    #[inline]
     pub const fn with_shared_bytes(self, shared_bytes: u32) -> LaunchShape {
         LaunchShape { shared_bytes, ..self }
     }
@@ -71,6 +73,7 @@ impl Operation {
     }
 }
 
+#[inline]
 pub(crate) fn argument_bytes(kernel: &Kernel) -> usize {
     kernel.entry().parameters.last().map_or(0, |last| last.end)
 }

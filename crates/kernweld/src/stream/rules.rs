@@ -17,6 +17,7 @@ pub fn exchange_capture_mode(mode: CaptureMode) -> CaptureMode {
 }
 
 /// Names the C function that this thread is in, so that a capture's error can say which call spoilt it.
+#[inline]
 pub fn name_call(name: &'static str) {
     CALL.set(name);
 }

@@ -105,8 +105,7 @@ pub unsafe fn is_launch(known: &Known, hook: &Hook, arguments: &Arguments, expec
         let (stream, context) = stream_key(call.stream)?;
         // A function is one context's, so this also finds that the stream's is current.
         let code = known.described(context, call.function)?;
-        let expected = expected.arguments(stream, code.id, call.shape, call.shared_bytes, code.bytes)?;
-        Some(call.has_arguments(&code.layout, expected))
+        Some(call.is(expected, [stream, code.id], &code.layout))
     };
     compare() == Some(true)
 }

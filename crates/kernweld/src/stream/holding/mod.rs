@@ -7,7 +7,7 @@ pub(crate) use front::Runtime;
 use super::rules::current_call;
 use crate::event::Record;
 use crate::executable::Slots;
-use crate::operation::{Action, Side, argument_bytes};
+use crate::operation::{Action, Side};
 use crate::{Device, Event, Kernel, LaunchShape, Operation, Stream};
 use kernweld_exec::rounds::{Call, Ending, Holder, Waits};
 use kernweld_graph::validate::{self, Surface};
@@ -38,6 +38,7 @@ impl Operation {
 }
 
 impl Stream {
+    #[inline]
     fn holder(&self) -> &Holder<Runtime> {
         &self.device.0.lanes.holder
     }
@@ -93,27 +94,27 @@ pub fn is_holding(device: &Device) -> bool {
 }
 
 /// Takes a launch if it is the very one that a held round expects, which saves making and checking an operation.
-/// `pack` lays out its arguments, and says whether it could.
 ///
 /// # Safety
-/// As for submitting that operation.
-#[inline]
+/// As for submitting that operation. `each` is null or has a pointer for each parameter, which is null or leads to its value.
+#[inline(always)]
 pub unsafe fn repeat_kernel(
     stream: &Stream,
     kernel: &Kernel,
     LaunchShape { grid, block, shared_bytes }: LaunchShape,
-    pack: impl FnOnce(&mut [u8]) -> bool,
+    each: *const *const u8,
 ) -> bool {
-    let (id, bytes) = (kernel.entry().id.0, argument_bytes(kernel));
-    stream.holder().take_expected(|_, expected, call| {
-        pack(call.kernel(stream.lane.id, id, [grid, block], shared_bytes, bytes)) && call.said() == expected
-    })
+    let (ids, layout) = ([stream.lane.id, kernel.entry().id.0], &kernel.entry().parameters);
+    // SAFETY: the caller's promise.
+    stream
+        .holder()
+        .take_expected(|_, expected, _| unsafe { expected.is_launch(ids, ([grid, block], shared_bytes), each, layout) })
 }
 
 /// The same for a copy.
 ///
 /// # Safety
-/// As for that.
+/// As for submitting that operation.
 pub unsafe fn repeat_copy(stream: &Stream, to: Surface, from: Surface, size: [u64; 3]) -> bool {
     let Ok((transfer, _)) = validate::copy(to, from, size) else { return false };
     stream.holder().take_expected(|_, expected, call| {
