@@ -108,7 +108,9 @@ impl Graph {
         let outcome = unsafe {
             match (kind, work) {
                 (Kind::Empty, Work::Empty) => return Ok(true),
-                (Kind::Kernel(_) | Kind::Copy | Kind::Fill, Work::Empty) => Ok(()),
+                // Not a fill: with driver 580, launching a graph in which one is disabled can fail with error 719. That is
+                // rare on an idle GPU, and all but certain on one that another process is using.
+                (Kind::Kernel(_) | Kind::Copy, Work::Empty) => Ok(()),
                 (Kind::Kernel(attributes), Work::Kernel(launch)) if attributes == launch.attributes => {
                     self.template.keep(&launch.kernel);
                     launch::with_params(launch, |params| {
@@ -131,7 +133,7 @@ impl Graph {
         let enable = !matches!(work, Work::Empty);
         let switch = |()| match enable == enabled {
             true => Ok(()),
-            // SAFETY: it is a kernel, copy or fill node of the template.
+            // SAFETY: it is a kernel or copy node of the template.
             false => unsafe { call!(cuGraphNodeSetEnabled(executable, node, enable.into())) },
         };
         match outcome.and_then(switch) {

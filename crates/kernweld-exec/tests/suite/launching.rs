@@ -209,6 +209,19 @@ fn the_first_launch_copies_unpinned_memory_in_order() {
 }
 
 #[test]
+fn a_gpu_is_never_given_a_graph_with_a_disabled_fill() {
+    let rig = Rig::new();
+    let (buffer, engine) = (rig.buffer(), rig.engine(Settings { level: Level::Plain, ..Settings::default() }));
+    let mut executable = rig.instantiate(&engine, &chain([fill(buffer, WORDS, 1), step(buffer, buffer, 0)]));
+    for (work, expected) in [(fill(buffer, WORDS, 1), 3), (Work::Empty, 9), (fill(buffer, WORDS, 2), 6)] {
+        executable.set_work(0, work);
+        rig.launch(&mut executable);
+        assert_eq!(rig.read(buffer)[0], expected);
+    }
+    assert!(!on_gpu() || rig.spy.prebuilds.load(SeqCst) == 3);
+}
+
+#[test]
 fn the_plain_plan_is_prebuilt_once_and_updated_in_place() {
     let rig = Rig::new();
     let buffers = [(); 20].map(|()| rig.buffer());
