@@ -12,11 +12,14 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 /// Calls are released once no other has come for this long, and in any case after the second.
-pub const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 pub const LONGEST_HOLD: Duration = Duration::from_millis(5);
 
-/// Two of these, with what a sleep overshoots by, make a pause.
 const TICK: Duration = Duration::from_micros(400);
+
+/// So many ticks with no call make a pause. With one more, and what sleeps overshoot by, that is the longest. An eager
+/// framework takes over half a millisecond between the parts of a step.
+const QUIET_TICKS: u32 = 3;
 
 /// The thread sleeps until it is woken, once nothing has been held for so many ticks.
 const IDLE_TICKS: u32 = 100;
@@ -63,6 +66,8 @@ struct Watch {
     /// Its hold at the last tick, and the tick before that hold was first seen.
     seen: u64,
     since: Instant,
+    /// For how many ticks it has stayed the same.
+    quiet: u32,
 }
 
 static WATCHES: Mutex<Vec<Watch>> = Mutex::new(Vec::new());
@@ -86,7 +91,7 @@ static THREAD: LazyLock<Option<Thread>> = LazyLock::new(|| {
 
 /// Says whether it can.
 pub fn watch(holder: Weak<impl Watched + 'static>) -> bool {
-    WATCHES.lock().push(Watch { holder, seen: 0, since: Instant::now() });
+    WATCHES.lock().push(Watch { holder, seen: 0, since: Instant::now(), quiet: 0 });
     THREAD.is_some()
 }
 
@@ -127,8 +132,9 @@ fn tick(before: Instant) -> bool {
         if hold >> 32 != seen >> 32 {
             watch.since = before;
         }
-        let is_due = hold as u32 > 0 && (hold == seen || watch.since.elapsed() + 2 * TICK > LONGEST_HOLD);
-        is_busy |= hold != seen || is_due;
+        watch.quiet = if hold == seen { watch.quiet.saturating_add(1) } else { 0 };
+        let is_due = hold as u32 > 0 && (watch.quiet >= QUIET_TICKS || watch.since.elapsed() + 2 * TICK > LONGEST_HOLD);
+        is_busy |= hold != seen || hold as u32 > 0;
         live.push((holder, is_due.then_some((hold >> 32) as u32)));
         true
     });

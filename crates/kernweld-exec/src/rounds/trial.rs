@@ -9,7 +9,7 @@ use kernweld_inspect::report::CALL_SECONDS;
 use std::time::{Duration, Instant};
 
 /// A side's turns: so few decide if each beats all of the other's clearly, one more if each beats them at all, and
-/// otherwise the medians of so many do.
+/// otherwise the median of so many pairs does.
 const LEAST_TURNS: usize = 2;
 const MOST_TURNS: usize = 7;
 const CLEARLY: f64 = 0.8;
@@ -164,18 +164,20 @@ impl Trial {
         is_held
     }
 
-    fn judge(&mut self, weight: usize) -> Option<Verdict> {
+    fn judge(&self, weight: usize) -> Option<Verdict> {
         let turns = self.paces[0].len();
         if turns < LEAST_TURNS || self.paces[1].len() != turns {
             return None;
         }
-        self.paces.iter_mut().for_each(|paces| paces.sort_by(f64::total_cmp));
-        let [passed, held] = &self.paces;
+        // A host runs slower for spells, which two turns in a row mostly share.
+        let mut ratios = Vec::from_iter(self.paces[1].iter().zip(&self.paces[0]).map(|(held, passed)| held / passed));
+        let [mut passed, mut held] = self.paces.clone();
+        [&mut passed, &mut held, &mut ratios].into_iter().for_each(|all| all.sort_by(f64::total_cmp));
         let margin = if turns == LEAST_TURNS { CLEARLY } else { 1.0 };
         let beats = |one: &[f64], other: &[f64]| one[turns - 1] < margin * other[0];
-        let is_decided = turns == MOST_TURNS || beats(held, passed) || beats(passed, held);
+        let is_decided = turns == MOST_TURNS || beats(&held, &passed) || beats(&passed, &held);
         // A round that is too small a part of the program to matter must not win by chance.
-        let (passed, held) = (passed[turns / 2], held[turns / 2]);
+        let (passed, held) = (passed[turns / 2], passed[turns / 2] * ratios[turns / 2]);
         let may_win =
             CALL_SECONDS * f64::from(self.starts) * weight as f64 > (1.0 - BARELY) * passed * self.calls as f64;
         is_decided.then(|| Verdict { passed, held: if may_win { held } else { held.max(passed) } })
