@@ -178,7 +178,7 @@ impl<F: Front> Follower<F> {
 
     /// Forgets the run, one of whose calls has failed.
     pub fn spoil_run(&mut self) {
-        if self.held() == 0 {
+        if let Place::Passing { .. } = self.place {
             self.place = Place::Outside;
         }
         self.run.clear();

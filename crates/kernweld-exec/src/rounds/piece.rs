@@ -68,7 +68,6 @@ impl<P> Piece<P> {
             // These fail only where nothing runs any more.
             others.iter().for_each(|&other| _ = front.follow(other, main));
             records.values().for_each(|&index| _ = submit(front, index));
-            wiring.graph_streams.iter().for_each(|&stream| front.mark_graphs(stream));
         }
         is_launched
     }
@@ -82,7 +81,11 @@ impl<P> Piece<P> {
                 nodes.iter().for_each(|node| _ = submit(front, node));
             }
         }
-        self.wiring.graph_streams.iter().for_each(|&stream| front.mark_graphs(stream));
+    }
+
+    /// Those on which it launches the program's own graphs.
+    pub fn graph_streams(&self) -> &[u64] {
+        &self.wiring.graph_streams
     }
 
     /// The nodes of the graphs that it launches.

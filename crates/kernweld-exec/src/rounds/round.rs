@@ -1,13 +1,15 @@
 //! One round: its calls as they last came, and the pieces that stand for them.
 
+use super::cuts::Cuts;
 use super::finder::Found;
 use super::piece::Piece;
 use super::repeat::describe;
 use super::trial::Trial;
 use super::wiring::Wiring;
-use super::{Calls, Front, Said, cuts};
+use super::{Calls, Front, Said};
 use crate::Ripeness;
 use kernweld_inspect::repeat::Repeat;
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -122,11 +124,11 @@ impl<P> Round<P> {
             return Some(Vec::from_iter(Some(0..self.calls.len())));
         }
         let (wiring, nodes) = Wiring::new(&self.calls, front)?;
-        let count = match self.cutting {
-            Cutting::Into(count) => count,
-            Cutting::ByPace(span) => cuts::count(span, self.calls.len(), nodes.len()),
+        let cuts = match self.cutting {
+            Cutting::Into(count) => Cuts::even(count),
+            Cutting::ByPace(span) => Cuts::by_pace(span, self.calls.len(), nodes.len()),
         };
-        Some(cuts::places(&wiring.first_nodes, nodes.len(), count))
+        Some(cuts.places(&wiring.first_nodes, nodes.len()))
     }
 
     fn make_piece(&self, places: Range<usize>, front: &mut impl Front<Plan = P>) -> Option<Piece<P>> {
@@ -189,6 +191,7 @@ impl<P> Round<P> {
         if is_launched && self.current + 1 < self.pieces.len() {
             self.current += 1;
         } else if is_launched {
+            self.mark_graphs(front);
             self.timeouts.clear();
             self.repeat.held += 1;
         }
@@ -198,6 +201,16 @@ impl<P> Round<P> {
     /// Submits the held calls among its first `count` as they were.
     pub fn release(&self, count: usize, front: &mut impl Front<Plan = P>) {
         self.pieces[self.current].release(&self.calls, count, front);
+        self.mark_graphs(front);
+    }
+
+    /// The pieces so far have been submitted. Any other launch of their graphs releases the round first.
+    fn mark_graphs(&self, front: &mut impl Front) {
+        let streams = self.pieces[..=self.current].iter().flat_map(Piece::graph_streams).copied();
+        let mut streams = SmallVec::<[u64; 4]>::from_iter(streams);
+        streams.sort_unstable();
+        streams.dedup();
+        streams.into_iter().for_each(|stream| front.mark_graphs(stream));
     }
 
     /// Whether it has such a call, or launches a graph that has.
