@@ -4,7 +4,8 @@ use super::names::Names;
 use super::obstacles::Obstacles;
 use super::{pictures, say};
 use crate::snapshot::Snapshot;
-use crate::{Explain, Outcome, Summary};
+use crate::source::may_block;
+use crate::{Explain, LoadedKernel, Outcome, Summary};
 use indexmap::IndexMap;
 use kernweld_compiler::apart::Reason;
 use kernweld_compiler::{Code, Command, Plan, Strategy, Target};
@@ -58,15 +59,17 @@ pub fn explanation(state: &Snapshot, summary: &Summary, plan: &Plan, strategy: O
         (None, Outcome::Fused(_)) => obstacles.add_plain(Vec::new(), "its plan is not in use just now"),
     }
     let explanation = described(state.number, state.engine.target(), &names, plan, obstacles);
-    let failure = summary.failure.clone().or_else(|| plan.exposure.reorders().then(|| blocker(&names))?);
+    let failure = summary.failure.clone().or_else(|| plan.exposure.reorders().then(|| blocker(state, &names))?);
     Explanation { failure, repeat: state.repeat.as_deref().cloned(), ..explanation }
 }
 
-/// Names the first node whose kind alone makes the ledger refuse every launch of a plan that reorders.
-fn blocker(names: &Names) -> Option<String> {
+/// Names the first node whose kind or code makes the ledger refuse every launch of a plan that reorders.
+fn blocker(state: &Snapshot, names: &Names) -> Option<String> {
     const WAITING: [&str; 4] = ["host function", "event wait", "semaphore wait", "memory operations"];
+    let waits = |kernel: &LoadedKernel| kernel.source.for_compiler(&state.engine).is_some_and(|it| may_block(&it));
+    let waiting = Vec::from_iter(state.kernels.iter().filter(|(_, kernel)| waits(kernel)).map(|(&id, _)| id));
     let can_block = |&(node, what): &(u32, &FlatNode)| match what {
-        FlatNode::Work(Work::Kernel(launch)) => launch.attributes.cooperative,
+        FlatNode::Work(Work::Kernel(launch)) => launch.attributes.cooperative || waiting.contains(&launch.kernel),
         FlatNode::Work(_) => false,
         FlatNode::Opaque => {
             let label = names.label(node);

@@ -76,6 +76,11 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     kernels.iter().zip(&cubins).map(of_one).collect()
 }
 
+/// The same for one whose code the compiler has.
+pub fn may_block(kernel: &Kernel) -> bool {
+    !looks_back(&kernel.name) && of_ptx(kernel).blocking != Blocking::Never
+}
+
 /// A library may put CUB in a namespace of its own. Its other kernels run a program's code, which may do anything.
 fn looks_back(name: &str) -> bool {
     let demangled = crate::demangled(name);

@@ -7,7 +7,7 @@ mod lifting;
 mod setters;
 mod skip;
 
-pub(crate) use blocking::{Code, Reading, blocking_of, is_plainly_harmless, kernel_of};
+pub(crate) use blocking::{Code, Reading, blocking_of, is_plainly_harmless, kernel_of, may_block};
 pub use foreign::{Cubin, Foreign, Origin};
 pub(crate) use lifting::Lifting;
 pub use skip::Skip;

@@ -50,6 +50,9 @@ fn an_explanation_says_when_a_node_that_can_block_keeps_its_plan_from_running() 
         assert_eq!(failure(&labelled(rig).0), "this plan reorders, and host function (node 1 \"pause\") can block");
         let [a, b] = [(); 2].map(|()| rig.zeros(1));
         assert_eq!(failure(&chain([rig.store(a, 1), rig.store(b, 2)]).0), Value::Null);
+        let poller = rig.kernel("await_flag", 1, &[Address(a), Address(b)]);
+        let found = failure(&chain([rig.store(a, 1), rig.store(b, 2), poller]).0);
+        assert_eq!(found, "this plan reorders, and await_flag (node 2) can block");
     });
 }
 
