@@ -32,6 +32,7 @@ pub struct Surface {
 
 impl Surface {
     /// The box of `extent` at the origin, and the bytes from the surface's address to the box's end.
+    #[inline(always)]
     fn cut(self, extent: Extent, side: &str) -> Result<(Pitched, Range<u64>), Invalid> {
         let refuse = |cause: String| Err(Invalid::Value(format!("the {side} {cause}")));
         let Surface { address, pitch, rows, origin: [x, y, z] } = self;
@@ -69,6 +70,7 @@ impl Surface {
     }
 }
 
+#[inline]
 fn extent(what: &str, [row_bytes, rows, slices]: [u64; 3]) -> Result<Extent, Invalid> {
     if row_bytes == 0 || rows == 0 || slices == 0 {
         return Err(Invalid::Value(format!("a {what} of {row_bytes} x {rows} x {slices} is empty")));
@@ -78,6 +80,7 @@ fn extent(what: &str, [row_bytes, rows, slices]: [u64; 3]) -> Result<Extent, Inv
 
 /// A copy of `size` (bytes, rows, slices), and the ranges of its destination and source, each of which must lie within
 /// one allocation.
+#[inline(always)]
 pub fn copy(to: Surface, from: Surface, size: [u64; 3]) -> Result<(Transfer, [Range<u64>; 2]), Invalid> {
     let extent = extent("copy", size)?;
     let ((to, written), (from, read)) = (to.cut(extent, "destination")?, from.cut(extent, "source")?);

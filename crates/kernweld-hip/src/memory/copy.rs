@@ -29,6 +29,7 @@ impl When {
     }
 }
 
+#[inline(always)]
 fn run(device: &Device, when: When, transfer: Transfer) -> Result {
     if matches!(when, Queued(on) if stream::repeats(device, on, |stream| transfer.repeats(stream))) {
         return Ok(());

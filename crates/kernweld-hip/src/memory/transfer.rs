@@ -32,6 +32,7 @@ pub(crate) struct Transfer {
 }
 
 impl Side {
+    #[inline]
     pub fn rows(ptr: Address, pitch: u64) -> Side {
         Side { pointer: hipPitchedPtr { ptr, pitch, xsize: pitch, ysize: 0 }, ..Side::default() }
     }
@@ -67,6 +68,7 @@ impl Side {
     }
 
     /// `None` for an array.
+    #[inline]
     fn pointed_at(&self, extent: hipExtent) -> Option<Surface> {
         let (hipPos { x, y, z }, hipPitchedPtr { ptr: address, pitch, ysize, .. }) = (self.origin, self.pointer);
         let rows = if ysize == 0 { extent.height } else { ysize };
@@ -92,7 +94,12 @@ impl Side {
 }
 
 /// The bytes in an element of the arrays in a copy, or 1 if it has none.
+#[inline]
 fn element_bytes(arrays: [hipArray_t; 2]) -> Result<u64> {
+    if arrays == [0; 2] { Ok(1) } else { common_element_bytes(arrays) }
+}
+
+fn common_element_bytes(arrays: [hipArray_t; 2]) -> Result<u64> {
     let [to, from] = arrays.map(|array| (array != 0).then(|| ARRAYS.get(array)).transpose());
     match [to?, from?].map(|array| array.map(|array| array.element_bytes)) {
         [Some(to), Some(from)] if to != from => Err(invalid!("the arrays' elements differ: {from} bytes and {to}")),
@@ -101,6 +108,7 @@ fn element_bytes(arrays: [hipArray_t; 2]) -> Result<u64> {
 }
 
 impl Transfer {
+    #[inline(always)]
     fn new(mut to: Side, mut from: Side, extent: hipExtent, kind: hipMemcpyKind) -> Result<Transfer> {
         let claims = match kind {
             hipMemcpyHostToHost => [hipMemoryTypeHost, hipMemoryTypeHost],
@@ -118,10 +126,12 @@ impl Transfer {
         Ok(Transfer { to, from, extent, element_bytes: element_bytes([to.array, from.array])?, kind })
     }
 
+    #[inline(always)]
     pub fn linear(to: Address, from: Address, bytes: u64, kind: hipMemcpyKind) -> Result<Transfer> {
         Transfer::flat(Side::rows(to, bytes), Side::rows(from, bytes), bytes, 1, kind)
     }
 
+    #[inline(always)]
     pub fn flat(mut to: Side, mut from: Side, width: u64, height: u64, kind: hipMemcpyKind) -> Result<Transfer> {
         for side in [&mut to, &mut from].into_iter().filter(|side| side.claim != hipMemoryTypeArray) {
             (side.pointer.xsize, side.pointer.ysize) = (width, height);
@@ -265,6 +275,7 @@ impl Transfer {
     }
 
     /// Says whether a held round has taken it.
+    #[inline(always)]
     pub fn repeats(&self, stream: &Stream) -> bool {
         let sides = self.to.pointed_at(self.extent).zip(self.from.pointed_at(self.extent));
         // SAFETY: as for its operation.

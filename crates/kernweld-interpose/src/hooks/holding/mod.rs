@@ -11,7 +11,7 @@ use super::effect::{Effect, Job, Mapping, Object, On};
 use super::{Arguments, Hook, SUCCESS, graphs, guarded, is_the_programs, streams, survey, work};
 use crate::lease;
 use front::Driver;
-use kernweld_exec::rounds::{Ending, Front, Holder, Said, Waits};
+use kernweld_exec::rounds::{Call, Ending, Front, Holder, Said, Waits};
 use kernweld_inspect::repeat::Repeat;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -56,24 +56,28 @@ pub fn unconcerned() -> Option<&'static Holder<impl Front>> {
     HOLDER.get().map(Arc::as_ref).filter(|holder| holder.is_looking_away())
 }
 
-/// Takes a launch if it is the very one that a held round expects, as most are. That spares it all other looking at.
+/// Takes a call if it is the very one that a held round expects, as most are. That spares it all other looking at.
 ///
 /// # Safety
 /// The arguments suit the hook's function.
 #[inline]
 pub unsafe fn takes_expected(hook: &Hook, arguments: &Arguments) -> bool {
-    let (Effect::Submits(_, Job::Launch(_)), Some(holder)) = (hook.row.effect, HOLDER.get()) else { return false };
+    let (Effect::Submits(_, job), Some(holder)) = (hook.row.effect, HOLDER.get()) else { return false };
     // SAFETY: the caller's promise.
-    holder.is_holding() && unsafe { offer_as_expected(holder, hook, arguments) }
+    holder.is_holding() && write::may_be_held(job) && unsafe { offer_as_expected(holder, hook, arguments) }
 }
 
 /// # Safety
-/// The arguments suit the hook's function, which launches a kernel.
+/// The arguments suit the hook's function, whose job may be held.
 #[inline(never)]
 unsafe fn offer_as_expected(holder: &Holder<Driver>, hook: &Hook, arguments: &Arguments) -> bool {
     // SAFETY: the caller's promise.
-    let has_come =
-        |it: &Driver, expected: Said, _: &mut _| unsafe { write::is_launch(&it.known, hook, arguments, expected) };
+    let has_come = |Driver { known, .. }: &Driver, expected: Said, out: &mut Call| unsafe {
+        match hook.row.effect {
+            Effect::Submits(_, Job::Launch(_)) => write::is_launch(known, hook, arguments, expected),
+            _ => write::unchecked_transfer(known, hook, arguments, out).is_some() && out.said() == expected,
+        }
+    };
     is_the_programs() && catch_unwind(AssertUnwindSafe(|| holder.take_expected(has_come))).unwrap_or(false)
 }
 

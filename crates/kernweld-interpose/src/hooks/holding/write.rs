@@ -110,6 +110,24 @@ pub unsafe fn is_launch(known: &Known, hook: &Hook, arguments: &Arguments, expec
     compare() == Some(true)
 }
 
+/// Writes a copy or fill with no look at its memory. That serves to compare it with one in a held round, whose memory is live.
+///
+/// # Safety
+/// The arguments suit the hook's function, whose job may be held.
+#[inline(never)]
+pub unsafe fn unchecked_transfer(known: &Known, hook: &Hook, arguments: &Arguments, out: &mut Call) -> Option<()> {
+    let Effect::Submits(On::Stream(place), job) = hook.row.effect else { return None };
+    let (stream, context) = stream_key(stream_of(hook, arguments[place]))?;
+    (known.streams.get(&stream)?.home.context == context).then_some(())?;
+    // SAFETY: the caller's promise.
+    match unsafe { transfer(job, arguments)? } {
+        Work::Copy(copy) => out.copy(stream, &copy),
+        Work::Fill(fill) => out.fill(stream, &fill),
+        _ => return None,
+    }
+    Some(())
+}
+
 fn rows(address: u64, pitch: u64, extent: Extent) -> Option<Pitched> {
     (extent.row_bytes > 0 && extent.rows > 0 && pitch >= extent.row_bytes).then_some(())?;
     let row_pitch = if extent.rows == 1 { extent.row_bytes } else { pitch };

@@ -115,6 +115,7 @@ pub unsafe fn repeat_kernel(
 ///
 /// # Safety
 /// As for submitting that operation.
+#[inline]
 pub unsafe fn repeat_copy(stream: &Stream, to: Surface, from: Surface, size: [u64; 3]) -> bool {
     let Ok((transfer, _)) = validate::copy(to, from, size) else { return false };
     stream.holder().take_expected(|_, expected, call| {
