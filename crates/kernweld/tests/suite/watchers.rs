@@ -335,13 +335,16 @@ fn a_loop_that_races_for_a_flag_lets_writers_go_ahead_but_no_watcher() {
                 unsafe { Operation::raw_while(&rig.device, word, &chain([rig.copy(word, again, 1)]).0) }.unwrap();
             let scene = Scene::after(rig, child(&chain([rig.fill(word, 1, 1), racing]).0));
             let writer = rig.non_blocking_stream();
-            scene.settle();
-            scene.settle();
+            let stop = if is_by_kernel { rig.store(again, 0) } else { rig.fill(again, 0, 1) };
+            // A GPU loads a kernel at its first launch, for which it waits for those that are running.
+            scene.launch();
+            scene.watch();
+            writer.submit(&stop).unwrap();
+            (0..2).for_each(|_| scene.settle());
             rig.write(again, &[1]);
             let before = scene.fused();
             scene.launch();
             scene.watch();
-            let stop = if is_by_kernel { rig.store(again, 0) } else { rig.fill(again, 0, 1) };
             writer.submit(&stop).unwrap();
             assert_eq!((scene.finish(), scene.fused() - before), (VALUE, 1));
             scene.settle();
