@@ -1,6 +1,6 @@
 //! The hooks that concern plain launches that are not held.
 
-use super::effect::{Effect, Job};
+use super::effect::{Job, On};
 use super::{Arguments, Hook, IS_INSIDE, SUCCESS, guarded, holding, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
@@ -70,20 +70,21 @@ pub fn stop() {
 /// Makes a launch that concerns no part of ours but the counts, and gives its status. Most programs' launches are such.
 ///
 /// # Safety
-/// The arguments suit the hook's function.
-#[inline]
-pub unsafe fn pass_by(hook: &Hook, arguments: &Arguments) -> Option<u32> {
-    let Effect::Submits(on, job @ Job::Launch(_)) = hook.row.effect else { return None };
+/// The arguments suit the hook's function, which submits this launch.
+#[inline(always)]
+pub unsafe fn pass_by(hook: &Hook, (on, job): (On, Job), arguments: &Arguments) -> Option<u32> {
     let holder = holding::unconcerned().filter(|_| !IS_FOLLOWING.load(SeqCst) && !*survey::IS_WANTED)?;
+    // SAFETY: the thread outlives this call, and the flag has no destructor.
+    let is_inside = Some(unsafe { &*IS_INSIDE.with(std::ptr::from_ref) }).filter(|is_inside| !is_inside.get())?;
     // SAFETY: the caller's promise. No stream is solo during a capture, and no worker has launched the program's functions.
     unsafe {
-        let _ticket = (!IS_INSIDE.get()).then(|| work::skip(work::stream(hook, on, arguments), job, arguments))??;
+        let _ticket = work::skip(work::stream(hook, on, arguments), job, arguments)?;
         holder.count_unseen();
-        IS_INSIDE.set(true);
+        is_inside.set(true);
         crate::report::count_plain_launch();
         let status = hook.call(arguments);
         holding::note_status(status);
-        IS_INSIDE.set(false);
+        is_inside.set(false);
         Some(status)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::table::{self, KNOWN_VERSION, Row};
 use super::trampoline::{self, Slot};
-use super::{Arguments, Hook, SUCCESS, graphs, guarded, work};
+use super::{Arguments, Hook, SUCCESS, express, graphs, guarded, work};
 use crate::image::vendor;
 use crate::record;
 use parking_lot::Mutex;
@@ -56,11 +56,10 @@ pub fn is_bypassed() -> bool {
 
 /// Threads that race here each make a hook, and either serves.
 fn fill(slot: &Slot, hook: Hook) -> &'static Hook {
-    let hook = Box::leak(Box::new(hook));
-    slot.hook.store(hook, Release);
-    if hook.row.is_inert() {
-        slot.straight.store(hook.real, Release);
-    }
+    let hook = &*Box::leak(Box::new(hook));
+    slot.hook.store(std::ptr::from_ref(hook).cast_mut(), Release);
+    let straight = if hook.row.is_inert() { Some(hook.real) } else { express::entry_for(hook) };
+    straight.into_iter().for_each(|entry| slot.straight.store(entry, Release));
     hook
 }
 

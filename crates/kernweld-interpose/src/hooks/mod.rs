@@ -1,12 +1,13 @@
 //! Stands between a program and the driver.
 //!
 //! `kernweld run` puts a library named as the driver's first on the search path. Each of its functions, and each that
-//! `cuGetProcAddress` gives, leads through the `trampoline` to [`route`], which does what the `table` says. A
-//! process that is already running is led there by `take_over`.
+//! `cuGetProcAddress` gives, leads through the `trampoline` to [`route`], which does what the `table` says.
+//! A process that is already running is led there by `take_over`.
 
 mod call;
 mod contexts;
 mod effect;
+mod express;
 mod graphs;
 mod holding;
 mod kernels;
@@ -28,7 +29,7 @@ pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
 pub use reporting::{ask_for_report_at_exit, report_with_drawings};
 pub use take_over::take_over;
 
-use effect::Effect;
+use effect::{Effect, Job};
 use kernweld_cuda::foreign::{Visit, captures};
 use kernweld_exec::Settings;
 use std::cell::Cell;
@@ -90,8 +91,11 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     if unsafe { holding::takes_expected(hook, arguments) } {
         return Route { onward: std::ptr::null_mut(), status: SUCCESS as usize };
     }
+    let launch = if let Effect::Submits(on, job @ Job::Launch(_)) = hook.row.effect { Some((on, job)) } else { None };
     // SAFETY: the caller's promise.
-    match unsafe { kernels::pass_by(hook, arguments).or_else(|| attend(slot, hook, arguments)) } {
+    match unsafe {
+        launch.and_then(|it| kernels::pass_by(hook, it, arguments)).or_else(|| attend(slot.as_ref(), hook, arguments))
+    } {
         Some(status) => Route { onward: std::ptr::null_mut(), status: status as usize },
         None => Route { onward: hook.real, status: 0 },
     }
@@ -102,7 +106,7 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
 /// # Safety
 /// As for `route`, and the hook is the slot's.
 #[inline(never)]
-unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
+unsafe fn attend(slot: Option<&Slot>, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
     // SAFETY: the caller's promise.
     if unsafe { updates::is_ignored(hook, arguments) } || hook.row.is_inert() || !is_the_programs() {
         return None;
@@ -115,8 +119,7 @@ unsafe fn attend(slot: *const Slot, hook: &'static Hook, arguments: &Arguments) 
         None
     } else if let Effect::Unknown = hook.row.effect {
         work::lose_sight(&hook.name);
-        // SAFETY: the caller's promise.
-        unsafe { &*slot }.straight.store(hook.real, Release);
+        slot.inspect(|slot| slot.straight.store(hook.real, Release));
         None
     } else {
         // SAFETY: the caller's promise.

@@ -16,7 +16,7 @@ const STUB_BYTES: usize = 16;
 /// In the stand-in, the symbol's name follows it.
 #[repr(C)]
 pub struct Slot {
-    /// Once it is set, calls jump there at once.
+    /// Once it is set, calls jump there at once: to the driver, or to an `express` entry.
     pub straight: AtomicPtr<c_void>,
     pub hook: AtomicPtr<Hook>,
 }

@@ -193,7 +193,14 @@ fn is_set_already([function, attribute, value]: [usize; 3]) -> bool {
 #[inline]
 pub fn note_status(status: u32) {
     const NOT_READY: u32 = 600;
-    if let Some(holder) = HOLDER.get().filter(|_| status != SUCCESS && status != NOT_READY) {
+    if status != SUCCESS && status != NOT_READY {
+        note_failure(status);
+    }
+}
+
+#[cold]
+fn note_failure(status: u32) {
+    if let Some(holder) = HOLDER.get() {
         STICKY.contains(&status).then(stop);
         guarded(|| holder.spoil_run());
     }
