@@ -252,6 +252,10 @@ impl Imported {
         match (self.nodes.kept.get(&index), item) {
             (None, None) => self.set_work(executable, index, Work::Empty),
             (None, Some(Item::Work(work))) => self.set_work(executable, index, work),
+            // The driver can fault on a graph with a disabled fill, so ours must be built without it.
+            (Some(_), None) if matches!(params, NodeParams::Fill(_)) => {
+                return Err(left_alone("an update disabled a fill that runs as it is"));
+            }
             // SAFETY: the caller's promise.
             (Some(_), None) => unsafe { self.original.keep(index, params, false) },
             (Some(old), Some(Item::Kept(new))) if old.is_computation == new.is_computation => {

@@ -19,6 +19,13 @@ fn a_plan_follows_a_kept_node_as_it_is_updated_disabled_and_enabled() {
 }
 
 #[test]
+fn a_kept_fill_is_disabled_only_in_the_programs_own_executable() {
+    let (lines, report) = run("with-ptx", "launch disable launch launch launch launch", &[("LINE", "ssssf")]);
+    assert_eq!(lines.iter().filter(|line| *line == "switch a fill").count(), 1, "{lines:?}");
+    assert!([&lines[0], lines.last().unwrap()].iter().all(|line| line.contains("fused")), "{lines:?} {report}");
+}
+
+#[test]
 fn the_programs_executable_hears_of_new_arguments_only_before_it_is_needed() {
     let lines = |actions| run("with-ptx", actions, &[SHOW, ("SHOW_UPDATES", "1"), ("LINE", "asssso")]).0;
     let updated = lines("launch launch repoint shift repoint launch trim launch");

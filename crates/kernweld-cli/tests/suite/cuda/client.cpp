@@ -75,6 +75,15 @@ int main(int count, char **arguments) {
       for (int step = 0; step < 3; step++) CALL(cuGraphAddKernelNode, &inner, branch.conditional.phGraph_out[0], &(before = inner), step > 0, &params);
       continue;
     }
+    if (kinds[i] == 'f') {
+      static unsigned on_the_host;
+      CUDA_MEMSET_NODE_PARAMS fill{reinterpret_cast<CUdeviceptr>(&on_the_host), 0, 0, 4, 1, 1};
+      CUgraphNode before = last;
+      CUcontext context;
+      CALL(cuCtxGetCurrent, &context);
+      CALL(cuGraphAddMemsetNode, &last, graph, &before, 1, &fill, context);
+      continue;
+    }
     CUdeviceptr cell = cells + 4 * i;
     void *pointer = &cell;
     CUDA_KERNEL_NODE_PARAMS params{kinds[i] == 's' ? step : other, 1, 1, 1, 1, 1, 1, 0, &pointer};

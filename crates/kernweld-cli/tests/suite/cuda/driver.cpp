@@ -302,7 +302,7 @@ CALL(cuGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph, unsigned lon
 CALL(cuGraphExecGetFlags, (CUgraphExec executable, cuuint64_t *out), *out = asked("from-device") ? CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH : executable->flags)
 CALL(cuGraphExecDestroy, (CUgraphExec executable), marks.erase(executable), delete executable)
 CALL(cuGraphNodeSetEnabled, (CUgraphExec executable, CUgraphNode node, unsigned is_enabled),
-     if (!node) REFUSE; find(executable->graph, node)->is_disabled = !is_enabled)
+     if (!node) REFUSE; if (node->type == CU_GRAPH_NODE_TYPE_MEMSET) puts("switch a fill"); find(executable->graph, node)->is_disabled = !is_enabled)
 CALL(cuLaunchKernel, (CUfunction function, unsigned grid, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream stream, void **each, void **),
      if (!grid) REFUSE; RUNNING(submit(stream, kernel_work(function, grid, *static_cast<CUdeviceptr *>(*each))));
      has_faulted = function->name == "fault", printf("plain: %s(%llx)\n", function->name.c_str(), *static_cast<CUdeviceptr *>(*each)))
