@@ -61,7 +61,7 @@ fn unknowns(Analysis { code, flow, loops, .. }: &Analysis) -> (Dependence<bool>,
         let ends = |index: usize| {
             loops.all[index].exits.iter().any(|&(from, _)| {
                 let is_known = code[from].exit.condition().is_some_and(|it| !unknown.at(code, loops, it, from));
-                is_known && loops.all[index].latches.iter().all(|&latch| flow.dominates(from, latch))
+                is_known && loops.all[index].always_passes(flow, from)
             })
         };
         let still: Vec<_> = (0..loops.all.len()).map(|index| is_counted[index] && ends(index)).collect();

@@ -90,8 +90,7 @@ impl Ending {
         let this = &loops.all[index];
         let conditions = this.exits.iter().flat_map(|exit| kernel[exit.0].exit.condition()).collect();
         let slice = Slice::of(kernel, flow, loops, index, conditions);
-        let is_always_tested = |exit: &(Block, Block)| this.latches.iter().all(|&it| flow.dominates(exit.0, it));
-        if !slice.reads && this.exits.iter().any(is_always_tested) {
+        if !slice.reads && this.exits.iter().any(|exit| this.always_passes(flow, exit.0)) {
             return Ending::Counts;
         }
         // A loop that ends on what it loads from a moving address is a search too.
@@ -121,8 +120,7 @@ fn listens(kernel: &Kernel, flow: &Flow, loops: &Loops, index: usize) -> bool {
         Slice::of(kernel, flow, loops, index, blocks.iter().flat_map(|&it| kernel[it].exit.condition()).collect())
     };
     let exits = slice(this.exits.iter().map(|exit| exit.0).collect());
-    let is_always_tested = |exit: &(Block, Block)| this.latches.iter().all(|&it| flow.dominates(exit.0, it));
-    let is_steered = exits.has_join || !this.exits.iter().all(is_always_tested);
+    let is_steered = exits.has_join || !this.exits.iter().all(|exit| this.always_passes(flow, exit.0));
     this.exits.is_empty() || exits.hears || is_steered && slice(this.blocks.to_vec()).hears
 }
 

@@ -23,6 +23,13 @@ pub struct Loop {
     pub is_innermost: bool,
 }
 
+impl Loop {
+    /// Whether it cannot go round without passing through the block.
+    pub fn always_passes(&self, flow: &Flow, block: Block) -> bool {
+        self.latches.iter().all(|&latch| flow.dominates(block, latch))
+    }
+}
+
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("has a loop with several entries")]
 pub struct Irreducible;
