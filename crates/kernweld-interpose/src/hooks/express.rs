@@ -1,19 +1,19 @@
 //! Entry points for `cuLaunchKernel` alone. Most calls are of it, and these spare them the trampoline's saving of registers.
 
 use super::effect::{Effect, Job, On};
-use super::{Hook, SUCCESS, attend, holding, kernels};
+use super::{Hook, serve};
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-/// The place of its stream among its arguments.
-const STREAM: usize = 8;
+/// No other function has it.
+const EFFECT: Effect = Effect::Submits(On::Stream(8), Job::Launch(0));
 
 /// The driver has one function for each meaning of the default stream, both by its symbol and by `cuGetProcAddress`.
 static HOOKS: [OnceLock<&Hook>; 4] = [const { OnceLock::new() }; _];
 
 /// `None` for a hook of another function, and once all are taken.
 pub fn entry_for(hook: &'static Hook) -> Option<*mut c_void> {
-    (hook.row.effect == Effect::Submits(On::Stream(STREAM), Job::Launch(0))).then_some(())?;
+    (hook.row.effect == EFFECT).then_some(())?;
     let entries = [launch::<0>, launch::<1>, launch::<2>, launch::<3>];
     HOOKS.iter().position(|place| place.set(hook).is_ok()).map(|index| entries[index] as *mut c_void)
 }
@@ -38,11 +38,5 @@ unsafe extern "C" fn launch<const INDEX: usize>(
     let hook = *HOOKS[INDEX].get().expect("it is set before its entry is given out");
     let arguments = [function, x, y, z, width, height, depth, shared, stream, each, extra, 0, 0, 0];
     // SAFETY: the caller's promise.
-    unsafe {
-        if holding::takes_expected(hook, &arguments) {
-            return SUCCESS;
-        }
-        let passed = kernels::pass_by(hook, (On::Stream(STREAM), Job::Launch(0)), &arguments);
-        passed.or_else(|| attend(None, hook, &arguments)).unwrap_or_else(|| hook.call(&arguments))
-    }
+    unsafe { serve(None, hook, EFFECT, &arguments).unwrap_or_else(|| hook.call(&arguments)) }
 }

@@ -1,6 +1,6 @@
 //! The hooks that concern plain launches that are not held.
 
-use super::effect::{Job, On};
+use super::effect::{Effect, Job};
 use super::{Arguments, Hook, IS_INSIDE, SUCCESS, guarded, holding, survey, work};
 use crate::modules::MODULES;
 use crate::repeats::{Call, Repeats};
@@ -70,9 +70,10 @@ pub fn stop() {
 /// Makes a launch that concerns no part of ours but the counts, and gives its status. Most programs' launches are such.
 ///
 /// # Safety
-/// The arguments suit the hook's function, which submits this launch.
+/// The arguments suit the hook's function, which has this effect.
 #[inline(always)]
-pub unsafe fn pass_by(hook: &Hook, (on, job): (On, Job), arguments: &Arguments) -> Option<u32> {
+pub unsafe fn pass_by(hook: &Hook, effect: Effect, arguments: &Arguments) -> Option<u32> {
+    let Effect::Submits(on, job @ Job::Launch(_)) = effect else { return None };
     let holder = holding::unconcerned().filter(|_| !IS_FOLLOWING.load(SeqCst) && !*survey::IS_WANTED)?;
     // SAFETY: the thread outlives this call, and the flag has no destructor.
     let is_inside = Some(unsafe { &*IS_INSIDE.with(std::ptr::from_ref) }).filter(|is_inside| !is_inside.get())?;

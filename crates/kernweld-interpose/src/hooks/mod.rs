@@ -29,7 +29,7 @@ pub use lookup::{DRIVER_LINK, ask_stand_in_to_stand_aside};
 pub use reporting::{ask_for_report_at_exit, report_with_drawings};
 pub use take_over::take_over;
 
-use effect::{Effect, Job};
+use effect::Effect;
 use kernweld_cuda::foreign::{Visit, captures};
 use kernweld_exec::Settings;
 use std::cell::Cell;
@@ -88,23 +88,29 @@ unsafe fn route(slot: *const Slot, arguments: &Arguments) -> Route {
     // SAFETY: the caller's promise, and a slot of the pool has its hook before it is given out.
     let hook = unsafe { (*slot).hook.load(Acquire).as_ref().unwrap_or_else(|| lookup::bind(slot)) };
     // SAFETY: the caller's promise.
-    if unsafe { holding::takes_expected(hook, arguments) } {
-        return Route { onward: std::ptr::null_mut(), status: SUCCESS as usize };
-    }
-    let launch = if let Effect::Submits(on, job @ Job::Launch(_)) = hook.row.effect { Some((on, job)) } else { None };
-    // SAFETY: the caller's promise.
-    match unsafe {
-        launch.and_then(|it| kernels::pass_by(hook, it, arguments)).or_else(|| attend(slot.as_ref(), hook, arguments))
-    } {
+    match unsafe { serve(slot.as_ref(), hook, hook.row.effect, arguments) } {
         Some(status) => Route { onward: std::ptr::null_mut(), status: status as usize },
         None => Route { onward: hook.real, status: 0 },
     }
 }
 
-/// `None` if the call is to go on as it came.
+/// Tries the two quick ways first. `None` if the call is to go on as it came.
 ///
 /// # Safety
-/// As for `route`, and the hook is the slot's.
+/// The arguments suit the hook's function, which has this effect. The slot is the hook's.
+#[inline(always)]
+unsafe fn serve(slot: Option<&Slot>, hook: &'static Hook, effect: Effect, arguments: &Arguments) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if holding::takes_expected(hook, arguments) {
+            return Some(SUCCESS);
+        }
+        kernels::pass_by(hook, effect, arguments).or_else(|| attend(slot, hook, arguments))
+    }
+}
+
+/// # Safety
+/// As for `serve`.
 #[inline(never)]
 unsafe fn attend(slot: Option<&Slot>, hook: &'static Hook, arguments: &Arguments) -> Option<u32> {
     // SAFETY: the caller's promise.

@@ -103,22 +103,21 @@ impl Origin for Loaded {
 /// # Safety
 /// The program is launching this function, or this kernel of a library.
 #[inline]
-pub unsafe fn of_function(handle: usize) -> Option<Arc<Conduct>> {
+pub unsafe fn of_function(handle: usize) -> Arc<Conduct> {
     // SAFETY: the caller's promise.
-    unsafe { of_function_if(handle, |_| true) }
+    unsafe { with_function(handle, Arc::clone) }
 }
 
 /// # Safety
 /// As for [`of_function`].
 #[inline]
-unsafe fn of_function_if(handle: usize, is_wanted: impl Fn(&Conduct) -> bool) -> Option<Arc<Conduct>> {
-    let if_wanted = |conduct: &Arc<Conduct>| is_wanted(conduct).then(|| conduct.clone());
+unsafe fn with_function<T>(handle: usize, read: impl FnOnce(&Arc<Conduct>) -> T) -> T {
     if let Some(described) = FUNCTIONS.read().get(&handle) {
-        return if_wanted(&described.conduct);
+        return read(&described.conduct);
     }
     // SAFETY: the caller's promise.
-    let Ok(described) = (unsafe { describe(handle) }) else { return Some(Conduct::unknown().clone()) };
-    if_wanted(&FUNCTIONS.write().entry(handle).or_insert(described).conduct)
+    let Ok(described) = (unsafe { describe(handle) }) else { return read(Conduct::unknown()) };
+    read(&FUNCTIONS.write().entry(handle).or_insert(described).conduct)
 }
 
 /// # Safety
@@ -250,7 +249,7 @@ unsafe fn include_kernel(conduct: &Conduct, params: *const sys::CUDA_KERNEL_NODE
     // SAFETY: the caller's promise.
     let function = unsafe { function_of(params) };
     // SAFETY: the same.
-    match unsafe { of_function_if(function, Conduct::matters_to_a_graph) } {
+    match unsafe { with_function(function, |it| it.matters_to_a_graph().then(|| it.clone())) } {
         Some(part) => conduct.include(&part),
         None => irrelevant(function).store(function, Relaxed),
     }

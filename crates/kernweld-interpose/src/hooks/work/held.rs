@@ -49,7 +49,7 @@ pub unsafe fn submit_held<K>(
     submit: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let (followed, conduct) = unsafe { (tracks::follow(stream), function.and_then(|it| conducts::of_function(it))) };
+    let (followed, conduct) = unsafe { (tracks::follow(stream), function.map(|it| conducts::of_function(it))) };
     let item = Item { touches: Touches::of(work), conduct: conduct.as_ref(), after: None };
     let _ticket = followed.as_ref().map(|followed| followed.track.begin(item));
     submit()

@@ -26,10 +26,10 @@ pub unsafe fn read(
     // SAFETY: the caller's promise. A description is read field by field, as it may hold what no enum does.
     unsafe {
         match job {
-            Job::Kernel(place) => Some((Touches::Anything, conducts::of_function(arguments[place]))),
+            Job::Kernel(place) => Some((Touches::Anything, Some(conducts::of_function(arguments[place])))),
             Job::Launch(place) => {
                 let conduct = conducts::of_function(arguments[place]);
-                Some((track.touches(|| conducts::describe_launch(Call::read(hook, arguments)?)), conduct))
+                Some((track.touches(|| conducts::describe_launch(Call::read(hook, arguments)?)), Some(conduct)))
             }
             Job::Copy { to, from, bytes } => {
                 let side = |place: usize| span(arguments[place] as u64, arguments[bytes] as u64);
