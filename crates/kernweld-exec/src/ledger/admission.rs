@@ -308,7 +308,7 @@ impl Track {
                 && after.is_none_or(|moment| !moment.is_unknown)
                 && conduct.is_none_or(|conduct| conduct.lets_calls_be_held(is_alone, &mut unread))
                 && blocking_ahead(&mut book, &arrival, |it| {
-                    let is_clear = it.lets_calls_be_held(is_alone, &mut unread) && (is_alone || it.is_past_probation());
+                    let is_clear = it.lets_calls_be_held(is_alone, &mut unread) && it.is_past_probation(is_alone);
                     if is_clear { Blocking::Never } else { Blocking::Likely }
                 })
                 .is_ok();

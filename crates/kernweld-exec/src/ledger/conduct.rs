@@ -129,8 +129,9 @@ impl Conduct {
         self.uses.load(Relaxed) > 64
     }
 
-    pub(super) fn is_past_probation(&self) -> bool {
-        self.is_harmless() || self.uses.load(Relaxed) > PROBATION
+    /// `is_alone` is as for [`Conduct::judge`].
+    pub(super) fn is_past_probation(&self, is_alone: bool) -> bool {
+        is_alone || self.is_harmless() || self.uses.load(Relaxed) > PROBATION
     }
 
     pub(super) fn is_unread(&self) -> bool {
@@ -177,7 +178,7 @@ impl Conduct {
     /// stream that could bring a newcomer. It may yet make one, so that only waives the probation.
     pub(super) fn judge(self: &Arc<Conduct>, is_alone: bool, unread: &mut Unread) -> Blocking {
         match self.read_or_ask(&mut unread.0).unwrap_or(Blocking::Likely) {
-            Blocking::ByRace if !is_alone && !self.is_past_probation() => Blocking::Likely,
+            Blocking::ByRace if !self.is_past_probation(is_alone) => Blocking::Likely,
             Blocking::Unlikely | Blocking::Possible => Blocking::Likely,
             blocking => blocking,
         }
@@ -242,7 +243,9 @@ impl Unread {
     }
 
     fn read_now(self, engine: &Engine) {
-        let is_quick = |conduct: &Arc<Conduct>| conduct.code.as_deref().is_some_and(is_plainly_harmless);
+        let is_quick = |conduct: &Arc<Conduct>| {
+            conduct.code.as_deref().is_some_and(|code| is_plainly_harmless(&conduct.name, code))
+        };
         let (quick, slow): (Vec<_>, Vec<_>) = away_from_device(|| self.0.into_iter().partition(is_quick));
         quick.iter().for_each(|conduct| conduct.settle(Blocking::Never));
         let codes = slow.iter().filter_map(|conduct| Some((&*conduct.name, conduct.code.as_deref()?)));

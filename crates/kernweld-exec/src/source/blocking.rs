@@ -12,8 +12,9 @@ use kernweld_compiler::Kernel;
 use kernweld_ir::analysis::{Effects, Flow, Loops};
 use kernweld_ir::{self as ir, Atomic, Op};
 use kernweld_lift::sass::{self, Listing, Source};
-use kernweld_lift::{Options, lift_listing};
+use kernweld_lift::{Function, Options, lift_listing};
 use kernweld_ptx::{self as ptx, Module, Operand, Space, Statement, Symbol};
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -47,14 +48,18 @@ pub struct Reading {
 
 const UNREADABLE: Reading = Reading { blocking: Blocking::Possible, peeks: false };
 
-/// Whether it is machine code whose PTX shows that it cannot block. A short program is over before `nvdisasm` has started.
-pub fn is_plainly_harmless(code: &Code) -> bool {
+/// Whether its name, or the PTX of its machine code, shows that it cannot block. A short program is over before `nvdisasm`
+/// has started.
+pub fn is_plainly_harmless(name: &str, code: &Code) -> bool {
+    if looks_back(name) {
+        return true;
+    }
     let Code::Foreign(origin) = code else { return false };
     let reading = origin.has_little_ptx().then(|| disassembly::contained(|| Ok(of_ptx(&origin.ptx()?))));
     matches!(reading, Some(Ok(Reading { blocking: Blocking::Never, peeks: false })))
 }
 
-/// Each kernel is given with its name. Machine code takes seconds.
+/// For kernels that are not plainly harmless, each given with its name. Machine code takes seconds.
 pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
     let cubin = |code: &Code| if let Code::Foreign(origin) = code { origin.cubin().ok() } else { None };
     let cubins = Vec::from_iter(kernels.iter().map(|(_, code)| cubin(code)));
@@ -64,19 +69,18 @@ pub fn blocking_of(cache: &Cache, kernels: &[(&str, &Code)]) -> Vec<Reading> {
         |(_, code): &(&str, &Code)| if let Code::Foreign(origin) = code { Some(origin.lifter()) } else { None };
     let listed = kernels.iter().find_map(lifter).map_or(Vec::new(), |it| (it.read)(cache, &Vec::from_iter(files)));
     let mut listed = listed.into_iter();
-    let of_one = |(&(name, code), cubin): (&(&str, &Code), &Option<_>)| {
+    let of_one = |(&(_, code), cubin): (&(&str, &Code), &Option<_>)| {
         let from_ptx = || match code {
             Code::Ptx(kernel) => of_ptx(kernel),
             Code::Foreign(origin) => origin.ptx().map_or(UNREADABLE, |kernel| of_ptx(&kernel)),
         };
         let from_listing = cubin.as_ref().and_then(|_| listed.next()?.ok());
-        let reading = from_listing.or_else(|| disassembly::contained(|| Ok(from_ptx())).ok()).unwrap_or(UNREADABLE);
-        if looks_back(name) { Reading { blocking: Blocking::Never, peeks: false } } else { reading }
+        from_listing.or_else(|| disassembly::contained(|| Ok(from_ptx())).ok()).unwrap_or(UNREADABLE)
     };
     kernels.iter().zip(&cubins).map(of_one).collect()
 }
 
-/// The same for one whose code the compiler has.
+/// For a kernel whose code the compiler has.
 pub fn may_block(kernel: &Kernel) -> bool {
     !looks_back(&kernel.name) && of_ptx(kernel).blocking != Blocking::Never
 }
@@ -90,8 +94,7 @@ fn looks_back(name: &str) -> bool {
 
 pub(super) fn of_cubins(cache: &Cache, kernels: &[(&[u8], &str)]) -> Vec<Result<Reading, String>> {
     disassembly::with_listings(cache, kernels, |function, text, _| {
-        let calls_only_the_driver = function.outside_functions().all(|name| BUILT_IN.contains(&name));
-        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?, calls_only_the_driver);
+        let at_most = of_listing(&Listing::parse(text).map_err(|why| why.to_string())?, function);
         let options = Options { any_form: true, skips_printing: true, ..disassembly::WITH_CONDITIONS };
         let lift = || lift_listing(function, text, options).ok();
         let lifted = (at_most.blocking != Blocking::Never).then(lift).flatten();
@@ -147,7 +150,8 @@ fn in_loops(instructions: &[Blocking], loops: impl Iterator<Item = Range<usize>>
     instructions.iter().enumerate().filter(is_looping).map(|(_, &it)| it).max().unwrap_or(Blocking::Never)
 }
 
-fn of_listing(listing: &Listing, calls_only_the_driver: bool) -> Reading {
+fn of_listing(listing: &Listing, function: &Function) -> Reading {
+    let calls_only_the_driver = LazyCell::new(|| function.outside_functions().all(|name| BUILT_IN.contains(&name)));
     let has = |instruction: &sass::Instruction, modifier| instruction.modifiers().any(|it| it == modifier);
     let target = |instruction: &sass::Instruction| match instruction.operands.last()?.source {
         Source::Integer(address) => usize::try_from(address.checked_sub(listing.base)?).ok(),
@@ -169,7 +173,7 @@ fn of_listing(listing: &Listing, calls_only_the_driver: bool) -> Reading {
         .position(|it| Some(it.offset as usize) == target(call))
     {
         Some(start) if has(call, "REL") => each[start..].iter().copied().max(),
-        _ => (calls_only_the_driver && has(call, "ABS")).then_some(Blocking::Never),
+        _ => (has(call, "ABS") && *calls_only_the_driver).then_some(Blocking::Never),
     };
     let calls = listing.instructions.iter().enumerate().filter(|(_, it)| it.opcode() == "CALL");
     let calls = Vec::from_iter(calls.map(|(index, call)| (index, callee(call))));
